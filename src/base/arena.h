@@ -1,0 +1,52 @@
+/* Memory that is freed all at once, and lists that grow in it. */
+#pragma once
+
+#include <setjmp.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+typedef struct ArenaBlock ArenaBlock;
+
+/* A zeroed Arena is empty and ready. Allocate only inside `attempt` (base/context.h), which sets `escape`. */
+typedef struct {
+    ArenaBlock *blocks;
+    char *next, *end;
+    jmp_buf *escape; /* Taken, with ESCAPE_NO_MEMORY, when memory runs out. */
+} Arena;
+
+enum { ESCAPE_FAILED = 1, ESCAPE_NO_MEMORY };
+
+/* Returns zeroed memory, aligned for any type. Never returns NULL. */
+void *arena_allocate(Arena *arena, size_t bytes) __attribute__((returns_nonnull));
+void *arena_copy(Arena *arena, const void *from, size_t bytes) __attribute__((returns_nonnull));
+char *arena_string(Arena *arena, const char *from, size_t length);
+void arena_free(Arena *arena);
+
+#define NEW(arena, Type) ((Type *)arena_allocate(arena, sizeof(Type)))
+#define NEW_ARRAY(arena, Type, count) ((Type *)arena_allocate(arena, sizeof(Type) * (size_t)(count)))
+#define COUNT_OF(array) ((int)(sizeof(array) / sizeof *(array)))
+
+/* A zeroed list is empty. A copy made by assignment shares its items, so only one of the two may grow. */
+#define LIST(Type)                                                                                                     \
+    struct {                                                                                                           \
+        Type *items;                                                                                                   \
+        int count, capacity;                                                                                           \
+    }
+
+void *list_reserve(Arena *arena, void *items, int count, int *capacity, size_t item_bytes)
+    __attribute__((returns_nonnull));
+
+/* Appends the value, which is evaluated before the list changes. */
+#define PUSH(arena, list, ...)                                                                                         \
+    do {                                                                                                               \
+        __typeof__(*(list)->items) pushed_ = (__VA_ARGS__);                                                            \
+        (list)->items = list_reserve(arena, (list)->items, (list)->count, &(list)->capacity, sizeof pushed_);          \
+        (list)->items[(list)->count++] = pushed_;                                                                      \
+    } while (0)
+
+/* Runs a statement with `item` pointing at each element in turn. The list must not grow meanwhile. */
+#define FOR_EACH(item, list)                                                                                           \
+    for (__typeof__((list).items) item = (list).items; item && item < (list).items + (list).count; item++)
+
+typedef LIST(int64_t) Integers;

@@ -1,0 +1,39 @@
+#include "base/map.h"
+
+static MapEntry *find_entry(const Map *map, const void *key) {
+    size_t position = (size_t)(((uint64_t)(uintptr_t)key * 0x9E3779B97F4A7C15U) >> 32);
+    for (;; position++) {
+        MapEntry *entry = &map->entries[position & (map->capacity - 1)];
+        if (entry->key == key || !entry->key)
+            return entry;
+    }
+}
+
+static void grow(Map *map) {
+    Map old = *map;
+    size_t capacity = old.capacity ? 4 * old.capacity : 16;
+    map->entries = NEW_ARRAY(map->arena, MapEntry, capacity);
+    map->capacity = capacity;
+    for (size_t i = 0; i < old.capacity; i++)
+        if (old.entries[i].key)
+            *find_entry(map, old.entries[i].key) = old.entries[i];
+}
+
+void *map_get(const Map *map, const void *key) {
+    return map->count ? find_entry(map, key)->value : NULL;
+}
+
+void map_put(Map *map, const void *key, const void *value) {
+    if (3 * map->count >= 2 * map->capacity)
+        grow(map);
+    MapEntry *entry = find_entry(map, key);
+    map->count += !entry->key;
+    *entry = (MapEntry){key, (void *)value};
+}
+
+bool map_add(Map *map, const void *key) {
+    if (map_get(map, key))
+        return false;
+    map_put(map, key, key);
+    return true;
+}

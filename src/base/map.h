@@ -1,0 +1,22 @@
+/* A hash table from pointers to pointers. It cannot be iterated, so output never depends on addresses. */
+#pragma once
+
+#include "base/arena.h"
+
+typedef struct {
+    const void *key;
+    void *value;
+} MapEntry;
+
+/* Start one with `Map map = {.arena = arena}`. */
+typedef struct {
+    Arena *arena;
+    MapEntry *entries;
+    size_t count, capacity;
+} Map;
+
+/* Returns NULL for a key that is absent. */
+void *map_get(const Map *map, const void *key);
+void map_put(Map *map, const void *key, const void *value);
+/* Treats the map as a set: returns true if the key is new. */
+bool map_add(Map *map, const void *key);

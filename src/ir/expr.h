@@ -1,0 +1,92 @@
+/* Scalar expressions. They are immutable and interned, so equal ones are the same pointer, and constructors
+ * simplify. No constructor changes the bits of a float result, so a value that is recomputed is always the
+ * value that was stored: the gradient of a maximum relies on that.
+ *
+ * Expressions are total. A load outside its tensor gives some value and never faults, so a guard is an ordinary
+ * SELECT whose other side may hold such a load. Run-time errors come only from the graph's checks. */
+#pragma once
+
+#include "base/context.h"
+#include "base/map.h"
+#include "ir/dtype.h"
+#include "ir/op.h"
+
+typedef struct Expr Expr;
+typedef struct Tensor Tensor;
+typedef LIST(const Expr *) Exprs;
+typedef LIST(Tensor *) Tensors;
+
+/* Bounds saturate here. One at this size means "none known". */
+#define INDEX_UNBOUNDED ((int64_t)1 << 62)
+
+struct Expr {
+    Op op;
+    DType dtype;
+    int id; /* In order of creation. */
+    bool has_load;
+    Exprs operands;
+    Exprs variables; /* Every variable in it, by id. Those in a variable's own extent do not count. */
+    uint64_t hash;
+
+    Scalar value;                /* CONSTANT, and the constant term of AFFINE. */
+    const int64_t *coefficients; /* AFFINE. Its operands are never constant or affine, and are sorted by id. */
+    Tensor *tensor;              /* LOAD */
+    int64_t min, max;            /* Any INDEX: bounds that hold while each variable is in its range. */
+
+    const char *name;   /* VARIABLE */
+    const Expr *extent; /* VARIABLE: it counts from 0 up to this. NULL for a symbol. */
+    int slot;           /* VARIABLE: its place among the run-time integers, for a symbol or loop counter; else -1. */
+};
+
+/* Start one with `Builder builder = {.context = context, .arena = &context->arena}`. */
+typedef struct {
+    Context *context;
+    Arena *arena;
+    const Expr **table;
+    int table_size, expr_count, tensor_count;
+    int slot_count;
+} Builder;
+
+/* Variables. Each call makes a new one, of dtype INDEX. */
+
+/* An index of a node. Its extent may use symbols, counters, loads and the node's earlier indices. */
+const Expr *index_variable(Builder *builder, const char *name, const Expr *extent);
+/* A run-time integer that the caller supplies: a size, or a number. */
+const Expr *index_symbol(Builder *builder, const char *name, int64_t min, int64_t max);
+/* The counter of a loop node. */
+const Expr *index_counter(Builder *builder, const char *name, const Expr *trips);
+
+/* Values. */
+
+const Expr *expr_constant(Builder *builder, DType dtype, Scalar value);
+/* Both convert their number to any dtype. */
+const Expr *expr_real(Builder *builder, DType dtype, double value);
+const Expr *expr_integer(Builder *builder, DType dtype, int64_t value);
+const Expr *expr_bool(Builder *builder, bool value);
+const Expr *expr_undefined(Builder *builder, DType dtype);
+/* Takes one INDEX for each axis. A subscript that comes from data is a cast of it to INDEX. */
+const Expr *expr_load(Builder *builder, Tensor *tensor, const Expr *const *subscripts);
+const Expr *expr_cast(Builder *builder, const Expr *x, DType dtype);
+const Expr *expr_bitcast(Builder *builder, const Expr *x, DType dtype);
+const Expr *expr_select(Builder *builder, const Expr *condition, const Expr *chosen, const Expr *otherwise);
+/* These two take INDEX operands too: NEGATE, ABS, ADD, SUBTRACT, MULTIPLY, FLOOR_DIVIDE, MODULO, MINIMUM, MAXIMUM
+ * and the comparisons. Bool has only NOT, AND, OR, XOR, EQUAL and NOT_EQUAL. */
+const Expr *expr_unary(Builder *builder, Op op, const Expr *x);
+const Expr *expr_binary(Builder *builder, Op op, const Expr *left, const Expr *right);
+const Expr *expr_and(Builder *builder, const Expr *left, const Expr *right);
+const Expr *expr_or(Builder *builder, const Expr *left, const Expr *right);
+const Expr *expr_not(Builder *builder, const Expr *x);
+/* The same operation on other operands. */
+const Expr *expr_rebuild(Builder *builder, const Expr *x, const Expr *const *operands);
+
+/* Questions. */
+
+bool expr_is_constant(const Expr *x);
+/* Whether it is that constant, in any dtype. */
+bool expr_is(const Expr *x, int64_t value);
+bool expr_uses(const Expr *x, const Expr *variable);
+bool expr_uses_any(const Expr *x, Exprs variables);
+/* The position of `x`, or -1. */
+int exprs_find(Exprs list, const Expr *x);
+Exprs exprs_copy(Arena *arena, Exprs list);
+Exprs exprs_join(Arena *arena, Exprs first, Exprs second);

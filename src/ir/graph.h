@@ -1,0 +1,130 @@
+/* The graph: a program without side effects, as a list of nodes in an order that computes each tensor before its
+ * readers. A write makes the next version of a tensor, and a view is only an index map inside subscripts. */
+#pragma once
+
+#include "ir/expr.h"
+
+enum { MAX_RANK = 32 };
+
+typedef struct Node Node;
+typedef struct GradientRule GradientRule;
+typedef LIST(Node *) Nodes;
+
+struct Tensor {
+    int id;
+    const char *name;
+    DType dtype;
+    Exprs shape;      /* Constants, or made of symbols. Never of counters or loads. */
+    Exprs strides;    /* In elements. An input has its caller's; other tensors get theirs from the planner. */
+    const void *data; /* A literal's elements, row-major. It has no producer. */
+    Node *producer;   /* NULL for an input or a literal. The loop, for a carry's `current` and `result`. */
+    int buffer;       /* Set by storage planning. */
+};
+
+typedef enum {
+    /* result[axes] = value, or reducer(value) over `reduced`. Reductions do not nest: an inner one is a node. */
+    NODE_DEFINE,
+    /* result = base; then for each point of `axes`, in row-major order, where `guard` holds:
+     *     result[subscripts] = value, or reducer(result[subscripts], value).
+     * Loads of `base` see the old values. A point whose subscripts are out of bounds writes nothing. */
+    NODE_UPDATE,
+    /* Runs `body` for each value of `counter`. Only carries leave it. */
+    NODE_LOOP,
+    /* Stops the program with an error unless `value` holds. It has no indices, and loads only tensors of rank 0. */
+    NODE_CHECK,
+} NodeKind;
+
+/* All four have one shape and dtype. `current` is `initial` in the first iteration, and then the `next` of the one
+ * before; `result` is the last `next`, or `initial` after no iterations. To keep a value from every iteration,
+ * carry a tensor that starts UNDEFINED and update one row of it each time. */
+typedef struct {
+    Tensor *initial, *current, *next, *result;
+} Carry;
+
+struct Node {
+    NodeKind kind;
+    Span span;
+
+    Tensor *result;
+    Exprs axes;        /* Variables. A definition's extents are its result's shape. */
+    Exprs reduced;     /* Variables. Only these, and an update's axes, may have extents that use other indices. */
+    Op reducer;        /* NONE, ADD, MULTIPLY, MINIMUM, MAXIMUM, AND or OR. Never on f16 or bf16. */
+    const Expr *value; /* Of the result's dtype. */
+
+    Tensor *base;
+    Exprs subscripts;
+    const Expr *guard;
+    bool may_collide; /* Two points may write one element. */
+
+    const Expr *counter; /* Its extent, the number of iterations, loads only tensors of rank 0 and may be negative. */
+    LIST(Carry) carries;
+    Nodes body;
+
+    const char *message, *help; /* Each "{}" in the message stands for the next of `shown`. */
+    Exprs shown;                /* Of dtype INDEX. */
+
+    const GradientRule *rule; /* Replaces this definition's derivative: see grad/grad.h. */
+};
+
+typedef enum {
+    PHASE_PREPARE, /* Once, on tensors that never change. */
+    PHASE_FORWARD,
+    PHASE_BACKWARD, /* Later, and perhaps never or several times, on the seeds of a gradient. */
+    PHASE_COUNT,
+} Phase;
+
+/* Inputs that the graph writes overlap no other input. Arguments that overlap are views of one flat input. */
+typedef struct {
+    Tensor *tensor;
+    Phase phase; /* When its data arrives. */
+} Input;
+
+typedef struct {
+    Tensor *tensor; /* Any tensor, even an input or another output's: the planner adds the copies. */
+    Phase phase;
+    int input; /* The input that this is the last version of, and is stored in; or -1 for fresh row-major memory. */
+} Output;
+
+typedef struct {
+    Builder *builder;
+    const char *name;
+    LIST(Input) inputs;
+    LIST(Output) outputs;
+    Exprs symbols;
+    Nodes nodes;
+} Graph;
+
+/* One call's data. The interpreter and the runtime both run from it. */
+typedef struct {
+    void **inputs;  /* For each input, the address of its element [0, 0, ...]. */
+    void **outputs; /* For each output. Ignored for one that is stored in an input. */
+    int64_t *slots; /* builder->slot_count integers, with each symbol's value at its slot. */
+    void *saved;    /* What the forward phase keeps for the backward one. Its owner releases it with free(). */
+} Frame;
+
+Tensor *tensor_new(Builder *builder, const char *name, DType dtype, Exprs shape);
+Tensor *tensor_like(Builder *builder, const Tensor *model);
+const Expr *tensor_size(Builder *builder, const Tensor *tensor);
+Exprs row_major_strides(Builder *builder, Exprs shape);
+/* A fresh variable for each extent. */
+Exprs axes_for(Builder *builder, Exprs shape);
+Exprs extents_of(Arena *arena, Exprs variables);
+
+/* These append a node to `nodes` and return its result, whose `producer` is the node. */
+Tensor *add_define(Builder *builder, Nodes *nodes, Span span, const char *name, Exprs axes, const Expr *value);
+Tensor *add_reduction(Builder *builder, Nodes *nodes, Span span, const char *name, Exprs axes, Op reducer,
+                      Exprs reduced, const Expr *value);
+/* `value` has no indices. */
+Tensor *add_fill(Builder *builder, Nodes *nodes, Span span, const char *name, Exprs shape, const Expr *value);
+Tensor *add_copy(Builder *builder, Nodes *nodes, Span span, Tensor *source);
+/* Takes span, base, axes, subscripts, value, reducer, may_collide and, if there is one, guard from `update`. */
+Tensor *add_update(Builder *builder, Nodes *nodes, Node update);
+
+/* Appends the distinct loads in a node's own expressions and extents. A loop's body is not searched. */
+void node_collect_loads(Arena *arena, const Node *node, Exprs *loads);
+/* The distinct tensors that a node needs from outside itself: for a loop, all that its body and carries need. */
+Tensors node_operands(Arena *arena, const Node *node);
+/* Applies `replacements` (see expr_replace) to a node's own expressions. An index whose extent changes is replaced
+ * by a new variable; for a loop's counter, in the body too. */
+void node_replace(Builder *builder, Node *node, Map *replacements);
+int tensors_find(Tensors list, const Tensor *tensor);

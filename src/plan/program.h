@@ -1,0 +1,80 @@
+/* The host program: what planning ends in, and all that the runtime needs. */
+#pragma once
+
+#include "ir/graph.h"
+
+typedef enum {
+    AREA_INPUT,
+    AREA_OUTPUT,
+    AREA_LITERAL,
+    AREA_PREPARED,  /* Written by the prepare phase, and kept with the executable. */
+    AREA_SAVED,     /* Written by the forward phase for the backward one, and kept with the call. */
+    AREA_WORKSPACE, /* Lasts for one phase of one call. */
+} Area;
+
+/* The last three areas start at a multiple of this, and have this much readable slack after their end. */
+enum { BUFFER_ALIGNMENT = 64 };
+
+typedef struct {
+    Area area;
+    int index;          /* Of the graph's input or output. */
+    const void *data;   /* A literal's elements. */
+    const Expr *offset; /* In bytes from the start of its area, for the last three. Made of symbols. */
+} Buffer;
+
+typedef struct Stage Stage;
+
+/* Generated code exports one function of this type for each kernel. If it is `threaded`, each of `threads` threads
+ * calls it with its own number and scratch memory; otherwise one thread calls it, as thread 0 of 1. */
+typedef void KernelFunction(void *const *buffers, const int64_t *integers, char *scratch, int thread, int threads);
+
+typedef struct Kernel {
+    /* From planning. */
+    LIST(Stage *) stages;
+    Exprs shared;       /* Indices of the loops around all the stages. */
+    Tensors parameters; /* The tensor behind each of `buffers`. */
+    Exprs integers;     /* The symbol or counter behind each of `integers`. */
+    uint64_t hash;      /* Of its structure, without names. */
+    LIST(Span) spans;   /* The statements that it computes. */
+    double operations, bytes; /* Arithmetic and memory traffic; run-time sizes count as typical ones. */
+
+    /* From scheduling and emitting. Kernels with equal hashes have equal values here. */
+    const char *schedule;
+    const struct Nest *nest;
+    bool threaded;
+    const Expr *scratch_bytes; /* For each thread. Made of symbols. */
+    const char *code;          /* A function named by the macro KERNEL, to follow the prelude. It has no user's names. */
+} Kernel;
+
+typedef enum { COMMAND_LAUNCH, COMMAND_LOOP, COMMAND_CHECK } CommandKind;
+
+typedef struct Command Command;
+typedef LIST(Command) Commands;
+
+struct Command {
+    CommandKind kind;
+    /* It must not start until every earlier command has finished, those of earlier iterations too. Without this it
+     * may overlap the commands back to, and including, the last one that waited. */
+    bool waits;
+    Kernel *kernel;   /* LAUNCH. Its parameters' `buffer` fields index the program's buffers. */
+    const Node *node; /* LOOP: its counter. CHECK: its condition and message. What they load has a buffer. */
+    Commands body;
+};
+
+/* What `explain` says about a write. */
+typedef struct {
+    Span span;
+    const char *name;
+    bool in_place;
+    Span reader; /* If it is not in place: the statement that still needs the old values. */
+} WriteReport;
+
+typedef struct {
+    const Graph *graph;
+    LIST(Buffer) buffers;
+    LIST(Kernel *) kernels; /* One for each launch command, in order. */
+    Commands phases[PHASE_COUNT];
+    const Expr *prepared_bytes, *saved_bytes, *workspace_bytes[PHASE_COUNT];
+    bool *backward_reads_input, *backward_reads_output;
+    LIST(WriteReport) writes;
+} Program;
