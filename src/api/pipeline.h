@@ -1,0 +1,9 @@
+/* From a graph to a host program whose kernels have code. */
+#pragma once
+
+#include "plan/program.h"
+#include "target/target.h"
+
+/* Rewrites the graph's nodes, but keeps its inputs, symbols and the order of its outputs. If `dump_folder` is not
+ * NULL, the IR after each pass is written there. */
+Program *pipeline_compile(Graph *graph, const Target *target, const char *dump_folder);
