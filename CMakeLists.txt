@@ -1,0 +1,77 @@
+cmake_minimum_required(VERSION 3.25)
+project(einloom VERSION 0.1.0 DESCRIPTION "A deep-learning compiler for index expressions" LANGUAGES C)
+
+option(EINLOOM_PYTHON "Build the Python package" ON)
+option(EINLOOM_TESTS "Build the C tests" ON)
+option(EINLOOM_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
+option(EINLOOM_WERROR "Treat warnings as errors" OFF)
+
+if(NOT CMAKE_BUILD_TYPE)
+    set(CMAKE_BUILD_TYPE RelWithDebInfo CACHE STRING "" FORCE)
+endif()
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_COMPILE_WARNING_AS_ERROR ${EINLOOM_WERROR})
+
+# Asserts stay on: a compiler that stops is better than one that miscompiles. Without contraction, the interpreter
+# and constant folding round alike on every machine.
+add_compile_options(-Wall -Wextra -UNDEBUG -ffp-contract=off)
+if(EINLOOM_SANITIZE)
+    add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer)
+    add_link_options(-fsanitize=address,undefined)
+endif()
+
+include(GNUInstallDirs)
+find_package(PkgConfig REQUIRED)
+find_package(Threads REQUIRED)
+find_package(OpenMP REQUIRED)
+pkg_check_modules(DEPENDENCIES REQUIRED IMPORTED_TARGET isl jansson libxxhash)
+
+file(GLOB_RECURSE embedded_files CONFIGURE_DEPENDS library/* src/emit/prelude/*)
+list(SORT embedded_files)
+file(CONFIGURE OUTPUT embedded.txt CONTENT "${embedded_files}")
+add_custom_command(
+    OUTPUT embedded_files.c
+    COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR} -DLIST=embedded.txt -DOUTPUT=embedded_files.c
+            -P ${PROJECT_SOURCE_DIR}/cmake/embed.cmake
+    DEPENDS ${embedded_files} ${PROJECT_BINARY_DIR}/embedded.txt cmake/embed.cmake)
+
+file(GLOB library_sources CONFIGURE_DEPENDS src/*/*.c)
+file(GLOB command_sources CONFIGURE_DEPENDS src/cli/*.c)
+list(REMOVE_ITEM library_sources ${command_sources} "")
+
+# The command and the tests link this, and so may use internal functions. The shared library exports only include/.
+add_library(einloom_core STATIC ${library_sources} embedded_files.c)
+target_include_directories(einloom_core PUBLIC include src)
+target_compile_definitions(einloom_core PUBLIC _GNU_SOURCE EINLOOM_VERSION="${PROJECT_VERSION}")
+target_link_libraries(einloom_core PUBLIC PkgConfig::DEPENDENCIES OpenMP::OpenMP_C Threads::Threads m ${CMAKE_DL_LIBS})
+
+add_library(einloom SHARED $<TARGET_OBJECTS:einloom_core>)
+target_include_directories(einloom PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+target_link_libraries(einloom PRIVATE einloom_core)
+
+if(command_sources)
+    add_executable(einloom_command ${command_sources})
+    target_link_libraries(einloom_command PRIVATE einloom_core)
+    set_target_properties(einloom_command PROPERTIES OUTPUT_NAME einloom)
+endif()
+
+if(EINLOOM_PYTHON)
+    include(cmake/python.cmake)
+endif()
+
+if(EINLOOM_TESTS)
+    enable_testing()
+    pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
+    file(GLOB test_sources CONFIGURE_DEPENDS tests/c/*.c)
+    foreach(source IN LISTS test_sources)
+        cmake_path(GET source STEM name)
+        add_executable(${name} ${source})
+        target_link_libraries(${name} PRIVATE einloom_core PkgConfig::CMOCKA)
+        set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY tests)
+        add_test(NAME ${name} COMMAND ${name})
+        set_tests_properties(${name} PROPERTIES ENVIRONMENT EINLOOM_CACHE=${PROJECT_BINARY_DIR}/cache)
+    endforeach()
+endif()
