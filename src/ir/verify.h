@@ -1,0 +1,7 @@
+/* Checks the invariants that ir/graph.h states. */
+#pragma once
+
+#include "ir/graph.h"
+
+/* Returns the first broken invariant, with the node that breaks it, or NULL. Allocates in the builder's arena. */
+const char *verify_graph(const Graph *graph);
