@@ -1,5 +1,5 @@
 /* Scalar expressions. They are immutable and interned, so equal ones are the same pointer, and constructors
- * simplify. No constructor changes the bits of a float result, so a value that is recomputed is always the
+ * simplify. No constructor changes a float result but for the sign of a zero, so a recomputed value equals the
  * value that was stored: the gradient of a maximum relies on that.
  *
  * Expressions are total. A load outside its tensor gives some value and never faults, so a guard is an ordinary
@@ -27,6 +27,7 @@ struct Expr {
     Exprs operands;
     Exprs variables; /* Every variable in it, by id. Those in a variable's own extent do not count. */
     uint64_t hash;
+    const Expr *itself; /* So that a lone term can be seen as a list of one. */
 
     Scalar value;                /* CONSTANT, and the constant term of AFFINE. */
     const int64_t *coefficients; /* AFFINE. Its operands are never constant or affine, and are sorted by id. */

@@ -17,10 +17,10 @@ typedef enum {
     X(CONSTANT, "constant", 0, 0, 0)                                                                                   \
     X(UNDEFINED, "undefined", 0, 0, 0) /* Any value will do: nobody looks at it. */                                    \
     X(VARIABLE, "variable", 0, 0, 0)                                                                                   \
-    X(LOAD, "load", -1, 0, 1)                      /* The operands are its subscripts. */                              \
-    X(AFFINE, "affine", -1, 0, 0)                  /* An INDEX: value + sum of coefficients[n] * operands[n]. */       \
+    X(LOAD, "load", -1, 0, 1)                        /* The operands are its subscripts. */                            \
+    X(AFFINE, "affine", -1, 0, 0)                    /* An INDEX: value + sum of coefficients[n] * operands[n]. */     \
     X(NONNEGATIVE, "nonnegative", 1, OP_COMPARES, 1) /* Every ordering of two INDEX values takes this form. */         \
-    X(CAST, "cast", 1, 0, 1)                       /* Rounds to nearest; float to integer truncates and saturates. */  \
+    X(CAST, "cast", 1, 0, 1) /* Rounds to nearest; float to integer truncates and saturates. */                        \
     X(BITCAST, "bitcast", 1, 0, 0)                                                                                     \
     X(SELECT, "where", 3, 0, 1) /* No gradient, not even NaN, comes from the side not chosen. */                       \
     X(DETACH, "stop_gradient", 1, 0, 0)                                                                                \
@@ -50,7 +50,8 @@ typedef enum {
     X(DIVIDE, "divide", 2, OP_FLOAT_ONLY, 8)                                                                           \
     X(FLOOR_DIVIDE, "floor_divide", 2, 0, 40)                                                                          \
     X(MODULO, "modulo", 2, 0, 40) /* Takes the divisor's sign. */                                                      \
-    X(POWER, "power", 2, OP_APPROXIMATE, 200) /* On integers, a negative exponent gives 0 unless the base is 1 or -1. */ \
+    X(POWER, "power", 2, OP_APPROXIMATE,                                                                               \
+      200) /* On integers, a negative exponent gives 0 unless the base is 1 or -1. */                                  \
     X(ATAN2, "atan2", 2, OP_FLOAT_ONLY | OP_APPROXIMATE, 200)                                                          \
     X(MINIMUM, "minimum", 2, OP_COMMUTES, 2) /* Both propagate NaN. */                                                 \
     X(MAXIMUM, "maximum", 2, OP_COMMUTES, 2)                                                                           \
