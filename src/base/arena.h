@@ -47,6 +47,6 @@ void *list_reserve(Arena *arena, void *items, int count, int *capacity, size_t i
 
 /* Runs a statement with `item` pointing at each element in turn. The list must not grow meanwhile. */
 #define FOR_EACH(item, list)                                                                                           \
-    for (__typeof__((list).items) item = (list).items; item && item < (list).items + (list).count; item++)
+    for (__typeof__(&*(list).items) item = (list).items; item && item < (list).items + (list).count; item++)
 
 typedef LIST(int64_t) Integers;
