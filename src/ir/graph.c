@@ -144,6 +144,15 @@ Tensors node_operands(Arena *arena, const Node *node) {
     return operands;
 }
 
+Tensors node_results(Arena *arena, const Node *node) {
+    Tensors results = {0};
+    if (node->result)
+        PUSH(arena, &results, node->result);
+    FOR_EACH (carry, node->carries)
+        PUSH(arena, &results, carry->result);
+    return results;
+}
+
 /* Changing nodes. */
 
 /* Replaces, then renames the variables that have been renewed so far. */

@@ -124,6 +124,8 @@ Tensor *add_update(Builder *builder, Nodes *nodes, Node update);
 void node_collect_loads(Arena *arena, const Node *node, Exprs *loads);
 /* The distinct tensors that a node needs from outside itself: for a loop, all that its body and carries need. */
 Tensors node_operands(Arena *arena, const Node *node);
+/* The tensors that later nodes may read: its result, or those of its carries. */
+Tensors node_results(Arena *arena, const Node *node);
 /* Applies `replacements` (see expr_replace) to a node's own expressions. An index whose extent changes is replaced
  * by a new variable; for a loop's counter, in the body too. */
 void node_replace(Builder *builder, Node *node, Map *replacements);

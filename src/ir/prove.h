@@ -9,7 +9,7 @@
 typedef enum {
     VERDICT_PROVED,
     VERDICT_REFUTED,
-    VERDICT_UNKNOWN, /* It fails for some value of an opaque term, or the question was too hard. */
+    VERDICT_UNKNOWN, /* It fails for some value of an opaque term, other than data in the assumption, or is too hard. */
 } Verdict;
 
 typedef struct {
