@@ -20,7 +20,7 @@ Module *load_module(Context *context, const char *path);
 Functions module_functions(const Module *module);
 /* The function of that name, defined or imported, or NULL. */
 const Function *module_find(const Module *module, const char *name);
-/* The distinct names that the module's functions call but that it does not define. Built-ins are among them. */
+/* The distinct names that its functions use and it does not define: calls, but also built-ins and indices. */
 Names module_called_names(Context *context, const Module *module);
 /* Lets `module` call another module's function, as an import would. `context` is the one that parsed `module`. */
 void module_link(Context *context, Module *module, const char *name, const Function *function);

@@ -1,0 +1,168 @@
+/* Modules: reading files, following imports, and the built-in library. */
+#include "base/diagnostic.h"
+#include "base/embedded.h"
+#include "lang/syntax.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+
+typedef struct {
+    Context *context;
+    const Module *library;
+    LIST(Module *) modules; /* Each file is read once, so imports may form a cycle. */
+} Loader;
+
+const Function *module_find(const Module *module, const char *name) {
+    FOR_EACH (global, module->globals)
+        if (global->name[0] == name[0] && strcmp(global->name, name) == 0)
+            return global->function;
+    return NULL;
+}
+
+void module_link(Context *context, Module *module, const char *name, const Function *function) {
+    Global global = {arena_string(&context->arena, name, strlen(name)), function};
+    PUSH(&context->arena, &module->globals, global);
+}
+
+static void add_global(Context *context, Module *module, Span span, const char *name, const Function *function) {
+    const Function *earlier = module_find(module, name);
+    if (earlier && earlier != function)
+        fail_with_help(context, span, "rename one of them", "`%s` is already defined, at %s:%d", name,
+                       earlier->signature.span.source->name, span_position(earlier->signature.span).line);
+    module_link(context, module, name, function);
+}
+
+static Function *find_definition(Context *context, const Module *module, const Syntax *name) {
+    Spelling spelling = {.name = name->text};
+    FOR_EACH (function, module->functions) {
+        if (strcmp((*function)->signature.name, name->text) == 0)
+            return *function;
+        spelling_consider(&spelling, (*function)->signature.name);
+    }
+    fail_with_help(context, name->span, spelling_help(&context->arena, &spelling), "%s defines no function `%s`",
+                   module->source->name, name->text);
+}
+
+static void attach_gradient(Context *context, const Module *module, const Function *rule) {
+    Function *function = find_definition(context, module, rule->gradient_of);
+    const char *name = function->signature.name;
+    if (function->gradient)
+        fail(context, rule->gradient_of->span, "`%s` already has a gradient, `%s`", name,
+             function->gradient->signature.name);
+    if (rule->parameters.count != function->parameters.count + 2)
+        fail(context, rule->signature.span,
+             "the gradient of `%s` must take dy, the result and the %d parameters of `%s`, but it has %d parameters",
+             name, function->parameters.count, name, rule->parameters.count);
+    function->gradient = rule;
+}
+
+static void declare_functions(Context *context, Module *module) {
+    FOR_EACH (function, module->functions) {
+        add_global(context, module, (*function)->signature.span, (*function)->signature.name, *function);
+        if ((*function)->gradient_of)
+            attach_gradient(context, module, *function);
+    }
+}
+
+static bool is_library_file(const char *path) {
+    static const char folder[] = "library/";
+    const char *extension = strrchr(path, '.');
+    return strncmp(path, folder, strlen(folder)) == 0 && !strchr(path + strlen(folder), '/') && extension &&
+           strcmp(extension, ".ein") == 0;
+}
+
+/* The library's files share one namespace, and need no imports. */
+static const Module *parse_library(Context *context) {
+    Module *library = NEW(&context->arena, Module);
+    for (const EmbeddedFile *file = embedded_files; file->path; file++) {
+        if (!is_library_file(file->path))
+            continue;
+        Source source = {.name = file->path, .text = file->text, .length = file->length, .is_library = true};
+        library->source = arena_copy(&context->arena, &source, sizeof source);
+        parse_source(context, library->source, library);
+    }
+    declare_functions(context, library);
+    return library;
+}
+
+static const Source *read_source(Context *context, Span span, const char *path) {
+    struct stat status;
+    if (stat(path, &status) != 0)
+        fail(context, span, "cannot read %s: %s", path, strerror(errno));
+    if (!S_ISREG(status.st_mode))
+        fail(context, span, "cannot read %s: it is not a regular file", path);
+    Source *source = NEW(&context->arena, Source);
+    char *text = arena_allocate(&context->arena, (size_t)status.st_size + 1);
+    source->name = arena_string(&context->arena, path, strlen(path));
+    source->text = text;
+    FILE *file = fopen(path, "rb");
+    if (!file)
+        fail(context, span, "cannot read %s: %s", path, strerror(errno));
+    source->length = fread(text, 1, (size_t)status.st_size, file);
+    int problem = ferror(file) ? errno : 0;
+    (void)fclose(file);
+    if (problem)
+        fail(context, span, "cannot read %s: %s", path, strerror(problem));
+    return source;
+}
+
+static Module *add_module(Loader *loader, const Source *source) {
+    Module *module = NEW(&loader->context->arena, Module);
+    module->source = source;
+    module->library = loader->library;
+    parse_source(loader->context, source, module);
+    declare_functions(loader->context, module);
+    PUSH(&loader->context->arena, &loader->modules, module);
+    return module;
+}
+
+static const Module *imported_module(Loader *loader, const Module *importer, const Syntax *file) {
+    const char *beside = importer->source->name, *slash = strrchr(beside, '/');
+    const char *path =
+        format_string(&loader->context->arena, "%.*s%s.ein", slash ? (int)(slash + 1 - beside) : 0, beside, file->text);
+    FOR_EACH (module, loader->modules)
+        if (strcmp((*module)->source->name, path) == 0)
+            return *module;
+    return add_module(loader, read_source(loader->context, file->span, path));
+}
+
+Module *parse_module(Context *context, const Source *source) {
+    Loader loader = {.context = context, .library = parse_library(context)};
+    Module *first = add_module(&loader, source);
+    for (int n = 0; n < loader.modules.count; n++) {
+        Module *module = loader.modules.items[n];
+        FOR_EACH (import, module->imports) {
+            const Module *imported = imported_module(&loader, module, import->file);
+            add_global(context, module, import->alias->span, import->alias->text,
+                       find_definition(context, imported, import->name));
+        }
+    }
+    return first;
+}
+
+Module *load_module(Context *context, const char *path) {
+    return parse_module(context, read_source(context, NOWHERE, path));
+}
+
+Functions module_functions(const Module *module) {
+    return (Functions){(const Function **)module->functions.items, module->functions.count, module->functions.count};
+}
+
+Names module_called_names(Context *context, const Module *module) {
+    Names names = {0};
+    FOR_EACH (function, module->functions)
+        FOR_EACH (name, (*function)->names) {
+            bool is_new = !name->is_assigned && !module_find(module, name->text);
+            for (int n = 0; is_new && n < names.count; n++)
+                is_new = strcmp(names.items[n], name->text) != 0;
+            if (is_new)
+                PUSH(&context->arena, &names, name->text);
+        }
+    return names;
+}
+
+const Signature *function_signature(const Function *function) {
+    return &function->signature;
+}
