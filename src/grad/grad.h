@@ -15,15 +15,15 @@ struct GradientRule {
 
 typedef struct {
     Span span;
-    /* Where the outputs come from. Inside a loop's body, this is the nodes so far of every enclosing list, outermost
-     * first. A tensor that none of them produces is independent. Loops in it gain carries that keep what the
-     * gradient reads. */
-    Nodes forward;
+    /* Inside a loop's body: the unfinished lists around `nodes`, outermost first. A tensor that none of the lists
+     * produces is independent. Finished loops in them gain carries that keep what the gradient reads, and nodes that
+     * start those carries are inserted before them. */
+    LIST(Nodes *) enclosing;
     Tensors outputs, seeds; /* Each seed has its output's shape. An output may be listed twice. */
     Tensors wanted;         /* Any float tensors, even ones computed from one another. */
 } GradientRequest;
 
-/* Appends to `nodes`, which may be the list that `forward` was copied from, and returns the gradient of each wanted
+/* Appends to `nodes`, which holds the computation so far, and returns the gradient of each wanted
  * tensor, in its dtype. That is NULL if no output was computed from it, and zeros if one was, but only by way of
  * comparisons, integers or stop_gradient. Several may be one tensor, or a seed itself. */
 Tensors differentiate(Builder *builder, Nodes *nodes, GradientRequest request);
