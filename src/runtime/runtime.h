@@ -28,3 +28,6 @@ void executable_recycle(Executable *executable, void *saved);
 
 /* How many kernels this process has compiled. Those found in the cache do not count. */
 int64_t runtime_kernels_compiled(void);
+
+/* The clock that kernels are timed by. */
+double monotonic_seconds(void);

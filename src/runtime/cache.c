@@ -1,0 +1,176 @@
+#include "runtime/cache.h"
+
+#include "base/file.h"
+#include "target/host.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <sys/uio.h>
+#include <unistd.h>
+#include <xxhash.h>
+
+/* Entries have a folder of their own, so that trimming meets nobody else's files. Its name holds their version. */
+#define ENTRIES "/kernels-1"
+#define DEFAULT_LIMIT "512M"
+
+/* An entry is this and then the binary. */
+typedef uint64_t Checksum;
+
+static const char *chosen_folder(Arena *arena) {
+    static const struct {
+        const char *variable, *below;
+    } choices[] = {{"EINLOOM_CACHE", ""}, {"XDG_CACHE_HOME", "/einloom"}, {"HOME", "/.cache/einloom"}};
+    for (int n = 0; n < COUNT_OF(choices); n++) {
+        const char *value = getenv(choices[n].variable);
+        if (value && *value)
+            return format_string(arena, "%s%s", value, choices[n].below);
+    }
+    return NULL;
+}
+
+/* Returns why the folder cannot be trusted with code, or NULL. */
+static const char *make_private_folder(Arena *arena, const char *path) {
+    for (const char *slash = strchr(path + 1, '/'); slash && access(path, F_OK) != 0; slash = strchr(slash + 1, '/'))
+        (void)mkdir(arena_string(arena, path, (size_t)(slash - path)), 0700);
+    struct stat status;
+    if ((mkdir(path, 0700) != 0 && errno != EEXIST) || stat(path, &status) != 0)
+        return format_string(arena, "cannot create %s: %s", path, strerror(errno));
+    if (!S_ISDIR(status.st_mode))
+        return format_string(arena, "%s is not a folder", path);
+    if (status.st_uid != geteuid())
+        return format_string(arena, "%s belongs to another user", path);
+    if (status.st_mode & (S_IWGRP | S_IWOTH))
+        return format_string(arena, "others can write to %s", path);
+    return NULL;
+}
+
+Cache cache_open(Context *context) {
+    Arena *arena = &context->arena;
+    const char *limit = getenv("EINLOOM_CACHE_LIMIT");
+    Cache cache = {.folder = chosen_folder(arena), .limit = parse_size(limit && *limit ? limit : DEFAULT_LIMIT)};
+    if (cache.limit < 0)
+        fail_with_help(context, NOWHERE, "give a number of bytes, such as 200M or 2G",
+                       "EINLOOM_CACHE_LIMIT is `%s`, which is not a size", limit);
+    if (!cache.folder)
+        return (Cache){"", "none of EINLOOM_CACHE, XDG_CACHE_HOME and HOME is set", cache.limit};
+    cache.problem = make_private_folder(arena, cache.folder);
+    if (!cache.problem)
+        cache.problem = make_private_folder(arena, format_string(arena, "%s" ENTRIES, cache.folder));
+    return cache;
+}
+
+static char *entry_path(Arena *arena, const Cache *cache, const char *name) {
+    const char *path = format_string(arena, "%s" ENTRIES "/%s", cache->folder, name);
+    return arena_string(arena, path, strlen(path));
+}
+
+/* The open file is what is checked, since a folder further up may have been swapped after ours was. */
+static const char *read_own_file(Arena *arena, const char *path, size_t *length) {
+    struct stat status;
+    if (lstat(path, &status) != 0 || !S_ISREG(status.st_mode))
+        return NULL;
+    *length = (size_t)status.st_size;
+    char *bytes = arena_allocate(arena, *length);
+    int file = open(path, O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK);
+    if (file < 0)
+        return NULL;
+    bool is_own = fstat(file, &status) == 0 && status.st_uid == geteuid() && !(status.st_mode & (S_IWGRP | S_IWOTH));
+    bool is_whole = is_own && read(file, bytes, *length) == (ssize_t)*length;
+    (void)futimens(file, NULL); /* Marks it as recently used. */
+    close(file);
+    return is_whole ? bytes : NULL;
+}
+
+const void *cache_find(Context *context, const Cache *cache, const char *name, size_t *length) {
+    Arena *arena = &context->arena;
+    const char *entry = cache->problem ? NULL : read_own_file(arena, entry_path(arena, cache, name), length);
+    if (!entry || *length <= sizeof(Checksum))
+        return NULL;
+    *length -= sizeof(Checksum);
+    const char *binary = entry + sizeof(Checksum);
+    return *(const Checksum *)entry == XXH3_64bits(binary, *length) ? binary : NULL;
+}
+
+void cache_store(Context *context, const Cache *cache, Words names, const void *binary, size_t length) {
+    if (cache->problem)
+        return;
+    Arena *arena = &context->arena;
+    Checksum checksum = XXH3_64bits(binary, length);
+    struct iovec parts[] = {{&checksum, sizeof checksum}, {(void *)binary, length}};
+    char *unfinished = entry_path(arena, cache, "unfinished-XXXXXX");
+    int file = mkostemp(unfinished, O_CLOEXEC);
+    if (file < 0)
+        return;
+    bool is_whole = writev(file, parts, COUNT_OF(parts)) == (ssize_t)(sizeof checksum + length);
+    if (close(file) == 0 && is_whole) {
+        FOR_EACH (name, names) {
+            const char *path = entry_path(arena, cache, *name);
+            (void)unlink(path);
+            (void)link(unfinished, path);
+        }
+    }
+    (void)unlink(unfinished);
+    /* Trimming reads the whole folder, so it is done about once for each sixteenth of the limit that is stored. The
+     * checksum serves as the random number. */
+    if (checksum % (uint64_t)(cache->limit / 16 + 1) < length)
+        cache_trim(context, cache, cache->limit - cache->limit / 8);
+}
+
+typedef struct {
+    const char *path;
+    int64_t bytes;   /* Its share of its binary. */
+    int64_t used_at; /* Nanoseconds. */
+} Entry;
+
+typedef struct {
+    const Cache *cache;
+    DIR *folder;
+    LIST(Entry) entries;
+} Listing;
+
+static void list_entries(Context *context, void *data) {
+    Listing *listing = data;
+    for (struct dirent *file; (file = readdir(listing->folder));) {
+        Entry entry = {.path = entry_path(&context->arena, listing->cache, file->d_name)};
+        struct stat status;
+        if (lstat(entry.path, &status) != 0 || !S_ISREG(status.st_mode) || !status.st_nlink)
+            continue;
+        entry.bytes = status.st_size / (int64_t)status.st_nlink;
+        entry.used_at = status.st_mtim.tv_sec * 1000000000 + status.st_mtim.tv_nsec;
+        PUSH(&context->arena, &listing->entries, entry);
+    }
+}
+
+static int oldest_first(const void *left, const void *right) {
+    int64_t a = ((const Entry *)left)->used_at, b = ((const Entry *)right)->used_at;
+    return (a > b) - (a < b);
+}
+
+CacheUsage cache_trim(Context *context, const Cache *cache, int64_t bytes) {
+    CacheUsage usage = {0};
+    Listing listing = {.cache = cache};
+    if (cache->problem || !(listing.folder = opendir(entry_path(&context->arena, cache, ""))))
+        return usage;
+    bool had_memory = attempt(context, list_entries, &listing);
+    closedir(listing.folder);
+    if (!had_memory)
+        fail_again(context);
+    if (listing.entries.count)
+        qsort(listing.entries.items, (size_t)listing.entries.count, sizeof(Entry), oldest_first);
+    usage.kernels = listing.entries.count;
+    FOR_EACH (entry, listing.entries)
+        usage.bytes += entry->bytes;
+    int64_t last_removed = -1; /* The names of one binary have one time, and free nothing until all are gone. */
+    FOR_EACH (entry, listing.entries) {
+        if ((usage.bytes > bytes || !bytes || entry->used_at == last_removed) && unlink(entry->path) == 0) {
+            usage.kernels--;
+            usage.bytes -= entry->bytes;
+            last_removed = entry->used_at;
+        }
+    }
+    return usage;
+}

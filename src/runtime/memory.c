@@ -1,0 +1,88 @@
+#include "runtime/memory.h"
+
+#include "plan/program.h"
+
+#include <pthread.h>
+
+/* One huge page. Small pages land in a physically indexed cache unevenly, and packed panels then evict themselves. */
+enum { LEAST_WORKSPACE = 2 << 20 };
+
+typedef struct {
+    const EinloomDevice *device;
+    char *bytes;
+    size_t capacity;
+} Workspace;
+
+static _Thread_local Workspace workspace;
+
+/* A thread that has a value for this key releases its workspace when it ends. */
+static pthread_key_t thread_end;
+
+static void release_at_thread_end(void *unused) {
+    (void)unused;
+    workspace_release();
+}
+
+__attribute__((constructor)) static void watch_for_thread_ends(void) {
+    pthread_key_create(&thread_end, release_at_thread_end);
+}
+
+__attribute__((destructor)) static void stop_watching(void) {
+    pthread_key_delete(thread_end);
+}
+
+void workspace_release(void) {
+    if (workspace.bytes)
+        workspace.device->release(workspace.device, workspace.bytes);
+    workspace = (Workspace){0};
+}
+
+char *workspace_take(const EinloomDevice *device, size_t bytes) {
+    Workspace current = workspace;
+    if (current.device == device && current.capacity >= bytes)
+        return current.bytes;
+    workspace_release();
+    size_t capacity = bytes < LEAST_WORKSPACE ? LEAST_WORKSPACE : bytes;
+    char *larger = device->allocate(device, capacity);
+    if (larger) {
+        workspace = (Workspace){device, larger, capacity};
+        pthread_setspecific(thread_end, larger);
+    }
+    return larger;
+}
+
+/* A block starts with the capacity of its contents. */
+char *block_contents(void *block) {
+    return (char *)block + BUFFER_ALIGNMENT;
+}
+
+void *pool_take(Pool *pool, const EinloomDevice *device, size_t bytes) {
+    for (int n = 0; n < POOL_BLOCKS; n++) {
+        size_t *block = pool->blocks[n] ? atomic_exchange(&pool->blocks[n], NULL) : NULL;
+        if (block && *block >= bytes)
+            return block;
+        if (block)
+            device->release(device, block);
+    }
+    size_t *block = device->allocate(device, BUFFER_ALIGNMENT + bytes);
+    if (block)
+        *block = bytes;
+    return block;
+}
+
+void pool_give(Pool *pool, const EinloomDevice *device, void *block) {
+    for (int n = 0; n < POOL_BLOCKS; n++) {
+        void *empty = NULL;
+        if (atomic_compare_exchange_strong(&pool->blocks[n], &empty, block))
+            return;
+    }
+    device->release(device, block);
+}
+
+void pool_empty(Pool *pool, const EinloomDevice *device) {
+    for (int n = 0; n < POOL_BLOCKS; n++) {
+        void *block = atomic_exchange(&pool->blocks[n], NULL);
+        if (block)
+            device->release(device, block);
+    }
+}

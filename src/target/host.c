@@ -1,0 +1,164 @@
+#include "target/host.h"
+
+#include "base/file.h"
+
+#include <ctype.h>
+#include <sched.h>
+#include <stdlib.h>
+#include <string.h>
+
+#if defined(__x86_64__)
+#include <cpuid.h>
+
+enum { EAX, EBX, ECX, EDX };
+/* The registers that the system must save for a feature to be usable, as bits of XCR0. */
+enum { SAVES_YMM = 0x06, SAVES_ZMM = 0xe6 };
+
+static const struct {
+    const char *name;
+    unsigned leaf, word, bit, saved;
+} features[] = {
+    {"ssse3", 1, ECX, 9, 0},
+    {"sse4_1", 1, ECX, 19, 0},
+    {"sse4_2", 1, ECX, 20, 0},
+    {"fma", 1, ECX, 12, SAVES_YMM},
+    {"avx", 1, ECX, 28, SAVES_YMM},
+    {"f16c", 1, ECX, 29, SAVES_YMM},
+    {"avx2", 7, EBX, 5, SAVES_YMM},
+    {"avx512f", 7, EBX, 16, SAVES_ZMM},
+    {"avx512dq", 7, EBX, 17, SAVES_ZMM},
+    {"avx512bw", 7, EBX, 30, SAVES_ZMM},
+    {"avx512vl", 7, EBX, 31, SAVES_ZMM},
+};
+
+static unsigned saved_registers(void) {
+    unsigned words[4] = {0};
+    __cpuid(1, words[EAX], words[EBX], words[ECX], words[EDX]);
+    if (!(words[ECX] & bit_OSXSAVE))
+        return 0;
+    __asm__("xgetbv" : "=a"(words[EAX]), "=d"(words[EDX]) : "c"(0));
+    return words[EAX];
+}
+
+bool host_has_feature(const char *name) {
+    for (int n = 0; n < COUNT_OF(features); n++) {
+        if (strcmp(features[n].name, name) != 0)
+            continue;
+        unsigned words[4] = {0};
+        __get_cpuid_count(features[n].leaf, 0, &words[EAX], &words[EBX], &words[ECX], &words[EDX]);
+        return words[features[n].word] >> features[n].bit & 1 && !(features[n].saved & ~saved_registers());
+    }
+    return strcmp(name, "x86_64") == 0;
+}
+
+#elif defined(__aarch64__)
+#include <sys/auxv.h>
+
+bool host_has_feature(const char *name) {
+    return strcmp(name, "aarch64") == 0 || (strcmp(name, "asimd") == 0 && getauxval(AT_HWCAP) & HWCAP_ASIMD);
+}
+
+#else
+
+bool host_has_feature(const char *name) {
+    (void)name;
+    return false;
+}
+
+#endif
+
+int64_t parse_size(const char *text) {
+    static const char units[] = "KMG";
+    char *end;
+    int64_t count = strtoll(text, &end, 10);
+    const char *unit = *end ? strchr(units, *end) : NULL;
+    int shift = unit ? 10 * (int)(unit - units + 1) : 0;
+    if (!isdigit((unsigned char)*text) || end[unit ? 1 : 0] || count >= INT64_MAX >> shift)
+        return -1;
+    return count << shift;
+}
+
+/* The first line of one of the kernel's files, or "" if there is no such file. */
+static const char *system_line(Context *context, const char *folder, const char *name) {
+    char *text = file_read(context, format_string(&context->arena, "%s/%s", folder, name), NULL);
+    if (!text)
+        return "";
+    text[strcspn(text, "\n")] = '\0';
+    return text;
+}
+
+static int processors_sharing(Context *context, const char *cache) {
+    int count = 0;
+    for (const char *digit = system_line(context, cache, "shared_cpu_map"); *digit; digit++)
+        count += __builtin_popcountl(strtoul((char[]){*digit, '\0'}, NULL, 16));
+    return count ? count : 1;
+}
+
+int64_t host_cache_bytes(Context *context, int level) {
+    int processors_in_core = 1;
+    for (int index = 0;; index++) {
+        const char *cache = format_string(&context->arena, "/sys/devices/system/cpu/cpu0/cache/index%d", index);
+        int64_t found = parse_size(system_line(context, cache, "level"));
+        if (found < 0)
+            return 0;
+        if (index == 0)
+            processors_in_core = processors_sharing(context, cache);
+        if (found == level && strcmp(system_line(context, cache, "type"), "Instruction") != 0)
+            return parse_size(system_line(context, cache, "size")) * processors_in_core /
+                   processors_sharing(context, cache);
+    }
+}
+
+/* Version 2 has the quota and its period in one file, and version 1 in two. */
+static int own_quota(Context *context, const char *group) {
+    const char *line = system_line(context, group, "cpu.max");
+    if (!*line)
+        line = format_string(&context->arena, "%s %s", system_line(context, group, "cpu.cfs_quota_us"),
+                             system_line(context, group, "cpu.cfs_period_us"));
+    char *rest;
+    int64_t quota = strtoll(line, &rest, 10), period = strtoll(rest, NULL, 10);
+    return quota > 0 && period > 0 && quota / period < MAX_THREADS ? (int)((quota - 1) / period + 1) : MAX_THREADS;
+}
+
+/* A group is bound by its ancestors too. A container may see only the last of them, as its root. */
+static int inherited_quota(Context *context, const char *mount, char *path) {
+    for (int least = MAX_THREADS;;) {
+        int quota = own_quota(context, format_string(&context->arena, "%s%s", mount, path));
+        least = quota < least ? quota : least;
+        char *last_slash = strrchr(path, '/');
+        if (!last_slash)
+            return least;
+        *last_slash = '\0';
+    }
+}
+
+int control_group_quota(Context *context, const char *root, const char *membership) {
+    Arena *arena = &context->arena;
+    int least = MAX_THREADS;
+    for (char *rest = arena_string(arena, membership, strlen(membership)); rest;) {
+        char *path = strsep(&rest, "\n"); /* The line is number:controllers:path. */
+        strsep(&path, ":");
+        const char *controllers = strsep(&path, ":");
+        if (!path || (*controllers && !strstr(format_string(arena, ",%s,", controllers), ",cpu,")))
+            continue;
+        int quota = inherited_quota(context, *controllers ? format_string(arena, "%s/cpu", root) : root, path);
+        least = quota < least ? quota : least;
+    }
+    return least;
+}
+
+int host_processors(Context *context) {
+    cpu_set_t allowed[MAX_THREADS / CPU_SETSIZE];
+    int count = sched_getaffinity(0, sizeof allowed, allowed) == 0 ? CPU_COUNT_S(sizeof allowed, allowed) : 1;
+    const char *membership = file_read(context, "/proc/self/cgroup", NULL);
+    int quota = control_group_quota(context, "/sys/fs/cgroup", membership ? membership : "");
+    return quota < count ? quota : count;
+}
+
+int host_threads(Context *context) {
+    const char *setting = getenv("OMP_NUM_THREADS");
+    long asked = setting ? strtol(setting, NULL, 10) : 0;
+    if (asked <= 0)
+        return host_processors(context);
+    return asked < MAX_THREADS ? (int)asked : MAX_THREADS;
+}

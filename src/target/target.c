@@ -1,0 +1,83 @@
+/* Finds a target's description, and fits it to this machine. */
+#include "target/target.h"
+
+#include "base/embedded.h"
+#include "base/file.h"
+#include "target/host.h"
+
+#include <errno.h>
+#include <string.h>
+
+#define FOLDER "library/targets/"
+#define SUFFIX ".target"
+
+Words target_built_in_names(Arena *arena) {
+    Words names = {0};
+    for (const EmbeddedFile *file = embedded_files; file->path; file++) {
+        if (strncmp(file->path, FOLDER, strlen(FOLDER)) != 0)
+            continue;
+        const char *name = file->path + strlen(FOLDER);
+        PUSH(arena, &names, arena_string(arena, name, strlen(name) - strlen(SUFFIX)));
+    }
+    return names;
+}
+
+const char *target_missing_feature(const Target *target) {
+    FOR_EACH (feature, target->features)
+        if (!host_has_feature(*feature))
+            return *feature;
+    return NULL;
+}
+
+static _Noreturn void fail_to_find(Context *context, const char *name_or_path, int error) {
+    Text help = {.arena = &context->arena};
+    text_add(&help, "give the path of a target file, or one of: reference");
+    Words names = target_built_in_names(&context->arena);
+    FOR_EACH (name, names)
+        text_format(&help, ", %s", *name);
+    if (error == ENOENT)
+        fail_with_help(context, NOWHERE, text_string(&help), "there is no target `%s`", name_or_path);
+    fail_with_help(context, NOWHERE, text_string(&help), "cannot read the target %s: %s", name_or_path,
+                   strerror(error));
+}
+
+static Target *read_target(Context *context, const char *name_or_path) {
+    Arena *arena = &context->arena;
+    Source *source = NEW(arena, Source);
+    source->name = format_string(arena, "%s", name_or_path);
+    const EmbeddedFile *file = embedded_file(format_string(arena, FOLDER "%s" SUFFIX, name_or_path));
+    if (file) {
+        source->text = file->text;
+        source->length = file->length;
+    } else {
+        source->text = file_read(context, name_or_path, &source->length);
+    }
+    if (!source->text)
+        fail_to_find(context, name_or_path, errno);
+    return target_parse(context, source);
+}
+
+static Target *widest_that_runs(Context *context) {
+    Target *best = read_target(context, "plain");
+    Words names = target_built_in_names(&context->arena);
+    FOR_EACH (name, names) {
+        Target *target = read_target(context, *name);
+        if (!target_missing_feature(target) && target->vector_bytes > best->vector_bytes)
+            best = target;
+    }
+    return best;
+}
+
+Target *target_load(Context *context, const char *name_or_path) {
+    Target *target = name_or_path ? read_target(context, name_or_path) : widest_that_runs(context);
+    if (!target->threads)
+        target->threads = host_threads(context);
+    if (target_missing_feature(target))
+        return target; /* It describes another machine, whose caches are not ours. */
+    FOR_EACH (memory, target->memories) {
+        int64_t bytes = memory->host_cache ? host_cache_bytes(context, memory->host_cache) : 0;
+        if (bytes > 0)
+            memory->bytes = bytes;
+    }
+    return target;
+}
