@@ -14,8 +14,19 @@
 
 /* Kernels spell out their own vectors and multiply-adds, and rely on integers that wrap. */
 static const char *const fixed_flags[] = {
-    "-O2",   "-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math", "-fwrapv", "-fno-strict-aliasing",
-    "-fno-tree-vectorize", "-fno-stack-protector", "-fPIC", "-pipe", "-w", "-shared", "-nostdlib",
+    "-O2",
+    "-ffp-contract=off",
+    "-fno-math-errno",
+    "-fno-trapping-math",
+    "-fwrapv",
+    "-fno-strict-aliasing",
+    "-fno-tree-vectorize",
+    "-fno-stack-protector",
+    "-fPIC",
+    "-pipe",
+    "-w",
+    "-shared",
+    "-nostdlib",
 };
 
 /* The C library is left out, which saves time: the process that loads the module has it. */
@@ -181,5 +192,6 @@ bool cpu_identify(const EinloomDevice *device, EinloomDeviceBytes *identity, Ein
 bool cpu_compile(const EinloomDevice *device, const char *source, const char *const *flags, int flag_count,
                  EinloomDeviceBytes *binary, EinloomDeviceError *error) {
     (void)device;
-    return perform(compile, &(Job){.source = source, .flags = flags, .flag_count = flag_count, .result = binary}, error);
+    return perform(compile, &(Job){.source = source, .flags = flags, .flag_count = flag_count, .result = binary},
+                   error);
 }

@@ -1,5 +1,6 @@
-/* A kernel's name is a hash of everything that decides its machine code, so equal kernels have one name and are compiled
- * once. Those that the cache lacks are dealt out to a few source files, which are compiled at the same time. */
+/* A kernel's name is a hash of everything that decides its machine code, so equal kernels have one name and are
+ * compiled once. Those that the cache lacks are dealt out to a few source files, which are compiled at the same time.
+ */
 #include "runtime/kernels.h"
 
 #include "device/device.h"

@@ -14,7 +14,8 @@ void workspace_release(void);
 /* Enough for a function that is called at several places in one model. */
 enum { POOL_BLOCKS = 16 };
 
-/* Blocks for the saved area, which outlasts its call. A zeroed Pool is empty. It takes no lock, so it survives a fork. */
+/* Blocks for the saved area, which outlasts its call. A zeroed Pool is empty. It takes no lock, so it survives a fork.
+ */
 typedef struct {
     _Atomic(void *) blocks[POOL_BLOCKS];
 } Pool;

@@ -76,7 +76,8 @@ static bool allocate_lasting_area(Executable *executable, Phase phase, Frame *fr
     return !saves || frame->saved || lacks_memory(errors, bytes);
 }
 
-/* The calling thread's memory is laid out as: an empty tensor, the addresses, an area for each thread, the workspace. */
+/* The calling thread's memory is laid out as: an empty tensor, the addresses, an area for each thread, the workspace.
+ */
 static bool run_steps(const Executable *executable, Phase phase, const Frame *frame, double *seconds, Context *errors) {
     const Program *program = executable->program;
     const Routine *routine = &executable->routines[phase];

@@ -1,5 +1,6 @@
 /* Walks a phase's steps. Every thread of one parallel region walks the same list and makes the same decisions, so they
- * agree on where to meet without telling one another. They meet only when a step must wait for another thread's work. */
+ * agree on where to meet without telling one another. They meet only when a step must wait for another thread's work.
+ */
 #include "ir/evaluate.h"
 #include "ir/scalar.h"
 #include "runtime/executable.h"
