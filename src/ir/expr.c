@@ -26,6 +26,13 @@ int exprs_find(Exprs list, const Expr *x) {
     return -1;
 }
 
+bool exprs_equal(Exprs first, Exprs second) {
+    bool equal = first.count == second.count;
+    for (int n = 0; equal && n < first.count; n++)
+        equal = first.items[n] == second.items[n];
+    return equal;
+}
+
 bool expr_uses(const Expr *x, const Expr *variable) {
     return exprs_find(x->variables, variable) >= 0;
 }

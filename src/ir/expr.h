@@ -89,5 +89,6 @@ bool expr_uses(const Expr *x, const Expr *variable);
 bool expr_uses_any(const Expr *x, Exprs variables);
 /* The position of `x`, or -1. */
 int exprs_find(Exprs list, const Expr *x);
+bool exprs_equal(Exprs first, Exprs second);
 Exprs exprs_copy(Arena *arena, Exprs list);
 Exprs exprs_join(Arena *arena, Exprs first, Exprs second);

@@ -27,12 +27,7 @@ static bool is_symbol(const Expr *variable) {
 }
 
 static bool same_type(const Tensor *first, const Tensor *second) {
-    if (first->dtype != second->dtype || first->shape.count != second->shape.count)
-        return false;
-    for (int axis = 0; axis < first->shape.count; axis++)
-        if (first->shape.items[axis] != second->shape.items[axis])
-            return false;
-    return true;
+    return first->dtype == second->dtype && exprs_equal(first->shape, second->shape);
 }
 
 static void verify_read(Verifier *verifier, const Tensor *tensor) {

@@ -1,0 +1,25 @@
+/* The chain rule within one scalar expression. */
+#pragma once
+
+#include "ir/graph.h"
+
+/* `value` where `condition` holds, and elsewhere exactly zero, even if `value` is NaN there. For an f16 or bf16
+ * expression it is an f32. */
+typedef struct {
+    const Expr *condition, *value;
+} Adjoint;
+
+typedef struct {
+    const Expr *load;
+    Adjoint adjoint;
+} LoadAdjoint;
+
+typedef LIST(LoadAdjoint) LoadAdjoints;
+
+/* Whether a gradient flows from `x` to a load of a tensor in the set. */
+bool has_derivative(Arena *arena, const Expr *x, const Map *tensors);
+/* Given the adjoint of `x`, returns that of each distinct load of a tensor in the set. `stored` is `x`, or a load that
+ * gives its value. */
+LoadAdjoints derive(Builder *builder, const Expr *x, const Expr *stored, Adjoint adjoint, const Map *tensors);
+/* The adjoint as one expression. */
+const Expr *adjoint_expr(Builder *builder, Adjoint adjoint);

@@ -1,0 +1,240 @@
+#include "grad/reverse.h"
+
+#include "grad/activity.h"
+#include "grad/grad.h"
+#include "grad/keep.h"
+#include "grad/statement.h"
+#include "ir/index.h"
+#include "ir/loop.h"
+#include "ir/rename.h"
+
+/* Gradient rules. */
+
+static bool has_any_gradient(Sweep *sweep, Tensors tensors) {
+    FOR_EACH (tensor, tensors)
+        if (total_gradient(sweep, *tensor))
+            return true;
+    return false;
+}
+
+static void apply_rule(Sweep *sweep, const GradientRule *rule) {
+    bool is_wanted = false;
+    FOR_EACH (operand, rule->operands)
+        is_wanted |= map_get(sweep->active, *operand) != NULL;
+    if (!is_wanted || !has_any_gradient(sweep, rule->results))
+        return;
+    Tensors seeds = {0};
+    FOR_EACH (result, rule->results)
+        PUSH(sweep->builder->arena, &seeds, converted(sweep, gradient_or_zeros(sweep, *result), (*result)->dtype));
+    Tensors gradients = rule->apply(rule, sweep->nodes, seeds);
+    for (int n = 0; n < gradients.count; n++)
+        if (gradients.items[n])
+            add_gradient(sweep, rule->operands.items[n], gradients.items[n]);
+}
+
+/* A rule whose call has moved into a reversed loop. It still speaks of the old tensors and counters. */
+typedef struct {
+    GradientRule rule;
+    const GradientRule *original;
+    Renaming *renaming;
+} MovedRule;
+
+static void move_rules(Renaming *renaming, Nodes nodes, Map *moved);
+
+static Tensors rename_tensors(Renaming *renaming, Tensors tensors) {
+    Tensors renamed = {0};
+    FOR_EACH (tensor, tensors)
+        PUSH(renaming->builder->arena, &renamed, rename_tensor(renaming, *tensor));
+    return renamed;
+}
+
+static Tensors apply_moved_rule(const GradientRule *rule, Nodes *nodes, Tensors seeds) {
+    const MovedRule *moved = rule->data;
+    Arena *arena = moved->renaming->builder->arena;
+    Nodes added = {0};
+    Tensors gradients = moved->original->apply(moved->original, &added, seeds);
+    FOR_EACH (node, added) {
+        rename_node(moved->renaming, *node);
+        PUSH(arena, nodes, *node);
+    }
+    move_rules(moved->renaming, added, &(Map){.arena = arena});
+    return rename_tensors(moved->renaming, gradients);
+}
+
+static void move_rules(Renaming *renaming, Nodes nodes, Map *moved) {
+    FOR_EACH (item, nodes) {
+        Node *node = *item;
+        move_rules(renaming, node->body, moved);
+        if (node->rule && !map_get(moved, node->rule)) {
+            MovedRule *copy = NEW(renaming->builder->arena, MovedRule);
+            GradientRule rule = {rename_tensors(renaming, node->rule->operands),
+                                 rename_tensors(renaming, node->rule->results), apply_moved_rule, copy};
+            *copy = (MovedRule){rule, node->rule, renaming};
+            map_put(moved, node->rule, &copy->rule);
+        }
+        node->rule = node->rule ? map_get(moved, node->rule) : NULL;
+    }
+}
+
+/* Loops. The body's gradient is first written in terms of the forward counter and locals, and then renamed. */
+
+typedef struct {
+    Sweep *outer, body;
+    Nodes *nodes; /* The list that holds the forward loop. */
+    Node *forward, *reversed;
+    Renaming *renaming;
+    Nodes restoring; /* Gives the reversed body the forward locals that it reads. */
+} Reversal;
+
+/* Whether each iteration writes its own part of the carry, as in out[t] = h. The gradient of the result then serves
+ * every iteration as it is. */
+static bool only_collects(const Reversal *reversal, Carry carry) {
+    Builder *builder = reversal->body.builder;
+    const Node *loop = reversal->forward, *update = loop_only_write(builder->arena, loop, carry);
+    if (!update || update->reducer != OP_NONE || update->guard->has_load ||
+        map_get(reversal->body.active, carry.initial))
+        return false;
+    FOR_EACH (subscript, update->subscripts)
+        if ((*subscript)->has_load)
+            return false;
+    Exprs points = exprs_join(builder->arena, loop->counter->variables, update->axes);
+    return have_fixed_extents(update->axes) &&
+           region_is_injective(builder, (Region){points, update->guard, update->subscripts});
+}
+
+static void restore_from_stack(Reversal *reversal, Tensor *local) {
+    Builder *builder = reversal->body.builder;
+    Tensor *stack = loop_stack(builder, reversal->nodes, reversal->forward, local);
+    const Expr *row = rename_expr(reversal->renaming, reversal->forward->counter);
+    Exprs axes = axes_for(builder, local->shape), subscripts = exprs_join(builder->arena, (Exprs){&row, 1, 1}, axes);
+    const Expr *value = expr_load(builder, stack, subscripts.items);
+    map_put(&reversal->renaming->tensors, local,
+            add_define(builder, &reversal->restoring, local->producer->span, local->name, axes, value));
+}
+
+static void restore_needed(Reversal *reversal, Tensors needed) {
+    Restorations restorations = plan_restoration(&reversal->body, needed);
+    FOR_EACH (restoration, restorations) {
+        if (restoration->recomputed)
+            PUSH(reversal->body.builder->arena, &reversal->restoring,
+                 clone_node(reversal->renaming, restoration->local->producer));
+        else
+            restore_from_stack(reversal, restoration->local);
+    }
+}
+
+static void restore_by_replay(Reversal *reversal) {
+    Builder *builder = reversal->body.builder;
+    const Node *forward = reversal->forward;
+    Renaming *replaying = NEW(builder->arena, Renaming);
+    *replaying = renaming_new(builder);
+    Node *replay = loop_new(builder, forward->span, index_counter(builder, forward->counter->name, forward->counter));
+    map_put(&replaying->variables, forward->counter, replay->counter);
+    FOR_EACH (carry, forward->carries)
+        map_put(&replaying->tensors, carry->current, tensor_like(builder, carry->current));
+    FOR_EACH (node, forward->body)
+        PUSH(builder->arena, &replay->body, clone_node(replaying, *node));
+    move_rules(replaying, replay->body, &(Map){.arena = builder->arena});
+    FOR_EACH (carry, forward->carries)
+        map_put(&reversal->renaming->tensors, carry->current,
+                loop_add_carry(builder, replay, carry->initial, rename_tensor(replaying, carry->current),
+                               rename_tensor(replaying, carry->next)));
+    rename_node(reversal->renaming, replay);
+    PUSH(builder->arena, &reversal->restoring, replay);
+    FOR_EACH (node, forward->body)
+        PUSH(builder->arena, &reversal->restoring, clone_node(reversal->renaming, *node));
+}
+
+static void restore_locals(Reversal *reversal) {
+    Builder *builder = reversal->body.builder;
+    Node *reversed = reversal->reversed;
+    const Expr *counter = reversal->forward->counter;
+    map_put(&reversal->renaming->variables, counter,
+            index_offset(builder, index_subtract(builder, counter->extent, reversed->counter), -1));
+    if (loop_trip_bound(builder, reversal->forward))
+        restore_needed(reversal, gradient_operands(builder->arena, reversed));
+    else
+        restore_by_replay(reversal);
+    rename_node(reversal->renaming, reversed);
+    nodes_insert(builder->arena, &reversed->body, 0, reversal->restoring);
+    move_rules(reversal->renaming, reversed->body, &(Map){.arena = builder->arena});
+}
+
+/* A gradient that the reversed loop carries. It arrives as `current`, and adds to the gradient of `entering`. It leaves
+ * as that of `leaving`. Before the loop it is the gradient of `before`, and afterwards it belongs to `after`. */
+typedef struct {
+    Tensor *before, *entering, *leaving, *after, *current;
+} Passage;
+
+typedef LIST(Passage) Passages;
+
+static Passages open_passages(Reversal *reversal) {
+    Sweep *body = &reversal->body;
+    Arena *arena = body->builder->arena;
+    Passages passages = {0};
+    Tensors operands = node_operands(arena, reversal->forward);
+    FOR_EACH (operand, operands)
+        if (map_get(body->active, *operand))
+            PUSH(arena, &passages, (Passage){*operand, *operand, *operand, *operand, NULL});
+    FOR_EACH (carry, reversal->forward->carries) {
+        if (!map_get(body->active, carry->current) && !map_get(body->active, carry->result))
+            continue;
+        if (only_collects(reversal, *carry)) {
+            map_put(body->active, carry->current, NULL);
+            add_gradient(body, carry->next, gradient_or_zeros(reversal->outer, carry->result));
+        } else {
+            PUSH(arena, &passages, (Passage){carry->result, carry->next, carry->current, carry->initial, NULL});
+        }
+    }
+    FOR_EACH (passage, passages) {
+        passage->current = new_gradient(body->builder, passage->leaving);
+        add_gradient(body, passage->entering, passage->current);
+    }
+    return passages;
+}
+
+static void close_passage(Reversal *reversal, Passage passage) {
+    Tensor *next = gradient_or_zeros(&reversal->body, passage.leaving);
+    bool is_running_sum = passage.before == passage.after;
+    if (is_running_sum && next == passage.current)
+        return;
+    Tensor *initial = gradient_or_zeros(reversal->outer, passage.before);
+    Tensor *result = loop_add_carry(reversal->body.builder, reversal->reversed, initial, passage.current, next);
+    (is_running_sum ? replace_gradient : add_gradient)(reversal->outer, passage.after, result);
+}
+
+static void reverse_loop(Sweep *sweep, Nodes *nodes, Node *loop) {
+    Builder *builder = sweep->builder;
+    Arena *arena = builder->arena;
+    if (!has_any_gradient(sweep, node_results(arena, loop)))
+        return;
+    Node *reversed = loop_new(builder, loop->span, index_counter(builder, loop->counter->name, loop->counter->extent));
+    Reversal reversal = {
+        .outer = sweep, .nodes = nodes, .forward = loop, .reversed = reversed, .renaming = NEW(arena, Renaming)};
+    reversal.body = (Sweep){builder, &reversed->body, loop->span, sweep->active, {.arena = arena}, loop, sweep};
+    *reversal.renaming = renaming_new(builder);
+
+    isolate_regions(&reversal.body, loop);
+    Passages passages = open_passages(&reversal);
+    reverse_nodes(&reversal.body, &loop->body, loop->body.count);
+    FOR_EACH (passage, passages)
+        close_passage(&reversal, *passage);
+    restore_locals(&reversal);
+    PUSH(arena, sweep->nodes, reversed);
+}
+
+void reverse_nodes(Sweep *sweep, Nodes *nodes, int count) {
+    Map applied = {.arena = sweep->builder->arena};
+    /* A copy, since reversing a loop inserts nodes before it. */
+    Node **items = arena_copy(sweep->builder->arena, nodes->items, sizeof(Node *) * (size_t)count);
+    for (int n = count - 1; n >= 0; n--) {
+        Node *node = items[n];
+        sweep->span = node->span;
+        if (node->kind == NODE_LOOP)
+            reverse_loop(sweep, nodes, node);
+        else if (node->rule && map_add(&applied, node->rule))
+            apply_rule(sweep, node->rule);
+        else if (node->result && !node->rule && map_get(sweep->active, node->result))
+            reverse_statement(sweep, node);
+    }
+}

@@ -1,0 +1,13 @@
+/* Guesses of sizes and work, for choices that change only speed or memory. */
+#pragma once
+
+#include "ir/graph.h"
+
+/* The value of an index when each run-time size is a typical one and each variable is in the middle of its range. */
+double typical_value(const Expr *x);
+/* The number of elements of that shape. */
+double typical_volume(Exprs shape);
+/* The number of points of those variables. */
+double typical_points(Exprs variables);
+/* The cost of computing `x` once, in the units of ir/op.h. Subscripts are free. */
+double typical_cost(Arena *arena, const Expr *x);

@@ -1,0 +1,137 @@
+#include "ir/loop.h"
+
+#include "ir/index.h"
+
+#include <assert.h>
+
+int nodes_position(Nodes nodes, const Node *node) {
+    int position = 0;
+    while (position < nodes.count && nodes.items[position] != node)
+        position++;
+    assert(position < nodes.count);
+    return position;
+}
+
+void nodes_insert(Arena *arena, Nodes *nodes, int position, Nodes inserted) {
+    Nodes old = *nodes;
+    *nodes = (Nodes){0};
+    for (int n = 0; n < old.count + inserted.count; n++) {
+        bool is_new = n >= position && n < position + inserted.count;
+        PUSH(arena, nodes, is_new ? inserted.items[n - position] : old.items[n < position ? n : n - inserted.count]);
+    }
+}
+
+bool is_fixed_extent(const Expr *extent) {
+    FOR_EACH (variable, extent->variables)
+        if ((*variable)->extent)
+            return false;
+    return !extent->has_load;
+}
+
+bool have_fixed_extents(Exprs variables) {
+    FOR_EACH (variable, variables)
+        if (!is_fixed_extent((*variable)->extent) || (*variable)->extent->min < 0)
+            return false;
+    return true;
+}
+
+Node *loop_new(Builder *builder, Span span, const Expr *counter) {
+    Node *loop = NEW(builder->arena, Node);
+    *loop = (Node){.kind = NODE_LOOP, .span = span, .counter = counter};
+    return loop;
+}
+
+Tensor *loop_add_carry(Builder *builder, Node *loop, Tensor *initial, Tensor *current, Tensor *next) {
+    Tensor *result = tensor_like(builder, current);
+    current->producer = result->producer = loop;
+    PUSH(builder->arena, &loop->carries, (Carry){initial, current, next, result});
+    return result;
+}
+
+Tensors loop_locals(Arena *arena, const Node *loop) {
+    Tensors locals = {0};
+    FOR_EACH (carry, loop->carries)
+        PUSH(arena, &locals, carry->current);
+    FOR_EACH (node, loop->body) {
+        Tensors results = node_results(arena, *node);
+        FOR_EACH (result, results)
+            PUSH(arena, &locals, *result);
+    }
+    return locals;
+}
+
+int loop_count_readers(Arena *arena, const Node *loop, const Tensor *tensor) {
+    int count = 0;
+    FOR_EACH (node, loop->body)
+        count += tensors_find(node_operands(arena, *node), tensor) >= 0;
+    FOR_EACH (carry, loop->carries)
+        count += carry->next == tensor;
+    return count;
+}
+
+Node *loop_only_write(Arena *arena, const Node *loop, Carry carry) {
+    Node *update = carry.next->producer;
+    if (!update || update->kind != NODE_UPDATE || update->base != carry.current)
+        return NULL;
+    Exprs loads = {0};
+    node_collect_loads(arena, update, &loads);
+    FOR_EACH (load, loads)
+        if ((*load)->tensor == carry.current)
+            return NULL;
+    bool unread =
+        loop_count_readers(arena, loop, carry.current) == 1 && loop_count_readers(arena, loop, carry.next) == 1;
+    return unread ? update : NULL;
+}
+
+const Expr *loop_trip_bound(Builder *builder, const Node *loop) {
+    const Expr *bound = loop->counter->extent;
+    while (bound && !is_fixed_extent(bound)) {
+        Exprs counters = {0};
+        FOR_EACH (variable, bound->variables)
+            if ((*variable)->extent)
+                PUSH(builder->arena, &counters, *variable);
+        bound = bound->has_load ? NULL : index_bound(builder, bound, counters, true);
+    }
+    return bound ? index_max(builder, bound, index_constant(builder, 0)) : NULL;
+}
+
+static Exprs with_leading(Arena *arena, const Expr *first, Exprs rest) {
+    return exprs_join(arena, (Exprs){&first, 1, 1}, rest);
+}
+
+static bool keeps(Builder *builder, const Node *loop, Carry carry, Tensor *local) {
+    const Node *update = carry.next->producer;
+    if (!update || update->kind != NODE_UPDATE || update->base != carry.current || update->reducer != OP_NONE ||
+        !expr_is(update->guard, true) || update->axes.count != local->shape.count)
+        return false;
+    return update->value == expr_load(builder, local, update->axes.items) &&
+           exprs_equal(extents_of(builder->arena, update->axes), local->shape) &&
+           exprs_equal(update->subscripts, with_leading(builder->arena, loop->counter, update->axes)) &&
+           exprs_equal(carry.current->shape,
+                       with_leading(builder->arena, loop_trip_bound(builder, loop), local->shape));
+}
+
+Tensor *loop_stack(Builder *builder, Nodes *nodes, Node *loop, Tensor *local) {
+    Arena *arena = builder->arena;
+    FOR_EACH (carry, loop->carries)
+        if (keeps(builder, loop, *carry, local))
+            return carry->result;
+
+    Nodes start = {0}, write = {0};
+    Exprs shape = with_leading(arena, loop_trip_bound(builder, loop), local->shape),
+          axes = axes_for(builder, local->shape);
+    const char *name = format_string(arena, "%s_stack", local->name);
+    Tensor *initial = add_fill(builder, &start, loop->span, name, shape, expr_undefined(builder, local->dtype));
+    Tensor *current = tensor_like(builder, initial);
+    Tensor *next = add_update(builder, &write,
+                              (Node){.span = local->producer->span,
+                                     .base = current,
+                                     .axes = axes,
+                                     .subscripts = with_leading(arena, loop->counter, axes),
+                                     .value = expr_load(builder, local, axes.items)});
+    nodes_insert(arena, nodes, nodes_position(*nodes, loop), start);
+    /* At once, before any write in place that follows. */
+    nodes_insert(arena, &loop->body, local->producer == loop ? 0 : nodes_position(loop->body, local->producer) + 1,
+                 write);
+    return loop_add_carry(builder, loop, initial, current, next);
+}
