@@ -1,0 +1,53 @@
+# Each target does its own set-up: system packages, then Python packages in .venv, then the build.
+#   make test PYTHON=/path/to/python    uses that environment as it is, and installs nothing into it
+PYTHON = .venv/bin/python
+BUILD = build
+PREFIX = /usr/local
+JOBS = $(shell nproc)
+
+RUN_PYTHON = PYTHONPATH="$(abspath $(BUILD))/python" "$(PYTHON)"
+C_FILES = $(shell find $(wildcard include src python tests examples bench) -name '*.[ch]')
+needs = $(if $(filter .venv/bin/python,$(PYTHON)),.venv/has-$(1))
+
+.PHONY: build deps demo test lint bench install
+.NOTPARALLEL:
+
+build: deps $(call needs,build)
+	cmake -B $(BUILD) --log-level=WARNING -DPython_EXECUTABLE="$$("$(PYTHON)" -c 'import sys; print(sys.executable)')"
+	cmake --build $(BUILD) -j $(JOBS)
+
+deps:
+	@tools/install-system-packages build $(if $(call needs,build),python)
+
+demo: build $(call needs,demo)
+	$(RUN_PYTHON) examples/capsule_digits.py
+
+test: build $(call needs,test)
+	ctest --test-dir $(BUILD) --output-on-failure -j $(JOBS)
+	@$(RUN_PYTHON) -m pytest -q
+
+lint: build $(call needs,lint)
+	@tools/install-system-packages lint
+	@clang-format --dry-run -Werror $(C_FILES)
+	"$(PYTHON)" tools/check_folder_order.py
+	"$(PYTHON)" -m ruff check
+	"$(PYTHON)" -m ruff format --check
+	"$(PYTHON)" -m mypy python
+	printf '%s\n' src/*/*.c | xargs -P $(JOBS) -n 4 clang-tidy -p $(BUILD) --quiet
+
+bench: build $(call needs,test)
+	$(RUN_PYTHON) bench/run.py
+
+# The C library, its headers and the command. For the Python package, use `pip install .`
+install:
+	@tools/install-system-packages build
+	cmake -B $(BUILD)-install --log-level=WARNING -DEINLOOM_PYTHON=OFF -DEINLOOM_TESTS=OFF -DCMAKE_INSTALL_PREFIX="$(PREFIX)"
+	cmake --build $(BUILD)-install -j $(JOBS)
+	cmake --install $(BUILD)-install
+
+.venv/bin/pip: | deps
+	python3 -m venv .venv
+
+.venv/has-%: tools/requirements/%.txt | .venv/bin/pip
+	.venv/bin/pip install --disable-pip-version-check --quiet -r $<
+	@touch $@
