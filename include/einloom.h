@@ -214,7 +214,7 @@ bool einloom_backward(const EinloomCall *call, const EinloomAdjoint *adjoints, E
  * einloom_backward for a gradient of derivative k itself. */
 EinloomFunction *einloom_derivative(const EinloomFunction *function, EinloomError **error);
 
-/* Reports on a bound call. They plan it, but compile no kernel. */
+/* Reports on a bound call. The first two plan it, but compile no kernel. */
 
 typedef enum { EINLOOM_TABLE, EINLOOM_JSON } EinloomFormat;
 
@@ -222,6 +222,8 @@ typedef enum { EINLOOM_TABLE, EINLOOM_JSON } EinloomFormat;
 char *einloom_explain(const EinloomCall *call, EinloomFormat format, EinloomError **error);
 /* The generated code. */
 char *einloom_source(const EinloomCall *call, EinloomError **error);
+/* Runs the call, and its backward pass if any, `runs` times. einloom_explain then shows each kernel's mean time. */
+bool einloom_profile(EinloomCall *call, int runs, EinloomError **error);
 
 #pragma GCC visibility pop
 

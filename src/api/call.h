@@ -1,0 +1,29 @@
+/* The handle of a call. It is one block of memory, laid out for its specialisation, and is used again once freed. */
+#pragma once
+
+#include "api/overlap.h"
+#include "api/specialization.h"
+
+struct EinloomCall {
+    Specialization *specialization;
+    const char *warning;
+    bool has_run;
+    bool knows_backward_reads;
+    double *seconds; /* From einloom_profile: each kernel's mean time. */
+
+    Frame frame;
+    EinloomOperand *operands;
+    EinloomTensor *arguments; /* For each argument port. */
+    Footprint *footprints;    /* Likewise, but in any order. */
+    EinloomValue *results;    /* For each of the specialisation's. */
+    void **allocated;         /* For each port: elements that the call owns. */
+    double *real_inputs;      /* For each input. Only run-time floats use theirs. */
+    Scalar *number_outputs;   /* For each output. Only numbers use theirs. */
+};
+
+/* A call whose arguments are not filled in yet, or NULL if memory ran out. */
+EinloomCall *call_take(Specialization *specialization);
+/* Completes the description of the results, once the arguments are filled in. */
+void call_describe_results(EinloomCall *call);
+/* Forgets the last run, and what it kept for the backward pass. */
+void call_drop_saved(EinloomCall *call);

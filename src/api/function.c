@@ -1,0 +1,202 @@
+#include "api/function.h"
+
+#include "api/error.h"
+#include "api/specialization.h"
+#include "api/value.h"
+#include "base/diagnostic.h"
+
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* Each order needs a bit of EinloomTensor.gradients, and one more is for its own backward pass. */
+enum { MAX_ORDER = sizeof(unsigned) * CHAR_BIT - 1 };
+
+/* What a function is made from. It defines `name` if there is no `model`, and is otherwise a variant of that. */
+typedef struct {
+    EinloomFunction *made;
+    EinloomModule *module;
+    const char *name;
+    const EinloomFunction *model;
+    const char *target;
+    int order;
+    const EinloomValue *const *frozen; /* For each of the model's parameters. */
+} Recipe;
+
+static void list_parameters(Context *context, EinloomFunction *function) {
+    const Signature *signature = function_signature(function->definition);
+    FOR_EACH (parameter, signature->parameters)
+        PUSH(&context->arena, &function->parameters, *parameter);
+    for (int order = 1; order <= function->order; order++) {
+        const char *name = format_string(&context->arena, "seeds.%d", order);
+        PUSH(&context->arena, &function->parameters, (Parameter){.name = name, .span = signature->span});
+    }
+}
+
+static void freeze_parameters(Context *context, EinloomFunction *function, const Recipe *recipe) {
+    function->frozen = NEW_ARRAY(&context->arena, const EinloomValue *, function->parameters.count);
+    for (int n = 0; n < function->parameters.count; n++) {
+        if (!recipe->model || n >= recipe->model->parameters.count || !recipe->frozen[n]) {
+            PUSH(&context->arena, &function->open, n);
+            continue;
+        }
+        value_check(context, recipe->frozen[n], function->parameters.items[n].name);
+        EinloomValue value = value_freeze(&context->arena, recipe->frozen[n]);
+        function->frozen[n] = arena_copy(&context->arena, &value, sizeof value);
+    }
+}
+
+static void follow_recipe(Context *context, void *data) {
+    const Recipe *recipe = data;
+    EinloomFunction *function = recipe->made;
+    if (recipe->order > MAX_ORDER)
+        fail(context, NOWHERE, "a function has at most %d derivatives", MAX_ORDER);
+    function->definition =
+        recipe->model ? recipe->model->definition : module_choose(context, recipe->module, recipe->name);
+    function->order = recipe->order;
+    list_parameters(context, function);
+    freeze_parameters(context, function, recipe);
+    function->target_name = recipe->target ? format_string(&context->arena, "%s", recipe->target) : NULL;
+    if (!recipe->target || strcmp(recipe->target, "reference") != 0)
+        function->target = target_load(context, function->target_name);
+}
+
+static EinloomFunction *function_new(Recipe recipe, EinloomError **error) {
+    EinloomFunction *function = recipe.made = calloc(1, sizeof *function);
+    if (!function) {
+        report_no_memory(error);
+        return NULL;
+    }
+    function->module = module_retain(recipe.module);
+    pthread_mutex_init(&function->specializing, NULL);
+    if (attempt_or_report(&function->context, follow_recipe, &recipe, error))
+        return function;
+    einloom_function_free(function);
+    return NULL;
+}
+
+static Recipe recipe_of(const EinloomFunction *model) {
+    return (Recipe){.module = model->module,
+                    .model = model,
+                    .target = model->target_name,
+                    .order = model->order,
+                    .frozen = model->frozen};
+}
+
+EinloomFunction *einloom_function(EinloomModule *module, const char *name, const char *target, EinloomError **error) {
+    if (!require(module, "module", error))
+        return NULL;
+    return function_new((Recipe){.module = module, .name = name, .target = target}, error);
+}
+
+EinloomFunction *einloom_on(const EinloomFunction *function, const char *target, EinloomError **error) {
+    if (!require(function, "function", error))
+        return NULL;
+    Recipe recipe = recipe_of(function);
+    recipe.target = target;
+    return function_new(recipe, error);
+}
+
+EinloomFunction *einloom_derivative(const EinloomFunction *function, EinloomError **error) {
+    if (!require(function, "function", error))
+        return NULL;
+    Recipe recipe = recipe_of(function);
+    recipe.order++;
+    return function_new(recipe, error);
+}
+
+EinloomFunction *einloom_freeze(const EinloomFunction *function, const EinloomValue *arguments, int count,
+                                EinloomError **error) {
+    if (!require(function, "function", error))
+        return NULL;
+    const EinloomValue *ordered[function->parameters.count + 1];
+    if (!order_arguments(function, arguments, count, ordered, error))
+        return NULL;
+    Recipe recipe = recipe_of(function);
+    recipe.frozen = ordered;
+    return function_new(recipe, error);
+}
+
+void einloom_function_free(EinloomFunction *function) {
+    if (!function)
+        return;
+    for (Specialization *next, *specialization = function->specializations; specialization; specialization = next) {
+        next = specialization->next;
+        specialization_free(specialization);
+    }
+    pthread_mutex_destroy(&function->specializing);
+    einloom_module_free(function->module);
+    arena_free(&function->context.arena);
+    free(function);
+}
+
+const char *einloom_function_name(const EinloomFunction *function) {
+    return function ? function_signature(function->definition)->name : NULL;
+}
+
+const char *einloom_docstring(const EinloomFunction *function) {
+    return function ? function_signature(function->definition)->docstring : NULL;
+}
+
+const char *einloom_parameter_name(const EinloomFunction *function, int position) {
+    if (!function || position < 0 || position >= function->open.count)
+        return NULL;
+    return function->parameters.items[function->open.items[position]].name;
+}
+
+/* The parameter that an argument is for, or -1. Names usually come in order, so the search starts at `position`. */
+static int find_parameter(const EinloomFunction *function, const EinloomValue *argument, int position) {
+    int count = function->open.count;
+    if (!argument->name)
+        return position < count && (position == 0 || !argument[-1].name) ? function->open.items[position] : -1;
+    for (int n = 0; n < count; n++) {
+        int parameter = function->open.items[(position + n) % count];
+        if (strcmp(function->parameters.items[parameter].name, argument->name) == 0)
+            return parameter;
+    }
+    return -1;
+}
+
+typedef struct {
+    const EinloomFunction *function;
+    const EinloomValue *arguments;
+    int count, position;
+} Misplaced;
+
+static void fail_misplaced(Context *context, void *data) {
+    const Misplaced *misplaced = data;
+    const EinloomFunction *function = misplaced->function;
+    const EinloomValue *argument = &misplaced->arguments[misplaced->position];
+    const Signature *signature = function_signature(function->definition);
+    if (find_parameter(function, argument, misplaced->position) >= 0)
+        fail(context, signature->span, "`%s` was given two values for `%s`", signature->name, argument->name);
+    if (argument->name) {
+        Spelling spelling = {.name = argument->name};
+        FOR_EACH (parameter, function->open)
+            spelling_consider(&spelling, function->parameters.items[*parameter].name);
+        fail_with_help(context, signature->span, spelling_help(&context->arena, &spelling),
+                       "`%s` has no parameter `%s`", signature->name, argument->name);
+    }
+    if (misplaced->position < function->open.count)
+        fail(context, signature->span, "a positional argument of `%s` follows a named one", signature->name);
+    fail(context, signature->span, "`%s` takes %d argument%s, but was given %d", signature->name, function->open.count,
+         function->open.count == 1 ? "" : "s", misplaced->count);
+}
+
+bool order_arguments(const EinloomFunction *function, const EinloomValue *arguments, int count,
+                     const EinloomValue **ordered, EinloomError **error) {
+    if (count > 0 && !require(arguments, "array of arguments", error))
+        return false;
+    memcpy(ordered, function->frozen, sizeof *ordered * (size_t)function->parameters.count);
+    for (int n = 0; n < count; n++) {
+        int parameter = find_parameter(function, &arguments[n], n);
+        if (parameter < 0 || ordered[parameter]) {
+            Context context = {0};
+            attempt_or_report(&context, fail_misplaced, &(Misplaced){function, arguments, count, n}, error);
+            arena_free(&context.arena);
+            return false;
+        }
+        ordered[parameter] = &arguments[n];
+    }
+    return true;
+}

@@ -1,0 +1,118 @@
+#include "api/module.h"
+
+#include "api/error.h"
+#include "api/function.h"
+#include "base/diagnostic.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+typedef struct {
+    EinloomModule *module;
+    const char *text; /* NULL to read the file. */
+    const char *path;
+} Parsing;
+
+static void parse(Context *context, void *data) {
+    Parsing *parsing = data;
+    EinloomModule *module = parsing->module;
+    const char *path = format_string(&context->arena, "%s", parsing->path);
+    if (parsing->text) {
+        size_t length = strlen(parsing->text);
+        Source *source = NEW(&context->arena, Source);
+        *source =
+            (Source){.name = path, .text = arena_string(&context->arena, parsing->text, length), .length = length};
+        module->parsed = parse_module(context, source);
+    } else {
+        module->parsed = load_module(context, path);
+    }
+    module->called = module_called_names(context, module->parsed);
+}
+
+static EinloomModule *module_new(const char *text, const char *path, EinloomError **error) {
+    EinloomModule *module = calloc(1, sizeof *module);
+    if (!module) {
+        report_no_memory(error);
+        return NULL;
+    }
+    if (attempt_or_report(&module_retain(module)->context, parse, &(Parsing){module, text, path}, error))
+        return module;
+    einloom_module_free(module);
+    return NULL;
+}
+
+EinloomModule *einloom_load(const char *path, EinloomError **error) {
+    return require(path, "path", error) ? module_new(NULL, path, error) : NULL;
+}
+
+EinloomModule *einloom_compile(const char *text, const char *path, EinloomError **error) {
+    return require(text, "text", error) ? module_new(text, path ? path : "<string>", error) : NULL;
+}
+
+EinloomModule *module_retain(EinloomModule *module) {
+    module->references++;
+    return module;
+}
+
+void einloom_module_free(EinloomModule *module) {
+    if (!module || --module->references > 0)
+        return;
+    FOR_EACH (linked, module->linked)
+        einloom_module_free(*linked);
+    arena_free(&module->context.arena);
+    free(module);
+}
+
+const char *einloom_defined_name(const EinloomModule *module, int position) {
+    Functions functions = module ? module_functions(module->parsed) : (Functions){0};
+    return position >= 0 && position < functions.count ? function_signature(functions.items[position])->name : NULL;
+}
+
+const char *einloom_called_name(const EinloomModule *module, int position) {
+    return module && position >= 0 && position < module->called.count ? module->called.items[position] : NULL;
+}
+
+const Function *module_choose(Context *context, const EinloomModule *module, const char *name) {
+    Functions functions = module_functions(module->parsed);
+    if (!name && functions.count == 1)
+        return functions.items[0];
+    const Function *found = module_find(module->parsed, name ? name : "main");
+    if (found)
+        return found;
+    if (functions.count == 0)
+        fail(context, NOWHERE, "the module defines no function");
+
+    Spelling spelling = {.name = name ? name : ""};
+    Text choices = {.arena = &context->arena};
+    FOR_EACH (function, functions) {
+        const char *candidate = function_signature(*function)->name;
+        spelling_consider(&spelling, candidate);
+        text_format(&choices, "%s%s", choices.length ? ", " : "choose one of ", candidate);
+    }
+    const char *help = spelling.best ? spelling_help(&context->arena, &spelling) : text_string(&choices);
+    if (name)
+        fail_with_help(context, NOWHERE, help, "the module has no function `%s`", name);
+    fail_with_help(context, NOWHERE, help, "the module has %d functions, and none was named", functions.count);
+}
+
+typedef struct {
+    EinloomModule *module;
+    const char *name;
+    const EinloomFunction *function;
+} Linking;
+
+static void add_link(Context *context, void *data) {
+    Linking *linking = data;
+    EinloomModule *module = linking->module, *other = linking->function->module;
+    if (other != module) {
+        PUSH(&context->arena, &module->linked, other);
+        module_retain(other);
+    }
+    const char *name = format_string(&context->arena, "%s", linking->name);
+    module_link(context, module->parsed, name, linking->function->definition);
+}
+
+bool einloom_link(EinloomModule *module, const char *name, const EinloomFunction *function, EinloomError **error) {
+    return require(module, "module", error) && require(name, "name", error) && require(function, "function", error) &&
+           attempt_or_report(&module->context, add_link, &(Linking){module, name, function}, error);
+}

@@ -1,0 +1,19 @@
+/* The handle of a module. Its functions, and the modules that link to them, each hold a reference. */
+#pragma once
+
+#include "einloom.h"
+#include "lang/lang.h"
+
+#include <stdatomic.h>
+
+struct EinloomModule {
+    Context context;
+    atomic_int references;
+    Module *parsed;
+    Names called;
+    LIST(EinloomModule *) linked;
+};
+
+EinloomModule *module_retain(EinloomModule *module);
+/* The function that `name` asks for: see einloom_function. */
+const Function *module_choose(Context *context, const EinloomModule *module, const char *name);

@@ -1,0 +1,184 @@
+/* The forward and backward passes of a bound call. */
+#include "api/call.h"
+#include "api/error.h"
+#include "api/execute.h"
+#include "api/value.h"
+#include "ir/index.h"
+#include "ir/scalar.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+/* Never of no bytes, so that NULL means failure. */
+static void *allocate_elements(const EinloomTensor *tensor) {
+    size_t bytes = tensor_packed_bytes(tensor);
+    return bytes == SIZE_MAX ? NULL
+                             : aligned_alloc(BUFFER_ALIGNMENT, (bytes / BUFFER_ALIGNMENT + 1) * BUFFER_ALIGNMENT);
+}
+
+static bool check_address(const void *address, const EinloomOperand *operand, EinloomError **error) {
+    const EinloomTensor *tensor = operand->tensor;
+    uintptr_t bytes = (uintptr_t)dtype_bytes((DType)tensor->dtype);
+    if ((address && ((uintptr_t)address & (bytes - 1)) == 0) || tensor_is_empty(tensor))
+        return true;
+    const char *name = operand->name ? operand->name : "return";
+    if (!address)
+        return report_error(error, "error: the elements of `%s` are at NULL", name);
+    return report_error(error, "error: the %s elements of `%s` are at %p, which is not a multiple of %d",
+                        einloom_dtype_name(tensor->dtype), name, address, (int)bytes);
+}
+
+static void place(const Frame *frame, const Port *port, void *address) {
+    if (port->result)
+        frame->outputs[port->result->output] = address;
+    else if (port->argument->input >= 0)
+        frame->inputs[port->argument->input] = (void *)((uintptr_t)address - (uintptr_t)port->argument->input_offset);
+}
+
+static bool place_operands(EinloomCall *call, EinloomError **error) {
+    const Specialization *specialization = call->specialization;
+    for (int n = 0; n < specialization->ports.count; n++) {
+        const Port *port = &specialization->ports.items[n];
+        EinloomTensor *tensor = call->operands[n].tensor;
+        if (port->view_of >= 0)
+            continue;
+        if (port->result && !tensor->data) {
+            if (!call->allocated[n] && !(call->allocated[n] = allocate_elements(tensor)))
+                return report_no_memory(error);
+            tensor->data = call->allocated[n];
+        }
+        if (!check_address(tensor->data, &call->operands[n], error))
+            return false;
+        place(&call->frame, port, tensor->data);
+    }
+    return true;
+}
+
+static void read_numbers(EinloomCall *call) {
+    for (int n = 0; n < call->specialization->result_count; n++) {
+        const Result *result = &call->specialization->results[n];
+        if (result->kind < DATUM_BOOL || result->kind > DATUM_REAL)
+            continue;
+        Scalar number;
+        if (result->output >= 0)
+            number = scalar_read(&call->number_outputs[result->output], 0, result->dtype);
+        else if (result->kind == DATUM_REAL)
+            number = result->number->value;
+        else
+            number.integer = index_evaluate(result->number, call->frame.slots);
+        if (result->kind == DATUM_BOOL)
+            call->results[n].boolean = number.integer;
+        else
+            call->results[n].integer = number.integer; /* A real's bits too. */
+    }
+}
+
+static bool run_forward(EinloomCall *call, double *seconds, EinloomError **error) {
+    Specialization *specialization = call->specialization;
+    call_drop_saved(call);
+    if (!place_operands(call, error) || !make_ready(specialization, &call->frame, error) ||
+        !execute(specialization, PHASE_FORWARD, &call->frame, seconds, error))
+        return false;
+    read_numbers(call);
+    for (int n = 0; n < specialization->ports.count && !call->knows_backward_reads; n++)
+        call->operands[n].is_read_by_backward = backward_reads(specialization, &specialization->ports.items[n]);
+    call->has_run = call->knows_backward_reads = true;
+    return true;
+}
+
+bool einloom_run(EinloomCall *call, EinloomError **error) {
+    return require(call, "call", error) && run_forward(call, NULL, error);
+}
+
+EinloomCall *einloom_call(EinloomFunction *function, const EinloomValue *arguments, int count, EinloomError **error) {
+    EinloomCall *call = einloom_bind(function, arguments, count, error);
+    if (einloom_run(call, error))
+        return call;
+    einloom_call_free(call);
+    return NULL;
+}
+
+/* One backward pass. It has a frame of its own, so that it leaves the call as it was. */
+typedef struct {
+    Frame frame;
+    void **stand_ins; /* For the seeds and gradients that the caller left out. */
+    int stand_in_count;
+} Backward;
+
+/* Puts the caller's seed or gradient in its place in the frame, or else zeros. */
+static bool supply(Backward *backward, void **place, const void *given, const EinloomOperand *operand,
+                   EinloomError **error) {
+    *place = (void *)given;
+    if (given)
+        return check_address(given, operand, error);
+    *place = backward->stand_ins[backward->stand_in_count++] = allocate_elements(operand->tensor);
+    if (!*place)
+        return report_no_memory(error);
+    memset(*place, 0, tensor_packed_bytes(operand->tensor));
+    return true;
+}
+
+static bool place_adjoint(Backward *backward, const Port *port, const EinloomOperand *operand, EinloomAdjoint adjoint,
+                          EinloomError **error) {
+    Frame *frame = &backward->frame;
+    if (operand->is_read_by_backward && adjoint.data) {
+        if (!check_address(adjoint.data, operand, error))
+            return false;
+        place(frame, port, adjoint.data);
+    }
+    int seed = port->result ? port->result->seed : port->argument->seed;
+    if (operand->takes_seed && !supply(backward, &frame->inputs[seed], adjoint.seed, operand, error))
+        return false;
+    return !operand->has_gradient ||
+           supply(backward, &frame->outputs[port->argument->gradient], adjoint.gradient, operand, error);
+}
+
+/* With no adjoints, every seed is zero and every gradient discarded. */
+static bool run_backward(const EinloomCall *call, const EinloomAdjoint *adjoints, double *seconds,
+                         EinloomError **error) {
+    Specialization *specialization = call->specialization;
+    if (!specialization->has_gradients)
+        return true;
+    void *inputs[specialization->input_count + 1], *outputs[specialization->output_count + 1];
+    void *stand_ins[2 * specialization->ports.count];
+    memcpy(inputs, call->frame.inputs, sizeof *inputs * (size_t)specialization->input_count);
+    memcpy(outputs, call->frame.outputs, sizeof *outputs * (size_t)specialization->output_count);
+    Backward backward = {.frame = {inputs, outputs, call->frame.slots, call->frame.saved}, .stand_ins = stand_ins};
+
+    bool succeeded = true;
+    for (int n = 0; n < specialization->ports.count && succeeded; n++)
+        succeeded = place_adjoint(&backward, &specialization->ports.items[n], &call->operands[n],
+                                  adjoints ? adjoints[n] : (EinloomAdjoint){0}, error);
+    succeeded = succeeded && execute(specialization, PHASE_BACKWARD, &backward.frame, seconds, error);
+    for (int n = 0; n < backward.stand_in_count; n++)
+        free(stand_ins[n]);
+    return succeeded;
+}
+
+bool einloom_backward(const EinloomCall *call, const EinloomAdjoint *adjoints, EinloomError **error) {
+    if (!require(call, "call", error) || !require(adjoints, "array of adjoints", error))
+        return false;
+    if (!call->has_run)
+        return report_error(error, "error: the call has not run, so it has no backward pass\nhelp: use einloom_run");
+    return run_backward(call, adjoints, NULL, error);
+}
+
+bool einloom_profile(EinloomCall *call, int runs, EinloomError **error) {
+    if (!require(call, "call", error) || !require_kernels(call->specialization, error))
+        return false;
+    if (runs < 1)
+        return report_error(error, "error: a profile needs at least one run, not %d", runs);
+    if (!place_operands(call, error) || !make_ready(call->specialization, &call->frame, error))
+        return false;
+    int count = call->specialization->program->kernels.count;
+    free(call->seconds);
+    call->seconds = calloc((size_t)count + 1, sizeof *call->seconds);
+    if (!call->seconds)
+        return report_no_memory(error);
+    for (int run = 0; run < runs; run++)
+        if (!run_forward(call, call->seconds, error) || !run_backward(call, NULL, call->seconds, error))
+            return false;
+    for (int n = 0; n < count; n++)
+        call->seconds[n] /= runs;
+    return true;
+}

@@ -1,0 +1,50 @@
+/* A specialisation: a function elaborated, and later compiled, for one kind of call. */
+#pragma once
+
+#include "api/function.h"
+#include "runtime/runtime.h"
+
+/* A tensor among the arguments or results. */
+typedef struct {
+    Argument *argument; /* A result's is the one that it is a view of, or NULL. */
+    const Result *result;
+    const char *name;
+    int view_of;
+} Port;
+
+struct Specialization {
+    Specialization *_Atomic next;
+    EinloomFunction *function;
+    EinloomCall *_Atomic spare; /* A freed call, kept so that the next one needs no memory. */
+
+    /* The kind of call that it serves. None of this changes once it is in the function's list. */
+    Context context;
+    Argument *arguments;
+    LIST(Port) ports; /* In the order of einloom_operands. */
+    int argument_count;
+    Result *results; /* The whole tree, root first, with each collection's items side by side. */
+    int result_count;
+    int input_count, output_count, slot_count;
+    bool writes, has_gradients;
+    const char *warning; /* For the call that it was made for, or NULL. */
+
+    /* The graph, until it is compiled. The interpreter keeps it. */
+    Context graph_context;
+    Graph *graph;
+
+    /* What it runs. All of this is ready once `is_ready` is set. */
+    pthread_mutex_t compiling;
+    atomic_bool is_ready;
+    Context code_context;
+    Program *program;
+    Executable *executable;
+};
+
+/* Adds a specialisation for these arguments, one for each parameter. The caller holds the function's lock. */
+Specialization *specialize(EinloomFunction *function, const EinloomValue *const *ordered, EinloomError **error);
+void specialization_free(Specialization *specialization);
+
+/* A new graph for the specialisation, with the same inputs, outputs and slots as its first. */
+Graph *specialization_elaborate(Context *context, const Specialization *specialization);
+/* Plans a graph for the specialisation's target. */
+Program *specialization_plan(const Specialization *specialization, Graph *graph);
