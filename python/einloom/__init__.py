@@ -1,0 +1,19 @@
+"""A deep-learning compiler for index expressions. See docs/python.md."""
+
+import json as _json
+
+from . import _native
+from ._einsum import einsum
+from ._explain import Explanation
+from ._function import Function, jit
+from ._module import Module, compile, load
+from ._native import Error
+
+__all__ = ["Error", "Explanation", "Function", "Module", "compile", "einsum", "jit", "load", "stats"]
+__version__ = _native.version
+
+
+def stats() -> dict[str, int]:
+    """Return this process's counters. "kernels_compiled" leaves out those found in the cache."""
+    counters: dict[str, int] = _json.loads(_native.stats())
+    return counters

@@ -1,0 +1,131 @@
+"""Compiled functions, and the decorator that makes one from Python source."""
+
+import functools
+import inspect
+import os
+import sys
+import threading
+from collections.abc import Callable
+from typing import Any
+
+from . import _native
+from ._explain import Explanation
+from ._native import Error
+from ._values import replace
+
+Target = str | os.PathLike[str] | None
+
+
+def target_name(target: Target) -> str | None:
+    return None if target is None else os.fspath(target)
+
+
+class Function(_native.Function):
+    """A function in the language. Call it with NumPy arrays or PyTorch tensors."""
+
+    _order = 0  # How many times it was differentiated.
+
+    def explain(self, /, *args: Any, **kwargs: Any) -> Explanation:
+        """Describe the kernels, memory and writes of this call, without compiling or running it."""
+        call, _ = self._linked()._bind(args, kwargs)
+        return Explanation(call)
+
+    def profile(self, /, *args: Any, **kwargs: Any) -> Explanation:
+        """Make this call ten times, and explain it with the mean time of each kernel."""
+        call, _tensors = self._linked()._bind(args, kwargs)
+        call.profile(10)
+        return Explanation(call)
+
+    def source(self, /, *args: Any, **kwargs: Any) -> str:
+        """Return the code that is generated for this call."""
+        call, _ = self._linked()._bind(args, kwargs)
+        return call.report("source")
+
+    def on(self, target: Target) -> "Function":
+        """Return the same function for a target's name or file. "reference" is the interpreter."""
+        name = target_name(target)
+        if name not in self._by_target:
+            self._by_target[name] = self._linked()._on(name)
+        return self._by_target[name]
+
+    def freeze(self, /, **arguments: Any) -> "Function":
+        """Return the function of the remaining parameters. The tensors given here must never change."""
+        if torch := sys.modules.get("torch"):
+            arguments = replace(torch.Tensor, torch.Tensor.detach, arguments)
+        return self._linked()._freeze(arguments)
+
+    def _linked(self) -> "Function":
+        return self
+
+    @functools.cached_property
+    def _by_target(self) -> dict[str | None, "Function"]:
+        return {}
+
+    @functools.cached_property
+    def _derivative(self) -> "Function":
+        derivative = self._differentiate()
+        derivative._order = self._order + 1
+        return derivative
+
+    @property
+    def __name__(self) -> str:
+        return self._describe()[0]
+
+    def __repr__(self) -> str:
+        name, _, parameters = self._describe()
+        return f"<einloom.Function {name}({', '.join(parameters)})>"
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Function":
+        return self
+
+
+class _Unlinked(Function):
+    """What `jit` returns. The functions that it calls may be defined later, so they are looked up at its first use.
+
+    It then becomes a plain Function, whose calls run no Python code.
+    """
+
+    _module: _native.Module
+    __wrapped__: Callable[..., Any]
+    _linking = threading.Lock()
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._linked()(*args, **kwargs)
+
+    def _linked(self) -> Function:
+        with _Unlinked._linking:
+            reached = [self] if isinstance(self, _Unlinked) else []
+            for caller in reached:
+                for name, callee in _callees(caller).items():
+                    caller._module.link(name, callee)
+                    if isinstance(callee, _Unlinked) and callee not in reached:
+                        reached.append(callee)
+            for function in reached:
+                function.__class__ = Function  # type: ignore[assignment]
+        return self
+
+
+def _callees(function: _Unlinked) -> dict[str, Function]:
+    python = function.__wrapped__
+    scope = dict(python.__globals__)
+    for name, cell in zip(python.__code__.co_freevars, python.__closure__ or (), strict=True):
+        try:
+            scope[name] = cell.cell_contents
+        except ValueError:  # It is not bound yet.
+            scope.pop(name, None)
+    return {name: scope[name] for name in function._module.called() if isinstance(scope.get(name), Function)}
+
+
+def jit(function: Callable[..., Any]) -> Function:
+    """Compile a function that is written in the language, in a Python file. Python never runs its body."""
+    try:
+        lines, first_line = inspect.getsourcelines(function)
+    except (OSError, TypeError) as error:
+        raise Error(
+            f"error: the source of {function!r} cannot be read: {error}\nhelp: pass its text to einloom.compile"
+        ) from None
+    text = "\n" * (first_line - 1) + "".join(lines)  # So that errors give the file's own line numbers.
+    module = _native.Module(text, os.fsencode(inspect.getfile(function)))
+    compiled = _Unlinked(module, None, None)
+    vars(compiled).update(_module=module, __wrapped__=function, __doc__=function.__doc__)
+    return compiled

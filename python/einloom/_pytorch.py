@@ -1,0 +1,33 @@
+"""What the extension needs from PyTorch. It imports this when it first meets a tensor: see TORCH_HOOKS."""
+
+import torch
+from torch import Tensor
+
+from ._autograd import record, restride
+from ._native import Error
+
+__all__ = ["Tensor", "record", "restride"]
+
+if not hasattr(Tensor, "__dlpack_c_exchange_api__"):
+    raise Error(f"error: Einloom needs PyTorch 2.10 or later, but this is {torch.__version__}")
+
+# In the order of EinloomDType.
+dtypes = (
+    *(torch.bool, torch.int8, torch.int16, torch.int32, torch.int64),
+    *(torch.uint8, torch.uint16, torch.uint32, torch.uint64),
+    *(torch.float16, torch.bfloat16, torch.float32, torch.float64),
+)
+exchange_api = Tensor.__dlpack_c_exchange_api__
+# Inductor's allocator. It skips argument parsing and dispatch, and takes a fifth of the time of torch.empty.
+empty_strided = torch._C._dynamo.guards._empty_strided_cpu  # type: ignore[attr-defined]
+increment_version = torch._C._increment_version
+is_grad_enabled = torch.is_grad_enabled
+is_neg = Tensor.is_neg
+
+
+def view(shape: tuple[int, ...], strides: tuple[int, ...], base: Tensor, offset: int) -> Tensor:
+    """PyTorch has no negative strides, so a view that runs backwards is a copy."""
+    backwards = [axis for axis, stride in enumerate(strides) if stride < 0 and shape[axis] > 1]
+    start = int(base.storage_offset()) + offset + sum(strides[axis] * (shape[axis] - 1) for axis in backwards)
+    forwards = base.as_strided(shape, [abs(stride) for stride in strides], start)
+    return forwards.flip(backwards) if backwards else forwards

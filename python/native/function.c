@@ -1,0 +1,149 @@
+/* The base class of einloom.Function. */
+#include "native.h"
+
+static PyObject *wrap(State *state, PyTypeObject *type, EinloomFunction *handle, EinloomError *error,
+                      PyObject *frozen) {
+    if (!handle)
+        return raise_error(state, error);
+    FunctionObject *self = (FunctionObject *)PyType_GenericAlloc(type, 0);
+    if (!self) {
+        einloom_function_free(handle);
+        return NULL;
+    }
+    self->state = state;
+    self->handle = handle;
+    self->frozen = Py_XNewRef(frozen);
+    return (PyObject *)self;
+}
+
+static PyObject *function_new(PyTypeObject *type, PyObject *arguments, PyObject *named) {
+    (void)named;
+    PyTypeObject *base = type;
+    while (PyType_GetSlot(base, Py_tp_base) != &PyBaseObject_Type)
+        base = PyType_GetSlot(base, Py_tp_base);
+    State *state = PyType_GetModuleState(base);
+    ModuleObject *module;
+    const char *name, *target;
+    if (!state || !PyArg_ParseTuple(arguments, "O!zz", state->Module, &module, &name, &target))
+        return NULL;
+    EinloomError *error = NULL;
+    EinloomFunction *handle = einloom_function(module->handle, name, target, &error);
+    return wrap(state, type, handle, error, NULL);
+}
+
+static void function_dealloc(FunctionObject *self) {
+    einloom_function_free(self->handle);
+    Py_XDECREF(self->frozen);
+    free_instance((PyObject *)self);
+}
+
+static EinloomCall *bind(FunctionObject *self, const Arguments *arguments) {
+    EinloomError *error = NULL;
+    EinloomCall *call = einloom_bind(self->handle, arguments->values.items, arguments->values.count, &error);
+    if (!call)
+        raise_error(self->state, error);
+    const char *warning = einloom_warning(call);
+    if (warning && PyErr_WarnEx(PyExc_RuntimeWarning, warning, 1) < 0) {
+        einloom_call_free(call);
+        return NULL;
+    }
+    return call;
+}
+
+static PyObject *record(FunctionObject *self, EinloomCall *call, PyObject *positional, PyObject *named) {
+    PyObject *bound = call_wrap(self, call, true);
+    if (!bound)
+        return NULL;
+    PyObject *hook = self->state->torch.record;
+    PyObject *result = PyObject_CallFunctionObjArgs(hook, self, bound, positional, named ? named : Py_None, NULL);
+    Py_DECREF(bound);
+    return result;
+}
+
+static PyObject *function_call(FunctionObject *self, PyObject *positional, PyObject *named) {
+    Arguments arguments;
+    EinloomCall *call =
+        arguments_read(&arguments, self->state, positional, named, NULL) ? bind(self, &arguments) : NULL;
+    PyObject *result = NULL;
+    if (call && arguments.wants_gradients)
+        result = record(self, call, positional, named);
+    else if (call)
+        result = call_finish(self->state, call, arguments.has_torch);
+    arguments_release(&arguments);
+    return result;
+}
+
+static PyObject *function_bind(FunctionObject *self, PyObject *given) {
+    PyObject *positional, *named, *gradients = NULL;
+    if (!PyArg_ParseTuple(given, "O!O!|O!", &PyTuple_Type, &positional, &PyDict_Type, &named, &PyDict_Type, &gradients))
+        return NULL;
+    Arguments arguments;
+    bool is_read = arguments_read(&arguments, self->state, positional, named, gradients);
+    EinloomCall *call = is_read ? bind(self, &arguments) : NULL;
+    PyObject *bound = call ? call_wrap(self, call, arguments.has_torch) : NULL;
+    arguments_release(&arguments);
+    return bound;
+}
+
+static PyObject *function_on(FunctionObject *self, PyObject *given) {
+    const char *target;
+    if (!PyArg_ParseTuple(given, "z", &target))
+        return NULL;
+    EinloomError *error = NULL;
+    EinloomFunction *handle = einloom_on(self->handle, target, &error);
+    return wrap(self->state, Py_TYPE((PyObject *)self), handle, error, self->frozen);
+}
+
+static PyObject *function_differentiate(FunctionObject *self, PyObject *unused) {
+    (void)unused;
+    EinloomError *error = NULL;
+    EinloomFunction *handle = einloom_derivative(self->handle, &error);
+    return wrap(self->state, Py_TYPE((PyObject *)self), handle, error, self->frozen);
+}
+
+static PyObject *function_freeze(FunctionObject *self, PyObject *given) {
+    PyObject *named, *frozen = NULL, *result = NULL;
+    if (!PyArg_ParseTuple(given, "O!", &PyDict_Type, &named))
+        return NULL;
+    Arguments arguments;
+    if (arguments_read(&arguments, self->state, NULL, named, NULL))
+        frozen =
+            PyTuple_Pack(3, named, arguments.held ? arguments.held : Py_None, self->frozen ? self->frozen : Py_None);
+    if (frozen) {
+        EinloomError *error = NULL;
+        EinloomFunction *handle = einloom_freeze(self->handle, arguments.values.items, arguments.values.count, &error);
+        result = wrap(self->state, Py_TYPE((PyObject *)self), handle, error, frozen);
+        Py_DECREF(frozen);
+    }
+    arguments_release(&arguments);
+    return result;
+}
+
+static PyObject *function_describe(FunctionObject *self, PyObject *unused) {
+    (void)unused;
+    PyObject *parameters = PyList_New(0);
+    const char *name;
+    for (int n = 0; parameters && (name = einloom_parameter_name(self->handle, n)); n++)
+        append_string(&parameters, name);
+    return Py_BuildValue("szN", einloom_function_name(self->handle), einloom_docstring(self->handle), parameters);
+}
+
+static PyMethodDef methods[] = {
+    {"_bind", (PyCFunction)function_bind, METH_VARARGS, NULL},
+    {"_on", (PyCFunction)function_on, METH_VARARGS, NULL},
+    {"_differentiate", (PyCFunction)function_differentiate, METH_NOARGS, NULL},
+    {"_freeze", (PyCFunction)function_freeze, METH_VARARGS, NULL},
+    {"_describe", (PyCFunction)function_describe, METH_NOARGS, NULL},
+    {0},
+};
+
+PyType_Spec function_spec = {
+    .name = "einloom._native.Function",
+    .basicsize = sizeof(FunctionObject),
+    .flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE,
+    .slots = (PyType_Slot[]){{Py_tp_new, function_new},
+                             {Py_tp_dealloc, function_dealloc},
+                             {Py_tp_call, function_call},
+                             {Py_tp_methods, methods},
+                             {0}},
+};

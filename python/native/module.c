@@ -1,0 +1,151 @@
+/* The extension module, and its class Module. */
+#include "native.h"
+
+static PyObject *decode(const char *text) {
+    return PyUnicode_DecodeUTF8(text, (Py_ssize_t)strlen(text), "replace");
+}
+
+PyObject *raise_error(State *state, EinloomError *error) {
+    PyObject *message = decode(einloom_error_message(error));
+    einloom_error_free(error);
+    if (message)
+        PyErr_SetObject(state->Error, message);
+    Py_XDECREF(message);
+    return NULL;
+}
+
+PyObject *take_text(State *state, char *text, EinloomError *error) {
+    PyObject *result = text ? decode(text) : raise_error(state, error);
+    einloom_text_free(text);
+    return result;
+}
+
+PyObject *call_python(const char *name, PyObject *argument) {
+    PyObject *values = PyImport_ImportModule("einloom._values");
+    PyObject *function = values ? PyObject_GetAttrString(values, name) : NULL;
+    PyObject *result = function ? PyObject_CallFunctionObjArgs(function, argument, NULL) : NULL;
+    Py_XDECREF(function);
+    Py_XDECREF(values);
+    return result;
+}
+
+void append_string(PyObject **list, const char *string) {
+    PyObject *item = decode(string);
+    if (!item || PyList_Append(*list, item) < 0)
+        Py_CLEAR(*list);
+    Py_XDECREF(item);
+}
+
+void free_instance(PyObject *self) {
+    PyTypeObject *type = Py_TYPE(self);
+    ((freefunc)PyType_GetSlot(type, Py_tp_free))(self);
+    Py_DECREF(type);
+}
+
+static State *state_of(ModuleObject *self) {
+    return PyType_GetModuleState(Py_TYPE((PyObject *)self));
+}
+
+static PyObject *module_new(PyTypeObject *type, PyObject *arguments, PyObject *named) {
+    (void)named;
+    const char *text, *path;
+    if (!PyArg_ParseTuple(arguments, "zy", &text, &path))
+        return NULL;
+    ModuleObject *self = (ModuleObject *)PyType_GenericAlloc(type, 0);
+    if (!self)
+        return NULL;
+    EinloomError *error = NULL;
+    PyThreadState *thread = PyEval_SaveThread();
+    self->handle = text ? einloom_compile(text, path, &error) : einloom_load(path, &error);
+    PyEval_RestoreThread(thread);
+    if (self->handle)
+        return (PyObject *)self;
+    Py_DECREF(self);
+    return raise_error(PyType_GetModuleState(type), error);
+}
+
+static void module_dealloc(ModuleObject *self) {
+    einloom_module_free(self->handle);
+    free_instance((PyObject *)self);
+}
+
+static PyObject *list_names(const ModuleObject *self, const char *(*name_at)(const EinloomModule *, int)) {
+    PyObject *names = PyList_New(0);
+    for (int n = 0; names && name_at(self->handle, n); n++)
+        append_string(&names, name_at(self->handle, n));
+    return names;
+}
+
+static PyObject *module_defined(ModuleObject *self, PyObject *unused) {
+    (void)unused;
+    return list_names(self, einloom_defined_name);
+}
+
+static PyObject *module_called(ModuleObject *self, PyObject *unused) {
+    (void)unused;
+    return list_names(self, einloom_called_name);
+}
+
+static PyObject *module_link(ModuleObject *self, PyObject *arguments) {
+    const char *name;
+    FunctionObject *function;
+    if (!PyArg_ParseTuple(arguments, "sO!", &name, state_of(self)->Function, &function))
+        return NULL;
+    EinloomError *error = NULL;
+    if (!einloom_link(self->handle, name, function->handle, &error))
+        return raise_error(state_of(self), error);
+    return Py_NewRef(Py_None);
+}
+
+static PyMethodDef module_methods[] = {
+    {"defined", (PyCFunction)module_defined, METH_NOARGS, NULL},
+    {"called", (PyCFunction)module_called, METH_NOARGS, NULL},
+    {"link", (PyCFunction)module_link, METH_VARARGS, NULL},
+    {0},
+};
+
+static PyType_Spec module_spec = {
+    .name = "einloom._native.Module",
+    .basicsize = sizeof(ModuleObject),
+    .flags = Py_TPFLAGS_DEFAULT,
+    .slots =
+        (PyType_Slot[]){{Py_tp_new, module_new}, {Py_tp_dealloc, module_dealloc}, {Py_tp_methods, module_methods}, {0}},
+};
+
+static PyObject *stats(PyObject *extension, PyObject *unused) {
+    (void)unused;
+    EinloomError *error = NULL;
+    char *text = einloom_stats(&error);
+    return take_text(PyModule_GetState(extension), text, error);
+}
+
+static bool add_class(PyObject *extension, PyType_Spec *spec, PyObject **type) {
+    *type = PyType_FromModuleAndSpec(extension, spec, NULL);
+    return *type && PyModule_AddType(extension, (PyTypeObject *)*type) == 0;
+}
+
+static int initialize(PyObject *extension) {
+    State *state = PyModule_GetState(extension);
+    state->Error =
+        PyErr_NewExceptionWithDoc("einloom.Error", "The base of every error that Einloom raises.", NULL, NULL);
+    state->requires_grad = state->Error ? PyUnicode_InternFromString("requires_grad") : NULL;
+    bool succeeded =
+        state->requires_grad && numpy_load() && PyModule_AddObjectRef(extension, "Error", state->Error) == 0 &&
+        PyModule_AddStringConstant(extension, "version", einloom_version()) == 0 &&
+        add_class(extension, &module_spec, &state->Module) && add_class(extension, &function_spec, &state->Function) &&
+        add_class(extension, &call_spec, &state->Call);
+    return succeeded ? 0 : -1;
+}
+
+/* The state is never cleared: like NumPy, on which it depends, the extension is loaded once and stays. */
+static PyModuleDef definition = {
+    .m_base = PyModuleDef_HEAD_INIT,
+    .m_name = "einloom._native",
+    .m_size = sizeof(State),
+    .m_methods = (PyMethodDef[]){{"stats", stats, METH_NOARGS, NULL}, {0}},
+    .m_slots = (PyModuleDef_Slot[]){{Py_mod_exec, initialize}, {0}},
+};
+
+PyMODINIT_FUNC PyInit__native(void) {
+    return PyModuleDef_Init(&definition);
+}

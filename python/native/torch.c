@@ -1,0 +1,173 @@
+/* PyTorch tensors and dtypes, through DLPack's table of C functions. Nothing here links to PyTorch. */
+#include "native.h"
+
+static const DLDataType dlpack_dtypes[DTYPE_COUNT] = {
+    [EINLOOM_BOOL] = {kDLBool, 8, 1},  [EINLOOM_I8] = {kDLInt, 8, 1},       [EINLOOM_I16] = {kDLInt, 16, 1},
+    [EINLOOM_I32] = {kDLInt, 32, 1},   [EINLOOM_I64] = {kDLInt, 64, 1},     [EINLOOM_U8] = {kDLUInt, 8, 1},
+    [EINLOOM_U16] = {kDLUInt, 16, 1},  [EINLOOM_U32] = {kDLUInt, 32, 1},    [EINLOOM_U64] = {kDLUInt, 64, 1},
+    [EINLOOM_F16] = {kDLFloat, 16, 1}, [EINLOOM_BF16] = {kDLBfloat, 16, 1}, [EINLOOM_F32] = {kDLFloat, 32, 1},
+    [EINLOOM_F64] = {kDLFloat, 64, 1},
+};
+
+static bool load_hook(PyObject *hooks, const char *name, PyObject **hook) {
+    if (!*hook)
+        *hook = PyObject_GetAttrString(hooks, name);
+    return *hook;
+}
+
+bool torch_load(State *state) {
+    PyObject *torch = PyDict_GetItemString(PyImport_GetModuleDict(), "torch");
+    if (state->exchange || !torch || torch == Py_None)
+        return true;
+    PyObject *hooks = PyImport_ImportModule("einloom._pytorch");
+#define X(name) &&load_hook(hooks, #name, &state->torch.name)
+    if (hooks TORCH_HOOKS(X))
+        state->exchange = PyCapsule_GetPointer(state->torch.exchange_api, "dlpack_exchange_api");
+#undef X
+    Py_XDECREF(hooks);
+    return state->exchange;
+}
+
+/* Raises nothing. The shape and strides are the tensor's own, and last until Python code next runs. */
+static bool describe(State *state, PyObject *object, EinloomTensor *tensor) {
+    DLTensor exchanged;
+    if (state->exchange->dltensor_from_py_object_no_sync(object, &exchanged) != 0) {
+        PyErr_Clear();
+        return false;
+    }
+    int dtype = DTYPE_COUNT - 1;
+    while (dtype >= 0 && memcmp(&dlpack_dtypes[dtype], &exchanged.dtype, sizeof exchanged.dtype) != 0)
+        dtype--;
+    *tensor = (EinloomTensor){.data = exchanged.data ? (char *)exchanged.data + exchanged.byte_offset : NULL,
+                              .dtype = dtype,
+                              .rank = exchanged.ndim,
+                              .shape = exchanged.shape,
+                              .strides = exchanged.strides,
+                              .owner = object};
+    return dtype >= 0 && exchanged.device.device_type == kDLCPU;
+}
+
+static bool describe_or_raise(State *state, PyObject *object, EinloomTensor *tensor) {
+    if (PyObject_TypeCheck(object, (PyTypeObject *)state->torch.Tensor) && describe(state, object, tensor))
+        return true;
+    PyErr_SetString(state->Error, "error: the backward pass was given something other than a dense tensor on the CPU");
+    return false;
+}
+
+/* Takes the reference. Returns -1 after an exception. */
+static int take_truth(PyObject *answer) {
+    if (!answer)
+        return -1;
+    Py_DECREF(answer);
+    return answer == Py_True;
+}
+
+/* Returns -1 after an exception. */
+static long wanted_gradients(Arguments *arguments, PyObject *tensor) {
+    State *state = arguments->state;
+    if (arguments->gradients) {
+        PyObject *identity = PyLong_FromVoidPtr(tensor);
+        PyObject *bits = identity ? PyDict_GetItem(arguments->gradients, identity) : NULL;
+        Py_XDECREF(identity);
+        return bits ? PyLong_AsLong(bits) : identity ? 0 : -1;
+    }
+    int wanted = arguments->is_grad_disabled ? 0 : take_truth(PyObject_GetAttr(tensor, state->requires_grad));
+    if (wanted == 1 && !arguments->wants_gradients) {
+        wanted = take_truth(PyObject_CallNoArgs(state->torch.is_grad_enabled));
+        arguments->is_grad_disabled = wanted == 0;
+    }
+    return wanted;
+}
+
+static Reading read_tensor(Arguments *arguments, PyObject *object, EinloomTensor *tensor) {
+    State *state = arguments->state;
+    long gradients = wanted_gradients(arguments, object);
+    int is_negated = gradients < 0 ? -1 : take_truth(PyObject_CallFunctionObjArgs(state->torch.is_neg, object, NULL));
+    if (is_negated < 0)
+        return READ_FAILED;
+    if (is_negated || !describe(state, object, tensor))
+        return READ_DECLINED;
+    tensor->gradients = (unsigned)gradients;
+    arguments->wants_gradients |= gradients != 0;
+    return READ_DONE;
+}
+
+Reading torch_read(Arguments *arguments, PyObject *object, EinloomValue *value) {
+    State *state = arguments->state;
+    if (!state->exchange)
+        return READ_DECLINED;
+    if (PyObject_TypeCheck(object, (PyTypeObject *)state->torch.Tensor)) {
+        arguments->has_torch = true;
+        value->kind = EINLOOM_TENSOR;
+        return read_tensor(arguments, object, &value->tensor);
+    }
+    value->kind = EINLOOM_DTYPE;
+    for (value->dtype = 0; (int)value->dtype < DTYPE_COUNT; value->dtype++)
+        if (PyTuple_GetItem(state->torch.dtypes, value->dtype) == object) {
+            arguments->has_torch = true;
+            return READ_DONE;
+        }
+    return READ_DECLINED;
+}
+
+static PyObject *tuple_of(const int64_t *integers, int count) {
+    PyObject *tuple = PyTuple_New(count);
+    for (int n = 0; n < count && tuple; n++) {
+        PyObject *item = PyLong_FromLongLong(integers[n]);
+        if (!item || PyTuple_SetItem(tuple, n, item) < 0)
+            Py_CLEAR(tuple);
+    }
+    return tuple;
+}
+
+/* Calls hook(shape, strides, first, second), where `second` may be NULL. */
+static PyObject *call_with_layout(PyObject *hook, const EinloomTensor *layout, PyObject *first, PyObject *second) {
+    PyObject *shape = tuple_of(layout->shape, layout->rank);
+    PyObject *strides = shape ? tuple_of(layout->strides, layout->rank) : NULL;
+    PyObject *result = strides ? PyObject_CallFunctionObjArgs(hook, shape, strides, first, second, NULL) : NULL;
+    Py_XDECREF(shape);
+    Py_XDECREF(strides);
+    return result;
+}
+
+/* Takes the reference, and returns it once `data` is set. */
+static PyObject *with_data(State *state, PyObject *object, void **data) {
+    EinloomTensor described;
+    if (object && !describe_or_raise(state, object, &described))
+        Py_CLEAR(object);
+    *data = object ? described.data : NULL;
+    return object;
+}
+
+PyObject *torch_allocate(State *state, EinloomTensor *tensor) {
+    PyObject *dtype = PyTuple_GetItem(state->torch.dtypes, tensor->dtype);
+    return with_data(state, call_with_layout(state->torch.empty_strided, tensor, dtype, NULL), &tensor->data);
+}
+
+PyObject *torch_view(State *state, PyObject *base, const EinloomTensor *view, int64_t offset) {
+    PyObject *start = PyLong_FromLongLong(offset);
+    PyObject *result = start ? call_with_layout(state->torch.view, view, base, start) : NULL;
+    Py_XDECREF(start);
+    return result;
+}
+
+PyObject *torch_lay_out(State *state, PyObject *object, const EinloomTensor *layout, void **data) {
+    EinloomTensor given;
+    if (!describe_or_raise(state, object, &given))
+        return NULL;
+    bool is_same = given.dtype == layout->dtype && given.rank == layout->rank, is_laid_out = true, is_empty = false;
+    for (int axis = 0; axis < given.rank && is_same; axis++) {
+        is_same = given.shape[axis] == layout->shape[axis];
+        is_laid_out &= given.shape[axis] == 1 || given.strides[axis] == layout->strides[axis];
+        is_empty |= given.shape[axis] == 0;
+    }
+    if (!is_same)
+        return PyErr_Format(state->Error, "error: a tensor changed its shape or dtype before the backward pass");
+    int is_negated = take_truth(PyObject_CallFunctionObjArgs(state->torch.is_neg, object, NULL));
+    if (is_negated < 0)
+        return NULL;
+    if (!is_empty && (!is_laid_out || is_negated || !given.data))
+        return with_data(state, call_with_layout(state->torch.restride, layout, object, NULL), data);
+    *data = given.data;
+    return Py_NewRef(object);
+}
