@@ -1,0 +1,186 @@
+/* The commands that take a function and its inputs: check, run, explain and bench. */
+#include "cli/values.h"
+#include "runtime/runtime.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+/* Loads FILE of FILE[:FUNCTION], and returns FUNCTION or NULL. A file's own name may have a colon. */
+static const char *load_module(Session *session) {
+    if (!session->operands.count)
+        refuse_call(session, "name a file, and a function in it, as in ops.ein:layer");
+    const char *path = session->operands.items[0], *colon = strrchr(path, ':');
+    bool names_function = colon && is_identifier(colon + 1) && access(path, F_OK) != 0;
+    if (names_function)
+        path = arena_string(&session->context.arena, path, (size_t)(colon - path));
+    session->module = einloom_load(path, &session->error);
+    require_success(session, session->module);
+    return names_function ? colon + 1 : NULL;
+}
+
+static void find_function(Session *session, const char *name) {
+    session->function = einloom_function(session->module, name, session->flags[FLAG_TARGET], &session->error);
+    require_success(session, session->function);
+}
+
+static void bind_inputs(Session *session) {
+    int count = session->operands.count - 1;
+    EinloomValue *arguments = NEW_ARRAY(&session->context.arena, EinloomValue, count);
+    for (int n = 0; n < count; n++)
+        arguments[n] = read_input(session, session->operands.items[n + 1], n);
+    session->call = einloom_bind(session->function, arguments, count, &session->error);
+    require_success(session, session->call);
+    record(session->report, "function", json_text(einloom_function_name(session->function)));
+    const char *warning = einloom_warning(session->call);
+    if (warning)
+        (void)fprintf(stderr, "warning: %s\n", warning);
+}
+
+static void prepare_call(Session *session) {
+    find_function(session, load_module(session));
+    bind_inputs(session);
+}
+
+static void run_call(Session *session) {
+    require_success(session, einloom_run(session->call, &session->error));
+}
+
+static void describe_call(Session *session, bool has_run) {
+    describe_arrays(session, "results", "result", result_arrays(session), has_run);
+    describe_arrays(session, "written", "writes", written_arrays(session), has_run);
+}
+
+static void describe_signature(Session *session, json_t *functions) {
+    const char *name = einloom_function_name(session->function), *parameter;
+    json_t *parameters = json_array();
+    say(session, "%s(", name);
+    for (int n = 0; (parameter = einloom_parameter_name(session->function, n)); n++) {
+        say(session, "%s%s", n ? ", " : "", parameter);
+        json_array_append_new(parameters, json_text(parameter));
+    }
+    say(session, ")\n");
+    json_array_append_new(functions, json_pack("{s:o, s:o}", "name", json_text(name), "parameters", parameters));
+}
+
+static void list_functions(Session *session) {
+    json_t *functions = record(session->report, "functions", json_array());
+    const char *name;
+    if (session->function)
+        describe_signature(session, functions);
+    for (int n = 0; !session->function && (name = einloom_defined_name(session->module, n)); n++) {
+        find_function(session, name);
+        describe_signature(session, functions);
+        einloom_function_free(session->function);
+        session->function = NULL;
+    }
+    say(session, "The syntax is right. Give a function's inputs to check its names, shapes and bounds too.\n");
+}
+
+void command_check(Session *session) {
+    const char *name = load_module(session);
+    bool has_inputs = session->operands.count > 1;
+    if (name || has_inputs)
+        find_function(session, name);
+    if (has_inputs || (name && !einloom_parameter_name(session->function, 0))) {
+        bind_inputs(session);
+        describe_call(session, false);
+    } else {
+        list_functions(session);
+    }
+}
+
+void command_run(Session *session) {
+    prepare_call(session);
+    run_call(session);
+    describe_call(session, true);
+    if (!session->flags[FLAG_OUTPUT])
+        return;
+    Arrays arrays = result_arrays(session), written = written_arrays(session);
+    FOR_EACH (array, written)
+        PUSH(&session->context.arena, &arrays, *array);
+    save_arrays(session, session->flags[FLAG_OUTPUT], arrays);
+}
+
+static EinloomFormat format_of(const Session *session) {
+    return session->flags[FLAG_JSON] ? EINLOOM_JSON : EINLOOM_TABLE;
+}
+
+/* Takes a report from the library, in the session's format, and frees it. */
+static void pass_on(Session *session, char *report) {
+    require_success(session, report);
+    if (session->flags[FLAG_JSON])
+        json_object_update_new(session->report, json_loads(report, 0, NULL));
+    say(session, ends_with(report, "\n") ? "%s" : "%s\n", report);
+    einloom_text_free(report);
+}
+
+void command_explain(Session *session) {
+    prepare_call(session);
+    if (!session->flags[FLAG_SOURCE]) {
+        pass_on(session, einloom_explain(session->call, format_of(session), &session->error));
+        return;
+    }
+    char *source = einloom_source(session->call, &session->error);
+    require_success(session, source);
+    record(session->report, "source", json_text(source));
+    say(session, "%s", source);
+    einloom_text_free(source);
+}
+
+/* Seconds for each of that many calls. */
+static double time_calls(Session *session, int calls) {
+    double start = monotonic_seconds();
+    for (int n = 0; n < calls; n++)
+        run_call(session);
+    return (monotonic_seconds() - start) / calls;
+}
+
+static int smallest_first(const void *left, const void *right) {
+    return (*(const double *)left > *(const double *)right) - (*(const double *)left < *(const double *)right);
+}
+
+static int calls_in(double seconds, double seconds_for_one) {
+    return (int)fmin(ceil(seconds / seconds_for_one), 1e9);
+}
+
+static void report_time(Session *session, const char *key, const char *label, double seconds) {
+    static const char *const units[] = {"s", "ms", "us", "ns"};
+    record(session->report, key, json_real(seconds));
+    int unit = 0;
+    for (; seconds < 1 && unit < COUNT_OF(units) - 1; unit++)
+        seconds *= 1000;
+    say(session, "%-12s%.4g %s\n", label, seconds, units[unit]);
+}
+
+/* Returns the median. A sample is a batch of calls, long enough for the clock's own cost not to count. */
+static double report_calls(Session *session, double seconds) {
+    enum { FEWEST_SAMPLES = 3, MOST_SAMPLES = 200 };
+    double samples[MOST_SAMPLES], end = monotonic_seconds() + seconds, latest = time_calls(session, 1);
+    int count = 0;
+    while (count < FEWEST_SAMPLES || (count < MOST_SAMPLES && monotonic_seconds() < end))
+        samples[count++] = latest = time_calls(session, calls_in(seconds / MOST_SAMPLES, latest));
+    qsort(samples, (size_t)count, sizeof *samples, smallest_first);
+    report_time(session, "median_seconds", "median", samples[count / 2]);
+    report_time(session, "fastest_seconds", "fastest", samples[0]);
+    return samples[count / 2];
+}
+
+void command_bench(Session *session) {
+    char *end;
+    const char *asked = session->flags[FLAG_SECONDS] ? session->flags[FLAG_SECONDS] : "1";
+    double seconds = strtod(asked, &end);
+    if (*end || !(seconds > 0) || isinf(seconds))
+        refuse_call(session, "--seconds takes a positive number, not `%s`", asked);
+    prepare_call(session);
+    report_time(session, "first_call_seconds", "first call", time_calls(session, 1));
+    double median = report_calls(session, seconds * 0.75);
+    const char *target = session->flags[FLAG_TARGET];
+    if (target && strcmp(target, REFERENCE) == 0)
+        return;
+    require_success(session, einloom_profile(session->call, calls_in(seconds * 0.25, median), &session->error));
+    say(session, "\n");
+    pass_on(session, einloom_explain(session->call, format_of(session), &session->error));
+}

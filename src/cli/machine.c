@@ -1,0 +1,89 @@
+/* The commands about this machine: targets and cache. */
+#include "cli/session.h"
+#include "runtime/cache.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+static json_t *words_as_json(Words words) {
+    json_t *list = json_array();
+    FOR_EACH (word, words)
+        json_array_append_new(list, json_text(*word));
+    return list;
+}
+
+static json_t *target_as_json(const Target *target) {
+    json_t *memories = json_array();
+    FOR_EACH (memory, target->memories) {
+        json_t *bytes = memory->bytes == INT64_MAX ? json_null() : json_integer(memory->bytes);
+        json_array_append_new(memories, json_pack("{s:s, s:o}", "name", memory->name, "bytes", bytes));
+    }
+    return json_pack("{s:s, s:b, s:s, s:o, s:o, s:i, s:i, s:o}", "name", target->name, "runs_here",
+                     !target_missing_feature(target), "device", target->device, "features",
+                     words_as_json(target->features), "flags", words_as_json(target->flags), "vector_bytes",
+                     target->vector_bytes, "threads", target->threads, "memories", memories);
+}
+
+/* What is added to the description is a comment, so the output is a target file too. */
+static void show_target(Session *session, const char *name_or_path) {
+    const Target *target = target_load(&session->context, name_or_path);
+    json_object_update_new(session->report, target_as_json(target));
+    const char *missing = target_missing_feature(target);
+    say(session, "%s\n", target->text);
+    if (missing) {
+        say(session, "# This machine cannot run it: it lacks %s.\n", missing);
+        return;
+    }
+    say(session, "# On this machine: threads %d", target->threads);
+    FOR_EACH (memory, target->memories)
+        if (memory->bytes != INT64_MAX)
+            say(session, ", %s %" PRId64 "K", memory->name, memory->bytes / 1024);
+    say(session, "\n");
+}
+
+static void list_targets(Session *session) {
+    Context *context = &session->context;
+    const char *chosen = target_load(context, NULL)->name;
+    record(session->report, "default", json_text(chosen));
+    json_t *targets = record(session->report, "targets", json_array());
+    Words names = target_built_in_names(&context->arena);
+    FOR_EACH (name, names) {
+        const Target *target = target_load(context, *name);
+        json_array_append_new(targets, target_as_json(target));
+        const char *missing = target_missing_feature(target);
+        if (missing)
+            say(session, "%-11sgives source only: this machine lacks %s\n", *name, missing);
+        else
+            say(session, "%-11sruns here%s\n", *name, strcmp(*name, chosen) == 0 ? ", and is the default" : "");
+    }
+    json_array_append_new(targets, json_pack("{s:s, s:b}", "name", REFERENCE, "runs_here", true));
+    say(session, "%-11sruns here: a slow interpreter that needs no compiler\n", REFERENCE);
+}
+
+void command_targets(Session *session) {
+    if (session->operands.count > 1)
+        refuse_call(session, "`targets` takes at most one target");
+    const char *chosen = session->operands.count ? session->operands.items[0] : session->flags[FLAG_TARGET];
+    if (chosen && strcmp(chosen, REFERENCE) == 0)
+        fail(&session->context, NOWHERE, "`" REFERENCE "` is the interpreter, and has no description");
+    if (chosen)
+        show_target(session, chosen);
+    else
+        list_targets(session);
+}
+
+void command_cache(Session *session) {
+    if (session->operands.count)
+        refuse_call(session, "`cache` takes only flags, such as --clear, and not `%s`", session->operands.items[0]);
+    Context *context = &session->context;
+    Cache cache = cache_open(context);
+    if (cache.problem)
+        fail_with_help(context, NOWHERE, "set EINLOOM_CACHE to a folder of your own that nobody else can write to",
+                       "kernels are not being cached: %s", cache.problem);
+    CacheUsage usage = cache_trim(context, &cache, session->flags[FLAG_CLEAR] ? 0 : INT64_MAX);
+    json_object_update_new(session->report, json_pack("{s:o, s:I, s:I, s:I}", "folder", json_text(cache.folder),
+                                                      "kernels", (json_int_t)usage.kernels, "bytes",
+                                                      (json_int_t)usage.bytes, "limit_bytes", (json_int_t)cache.limit));
+    say(session, "folder   %s\nkernels  %" PRId64 "\nsize     %.1f MiB of at most %.1f\n", cache.folder, usage.kernels,
+        (double)usage.bytes / (1 << 20), (double)cache.limit / (1 << 20));
+}

@@ -1,0 +1,54 @@
+/* One run of the command: what was asked, what it holds, and where its output goes. */
+#pragma once
+
+#include "einloom.h"
+#include "target/target.h"
+
+#include <jansson.h>
+
+/* The target that is the interpreter, and has neither a description nor kernels. */
+#define REFERENCE "reference"
+
+typedef enum {
+    FLAG_OUTPUT,
+    FLAG_SOURCE,
+    FLAG_SECONDS,
+    FLAG_CLEAR,
+    FLAG_TARGET,
+    FLAG_THREADS,
+    FLAG_JSON,
+    FLAG_HELP,
+    FLAG_COUNT,
+} Flag;
+
+typedef struct {
+    Context context;
+    const char *flags[FLAG_COUNT]; /* Each one's value, "" if it takes none, or NULL if it was not given. */
+    Words operands;
+    bool is_wrong_call; /* The failure is in the form of the command line, and not in what it names. */
+    json_t *report;     /* What --json prints. */
+
+    /* Released at the end. */
+    EinloomError *error;
+    EinloomModule *module;
+    EinloomFunction *function;
+    EinloomCall *call;
+} Session;
+
+/* Prints for a person, and so nothing under --json. */
+void say(const Session *session, const char *format, ...) PRINTF_LIKE(2);
+/* Sets a member of a JSON object, which then owns the value, and returns the value. */
+json_t *record(json_t *object, const char *key, json_t *value);
+/* A JSON string, even for text that is not UTF-8. */
+json_t *json_text(const char *text);
+/* Fails with the session's error, unless a function of the library succeeded. */
+void require_success(Session *session, bool succeeded);
+_Noreturn void refuse_call(Session *session, const char *format, ...) PRINTF_LIKE(2);
+
+/* The commands. */
+void command_check(Session *session);
+void command_run(Session *session);
+void command_explain(Session *session);
+void command_bench(Session *session);
+void command_targets(Session *session);
+void command_cache(Session *session);

@@ -1,0 +1,67 @@
+import os
+
+import numpy as np
+import pytest
+
+LAYER = ["ops.ein:layer", "x=f32[9,35]", "w=f32[19,35]"]
+
+
+def test_each_target_runs_or_says_why_not(command):
+    report = command.json("targets")
+    targets = {target["name"]: target["runs_here"] for target in report["targets"]}
+    assert set(targets) == {"avx512", "avx2", "neon", "plain", "reference"}
+    assert targets[report["default"]] and targets["plain"] and not (targets["neon"] and targets["avx2"])
+    for name, runs_here in reversed(targets.items()):
+        if runs_here:
+            command("run", *LAYER, "--target", name, "-o", name)
+            actual, expected = (np.load(command.folder / folder / "0.npy") for folder in (name, "reference"))
+            np.testing.assert_allclose(actual, expected, atol=1e-4)
+        else:
+            assert "cannot run the target" in command("run", *LAYER, "--target", name, status=1)
+            assert "void " in command("explain", *LAYER, "--target", name, "--source")
+
+
+def test_a_file_is_a_target(command):
+    text = command("targets", "plain").replace("name = plain", "\tname=mine # renamed").replace("= host", "= 7")
+    text = text.replace("host_cache = 1\n", "").replace("32K", "24K")
+    (command.folder / "my target").write_bytes(b"\xef\xbb\xbf" + text.replace("\n", "\r\n").encode())
+    report = command.json("targets", "my target")
+    assert (report["name"], report["threads"], report["memories"][0]["bytes"]) == ("mine", 7, 24 * 1024)
+    assert "f32[9, 19]" in command("run", *LAYER, "--target", "my target")
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("version = 1", "version = 2", "mine.target:2:11: error: this target file has version 2"),
+        ("version = 1", "", "no `version`"),
+        ("registers =", "regsters =", "did you mean `registers`"),
+        ("registers = 16", "registers = 0", "a whole number"),
+        ("registers = 16", "registers 16", "key = value"),
+        ("registers = 16", "registers = 16\nregisters = 8", "twice"),
+        ("bytes = 4\n", "bytes = 24\n", "16, 32 or 64"),
+        ("bytes = 32K", "bytes = 32 KB", "such as 32K"),
+        ("bytes = 32K", "", "[memory L1] has no size"),
+        ("bytes_per_cycle = 6", "bytes_per_cycle = 6,5", "a positive number"),
+        ("false", "no", "`true` or `false`"),
+        ("[vector]", "[vector", "expected [vector]"),
+        ("[vector]", "[", "expected [vector]"),
+        ("[memory L2]", "[vector]", "only one [vector]"),
+        ("name = plain", "name = a*/b", "a name of"),
+        ("device = cpu", "device = tpu", "`tpu`"),
+        ("features =", "features = quantum", "lacks quantum"),
+        ("#", "\0", "not a target file"),
+    ],
+)
+def test_errors_in_a_file(command, old, new, message):
+    (command.folder / "mine.target").write_text(command("targets", "plain").replace(old, new, 1))
+    assert message in command("run", *LAYER, "--target", "mine.target", status=1)
+
+
+def test_threads_follow_the_flag_the_environment_and_affinity(command):
+    command.environment["OMP_NUM_THREADS"] = "5"
+    assert command.json("targets", "plain", "--threads=3")["threads"] == 3
+    assert command.json("targets", "plain")["threads"] == 5
+    del command.environment["OMP_NUM_THREADS"]
+    one_core = {min(os.sched_getaffinity(0))}
+    assert "threads 1," in command("targets", "plain", preexec_fn=lambda: os.sched_setaffinity(0, one_core))
