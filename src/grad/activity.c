@@ -17,6 +17,8 @@ Tensors gradient_operands(Arena *arena, const Node *node) {
 }
 
 static void mark_loop_sources(Arena *arena, const Node *loop, Map *set) {
+    Exprs trip_loads = {0};
+    node_collect_loads(arena, loop, &trip_loads);
     size_t known;
     do {
         known = set->count;
@@ -24,6 +26,8 @@ static void mark_loop_sources(Arena *arena, const Node *loop, Map *set) {
             if (map_get(set, carry->result) || map_get(set, carry->current)) {
                 map_add(set, carry->initial);
                 map_add(set, carry->next);
+                FOR_EACH (load, trip_loads)
+                    map_add(set, (*load)->tensor);
             }
         }
         mark_sources(arena, loop->body, set);

@@ -4,7 +4,6 @@
 #include "grad/grad.h"
 #include "grad/keep.h"
 #include "grad/statement.h"
-#include "ir/index.h"
 #include "ir/loop.h"
 #include "ir/rename.h"
 
@@ -86,27 +85,11 @@ typedef struct {
     Nodes restoring; /* Gives the reversed body the forward locals that it reads. */
 } Reversal;
 
-/* Whether each iteration writes its own part of the carry, as in out[t] = h. The gradient of the result then serves
- * every iteration as it is. */
-static bool only_collects(const Reversal *reversal, Carry carry) {
-    Builder *builder = reversal->body.builder;
-    const Node *loop = reversal->forward, *update = loop_only_write(builder->arena, loop, carry);
-    if (!update || update->reducer != OP_NONE || update->guard->has_load ||
-        map_get(reversal->body.active, carry.initial))
-        return false;
-    FOR_EACH (subscript, update->subscripts)
-        if ((*subscript)->has_load)
-            return false;
-    Exprs points = exprs_join(builder->arena, loop->counter->variables, update->axes);
-    return have_fixed_extents(update->axes) &&
-           region_is_injective(builder, (Region){points, update->guard, update->subscripts});
-}
-
 static void restore_from_stack(Reversal *reversal, Tensor *local) {
     Builder *builder = reversal->body.builder;
-    Tensor *stack = loop_stack(builder, reversal->nodes, reversal->forward, local);
+    Tensor *stack = loop_stack(builder, reversal->nodes, reversal->forward, local, reversal->forward->counter);
     const Expr *row = rename_expr(reversal->renaming, reversal->forward->counter);
-    Exprs axes = axes_for(builder, local->shape), subscripts = exprs_join(builder->arena, (Exprs){&row, 1, 1}, axes);
+    Exprs axes = axes_for(builder, local->shape), subscripts = exprs_prepend(builder->arena, row, axes);
     const Expr *value = expr_load(builder, stack, subscripts.items);
     map_put(&reversal->renaming->tensors, local,
             add_define(builder, &reversal->restoring, local->producer->span, local->name, axes, value));
@@ -148,9 +131,7 @@ static void restore_by_replay(Reversal *reversal) {
 static void restore_locals(Reversal *reversal) {
     Builder *builder = reversal->body.builder;
     Node *reversed = reversal->reversed;
-    const Expr *counter = reversal->forward->counter;
-    map_put(&reversal->renaming->variables, counter,
-            index_offset(builder, index_subtract(builder, counter->extent, reversed->counter), -1));
+    map_put(&reversal->renaming->variables, reversal->forward->counter, loop_mirror(builder, reversed->counter));
     if (loop_trip_bound(builder, reversal->forward))
         restore_needed(reversal, gradient_operands(builder->arena, reversed));
     else
@@ -179,7 +160,8 @@ static Passages open_passages(Reversal *reversal) {
     FOR_EACH (carry, reversal->forward->carries) {
         if (!map_get(body->active, carry->current) && !map_get(body->active, carry->result))
             continue;
-        if (only_collects(reversal, *carry)) {
+        if (!map_get(body->active, carry->initial) && loop_collecting_write(body->builder, reversal->forward, *carry)) {
+            /* No iteration overwrites another, so the result's gradient serves them all as it is. */
             map_put(body->active, carry->current, NULL);
             add_gradient(body, carry->next, gradient_or_zeros(reversal->outer, carry->result));
         } else {

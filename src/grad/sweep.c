@@ -94,8 +94,7 @@ typedef struct {
 static Tensor *define_part(Sweep *sweep, const Tensor *tensor, Gather gather) {
     Builder *builder = sweep->builder;
     const Expr *value = adjoint_expr(builder, (Adjoint){gather.guard, gather.value});
-    if (!gather.reduced.count && value->op == OP_LOAD && exprs_equal(value->operands, gather.axes) &&
-        exprs_equal(value->tensor->shape, extents_of(builder->arena, gather.axes)))
+    if (!gather.reduced.count && copied_tensor(gather.axes, value))
         return value->tensor;
     return add_reduction(builder, sweep->nodes, sweep->span, gradient_name(builder, tensor), gather.axes, OP_ADD,
                          gather.reduced, value);

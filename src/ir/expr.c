@@ -57,6 +57,10 @@ Exprs exprs_join(Arena *arena, Exprs first, Exprs second) {
     return both;
 }
 
+Exprs exprs_prepend(Arena *arena, const Expr *first, Exprs rest) {
+    return exprs_join(arena, (Exprs){&first, 1, 1}, rest);
+}
+
 /* Leaves. */
 
 const Expr *expr_constant(Builder *builder, DType dtype, Scalar value) {

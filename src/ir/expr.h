@@ -92,3 +92,4 @@ int exprs_find(Exprs list, const Expr *x);
 bool exprs_equal(Exprs first, Exprs second);
 Exprs exprs_copy(Arena *arena, Exprs list);
 Exprs exprs_join(Arena *arena, Exprs first, Exprs second);
+Exprs exprs_prepend(Arena *arena, const Expr *first, Exprs rest);

@@ -1,6 +1,7 @@
 #include "ir/loop.h"
 
 #include "ir/index.h"
+#include "ir/prove.h"
 
 #include <assert.h>
 
@@ -19,6 +20,18 @@ void nodes_insert(Arena *arena, Nodes *nodes, int position, Nodes inserted) {
         bool is_new = n >= position && n < position + inserted.count;
         PUSH(arena, nodes, is_new ? inserted.items[n - position] : old.items[n < position ? n : n - inserted.count]);
     }
+}
+
+Tensor *copied_tensor(Exprs axes, const Expr *value) {
+    if (value->op != OP_LOAD || value->operands.count != axes.count)
+        return NULL;
+    for (int axis = 0; axis < axes.count; axis++) {
+        const Expr *extent = axes.items[axis]->extent, *subscript = value->operands.items[axis];
+        if (extent != value->tensor->shape.items[axis] ||
+            (subscript != axes.items[axis] && !(expr_is(extent, 1) && expr_is(subscript, 0))))
+            return NULL;
+    }
+    return value->tensor;
 }
 
 bool is_fixed_extent(const Expr *extent) {
@@ -48,6 +61,12 @@ Tensor *loop_add_carry(Builder *builder, Node *loop, Tensor *initial, Tensor *cu
     return result;
 }
 
+void loop_remove_carry(Node *loop, int position) {
+    for (int n = position + 1; n < loop->carries.count; n++)
+        loop->carries.items[n - 1] = loop->carries.items[n];
+    loop->carries.count--;
+}
+
 Tensors loop_locals(Arena *arena, const Node *loop) {
     Tensors locals = {0};
     FOR_EACH (carry, loop->carries)
@@ -69,18 +88,27 @@ int loop_count_readers(Arena *arena, const Node *loop, const Tensor *tensor) {
     return count;
 }
 
-Node *loop_only_write(Arena *arena, const Node *loop, Carry carry) {
+Node *loop_collecting_write(Builder *builder, const Node *loop, Carry carry) {
+    Arena *arena = builder->arena;
     Node *update = carry.next->producer;
-    if (!update || update->kind != NODE_UPDATE || update->base != carry.current)
+    if (!update || update->kind != NODE_UPDATE || update->base != carry.current || update->reducer != OP_NONE ||
+        loop_count_readers(arena, loop, carry.current) != 1 || loop_count_readers(arena, loop, carry.next) != 1)
         return NULL;
-    Exprs loads = {0};
+    Exprs loads = {0}, place = exprs_prepend(arena, update->guard, update->subscripts);
     node_collect_loads(arena, update, &loads);
     FOR_EACH (load, loads)
         if ((*load)->tensor == carry.current)
             return NULL;
-    bool unread =
-        loop_count_readers(arena, loop, carry.current) == 1 && loop_count_readers(arena, loop, carry.next) == 1;
-    return unread ? update : NULL;
+    /* A load would count as having the same value in every iteration. */
+    FOR_EACH (x, place)
+        if ((*x)->has_load)
+            return NULL;
+    Region written = {exprs_prepend(arena, loop->counter, update->axes), update->guard, update->subscripts};
+    return have_fixed_extents(update->axes) && region_is_injective(builder, written) ? update : NULL;
+}
+
+const Expr *loop_mirror(Builder *builder, const Expr *counter) {
+    return index_offset(builder, index_subtract(builder, counter->extent, counter), -1);
 }
 
 const Expr *loop_trip_bound(Builder *builder, const Node *loop) {
@@ -95,30 +123,27 @@ const Expr *loop_trip_bound(Builder *builder, const Node *loop) {
     return bound ? index_max(builder, bound, index_constant(builder, 0)) : NULL;
 }
 
-static Exprs with_leading(Arena *arena, const Expr *first, Exprs rest) {
-    return exprs_join(arena, (Exprs){&first, 1, 1}, rest);
-}
-
-static bool keeps(Builder *builder, const Node *loop, Carry carry, Tensor *local) {
-    const Node *update = carry.next->producer;
-    if (!update || update->kind != NODE_UPDATE || update->base != carry.current || update->reducer != OP_NONE ||
-        !expr_is(update->guard, true) || update->axes.count != local->shape.count)
-        return false;
-    return update->value == expr_load(builder, local, update->axes.items) &&
-           exprs_equal(extents_of(builder->arena, update->axes), local->shape) &&
-           exprs_equal(update->subscripts, with_leading(builder->arena, loop->counter, update->axes)) &&
-           exprs_equal(carry.current->shape,
-                       with_leading(builder->arena, loop_trip_bound(builder, loop), local->shape));
-}
-
-Tensor *loop_stack(Builder *builder, Nodes *nodes, Node *loop, Tensor *local) {
-    Arena *arena = builder->arena;
-    FOR_EACH (carry, loop->carries)
-        if (keeps(builder, loop, *carry, local))
+Tensor *loop_find_stack(Builder *builder, const Node *loop, Tensor *local, const Expr *row) {
+    Exprs shape = exprs_prepend(builder->arena, loop_trip_bound(builder, loop), local->shape);
+    FOR_EACH (carry, loop->carries) {
+        const Node *update = carry->next->producer;
+        if (update && update->kind == NODE_UPDATE && update->base == carry->current && update->reducer == OP_NONE &&
+            expr_is(update->guard, true) && copied_tensor(update->axes, update->value) == local &&
+            exprs_equal(update->subscripts, exprs_prepend(builder->arena, row, update->axes)) &&
+            exprs_equal(carry->current->shape, shape))
             return carry->result;
+    }
+    return NULL;
+}
+
+Tensor *loop_stack(Builder *builder, Nodes *nodes, Node *loop, Tensor *local, const Expr *row) {
+    Arena *arena = builder->arena;
+    Tensor *existing = loop_find_stack(builder, loop, local, row);
+    if (existing)
+        return existing;
 
     Nodes start = {0}, write = {0};
-    Exprs shape = with_leading(arena, loop_trip_bound(builder, loop), local->shape),
+    Exprs shape = exprs_prepend(arena, loop_trip_bound(builder, loop), local->shape),
           axes = axes_for(builder, local->shape);
     const char *name = format_string(arena, "%s_stack", local->name);
     Tensor *initial = add_fill(builder, &start, loop->span, name, shape, expr_undefined(builder, local->dtype));
@@ -127,7 +152,7 @@ Tensor *loop_stack(Builder *builder, Nodes *nodes, Node *loop, Tensor *local) {
                               (Node){.span = local->producer->span,
                                      .base = current,
                                      .axes = axes,
-                                     .subscripts = with_leading(arena, loop->counter, axes),
+                                     .subscripts = exprs_prepend(arena, row, axes),
                                      .value = expr_load(builder, local, axes.items)});
     nodes_insert(arena, nodes, nodes_position(*nodes, loop), start);
     /* At once, before any write in place that follows. */

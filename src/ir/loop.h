@@ -8,19 +8,26 @@
 Node *loop_new(Builder *builder, Span span, const Expr *counter);
 /* `current` is a new tensor that the body reads. Returns the carry's result. */
 Tensor *loop_add_carry(Builder *builder, Node *loop, Tensor *initial, Tensor *current, Tensor *next);
+void loop_remove_carry(Node *loop, int position);
 /* The carries' `current` tensors and the results of the body's nodes, in the order that they are computed. */
 Tensors loop_locals(Arena *arena, const Node *loop);
 /* How many of the body's nodes, and of the carries' `next`, read the tensor. */
 int loop_count_readers(Arena *arena, const Node *loop, const Tensor *tensor);
-/* The update that is all that the body does with a carry, which it otherwise never reads; or NULL. */
-Node *loop_only_write(Arena *arena, const Node *loop, Carry carry);
+/* The assignment by which each iteration writes its own part of a carry, as in out[t] = h, if that is all that the
+ * body does with the carry; or NULL. */
+Node *loop_collecting_write(Builder *builder, const Node *loop, Carry carry);
+/* The counter's value when counting from the other end. */
+const Expr *loop_mirror(Builder *builder, const Expr *counter);
 
 /* An extent, made of symbols, that the loop's counter stays below. NULL if that depends on data. */
 const Expr *loop_trip_bound(Builder *builder, const Node *loop);
-/* Returns the stack of one of the loop's locals, adding it if there is none. The loop is in `nodes`, and has a bound.
- */
-Tensor *loop_stack(Builder *builder, Nodes *nodes, Node *loop, Tensor *local);
+/* The stack that holds one of the loop's locals in `row`, the counter or its mirror; or NULL. The loop has a bound. */
+Tensor *loop_find_stack(Builder *builder, const Node *loop, Tensor *local, const Expr *row);
+/* The same, but adds the stack if there is none. The loop is in `nodes`. */
+Tensor *loop_stack(Builder *builder, Nodes *nodes, Node *loop, Tensor *local, const Expr *row);
 
+/* The tensor that `result[axes] = value` would be a plain copy of, or NULL. */
+Tensor *copied_tensor(Exprs axes, const Expr *value);
 /* Whether an extent may be part of a shape: it is made of constants and symbols. */
 bool is_fixed_extent(const Expr *extent);
 bool have_fixed_extents(Exprs variables);

@@ -1,0 +1,22 @@
+/* Doing the work of all a loop's iterations at once, outside it, on tensors that have a row for each iteration. */
+#pragma once
+
+#include "ir/graph.h"
+
+typedef struct {
+    Builder *builder;
+    Node *loop;
+    const Expr *rows; /* The number of iterations. */
+    const Expr *row;  /* The counter, or its mirror image if the loop walks its tensors backwards. */
+    Map stacks;       /* For a local: the tensor that holds it in that row. */
+    double budget;    /* How many elements a row may have: what the loop streams through anyway, times a factor. */
+} Batch;
+
+/* Returns false if the number of iterations cannot be part of a shape. */
+bool batch_start(Batch *batch, Builder *builder, Node *loop);
+/* Makes a definition or update read the rows of `stacks` in place of their locals. */
+void batch_read_rows(const Batch *batch, Node *node);
+/* A copy of the node that does so, for the row `*index`, a new variable. It does not use the counter. */
+Node *batch_spread(const Batch *batch, const Node *node, const Expr **index);
+/* Appends a definition of the stack of `define`, and enters it in `stacks`. */
+void batch_define(Batch *batch, Nodes *nodes, const Node *define);

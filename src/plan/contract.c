@@ -1,0 +1,196 @@
+#include "plan/contract.h"
+
+#include "ir/estimate.h"
+#include "ir/loop.h"
+#include "ir/rename.h"
+
+#include <math.h>
+
+/* The search takes 3^factors steps, and holds a set of indices in one word. */
+enum { MOST_FACTORS = 8, MOST_INDICES = 64 };
+/* Storing an element of a partial sum and reading it back, in multiply-adds. */
+enum { COST_PER_STORED_ELEMENT = 8 };
+
+typedef uint64_t IndexSet;
+typedef unsigned FactorSet;
+
+typedef struct {
+    double cost;
+    FactorSet left; /* The part that is contracted apart from the rest; 0 for a single factor. */
+    IndexSet kept;  /* The indices that its value has. */
+    IndexSet summed;
+} Grouping;
+
+typedef struct {
+    Builder *builder;
+    Nodes *before;
+    const Node *node;
+    const Expr *guard;
+    Exprs indices, factors;
+    const Expr *scale; /* The product of the factors that have moved out. */
+    Grouping groupings[1 << MOST_FACTORS];
+} Contraction;
+
+/* Factors. */
+
+static bool may_move_out(const Contraction *contraction, const Expr *factor) {
+    if (expr_is_constant(factor))
+        return !dtype_is_float(factor->dtype) || isfinite(factor->value.real);
+    FOR_EACH (index, contraction->node->reduced)
+        if (expr_uses(factor, *index) || (*index)->extent->min < 1)
+            return false;
+    return expr_is(contraction->guard, true);
+}
+
+/* Returns `x` without the factors that have moved out, and lists those that stay. */
+static const Expr *take_apart(Contraction *contraction, const Expr *x) {
+    Builder *builder = contraction->builder;
+    const Expr *const *operands = x->operands.items;
+    if (may_move_out(contraction, x)) {
+        contraction->scale = expr_binary(builder, OP_MULTIPLY, contraction->scale, x);
+        return expr_integer(builder, x->dtype, 1);
+    }
+    if (x->op == OP_NEGATE) {
+        contraction->scale = expr_unary(builder, OP_NEGATE, contraction->scale);
+        return take_apart(contraction, operands[0]);
+    }
+    if (x->op != OP_MULTIPLY || operands[0] == operands[1] || contraction->factors.count > MOST_FACTORS) {
+        PUSH(builder->arena, &contraction->factors, x);
+        return x;
+    }
+    const Expr *left = take_apart(contraction, operands[0]);
+    return expr_binary(builder, OP_MULTIPLY, left, take_apart(contraction, operands[1]));
+}
+
+/* The order. */
+
+static IndexSet indices_in(const Contraction *contraction, const Expr *x) {
+    IndexSet set = 0;
+    for (int n = 0; n < contraction->indices.count; n++)
+        set |= (IndexSet)expr_uses(x, contraction->indices.items[n]) << n;
+    return set;
+}
+
+static IndexSet indices_of(const Contraction *contraction, FactorSet factors) {
+    IndexSet set = 0;
+    for (int n = 0; n < contraction->factors.count; n++)
+        if (factors >> n & 1)
+            set |= indices_in(contraction, contraction->factors.items[n]);
+    return set;
+}
+
+static Exprs list_of(const Contraction *contraction, IndexSet set) {
+    Exprs list = {0};
+    for (int n = 0; n < contraction->indices.count; n++)
+        if (set >> n & 1)
+            PUSH(contraction->builder->arena, &list, contraction->indices.items[n]);
+    return list;
+}
+
+static double points_of(const Contraction *contraction, IndexSet set) {
+    double points = 1;
+    for (int n = 0; n < contraction->indices.count; n++)
+        if (set >> n & 1)
+            points *= typical_value(contraction->indices.items[n]->extent);
+    return points;
+}
+
+/* Needs the groupings of the set's subsets. `needed` holds the indices that something outside the product uses. */
+static Grouping best_grouping(const Contraction *contraction, FactorSet set, IndexSet needed) {
+    IndexSet own = indices_of(contraction, set), kept = own & (needed | indices_of(contraction, ~set));
+    double storing = COST_PER_STORED_ELEMENT * points_of(contraction, kept);
+    if (!(set & (set - 1)))
+        return (Grouping){own == kept ? 0 : points_of(contraction, own) + storing, 0, kept, own & ~kept};
+    Grouping best = {.cost = INFINITY};
+    for (FactorSet left = (set - 1) & set; left; left = (left - 1) & set) {
+        Grouping first = contraction->groupings[left], second = contraction->groupings[set & ~left];
+        IndexSet both = first.kept | second.kept;
+        double cost = first.cost + second.cost + points_of(contraction, both) + (both == kept ? 0 : storing);
+        if (!best.left || cost < best.cost)
+            best = (Grouping){cost, left, kept, both & ~kept};
+    }
+    return best;
+}
+
+/* The product of a set, after its subsets are contracted. Takes what they sum over out of `remaining`. */
+static const Expr *multiply(Contraction *contraction, FactorSet set, IndexSet *remaining);
+
+static const Expr *contract(Contraction *contraction, FactorSet set, IndexSet *remaining) {
+    Builder *builder = contraction->builder;
+    Grouping grouping = contraction->groupings[set];
+    const Expr *product = multiply(contraction, set, remaining);
+    if (!grouping.summed)
+        return product;
+    *remaining &= ~grouping.summed;
+    Exprs axes = list_of(contraction, grouping.kept);
+    Tensor *sum = add_reduction(builder, contraction->before, contraction->node->span, contraction->node->result->name,
+                                axes, OP_ADD, list_of(contraction, grouping.summed), product);
+    renew_indices(builder, sum->producer);
+    return expr_load(builder, sum, axes.items);
+}
+
+static const Expr *multiply(Contraction *contraction, FactorSet set, IndexSet *remaining) {
+    FactorSet left = contraction->groupings[set].left;
+    if (!left)
+        return contraction->factors.items[__builtin_ctz(set)];
+    const Expr *first = contract(contraction, left, remaining);
+    return expr_binary(contraction->builder, OP_MULTIPLY, first, contract(contraction, set & ~left, remaining));
+}
+
+/* Changes the product and the reduced indices if some order does less than half of the work. */
+static void reorder(Contraction *contraction, const Expr **product, Exprs *reduced) {
+    int count = contraction->factors.count;
+    if (count < 2 || count > MOST_FACTORS || contraction->indices.count >= MOST_INDICES ||
+        !have_fixed_extents(contraction->indices))
+        return;
+    IndexSet axes = ((IndexSet)1 << contraction->node->axes.count) - 1,
+             all = ((IndexSet)1 << contraction->indices.count) - 1;
+    IndexSet needed = axes | indices_in(contraction, contraction->guard), remaining = all & ~axes;
+
+    FactorSet whole = (1U << count) - 1;
+    for (FactorSet set = 1; set <= whole; set++)
+        contraction->groupings[set] = best_grouping(contraction, set, needed);
+    if (2 * contraction->groupings[whole].cost >= points_of(contraction, all))
+        return;
+    *product = multiply(contraction, whole, &remaining);
+    *reduced = list_of(contraction, remaining);
+}
+
+static void contract_node(Builder *builder, Node *node, Nodes *before) {
+    Contraction contraction = {.builder = builder, .before = before, .node = node, .guard = expr_bool(builder, true)};
+    contraction.indices = exprs_join(builder->arena, node->axes, node->reduced);
+    contraction.scale = expr_integer(builder, node->value->dtype, 1);
+    const Expr *product = node->value, *zero = expr_integer(builder, product->dtype, 0);
+    if (product->op == OP_SELECT && expr_is(product->operands.items[2], 0)) {
+        contraction.guard = product->operands.items[0];
+        product = product->operands.items[1];
+    }
+    product = take_apart(&contraction, product);
+    if (!contraction.factors.count)
+        return;
+    reorder(&contraction, &product, &node->reduced);
+    node->value = expr_select(builder, contraction.guard, product, zero);
+    if (!expr_is(contraction.scale, 1)) {
+        Tensor *sum = add_reduction(builder, before, node->span, node->result->name, node->axes, OP_ADD, node->reduced,
+                                    node->value);
+        renew_indices(builder, sum->producer);
+        node->value = expr_binary(builder, OP_MULTIPLY, expr_load(builder, sum, node->axes.items), contraction.scale);
+        node->reduced = (Exprs){0};
+    }
+    node->reducer = node->reduced.count ? OP_ADD : OP_NONE;
+}
+
+static void contract_within(Builder *builder, Nodes *nodes) {
+    Nodes extended = {0};
+    FOR_EACH (node, *nodes) {
+        contract_within(builder, &(*node)->body);
+        if ((*node)->reduced.count && (*node)->reducer == OP_ADD && (*node)->value->dtype != DTYPE_BOOL)
+            contract_node(builder, *node, &extended);
+        PUSH(builder->arena, &extended, *node);
+    }
+    *nodes = extended;
+}
+
+void order_contractions(Graph *graph) {
+    contract_within(graph->builder, &graph->nodes);
+}

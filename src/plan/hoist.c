@@ -1,0 +1,117 @@
+#include "plan/hoist.h"
+
+#include "ir/estimate.h"
+#include "ir/loop.h"
+#include "plan/batch.h"
+#include "plan/prune.h"
+
+static bool uses_counter(const Node *node, const Expr *counter, Arena *arena) {
+    Exprs parts = exprs_join(arena, node->subscripts, extents_of(arena, exprs_join(arena, node->axes, node->reduced)));
+    PUSH(arena, &parts, node->value);
+    if (node->guard)
+        PUSH(arena, &parts, node->guard);
+    FOR_EACH (part, parts)
+        if (expr_uses(*part, counter))
+            return true;
+    return false;
+}
+
+static bool reads_any(Arena *arena, const Node *node, const Map *tensors) {
+    Tensors operands = node_operands(arena, node);
+    FOR_EACH (operand, operands)
+        if (map_get(tensors, *operand))
+            return true;
+    return false;
+}
+
+static Map set_of_locals(Arena *arena, const Node *loop) {
+    Map set = {.arena = arena};
+    Tensors locals = loop_locals(arena, loop);
+    FOR_EACH (local, locals)
+        map_add(&set, *local);
+    return set;
+}
+
+/* A fill stays, since what the body writes into it would otherwise need a copy. */
+static void move_invariants(Arena *arena, Node *loop, Nodes *before) {
+    Map varying = set_of_locals(arena, loop);
+    int kept = 0;
+    FOR_EACH (item, loop->body) {
+        Node *node = *item;
+        bool is_fill = node->kind == NODE_DEFINE && expr_is_constant(node->value);
+        if (!node->result || is_fill || node->value->op == OP_UNDEFINED || uses_counter(node, loop->counter, arena) ||
+            reads_any(arena, node, &varying)) {
+            loop->body.items[kept++] = node;
+        } else {
+            PUSH(arena, before, node);
+            map_put(&varying, node->result, NULL);
+        }
+    }
+    loop->body.count = kept;
+}
+
+/* The set of the results of reductions that could be batched, and of the locals that those read. */
+static Map choose_batched(const Batch *batch) {
+    Arena *arena = batch->builder->arena;
+    Nodes body = batch->loop->body;
+    Map staying = set_of_locals(arena, batch->loop), chosen = {.arena = arena};
+    FOR_EACH (node, body)
+        if ((*node)->kind == NODE_DEFINE && (*node)->axes.count < MAX_RANK &&
+            typical_points((*node)->axes) <= batch->budget && !reads_any(arena, *node, &staying))
+            map_put(&staying, (*node)->result, NULL);
+    for (int n = body.count - 1; n >= 0; n--) {
+        const Node *node = body.items[n];
+        if (node->kind != NODE_DEFINE || map_get(&staying, node->result) ||
+            !(node->reduced.count || map_get(&chosen, node->result)))
+            continue;
+        map_add(&chosen, node->result);
+        Tensors operands = node_operands(arena, node);
+        FOR_EACH (operand, operands)
+            map_add(&chosen, *operand);
+    }
+    return chosen;
+}
+
+static void read_rows_throughout(const Batch *batch, Nodes nodes) {
+    FOR_EACH (node, nodes) {
+        if ((*node)->result)
+            batch_read_rows(batch, *node);
+        read_rows_throughout(batch, (*node)->body);
+    }
+}
+
+/* Each batched node becomes a copy of its row, for any reader that needs a tensor of its own. */
+static void batch_reductions(Builder *builder, Node *loop, Nodes *before) {
+    Batch batch;
+    if (!batch_start(&batch, builder, loop))
+        return;
+    Map chosen = choose_batched(&batch);
+    FOR_EACH (item, loop->body) {
+        Node *node = *item;
+        if (node->kind != NODE_DEFINE || !map_get(&chosen, node->result))
+            continue;
+        batch_define(&batch, before, node);
+        node->value = expr_load(builder, node->result, node->axes.items);
+        node->reducer = OP_NONE;
+        node->reduced = (Exprs){0};
+    }
+    read_rows_throughout(&batch, loop->body);
+}
+
+static void hoist_within(Builder *builder, Nodes *nodes) {
+    Nodes reordered = {0};
+    FOR_EACH (node, *nodes) {
+        if ((*node)->kind == NODE_LOOP) {
+            hoist_within(builder, &(*node)->body);
+            move_invariants(builder->arena, *node, &reordered);
+            batch_reductions(builder, *node, &reordered);
+        }
+        PUSH(builder->arena, &reordered, *node);
+    }
+    *nodes = reordered;
+}
+
+void hoist_from_loops(Graph *graph) {
+    hoist_within(graph->builder, &graph->nodes);
+    prune_graph(graph);
+}

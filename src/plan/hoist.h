@@ -1,0 +1,9 @@
+/* Moves work that does not depend on a loop's carries to before the loop. What does not use the counter either moves
+ * as it is; a reduction that does is batched over a new leading axis, where the memory is affordable.
+ *   before: for t < T:  u[b, j] = sum(x[t, b, k] * w[k, j]);  h = f(h, u[b, j])
+ *   after:  u[t, b, j] = sum(x[t, b, k] * w[k, j]);  for t < T:  h = f(h, u[t, b, j]) */
+#pragma once
+
+#include "ir/graph.h"
+
+void hoist_from_loops(Graph *graph);
