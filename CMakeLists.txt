@@ -52,13 +52,18 @@ target_include_directories(einloom PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR
 target_link_libraries(einloom PRIVATE einloom_core)
 
 if(command_sources)
-    add_executable(einloom_command ${command_sources})
-    target_link_libraries(einloom_command PRIVATE einloom_core)
-    set_target_properties(einloom_command PROPERTIES OUTPUT_NAME einloom)
+add_executable(einloom_command ${command_sources})
+target_link_libraries(einloom_command PRIVATE einloom_core)
+set_target_properties(einloom_command PROPERTIES OUTPUT_NAME einloom)
 endif()
 
 if(EINLOOM_PYTHON)
     include(cmake/python.cmake)
+endif()
+if(SKBUILD)
+    include(cmake/wheel.cmake)
+else()
+    include(cmake/install.cmake)
 endif()
 
 if(EINLOOM_TESTS)

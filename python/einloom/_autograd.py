@@ -25,7 +25,7 @@ class _Record:
 
     function: Function
     call: Call
-    operands: tuple[Any, ...]  # What the call is bound to. Only until it has run.
+    operands: tuple[Any, ...]  # What the call is bound to. Once it has run, only the NumPy arrays.
     written: tuple[int, ...]
     read: tuple[int, ...]
     # For the derivative:
@@ -74,10 +74,13 @@ def record(
     inputs = _redirect_writes(node) if node.written else tensors
 
     outputs = _apply(node, *inputs)
-    node.operands = ()
-    node.unread = {
-        n: _keep(x) for n, x in enumerate(inputs) if (n not in node.read or n in node.written) and isinstance(x, Tensor)
-    }
+    node.operands, node.unread = (), {}
+    saved = set(node.read).difference(node.written)
+    for n, x in enumerate(inputs):
+        if not isinstance(x, Tensor):
+            node.operands += (x,)
+        elif n not in saved:
+            node.unread[n] = _keep(x)
     for n, new in zip(node.written, outputs, strict=False):
         tensors[n].copy_(new)
     return node.call.assemble(tensors + outputs[len(node.written) :])
@@ -173,7 +176,9 @@ def _call_derivative(
     derivative = node.function._derivative
     arguments += [seed for seed in own if seed is not None]
     bits += [0] * (len(arguments) - len(bits))
-    bits = [old | (x is not None and x.requires_grad) << derivative._order for x, old in zip(arguments, bits, strict=True)]
+    bits = [
+        old | (x is not None and x.requires_grad) << derivative._order for x, old in zip(arguments, bits, strict=True)
+    ]
     bound, args, kwargs = _bind(node, derivative, arguments, bits, **{f"seeds.{derivative._order}": tuple(own)})
     gradients = iter(record(derivative, bound, args, kwargs, bits))
     return [next(gradients) if is_wanted else None for is_wanted in wanted]

@@ -1,0 +1,317 @@
+"""Arguments, results and errors of calls from Python."""
+
+import collections
+import concurrent.futures
+import copy
+import enum
+import inspect
+import threading
+
+import numpy as np
+import pytest
+import torch
+
+import einloom
+
+TEXT = '''
+def add(a, b):
+    """Adds."""
+    return a + b
+
+def same(x):
+    return x
+
+def scale(x, by=2, power: int = 1):
+    return x ** power * by
+
+def tail(x):
+    return x[1:, ::2]
+
+def backwards(x):
+    return x[::-1]
+
+def twins(x):
+    return x + 1, x + 1
+
+def assign(to, source):
+    to[...] = source
+
+def bump_both(a, b):
+    a += 1
+    b *= a
+
+def nest(weights, pair):
+    return {"sum": weights["w"] + pair[0], "more": [pair[1], None, (weights["w"].shape[0], "text", True)]}
+
+def pick(x, ids):
+    y[i] = x[ids[i]]
+    return y
+
+def convert(x, dtype):
+    return x.astype(dtype), x.dtype
+
+def numbers(n, rate, flag):
+    return n + 1, rate * 2, flag
+'''
+DTYPES = "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 float32 float64".split()  # noqa: SIM905
+equal = np.testing.assert_array_equal
+
+
+@pytest.fixture
+def ops(target):
+    return einloom.compile(TEXT, target=target)
+
+
+@pytest.fixture
+def reference():
+    return einloom.compile(TEXT, target="reference")
+
+
+def grid(*shape):
+    return np.arange(np.prod(shape), dtype=np.float32).reshape(shape)
+
+
+def test_results_belong_to_the_arguments_library(ops):
+    x = grid(2, 3)
+    y = ops.add(x, x)
+    assert type(y) is np.ndarray and y.flags.owndata and y.flags.c_contiguous
+    equal(y, 2 * x)
+    for other in (x, torch.from_numpy(x)):
+        assert torch.equal(ops.add(torch.from_numpy(x), other), torch.from_numpy(2 * x))
+
+
+@pytest.mark.parametrize("name", DTYPES)
+def test_every_dtype_passes_both_ways(reference, name):
+    x = np.array([0, 1, 1], name)
+    y, dtype = reference.convert(x, np.dtype(name))
+    assert y.dtype == dtype == x.dtype and y.tolist() == x.tolist()
+    y, dtype = reference.convert(torch.from_numpy(x), getattr(torch, name))
+    assert y.dtype == dtype == getattr(torch, name) and y.tolist() == x.tolist()
+
+
+def test_bf16(ops):
+    x = torch.tensor([1.5, -2, 256], dtype=torch.bfloat16)
+    assert torch.equal(ops.add(x, x), x + x)
+    bfloat16 = pytest.importorskip("ml_dtypes").bfloat16
+    y = ops.add(np.array([1.5, -2], bfloat16), np.array([1, 1], bfloat16))
+    assert y.dtype == bfloat16 and y.tolist() == [2.5, -1]
+
+
+@pytest.mark.parametrize(
+    "view",
+    [
+        np.transpose,
+        lambda x: x[::-1, 1::2],
+        lambda x: np.broadcast_to(x[0], (3, 6)),
+        lambda x: x[:0],
+        lambda x: x[1, 2, ...],
+    ],
+)
+def test_any_strides(ops, view):
+    x = view(grid(4, 6))
+    equal(ops.add(x, x), x + x, strict=False)
+
+
+def test_tensors_with_offsets_and_strides(ops):
+    x = torch.arange(24.0).reshape(4, 6)[1:, ::2].T
+    assert torch.equal(ops.add(x, x[:1].expand(3, 3)), x + x[:1])
+
+
+def test_misaligned_and_swapped_arrays_are_read_but_never_written(reference):
+    misaligned = np.zeros(13, np.uint8)[1:].view(np.float32)
+    misaligned[:] = [1, 2, 3]
+    for x in (misaligned, np.array([1, 2, 3], ">f4")):
+        equal(reference.add(x, x), [2, 4, 6])
+        with pytest.raises(einloom.Error, match="read-only"):
+            reference.assign(x, grid(3))
+
+
+def test_names_and_defaults(reference):
+    x = grid(3)
+    equal(reference.scale(x), 2 * x)
+    equal(reference.scale(power=2, x=x), 2 * x**2)
+    equal(reference.scale(x, np.float32(0.5), power=np.int64(2)), x**2 / 2)
+    equal(reference.scale(x, power=enum.IntEnum("Power", ["one", "two"]).two), 2 * x**2)
+
+
+def test_collections(ops):
+    w = grid(3)
+    result = ops.nest(collections.OrderedDict(w=w), [w, w])
+    assert list(result) == ["sum", "more"]
+    equal(result["sum"], 2 * w)
+    assert result["more"][0] is w and result["more"][1:] == [None, (3, "text", True)]
+
+
+def test_numbers_come_back_as_numbers(ops):
+    for given in [(4, 0.25, True), (-(2**40), 1e100, False)]:
+        result = ops.numbers(*given)
+        assert result == (given[0] + 1, given[1] * 2, given[2])
+        assert [type(x) for x in result] == [int, float, bool]
+
+
+def test_a_returned_view_shares_memory(ops):
+    x = grid(3, 4)
+    assert ops.same(x) is x
+    ops.tail(x)[...] = -1
+    assert np.argwhere(x == -1).tolist() == [[1, 0], [1, 2], [2, 0], [2, 2]]
+    assert ops.backwards(x).base is not None and np.shares_memory(ops.backwards(x), x)
+    equal(ops.backwards(x), x[::-1])
+    x.flags.writeable = False
+    assert not ops.tail(x).flags.writeable
+
+    tensor = torch.arange(20.0).reshape(5, 4)[2:]
+    assert ops.tail(tensor).data_ptr() == tensor[1:].data_ptr() and torch.equal(ops.tail(tensor), tensor[1:, ::2])
+    assert torch.equal(ops.backwards(tensor), tensor.flip(0))
+
+
+def test_separate_results_share_nothing(ops):
+    first, second = ops.twins(grid(3))
+    equal(first, second)
+    assert not np.shares_memory(first, second)
+
+
+@pytest.mark.parametrize(
+    "split",
+    [
+        lambda x: (x[:4], x[4:8]),
+        lambda x: (x[1:5], x[:4]),
+        lambda x: (x[:4], x[2:6]),
+        lambda x: (x[:4], x[:4]),
+        lambda x: (x[:4], x[3::-1]),
+        lambda x: (x[0:8:2], x[1:8:2]),
+    ],
+)
+def test_overlapping_arguments_give_numpys_result(ops, split):
+    ops.bump_both(grid(4), grid(4))  # What was specialised for separate arguments must not serve these.
+    got, want = grid(8), grid(8)
+    ops.bump_both(*split(got))
+    a, b = split(want)
+    a += 1
+    b *= a
+    equal(got, want)
+
+
+def test_a_read_only_array_is_refused_before_anything_changes(ops):
+    a, b = grid(3), grid(3)
+    ops.bump_both(grid(3), grid(3))
+    b.flags.writeable = False
+    with pytest.raises(einloom.Error, match="read-only"):
+        ops.bump_both(a, b)
+    equal(a, grid(3))
+
+
+def test_a_function_works_after_a_run_time_error(ops):
+    with pytest.raises(einloom.Error, match="out of bounds"):
+        ops.pick(grid(3), np.array([0, 3]))
+    equal(ops.pick(grid(3), np.array([2, 1])), [2, 1])
+
+
+def looped():
+    items = []
+    items.append(items)
+    return items
+
+
+@pytest.mark.parametrize(
+    ("args", "kwargs", "message"),
+    [
+        ((), {}, "no value for `x`"),
+        ((1, 2, 3, 4), {}, "takes 3 arguments, but was given 4"),
+        ((1,), {"x": 1}, "two values for `x`"),
+        ((1,), {"powre": 1}, "no parameter `powre`(.|\n)*did you mean `power`"),
+        ((object(),), {}, "cannot be of type object"),
+        ((2**63,), {}, "does not fit in i64"),
+        (({1: 2},), {}, "keys must be strings"),
+        (("a\0b",), {}, "holds a zero"),
+        ((looped(),), {}, "holds itself"),
+        ((np.zeros(2, complex),), {}, "complex128 is not supported"),
+        ((np.zeros((1,) * 33),), {}, "has 33 axes"),
+        ((torch.zeros(2, dtype=torch.complex64),), {}, "complex64 is not supported"),
+        ((torch.zeros(2, device="meta"),), {}, "on meta"),
+        ((torch.zeros(2).to_sparse(),), {}, "no plain strided memory"),
+        ((torch.ones(2, dtype=torch.complex64).conj().imag,), {}, "resolve_neg"),
+    ],
+)
+def test_bad_arguments(reference, args, kwargs, message):
+    with pytest.raises(einloom.Error, match=message):
+        reference.scale(*args, **kwargs)
+
+
+def test_modules(tmp_path):
+    (tmp_path / "base.ein").write_text("def twice(x):\n    return 2 * x\n")
+    (tmp_path / "ops.ein").write_text("from base import twice\n\ndef quadruple(x):\n    return twice(twice(x))\n")
+    ops = einloom.load(tmp_path / "ops.ein")
+    assert dir(ops) == ["quadruple"] and ops.quadruple is ops.quadruple
+    assert repr(ops.quadruple) == "<einloom.Function quadruple(x)>"
+    assert copy.deepcopy([ops, ops.quadruple]) == [ops, ops.quadruple]
+    equal(ops.quadruple.on("reference")(grid(2)), [0, 4])
+    assert not hasattr(ops, "missing")
+    with pytest.raises(einloom.Error, match="did you mean `quadruple`"):
+        ops.quadrupel  # noqa: B018
+    with pytest.raises(einloom.Error, match="absent.ein"):
+        einloom.load(tmp_path / "absent.ein")
+    with pytest.raises(einloom.Error, match="<string>:1:"):
+        einloom.compile("def broken(:")
+    with pytest.raises(einloom.Error, match="no_such_target"):
+        ops.quadruple.on("no_such_target")
+
+
+@einloom.jit
+def outer(x):
+    """Calls a function that is defined later."""
+    return inner(x) + 1
+
+
+@einloom.jit
+def inner(x):
+    y[i] = 2 * x[i]  # noqa: F821
+    return y  # noqa: F821
+
+
+def test_jit_functions_call_one_another():
+    @einloom.jit
+    def local(x):
+        return outer(x) * 10
+
+    @einloom.jit
+    def enclosing(x):
+        return local(x)
+
+    equal(enclosing(grid(2)), [10, 30])
+    equal(inner.on("reference")(grid(2)), [0, 2])
+    assert (outer.__name__, outer.__doc__) == ("outer", "Calls a function that is defined later.")
+
+
+def test_jit_errors_give_the_python_files_line():
+    @einloom.jit
+    def wrong(x):
+        return x + unknown(x)  # noqa: F821
+
+    line = inspect.currentframe().f_lineno - 2
+    with pytest.raises(einloom.Error, match=f"test_python_calls.py:{line}:20"):
+        wrong(grid(2))
+
+
+def test_frozen_arguments(ops):
+    add = ops.add.freeze(a=grid(3))
+    assert repr(add) == "<einloom.Function add(b)>"
+    equal(add(grid(3)), [0, 2, 4])
+    equal(add.on("reference")(b=grid(2, 3)), grid(3) + grid(2, 3))
+    with pytest.raises(einloom.Error, match="read-only"):
+        ops.assign.freeze(to=grid(3))(grid(3))
+
+
+def test_many_threads_share_one_function(ops):
+    start, wrong = threading.Barrier(4), []
+
+    def work(seed):
+        start.wait()
+        for n in range(200):
+            x = grid(2 + (n + seed) % 5, 3) + seed
+            if not np.array_equal(ops.scale(x, n), x * n):
+                wrong.append((seed, n))
+        return seed
+
+    with concurrent.futures.ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(work, range(4))) == [0, 1, 2, 3]
+    assert not wrong
