@@ -58,7 +58,7 @@ class EinloomCall(torch.autograd.Function):
         return gradients
 
 
-_apply = super(torch.autograd.Function, EinloomCall).apply  # type: ignore[misc]  # Skips the checks for torch.func.
+_apply: Any = super(torch.autograd.Function, EinloomCall).apply  # Skips the checks for torch.func.
 _keeps_graph = torch._C._autograd._get_current_graph_task_keep_graph
 _untracked_alias = torch.ops.aten._unsafe_view.default
 
@@ -144,7 +144,8 @@ def _check_writable(name: str, x: Any) -> None:
 
 def _shares_elements(a: Tensor, b: Tensor) -> bool:
     integers = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
-    return bool(np.shares_memory(*(x.detach().view(integers[x.itemsize]).numpy() for x in (a, b))))
+    first, second = (x.detach().view(integers[x.itemsize]).numpy() for x in (a, b))
+    return bool(np.shares_memory(first, second))
 
 
 def restride(shape: Sequence[int], strides: Sequence[int], x: Tensor) -> Tensor:
@@ -163,9 +164,7 @@ def _call_derivative(
     tensors = dict(zip(node.read, saved, strict=True))
     for n, (value, witness, version) in node.unread.items():
         if version >= 0 and witness._version != version:
-            raise Error(
-                f"error: `{node.call.name(n)}` has been changed in place, but a backward pass with create_graph needs it"
-            )
+            raise Error(f"error: `{node.call.name(n)}` has been changed in place, but create_graph needs its old value")
         tensors[n] = value
     arguments = [tensors.get(n) for n in range(len(wanted))]
     bits = list(node.bits or map(int, wanted))

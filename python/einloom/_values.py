@@ -1,5 +1,6 @@
 """The arguments that the extension does not take as they are."""
 
+import importlib
 import sys
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -14,10 +15,11 @@ _DTYPES = "help: use bool, an integer of 8 to 64 bits, float16, bfloat16, float3
 
 def bfloat16() -> np.dtype[Any]:
     try:
-        import ml_dtypes
+        ml_dtypes = importlib.import_module("ml_dtypes")
     except ImportError:
         raise Error("error: NumPy has no bf16 for this result\nhelp: install ml_dtypes, or convert it") from None
-    return np.dtype(ml_dtypes.bfloat16)
+    dtype: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
+    return dtype
 
 
 def adapt(value: Any) -> Any:
