@@ -10,6 +10,16 @@ typedef struct Node Node;
 typedef struct GradientRule GradientRule;
 typedef LIST(Node *) Nodes;
 
+typedef enum {
+    PHASE_PREPARE, /* Once, on tensors that never change. */
+    PHASE_FORWARD,
+    PHASE_BACKWARD, /* Later, and perhaps never or several times, on the seeds of a gradient. */
+    PHASE_COUNT,
+} Phase;
+
+/* A graph's tensors are all global. The other two appear inside kernels. */
+typedef enum { SCOPE_GLOBAL, SCOPE_THREAD, SCOPE_REGISTER } Scope;
+
 struct Tensor {
     int id;
     const char *name;
@@ -18,7 +28,11 @@ struct Tensor {
     Exprs strides;    /* In elements. An input has its caller's; other tensors get theirs from the planner. */
     const void *data; /* A literal's elements, row-major. It has no producer. */
     Node *producer;   /* NULL for an input or a literal. The loop, for a carry's `current` and `result`. */
-    int buffer;       /* Set by storage planning. */
+
+    /* Set by planning. */
+    Scope scope;
+    int depth; /* The number of loops around its definition. */
+    int buffer;
 };
 
 typedef enum {
@@ -44,6 +58,7 @@ typedef struct {
 struct Node {
     NodeKind kind;
     Span span;
+    Phase phase; /* Set by planning, outside loops. */
 
     Tensor *result;
     Exprs axes;        /* Variables. A definition's extents are its result's shape. */
@@ -65,13 +80,6 @@ struct Node {
 
     const GradientRule *rule; /* Replaces this definition's derivative: see grad/grad.h. */
 };
-
-typedef enum {
-    PHASE_PREPARE, /* Once, on tensors that never change. */
-    PHASE_FORWARD,
-    PHASE_BACKWARD, /* Later, and perhaps never or several times, on the seeds of a gradient. */
-    PHASE_COUNT,
-} Phase;
 
 /* Inputs that the graph writes overlap no other input. Arguments that overlap are views of one flat input. */
 typedef struct {

@@ -1,0 +1,121 @@
+#include "plan/command.h"
+
+#include "ir/print.h"
+
+Command launch_of(Arena *arena, Stage *stage, Span span) {
+    Kernel *kernel = NEW(arena, Kernel);
+    PUSH(arena, &kernel->stages, stage);
+    if (span.source)
+        PUSH(arena, &kernel->spans, span);
+    return (Command){.kind = COMMAND_LAUNCH, .kernel = kernel};
+}
+
+Stage *only_stage(const Command *command) {
+    return command->kernel && command->kernel->stages.count == 1 ? command->kernel->stages.items[0] : NULL;
+}
+
+void kernel_add_spans(Arena *arena, Kernel *kernel, const Kernel *other) {
+    FOR_EACH (span, other->spans) {
+        bool is_new = true;
+        FOR_EACH (known, kernel->spans)
+            is_new &= known->source != span->source || known->start != span->start;
+        if (is_new)
+            PUSH(arena, &kernel->spans, *span);
+    }
+}
+
+static void include(Arena *arena, Tensors *tensors, Tensor *tensor) {
+    if (tensor->scope == SCOPE_GLOBAL && tensors_find(*tensors, tensor) < 0)
+        PUSH(arena, tensors, tensor);
+}
+
+static void add_effects(Arena *arena, const Command *command, Effects *effects) {
+    Exprs loads = {0};
+    if (command->kind != COMMAND_LAUNCH) {
+        node_collect_loads(arena, command->node, &loads);
+    } else {
+        FOR_EACH (stage, command->kernel->stages) {
+            loads = exprs_join(arena, loads, stage_loads(arena, *stage));
+            FOR_EACH (store, (*stage)->stores) {
+                include(arena, &effects->writes, store->target->tensor);
+                if (store->reducer != OP_NONE)
+                    include(arena, &effects->reads, store->target->tensor);
+            }
+        }
+    }
+    FOR_EACH (load, loads)
+        include(arena, &effects->reads, (*load)->tensor);
+    FOR_EACH (inner, command->body)
+        add_effects(arena, inner, effects);
+}
+
+Effects command_effects(Arena *arena, const Command *command) {
+    Effects effects = {0};
+    add_effects(arena, command, &effects);
+    return effects;
+}
+
+static bool intersect(Tensors first, Tensors second) {
+    FOR_EACH (tensor, first)
+        if (tensors_find(second, *tensor) >= 0)
+            return true;
+    return false;
+}
+
+bool effects_conflict(Effects first, Effects second) {
+    return intersect(first.writes, second.reads) || intersect(first.reads, second.writes) ||
+           intersect(first.writes, second.writes);
+}
+
+static void collect_commands(Arena *arena, Commands commands, CommandList *all) {
+    FOR_EACH (command, commands) {
+        PUSH(arena, all, command);
+        collect_commands(arena, command->body, all);
+    }
+}
+
+CommandList all_commands(Arena *arena, const Program *program) {
+    CommandList all = {0};
+    for (Phase phase = 0; phase < PHASE_COUNT; phase++)
+        collect_commands(arena, program->phases[phase], &all);
+    return all;
+}
+
+static void print_kernel(Text *text, const Kernel *kernel) {
+    text_add(text, "kernel");
+    FOR_EACH (index, kernel->shared) {
+        text_format(text, " for %s < ", (*index)->name);
+        print_expr(text, (*index)->extent);
+    }
+    text_add(text, "\n");
+    FOR_EACH (stage, kernel->stages) {
+        text_add(text, "  ");
+        print_stage(text, *stage);
+    }
+    if (kernel->schedule)
+        text_add(text, kernel->schedule);
+}
+
+static void print_commands(Text *text, Commands commands) {
+    FOR_EACH (command, commands) {
+        if (command->kind == COMMAND_LAUNCH) {
+            print_kernel(text, command->kernel);
+        } else if (command->kind == COMMAND_CHECK) {
+            print_node(text, command->node);
+        } else {
+            text_format(text, "loop %s < ", command->node->counter->name);
+            print_expr(text, command->node->counter->extent);
+            text_add(text, "\n");
+            print_commands(text, command->body);
+            text_add(text, "end of loop\n");
+        }
+    }
+}
+
+void print_program(Text *text, const Program *program) {
+    static const char *const names[PHASE_COUNT] = {"prepare", "forward", "backward"};
+    for (Phase phase = 0; phase < PHASE_COUNT; phase++) {
+        text_format(text, "# %s\n", names[phase]);
+        print_commands(text, program->phases[phase]);
+    }
+}

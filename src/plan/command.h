@@ -1,0 +1,21 @@
+/* What the passes over the host program share. */
+#pragma once
+
+#include "plan/stage.h"
+
+Command launch_of(Arena *arena, Stage *stage, Span span);
+/* The stage of a launch that has just one, or else NULL. */
+Stage *only_stage(const Command *command);
+void kernel_add_spans(Arena *arena, Kernel *kernel, const Kernel *other);
+
+typedef struct {
+    Tensors reads, writes;
+} Effects;
+
+Effects command_effects(Arena *arena, const Command *command);
+/* Whether the order of two commands matters. */
+bool effects_conflict(Effects first, Effects second);
+/* Every command of the program, each loop before its body. */
+typedef LIST(Command *) CommandList;
+CommandList all_commands(Arena *arena, const Program *program);
+void print_program(Text *text, const Program *program);

@@ -1,0 +1,222 @@
+/* Decides which commands must wait for earlier ones, gives every tensor a buffer, and lists each kernel's arguments.
+ * Tensors whose lives do not meet share workspace. */
+#include "plan/plan.h"
+
+#include "ir/index.h"
+#include "plan/command.h"
+
+#include <stdlib.h>
+
+/* Times count the waits so far: commands with one time may run at once. */
+typedef struct {
+    Tensor *tensor;
+    Phase first_phase, last_phase;
+    int start, end;
+    const Expr *bytes, *offset;
+} Life;
+
+typedef LIST(Life *) Lives;
+
+typedef struct {
+    Plan *plan;
+    Builder *builder;
+    Map by_tensor;
+    Lives lives;
+    Phase phase;
+    int time;
+} Storage;
+
+static Life *life_of(Storage *storage, Tensor *tensor) {
+    Life *life = map_get(&storage->by_tensor, tensor);
+    if (!life) {
+        life = NEW(storage->builder->arena, Life);
+        *life = (Life){.tensor = tensor, .first_phase = storage->phase, .start = storage->time};
+        map_put(&storage->by_tensor, tensor, life);
+        PUSH(storage->builder->arena, &storage->lives, life);
+    }
+    life->last_phase = storage->phase;
+    life->end = storage->time;
+    return life;
+}
+
+static Tensors touched(Arena *arena, Effects effects) {
+    Tensors all = {0};
+    FOR_EACH (tensor, effects.reads)
+        PUSH(arena, &all, *tensor);
+    FOR_EACH (tensor, effects.writes)
+        if (tensors_find(all, *tensor) < 0)
+            PUSH(arena, &all, *tensor);
+    return all;
+}
+
+static void touch(Storage *storage, Tensors tensors, int depth) {
+    FOR_EACH (tensor, tensors)
+        if ((*tensor)->depth <= depth)
+            life_of(storage, *tensor);
+}
+
+static void add_integers(Arena *arena, Kernel *kernel, Exprs expressions) {
+    FOR_EACH (x, expressions)
+        FOR_EACH (variable, (*x)->variables)
+            if ((*variable)->slot >= 0 && exprs_find(kernel->integers, *variable) < 0) {
+                PUSH(arena, &kernel->integers, *variable);
+                if ((*variable)->extent && !(*variable)->extent->has_load)
+                    add_integers(arena, kernel, (Exprs){(const Expr *[]){(*variable)->extent}, 1, 1});
+            }
+}
+
+static void list_arguments(Storage *storage, Kernel *kernel, Tensors parameters) {
+    Arena *arena = storage->builder->arena;
+    kernel->parameters = parameters;
+    add_integers(arena, kernel, extents_of(arena, kernel->shared));
+    FOR_EACH (stage, kernel->stages) {
+        add_integers(arena, kernel, stage_expressions(arena, *stage));
+        Exprs accesses = stage_accesses(arena, *stage);
+        FOR_EACH (access, accesses)
+            add_integers(arena, kernel, exprs_join(arena, (*access)->tensor->shape, (*access)->tensor->strides));
+    }
+    PUSH(arena, &storage->plan->program->kernels, kernel);
+}
+
+static void survey(Storage *storage, Commands block, int depth) {
+    /* A longer run without a wait would save little, and keep more tensors alive at once. */
+    enum { LONGEST_RUN = 4 };
+    Arena *arena = storage->builder->arena;
+    Effects running[LONGEST_RUN];
+    int run = LONGEST_RUN;
+    FOR_EACH (command, block) {
+        Effects effects = command_effects(arena, command);
+        command->waits = run == LONGEST_RUN || command->kind != COMMAND_LAUNCH;
+        for (int n = 0; n < run && !command->waits; n++)
+            command->waits = effects_conflict(running[n], effects);
+        storage->time += command->waits;
+        run = command->waits ? 0 : run;
+        running[run++] = effects;
+        Tensors tensors = touched(arena, effects);
+        touch(storage, tensors, depth);
+        if (command->kind == COMMAND_LAUNCH) {
+            list_arguments(storage, command->kernel, tensors);
+            continue;
+        }
+        survey(storage, command->body, depth + 1);
+        touch(storage, tensors, depth);
+        run = LONGEST_RUN;
+    }
+}
+
+/* Packing. */
+
+static bool lives_meet(const Life *a, const Life *b) {
+    return a->start <= b->end && b->start <= a->end;
+}
+
+static int by_falling_size(const void *left, const void *right) {
+    const Life *a = *(Life *const *)left, *b = *(Life *const *)right;
+    if (expr_is_constant(a->bytes) != expr_is_constant(b->bytes))
+        return expr_is_constant(a->bytes) ? -1 : 1;
+    if (a->bytes->min != b->bytes->min)
+        return a->bytes->min > b->bytes->min ? -1 : 1;
+    return a->tensor->id - b->tensor->id;
+}
+
+/* The lowest offset at which a tensor of fixed size meets none of the `placed` ones. */
+static int64_t lowest_gap(Arena *arena, Lives placed, const Life *life) {
+    Lives neighbours = {0};
+    FOR_EACH (other, placed)
+        if (lives_meet(*other, life))
+            PUSH(arena, &neighbours, *other);
+    int64_t offset = 0;
+    for (bool moved = true; moved;) {
+        moved = false;
+        FOR_EACH (other, neighbours) {
+            int64_t start = (*other)->offset->min, end = start + (*other)->bytes->min;
+            if (start < offset + life->bytes->min && offset < end) {
+                offset = end;
+                moved = true;
+            }
+        }
+    }
+    return offset;
+}
+
+/* A tensor of run-time size takes the place of one of the same size, if that is free for all its life. */
+static const Expr *free_place(Lives placed, const Life *life) {
+    FOR_EACH (candidate, placed) {
+        bool is_free = (*candidate)->bytes == life->bytes;
+        FOR_EACH (other, placed)
+            is_free = is_free && ((*other)->offset != (*candidate)->offset || !lives_meet(*other, life));
+        if (is_free)
+            return (*candidate)->offset;
+    }
+    return NULL;
+}
+
+/* Sets the offsets, and returns the size of the area. */
+static const Expr *pack(Storage *storage, Lives lives) {
+    Builder *builder = storage->builder;
+    const Expr *size = index_constant(builder, 0);
+    if (lives.count)
+        qsort(lives.items, (size_t)lives.count, sizeof(Life *), by_falling_size);
+    for (int n = 0; n < lives.count; n++) {
+        Life *life = lives.items[n];
+        Lives placed = {lives.items, n, n};
+        if (expr_is_constant(life->bytes)) {
+            life->offset = index_constant(builder, lowest_gap(builder->arena, placed, life));
+            size = index_max(builder, size, index_add(builder, life->offset, life->bytes));
+        } else if (!(life->offset = free_place(placed, life))) {
+            life->offset = size;
+            size = index_add(builder, size, life->bytes);
+        }
+        storage->plan->program->buffers.items[life->tensor->buffer].offset = life->offset;
+    }
+    return size;
+}
+
+static Buffer buffer_for(const Plan *plan, const Life *life) {
+    const Graph *graph = plan->graph;
+    for (int n = 0; !life->tensor->producer && n < graph->inputs.count; n++)
+        if (graph->inputs.items[n].tensor == life->tensor) {
+            plan->program->backward_reads_input[n] = life->last_phase == PHASE_BACKWARD;
+            return (Buffer){.area = AREA_INPUT, .index = n};
+        }
+    int output = tensors_find(plan->results, life->tensor);
+    if (output >= 0) {
+        plan->program->backward_reads_output[output] = life->last_phase > graph->outputs.items[output].phase;
+        return (Buffer){.area = AREA_OUTPUT, .index = output};
+    }
+    if (life->tensor->data)
+        return (Buffer){.area = AREA_LITERAL, .data = life->tensor->data};
+    if (life->first_phase == life->last_phase)
+        return (Buffer){.area = AREA_WORKSPACE};
+    return (Buffer){.area = life->first_phase == PHASE_PREPARE ? AREA_PREPARED : AREA_SAVED};
+}
+
+void plan_storage(Plan *plan) {
+    Builder *builder = plan->builder;
+    Arena *arena = builder->arena;
+    Program *program = plan->program;
+    Storage storage = {.plan = plan, .builder = builder, .by_tensor.arena = arena};
+    for (; storage.phase < PHASE_COUNT; storage.phase++)
+        survey(&storage, program->phases[storage.phase], 0);
+
+    program->backward_reads_input = NEW_ARRAY(arena, bool, plan->graph->inputs.count);
+    program->backward_reads_output = NEW_ARRAY(arena, bool, plan->graph->outputs.count);
+    Lives prepared = {0}, saved = {0}, workspace[PHASE_COUNT] = {0};
+    FOR_EACH (item, storage.lives) {
+        Life *life = *item;
+        Buffer buffer = buffer_for(plan, life);
+        life->tensor->buffer = program->buffers.count;
+        PUSH(arena, &program->buffers, buffer);
+        life->bytes = aligned_bytes(builder, life->tensor);
+        if (buffer.area == AREA_WORKSPACE) {
+            PUSH(arena, &workspace[life->first_phase], life);
+        } else if (buffer.area == AREA_PREPARED || buffer.area == AREA_SAVED) {
+            life->end = storage.time;
+            PUSH(arena, buffer.area == AREA_SAVED ? &saved : &prepared, life);
+        }
+    }
+    program->prepared_bytes = pack(&storage, prepared);
+    program->saved_bytes = pack(&storage, saved);
+    for (Phase phase = 0; phase < PHASE_COUNT; phase++)
+        program->workspace_bytes[phase] = pack(&storage, workspace[phase]);
+}
