@@ -39,7 +39,7 @@ add_custom_command(
 
 file(GLOB library_sources CONFIGURE_DEPENDS src/*/*.c)
 file(GLOB command_sources CONFIGURE_DEPENDS src/cli/*.c)
-list(REMOVE_ITEM library_sources ${command_sources} "")
+list(REMOVE_ITEM library_sources ${command_sources})
 
 # The command and the tests link this, and so may use internal functions. The shared library exports only include/.
 add_library(einloom_core STATIC ${library_sources} embedded_files.c)
@@ -51,11 +51,9 @@ add_library(einloom SHARED $<TARGET_OBJECTS:einloom_core>)
 target_include_directories(einloom PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_link_libraries(einloom PRIVATE einloom_core)
 
-if(command_sources)
 add_executable(einloom_command ${command_sources})
 target_link_libraries(einloom_command PRIVATE einloom_core)
 set_target_properties(einloom_command PROPERTIES OUTPUT_NAME einloom)
-endif()
 
 if(EINLOOM_PYTHON)
     include(cmake/python.cmake)

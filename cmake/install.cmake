@@ -3,9 +3,7 @@ include(CMakePackageConfigHelpers)
 
 set_target_properties(einloom PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
 install(TARGETS einloom EXPORT einloom INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
-if(TARGET einloom_command)
 install(TARGETS einloom_command)
-endif()
 install(DIRECTORY include/ TYPE INCLUDE)
 
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/einloom)
