@@ -1,5 +1,7 @@
 cmake_minimum_required(VERSION 3.25)
-project(einloom VERSION 0.1.0 DESCRIPTION "A deep-learning compiler for index expressions" LANGUAGES C)
+file(STRINGS pyproject.toml version REGEX "^version = ")
+string(REGEX MATCH "[0-9.]+" version "${version}")
+project(einloom VERSION ${version} DESCRIPTION "A deep-learning compiler for index expressions" LANGUAGES C)
 
 option(EINLOOM_PYTHON "Build the Python package" ON)
 option(EINLOOM_TESTS "Build the C tests" ON)
