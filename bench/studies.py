@@ -1,0 +1,144 @@
+"""Measurements beyond the comparison of compare.py. Each returns a table: a list of rows, keyed by column."""
+
+import importlib.util
+import statistics
+import timeit
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from compare import Step, fresh, make_step, seconds_per_call, worst_error
+from torch import Tensor
+from workloads import SUITES, boxes
+
+import einloom
+
+Table = list[dict[str, str]]
+PROGRAMS = Path(__file__).with_name("programs.ein")
+EXAMPLES = Path(__file__).parents[1] / "examples"
+
+
+def milliseconds(*steps: Callable[[], object]) -> list[float]:
+    """Takes turns, so that a slow moment of the machine falls on all alike."""
+    rounds = [[seconds_per_call(step, 0.2) for step in steps] for _ in range(3)]
+    return [1e3 * statistics.median(times) for times in zip(*rounds, strict=True)]
+
+
+def call_cost() -> Table:
+    add = einloom.compile("def add(a, b): return a + b").add
+    array, tensor = np.ones(8, np.float32), torch.ones(8)
+    calls = {
+        "numpy.add": (np.add, array),
+        "Einloom on NumPy arrays": (add, array),
+        "torch.add": (torch.add, tensor),
+        "Einloom on PyTorch tensors": (add, tensor),
+    }
+    seconds = {
+        name: min(timeit.repeat("f(x, x)", number=20000, repeat=9, globals={"f": f, "x": x})) / 20000
+        for name, (f, x) in calls.items()
+    }
+    return [
+        {"Call": name, "Time, ns": f"{1e9 * time:.0f}", "Over numpy.add": f"{time / seconds['numpy.add']:.1f}×"}
+        for name, time in seconds.items()
+    ]
+
+
+def jax_step(name: str, inputs: Sequence[Tensor]) -> Step:
+    import jax
+    import jax_views
+
+    function, arrays = getattr(jax_views, name), [jax.numpy.array(x.numpy()) for x in inputs]
+
+    def step() -> list[Any]:
+        result = jax.block_until_ready(function(*arrays))
+        if name in jax_views.WRITES_FIRST_ARGUMENT:
+            result, arrays[0] = result
+        return [result]
+
+    return step
+
+
+def other_compilers() -> Table:
+    table = []
+    for name, make in SUITES["views"].items():
+        f = make()[0]
+        steps = {
+            "Einloom": make_step(getattr(einloom.load(PROGRAMS), name), *fresh(make)[1:]),
+            "TorchScript": make_step(torch.jit.script(f), *fresh(make)[1:]),
+        }
+        if importlib.util.find_spec("jax"):
+            steps["JAX"] = jax_step(name, fresh(make)[1])
+        wanted = make_step(*fresh(make, torch.float64))()
+        for kind, step in steps.items():
+            if worst_error([np.array(y) for y in step()], wanted) > 1e-4:
+                raise RuntimeError(f"{kind} gives a wrong result on {name}")
+        times = dict(zip(steps, milliseconds(*steps.values()), strict=True))
+        table.append({"Workload": name} | {f"{kind}, ms": f"{time:.4f}" for kind, time in times.items()})
+    return table
+
+
+def random_boxes(count: int) -> list[Tensor]:
+    return [boxes(count), torch.randn(count, 320)]
+
+
+def random_graph(nodes: int) -> list[Tensor]:
+    sender, receiver = (torch.randint(nodes, (10 * nodes + 3,)) for _ in range(2))
+    return [torch.randn(nodes, 64), sender, receiver, torch.randn(64, 4, 16) / 8, torch.randn(2, 4, 16) / 4]
+
+
+def changing_sizes() -> Table:
+    table = []
+    for path, name, make in (
+        (PROGRAMS, "decode_boxes", random_boxes),
+        (EXAMPLES / "graph_attention.ein", "graph_attention", random_graph),
+    ):
+        specialized, general = (getattr(einloom.load(path), name) for _ in range(2))
+        compilations = 0
+        for size in range(501, 1501, 20):
+            before = einloom.stats()["kernels_compiled"]
+            general(*make(size))
+            compilations += einloom.stats()["kernels_compiled"] > before
+        inputs = make(1000)
+        torch.testing.assert_close(general(*inputs), specialized(*inputs), rtol=1e-4, atol=1e-4)
+        one_size, any_size = milliseconds(partial(specialized, *inputs), partial(general, *inputs))
+        table.append(
+            {
+                "Function": name,
+                "Compilations for 50 sizes": str(compilations),
+                "Code for one size, ms": f"{one_size:.3f}",
+                "Code for any size, ms": f"{any_size:.3f}",
+                "Ratio": f"{any_size / one_size:.2f}×",
+            }
+        )
+    return table
+
+
+def long_sequences() -> Table:
+    table = []
+    _, (x, *weights), leaves = fresh(SUITES["networks"]["mi_lstm"])
+    for length in (10, 100, 1000):
+        lstm, inputs = einloom.load(PROGRAMS).mi_lstm, [torch.randn(length, *x.shape[1:]), *weights]
+        with torch.enable_grad():
+            plan = lstm.explain(*inputs)
+        (time,) = milliseconds(make_step(lstm, inputs, leaves))
+        table.append(
+            {
+                "Steps": str(length),
+                "Kernels": str(len(plan.kernels)),
+                "Time, ms": f"{time:.2f}",
+                "Time a step, ms": f"{time / length:.3f}",
+                "Memory, MB": f"{(plan.workspace_bytes + plan.saved_bytes) / 1e6:.1f}",
+            }
+        )
+    return table
+
+
+STUDIES = {
+    "calls": ("A cached call on 8 elements", call_cost),
+    "compilers": ("The views suite beside TorchScript and JAX", other_compilers),
+    "sizes": ("Sizes that change on every call", changing_sizes),
+    "sequences": ("An LSTM's forward and backward pass, by length", long_sequences),
+}

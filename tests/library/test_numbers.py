@@ -1,0 +1,71 @@
+"""The bounds and special values of docs/numbers.md."""
+
+import itertools
+import os
+import platform
+import shlex
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from pytorch_judge import expression
+from scipy.special import erf
+
+HERE = Path(__file__).parent
+BOUNDS = {"exp": 2, "expm1": 2.5, "log": 1.5, "log1p": 2, "sin": 2.5, "cos": 2.5, "tanh": 3.5, "erf": 7}
+BOUNDS |= {"sqrt": 0.5, "floor": 0, "ceil": 0, "round": 0}
+WIDEST = {"AVX2": "32 -mavx2 -mfma -mf16c", "AVX512": "64 -mavx512f -mavx512dq -mavx512bw -mfma -mf16c"}
+NATIVE = WIDEST.get(torch.backends.cpu.get_cpu_capability()) if platform.machine() == "x86_64" else None
+SPECIAL = [0.0, -0.0, 1.0, -1.0, 0.5, -2.5, 7.0, 1e-40, 3e38, np.inf, -np.inf, np.nan]
+
+
+@pytest.mark.parametrize("flags", filter(None, ["4", "16", NATIVE]))
+def test_prelude_alone(flags, tmp_path):
+    """Covers the instruction sets that this machine's own target would not use."""
+    compiler = shlex.split(f"{os.environ.get('CC', 'cc')} -O2 -ffp-contract=off -DVECTOR_BYTES={flags}")
+    program = tmp_path / "measure"
+    subprocess.run(
+        [*compiler, "-I", HERE.parents[1] / "src", HERE / "measure_prelude.c", "-o", program, "-lm"], check=True
+    )
+    rows = [line.split() for line in subprocess.check_output([program, "9973"], text=True).splitlines()]
+    assert {row[0] for row in rows} == set(BOUNDS)
+    for name, error, largest, faults in rows:
+        assert float(error) <= BOUNDS[name], name
+        assert int(faults) == 0, name
+        assert float(largest) == 1 or name not in ("sin", "cos", "tanh", "erf"), name
+
+
+def test_compiled_functions_keep_their_bounds():
+    x = np.concatenate([np.arange(0, 2**32, 40009).astype(np.uint32).view(np.float32), np.float32(SPECIAL)])
+    results = expression(", ".join(f"{name}(x)" for name in BOUNDS), "x", None)(x)
+    for (name, bound), result in zip(BOUNDS.items(), results, strict=True):
+        with np.errstate(all="ignore"):
+            exact = (erf if name == "erf" else getattr(np, name))(x.astype(np.float64))
+            rounded = exact.astype(np.float32)
+        finite = np.isfinite(rounded)
+        np.testing.assert_array_equal(result[~finite], rounded[~finite], name)
+        assert np.max(abs(result[finite] - exact[finite]) / np.spacing(abs(rounded[finite]))) <= bound, name
+
+
+@pytest.mark.parametrize("target", ["reference", None, "plain"])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_exact_operations_on_special_values(target, dtype):
+    a, b = np.array(list(itertools.product(SPECIAL, SPECIAL)), dtype).T.copy()
+    text = "maximum(a, b), minimum(a, b), maximum(a, 0), a % b, a // b, sign(a)"
+    with np.errstate(all="ignore"):
+        wanted = eval(text, vars(np), {"a": a, "b": b})
+    for ours, theirs in zip(expression(text, "ab", target)(a, b), wanted, strict=True):
+        np.testing.assert_allclose(ours, theirs, rtol=np.finfo(dtype).eps, strict=True)
+
+
+@pytest.mark.parametrize("target", [None, "plain"])
+@pytest.mark.parametrize(("name", "dtype"), [("f16", torch.float16), ("bf16", torch.bfloat16)])
+def test_half_conversions_of_every_value_and_every_midpoint(target, name, dtype):
+    halves = torch.arange(2**16, dtype=torch.int32).to(torch.int16).view(dtype)
+    wide = halves.float()
+    midpoints = torch.cat([wide[1:] / 2 + wide[:-1] / 2, torch.tensor([65520.0, 3.4e38])])
+    near = torch.cat([wide, midpoints, midpoints.nextafter(2 * midpoints), midpoints.nextafter(0 * midpoints)])
+    got = expression(f"x.astype(f32), y.astype({name})", "xy", target)(halves, near)
+    torch.testing.assert_close(got, (wide, near.to(dtype)), rtol=0, atol=0, equal_nan=True)

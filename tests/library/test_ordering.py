@@ -1,0 +1,54 @@
+import math
+
+import numpy as np
+import pytest
+import torch
+from pytorch_judge import assert_matches, expression, normal
+
+
+def tied_values(*shape):
+    values = torch.tensor([-math.inf, -1, -0.0, 0, 1, 2, 3, math.inf, math.nan])
+    return values[torch.randint(len(values), shape, generator=torch.Generator().manual_seed(0))]
+
+
+@pytest.mark.parametrize(
+    ("target", "length"), [*(("reference", n) for n in (0, 1, 7, 128, 129, 256, 300)), (None, 50), (None, 5000)]
+)
+def test_sorting_is_stable_with_nan_last(target, length):
+    def theirs(x):
+        return *x.sort(stable=True), *x.sort(stable=True, descending=True)
+
+    ours = expression("sort(x), argsort(x), sort(x, descending=True), argsort(x, descending=True)", "x", target)
+    assert_matches(ours, theirs, tied_values(2, length))
+
+
+@pytest.mark.parametrize("dtype", [np.bool_, np.uint8, np.int64, np.float16])
+def test_sorting_any_dtype_along_any_axis(dtype):
+    x = np.random.default_rng(0).integers(0, 4, (3, 9, 2)).astype(dtype)
+    values, order = expression("sort(x, 1), argsort(x, axis=0)", "x")(x)
+    np.testing.assert_array_equal(values, np.sort(x, 1), strict=True)
+    np.testing.assert_array_equal(order, np.argsort(x, 0, kind="stable"), strict=True)
+
+
+@pytest.mark.parametrize("length", [9, 200])
+def test_topk(length):
+    def theirs(x):
+        return *x.topk(3), *x.topk(2, 0, largest=False)
+
+    assert_matches(expression("topk(x, 3), topk(x, 2, 0, largest=False)", "x"), theirs, normal(4, length))
+
+
+def test_topk_prefers_the_earlier_of_equals():
+    _, positions = expression("topk(x, 4)", "x")(np.array([1, 3, np.nan, 3, 1, 3]))
+    assert positions.tolist() == [2, 1, 3, 5]
+
+
+@pytest.mark.parametrize(("dtype", "summed"), [(np.bool_, np.int64), (np.int8, np.int64), (np.int32, np.int32)])
+def test_cumsum_flattens_and_widens_as_sum_does(dtype, summed):
+    x = np.full((20, 13), 100).astype(dtype)
+    np.testing.assert_array_equal(expression("cumsum(x)", "x")(x), np.cumsum(x, dtype=summed), strict=True)
+
+
+def test_long_cumsum_keeps_its_precision():
+    x = np.random.default_rng(0).random(1_000_003, np.float32)
+    np.testing.assert_allclose(expression("cumsum(x)", "x", None)(x), np.cumsum(x, dtype=np.float64), rtol=1e-6)

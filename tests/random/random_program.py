@@ -1,0 +1,171 @@
+"""A random program, in the language and in NumPy, with the checks that compare the two and a way to shrink it."""
+
+import re
+from dataclasses import dataclass, replace
+from textwrap import indent
+
+import numpy as np
+from numpy_meaning import namespace
+
+import einloom
+
+GRADIENTS = """
+def objective({parameters}):
+    total = 0
+    for y in program({copies}):
+        flat = y.reshape(-1)
+        total = total + sum(flat * sin(arange(flat.shape[0]).astype(f64) + 1))
+    return total
+
+
+def gradients({parameters}):
+    return grad(objective({parameters}), [{floats}], allow_unused=True)
+"""
+
+
+@dataclass(frozen=True)
+class Code:
+    """The same thing said twice."""
+
+    source: str
+    oracle: str
+
+
+def code(template, *parts, oracle=None):
+    """Fills a template, and its NumPy version if that differs, with strings, numbers and other Code."""
+    return Code(
+        template.format(*(getattr(part, "source", part) for part in parts)),
+        (oracle or template).format(*(getattr(part, "oracle", part) for part in parts)),
+    )
+
+
+def names_in(text):
+    return set(re.findall(r"\w+", text))
+
+
+@dataclass(frozen=True)
+class Program:
+    setup: tuple  # Python lines that make the buffers, and the arguments as views of them.
+    statements: tuple
+    results: tuple
+    dtype: str
+    is_exact: bool  # Every value is a small integer, so comparisons cannot be upset by rounding.
+
+    @property
+    def parameters(self):
+        used = names_in(" ".join([*(statement.source for statement in self.statements), *self.results]))
+        return [name for line in self.setup if (name := line.split()[0]) in used]
+
+    def function(self, side):
+        lines = [getattr(statement, side) for statement in self.statements] + [f"return {', '.join(self.results)},"]
+        return f"def program({', '.join(self.parameters)}):\n" + indent("\n".join(lines), "    ") + "\n"
+
+    def text(self, side):
+        floats = [name for name in self.parameters if not name.startswith("ids")]
+        return self.function(side) + GRADIENTS.format(
+            parameters=", ".join(self.parameters),
+            copies=", ".join(f"copy({name})" for name in self.parameters),
+            floats=", ".join(floats),
+        )
+
+    def fresh(self):
+        """A namespace with the NumPy functions and new arguments; those arguments; and the memory under them."""
+        names = namespace()
+        exec("\n".join(self.setup) + "\n" + self.text("oracle"), names)
+        buffers = [value for name, value in names.items() if name.startswith("buffer")]
+        return names, [names[name] for name in self.parameters], buffers
+
+    def __str__(self):
+        wanted, lines = set(self.parameters), []
+        for line in reversed(self.setup):
+            if line.split()[0] in wanted:
+                wanted |= names_in(line)
+                lines.insert(0, f"# {line}\n")
+        return "".join(lines) + self.function("source")
+
+
+def difference(program, got, wanted):
+    if got.shape != wanted.shape or got.dtype != wanted.dtype:
+        return f"is {got.dtype}{list(got.shape)}, not {wanted.dtype}{list(wanted.shape)}"
+    tolerance = 0 if program.is_exact else {"f32": 2e-4, "f64": 1e-10}[program.dtype]
+    wrong = ~(abs(got - wanted) <= tolerance * (1 + abs(wanted).max(initial=0)))
+    if wrong.any():
+        first = tuple(np.argwhere(wrong)[0].tolist())
+        return f"has {wrong.sum()} wrong of {wrong.size}: {got[first]} at {first}, not {wanted[first]}"
+    return None
+
+
+def value_fault(program, module, target):
+    names, arguments, buffers = program.fresh()
+    wanted = [*names["program"](*arguments), *buffers]
+    _, arguments, buffers = program.fresh()
+    got = [*module.program.on(target)(*arguments), *buffers]
+    labels = [*program.results, *["an argument's memory"] * len(buffers)]
+    for label, ours, theirs in zip(labels, got, wanted, strict=True):
+        if found := difference(program, ours, theirs):
+            return f"{label} {found}"
+    return None
+
+
+def gradient_fault(program, module, target):
+    """Compares each gradient, along a random direction, with a central difference of the NumPy version."""
+    names, arguments, _ = program.fresh()
+    gradients = module.gradients.on(target)(*arguments)
+    floats = [position for position, argument in enumerate(arguments) if argument.dtype == np.float64]
+    for position, gradient in zip(floats, gradients, strict=True):
+        direction = np.random.default_rng(position).normal(size=gradient.shape)
+
+        def slope(step, position=position, direction=direction):
+            ends = [
+                [*arguments[:position], arguments[position] + s * direction, *arguments[position + 1 :]]
+                for s in (step, -step)
+            ]
+            return (names["objective"](*ends[0]) - names["objective"](*ends[1])) / (2 * step)
+
+        ours, scale = (gradient * direction).sum(), 1 + np.linalg.norm(gradient)
+        # A long step may cross a kink and a short one drowns in rounding, so one agreement is enough.
+        if not any(abs(slope(step) - ours) <= 1e-4 * scale for step in (1e-6, 1e-4, 1e-8)):
+            return f"the gradient of {program.parameters[position]} has slope {ours}, not {slope(1e-6)}"
+    return None
+
+
+def fault(program, target):
+    """Describes how the target disagrees with NumPy, or returns None."""
+    try:
+        module = einloom.compile(program.text("source"))
+        found = value_fault(program, module, target)
+        if not found and program.dtype == "f64" and not program.is_exact:
+            found = gradient_fault(program, module, target)
+    except einloom.Error as error:
+        return str(error)
+    return found
+
+
+def has_meaning(program):
+    try:
+        names, arguments, _ = program.fresh()
+        names["program"](*arguments)
+    except (NameError, ValueError, IndexError):
+        return False
+    return bool(program.results)
+
+
+def smaller_programs(program):
+    for n in range(len(program.results)):
+        yield replace(program, results=program.results[:n] + program.results[n + 1 :])
+    for n in reversed(range(len(program.statements))):
+        yield replace(program, statements=program.statements[:n] + program.statements[n + 1 :])
+    if program.parameters:
+        for statement in program.statements:
+            if statement.source.startswith("y") and (name := re.match(r"\w+", statement.source)[0]):
+                kept = program.statements[: program.statements.index(statement) + 1]
+                if len(kept) < len(program.statements):
+                    yield replace(program, statements=kept, results=(name,))
+
+
+def shrink(program, still_fails):
+    """Drops results and statements for as long as the failure stays."""
+    for candidate in smaller_programs(program):
+        if has_meaning(candidate) and still_fails(candidate):
+            return shrink(candidate, still_fails)
+    return program

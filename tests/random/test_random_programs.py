@@ -1,0 +1,35 @@
+"""A quick sample of the programs that search.py runs by the thousand."""
+
+import pytest
+from random_generator import generate
+from random_program import fault, shrink
+
+FAMILIES = ("indices", "views")
+
+
+def check(program, target):
+    assert not (found := fault(program, target)), f"{found}\n{program}"
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_reference_agrees_with_numpy(family):
+    for seed in range(200):
+        check(generate(family, seed), "reference")
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("seed", range(20))
+def test_compiled_code_agrees_with_numpy(family, seed):
+    check(generate(family, seed, is_large=seed % 5 == 4), None)
+
+
+def test_shrinking_keeps_only_what_the_failure_needs():
+    def has_loop(program):
+        return any(statement.source.startswith("for") for statement in program.statements)
+
+    programs = (generate("views", seed) for seed in range(100))
+    large = next(program for program in programs if has_loop(program) and len(program.statements) >= 7)
+    small = shrink(large, has_loop)
+    assert has_loop(small)
+    assert len(small.statements) < len(large.statements)
+    assert len(small.results) == 1
