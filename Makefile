@@ -35,7 +35,7 @@ lint: build $(call needs,lint)
 	"$(PYTHON)" -m mypy python
 	printf '%s\n' src/*/*.c | xargs -P $(JOBS) -n 4 clang-tidy -p $(BUILD) --quiet
 
-bench: build $(call needs,bench)
+bench: build $(call needs,test)
 	$(RUN_PYTHON) bench/run.py
 
 # The C library, its headers and the command. For the Python package, use `pip install .`

@@ -119,7 +119,9 @@ class IndexNotation(Generator):
 
     def read_old_tensor(self, indices):
         tensor = self.recent_tensor()
-        subscripts, guards = zip(*(self.fitting_subscript(size, indices) for size in self.values[tensor].shape))
+        subscripts, guards = zip(
+            *(self.fitting_subscript(size, indices) for size in self.values[tensor].shape), strict=True
+        )
         value = code("{}[{}]", tensor, ", ".join(subscripts), oracle="read({}, {})")
         if not any(guards):
             return value
@@ -140,7 +142,7 @@ class IndexNotation(Generator):
         if len(axes) > 1 and self.chance(0.3):
             (i, extent), (j, other), step = axes.pop(), axes.pop(), self.pick(1, 1, 2)
             axes.insert(self.source.randint(0, len(axes)), (f"{step}*{i} + {j}", step * (extent - 1) + other))
-        subscripts, shape = zip(*axes)
+        subscripts, shape = zip(*axes, strict=True)
         return code("{}[{}]", self.argument(shape), ", ".join(subscripts), oracle="read({}, {})")
 
     def element(self, indices):
@@ -183,7 +185,10 @@ class IndexNotation(Generator):
     def definition(self):
         outer_count, inner_count = self.pick(1, 2, 2, 3, 4), self.pick(0, 1, 1, 2)
         sizes = self.extents(outer_count + inner_count, 3000)
-        outer, inner = dict(zip("ijpq", sizes[:outer_count])), dict(zip("kr", sizes[outer_count:]))
+        outer, inner = (
+            dict(zip("ijpq", sizes[:outer_count], strict=False)),
+            dict(zip("kr", sizes[outer_count:], strict=False)),
+        )
         value = self.reduction(outer, inner) if inner else self.arithmetic(lambda: self.element(outer), 2)
         if inner and self.chance(0.4):
             value = code(self.pick("{} + {}", "maximum({}, {})", "{} * {}"), value, self.element(outer))
@@ -207,7 +212,7 @@ class IndexNotation(Generator):
         """Writes through bare indices and positions from data, reading whatever it likes, the target included."""
         target = self.pick(*(name for name in self.tensors if self.values[name].flags.writeable))
         indices, subscripts = {}, []
-        for index, size in zip("ijpqkruv", self.values[target].shape):
+        for index, size in zip("ijpqkruv", self.values[target].shape, strict=False):
             is_scattered = self.chance(0.3)
             indices[index] = self.source.randint(1, size + 2) if is_scattered else size
             subscripts.append(f"{self.positions(indices[index], size)}[{index}]" if is_scattered else index)
@@ -258,7 +263,9 @@ class Views(IndexNotation):
             else None
             for axis, size in enumerate(sizes)
         ]
-        parts = [self.slice_of(size, n) if n else self.position_in(size) for size, n in zip(sizes, lengths)]
+        parts = [
+            self.slice_of(size, n) if n else self.position_in(size) for size, n in zip(sizes, lengths, strict=True)
+        ]
         return f"{tensor}[{', '.join(parts)}]", [length for length in lengths if length]
 
     def operand(self, shape, tensor=None):
