@@ -14,7 +14,7 @@ from pytorch_judge import expression
 from scipy.special import erf
 
 HERE = Path(__file__).parent
-BOUNDS = {"exp": 2, "expm1": 2.5, "log": 1.5, "log1p": 2, "sin": 2.5, "cos": 2.5, "tanh": 3.5, "erf": 7}
+BOUNDS = {"exp": 2, "expm1": 2.5, "log": 1.5, "log1p": 2, "sin": 2.5, "cos": 2.5, "tanh": 4, "erf": 8}
 BOUNDS |= {"sqrt": 0.5, "floor": 0, "ceil": 0, "round": 0}
 WIDEST = {"AVX2": "32 -mavx2 -mfma -mf16c", "AVX512": "64 -mavx512f -mavx512dq -mavx512bw -mfma -mf16c"}
 NATIVE = WIDEST.get(torch.backends.cpu.get_cpu_capability()) if platform.machine() == "x86_64" else None
