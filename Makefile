@@ -32,7 +32,7 @@ lint: build $(call needs,lint)
 	"$(PYTHON)" tools/check_folder_order.py
 	"$(PYTHON)" -m ruff check
 	"$(PYTHON)" -m ruff format --check
-	"$(PYTHON)" -m mypy python
+	"$(PYTHON)" -m mypy
 	printf '%s\n' src/*/*.c | xargs -P $(JOBS) -n 4 clang-tidy -p $(BUILD) --quiet
 
 bench: build $(call needs,test)
