@@ -8,11 +8,15 @@
 
 #include <math.h>
 
-/* Somebody who writes a loop may do so to save memory, so a stack must stay in proportion to the tensors that the loop
- * already walks through. A recurrent layer's gates are up to this many times as wide as its input. */
-enum { MEMORY_FACTOR = 16 };
-/* A stack with no more elements than this, a megabyte of f32, is always affordable. */
-enum { SMALL_STACK = 1 << 18 };
+/* Somebody who writes a loop may do so to save memory, so a stack's size is limited in three ways, of which the most
+ * generous applies. A recurrent layer's gates are four times as wide as its state, and may be far wider than its input.
+ */
+enum {
+    ANY_SIZE_FACTOR = 4,  /* Times the rows that the loop already walks through. */
+    MODERATE_FACTOR = 64, /* The same, for a stack of no more than MODERATE_STACK elements. */
+    MODERATE_STACK = 1 << 26,
+    SMALL_STACK = 1 << 20, /* Elements that are always affordable. */
+};
 
 typedef struct {
     double streamed; /* Elements that one iteration reaches through its counter. */
@@ -50,7 +54,9 @@ bool batch_start(Batch *batch, Builder *builder, Node *loop) {
     *batch = (Batch){
         .builder = builder, .loop = loop, .rows = loop_trip_bound(builder, loop), .stacks = {.arena = builder->arena}};
     batch->row = traffic.direction < 0 ? loop_mirror(builder, counter) : counter;
-    batch->budget = fmax(MEMORY_FACTOR * traffic.streamed, SMALL_STACK / fmax((double)batch->rows->max, 1));
+    double moderate = fmin(MODERATE_FACTOR * traffic.streamed, MODERATE_STACK / fmax(typical_value(batch->rows), 1));
+    double small = SMALL_STACK / fmax((double)batch->rows->max, 1);
+    batch->budget = fmax(ANY_SIZE_FACTOR * traffic.streamed, fmax(moderate, small));
     return true;
 }
 

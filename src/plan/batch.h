@@ -9,7 +9,7 @@ typedef struct {
     const Expr *rows; /* The number of iterations. */
     const Expr *row;  /* The counter, or its mirror image if the loop walks its tensors backwards. */
     Map stacks;       /* For a local: the tensor that holds it in that row. */
-    double budget;    /* How many elements a row may have: what the loop streams through anyway, times a factor. */
+    double budget;    /* How many elements a row may have. */
 } Batch;
 
 /* Returns false if the number of iterations cannot be part of a shape. */
