@@ -7,7 +7,7 @@
 
 /* A run-time size is a leading axis, such as a batch or a number of boxes: larger than a window, smaller than most
  * tensors. */
-enum { TYPICAL_SIZE = 256 };
+enum { TYPICAL_SIZE = 1024 };
 
 double typical_value(const Expr *x) {
     double value = TYPICAL_SIZE;

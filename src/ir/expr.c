@@ -50,6 +50,14 @@ Exprs exprs_copy(Arena *arena, Exprs list) {
     return (Exprs){arena_copy(arena, list.items, (size_t)list.count * sizeof(const Expr *)), list.count, list.count};
 }
 
+Exprs exprs_without(Arena *arena, Exprs list, Exprs removed) {
+    Exprs kept = {0};
+    FOR_EACH (x, list)
+        if (exprs_find(removed, *x) < 0)
+            PUSH(arena, &kept, *x);
+    return kept;
+}
+
 Exprs exprs_join(Arena *arena, Exprs first, Exprs second) {
     Exprs both = exprs_copy(arena, first);
     FOR_EACH (x, second)

@@ -91,5 +91,6 @@ bool expr_uses_any(const Expr *x, Exprs variables);
 int exprs_find(Exprs list, const Expr *x);
 bool exprs_equal(Exprs first, Exprs second);
 Exprs exprs_copy(Arena *arena, Exprs list);
+Exprs exprs_without(Arena *arena, Exprs list, Exprs removed);
 Exprs exprs_join(Arena *arena, Exprs first, Exprs second);
 Exprs exprs_prepend(Arena *arena, const Expr *first, Exprs rest);

@@ -17,8 +17,9 @@ typedef enum {
     PHASE_COUNT,
 } Phase;
 
-/* A graph's tensors are all global. The other two appear inside kernels. */
-typedef enum { SCOPE_GLOBAL, SCOPE_THREAD, SCOPE_REGISTER } Scope;
+/* A graph's tensors are all global. The others appear inside kernels. A window is scratch memory that a schedule
+ * made, and whose accesses are in bounds by construction. */
+typedef enum { SCOPE_GLOBAL, SCOPE_THREAD, SCOPE_WINDOW, SCOPE_REGISTER } Scope;
 
 struct Tensor {
     int id;

@@ -31,9 +31,9 @@ static void include(Arena *arena, Tensors *tensors, Tensor *tensor) {
 
 static void add_effects(Arena *arena, const Command *command, Effects *effects) {
     Exprs loads = {0};
-    if (command->kind != COMMAND_LAUNCH) {
+    if (command->node)
         node_collect_loads(arena, command->node, &loads);
-    } else {
+    if (command->kernel) {
         FOR_EACH (stage, command->kernel->stages) {
             loads = exprs_join(arena, loads, stage_loads(arena, *stage));
             FOR_EACH (store, (*stage)->stores) {
@@ -53,6 +53,16 @@ Effects command_effects(Arena *arena, const Command *command) {
     Effects effects = {0};
     add_effects(arena, command, &effects);
     return effects;
+}
+
+Tensors effects_tensors(Arena *arena, Effects effects) {
+    Tensors all = {0};
+    FOR_EACH (tensor, effects.reads)
+        PUSH(arena, &all, *tensor);
+    FOR_EACH (tensor, effects.writes)
+        if (tensors_find(all, *tensor) < 0)
+            PUSH(arena, &all, *tensor);
+    return all;
 }
 
 static bool intersect(Tensors first, Tensors second) {

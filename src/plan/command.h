@@ -13,6 +13,8 @@ typedef struct {
 } Effects;
 
 Effects command_effects(Arena *arena, const Command *command);
+/* Both kinds, each tensor once. */
+Tensors effects_tensors(Arena *arena, Effects effects);
 /* Whether the order of two commands matters. */
 bool effects_conflict(Effects first, Effects second);
 /* Every command of the program, each loop before its body. */

@@ -18,7 +18,7 @@ void rewrite_loads(Builder *builder, Node *node, Rewriter *rewriter, void *data)
         node_replace(builder, node, &replacements);
 }
 
-static void rename_tensor(Tensor **tensor, const Map *names) {
+static void rename_in_place(Tensor **tensor, const Map *names) {
     Tensor *renamed = *tensor ? map_get(names, *tensor) : NULL;
     if (renamed)
         *tensor = renamed;
@@ -33,10 +33,10 @@ void rename_operands(Builder *builder, Node *node, const Map *names) {
     if (!names->count)
         return;
     rewrite_loads(builder, node, rename_load, (void *)names);
-    rename_tensor(&node->base, names);
+    rename_in_place(&node->base, names);
     FOR_EACH (carry, node->carries) {
-        rename_tensor(&carry->initial, names);
-        rename_tensor(&carry->next, names);
+        rename_in_place(&carry->initial, names);
+        rename_in_place(&carry->next, names);
     }
     FOR_EACH (inner, node->body)
         rename_operands(builder, *inner, names);
@@ -96,7 +96,7 @@ bool covers_base(const Node *update) {
     return true;
 }
 
-static void note_use(Map *uses, const Tensor *tensor) {
+void note_use(Map *uses, const Tensor *tensor) {
     int *count = map_get(uses, tensor);
     if (!count)
         map_put(uses, tensor, count = NEW(uses->arena, int));

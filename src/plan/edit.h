@@ -24,4 +24,5 @@ bool covers_base(const Node *update);
 
 /* Counts, for each tensor, the loads, updates, carries and outputs that use it. Read the map with `use_count`. */
 Map count_uses(const Graph *graph);
+void note_use(Map *uses, const Tensor *tensor);
 int use_count(const Map *uses, const Tensor *tensor);

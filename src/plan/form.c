@@ -3,7 +3,6 @@
  *   after:  t[i] = 0;  t[2] = x */
 #include "plan/plan.h"
 
-#include "ir/index.h"
 #include "plan/command.h"
 #include "plan/edit.h"
 
@@ -37,7 +36,7 @@ static Stage *stage_of(const Former *former, const Node *node) {
     Builder *builder = former->builder;
     Exprs subscripts = node->kind == NODE_UPDATE ? node->subscripts : node->axes;
     const Expr *target = expr_load(builder, buffer_of(former, node->result), subscripts.items);
-    Stage *stage = stage_map(builder, (Exprs){0}, target, node->value);
+    Stage *stage = stage_map(builder, node->axes, target, node->value);
     Store *store = stage->stores.items;
     if (node->kind == NODE_UPDATE) {
         store->guard = node->guard;
@@ -50,14 +49,10 @@ static Stage *stage_of(const Former *former, const Node *node) {
         PUSH(builder->arena, &stage->reductions, reduction_new(builder, node->reducer, node->value));
         store->value = stage->reductions.items[0].total;
     }
-    Exprs units = {0}, zeros = {0};
-    FOR_EACH (axis, node->axes) {
+    FOR_EACH (axis, node->axes)
         if ((*axis)->extent->max <= 0)
             return NULL;
-        PUSH(builder->arena, expr_is((*axis)->extent, 1) ? &units : &stage->axes, *axis);
-        PUSH(builder->arena, &zeros, index_constant(builder, 0));
-    }
-    stage_substitute(builder, stage, units, zeros.items);
+    drop_unit_axes(builder, stage);
     bool is_idle = store->value->op == OP_UNDEFINED || expr_is(store->guard, false) ||
                    (store->value == store->target && store->reducer == OP_NONE);
     return is_idle ? NULL : stage;

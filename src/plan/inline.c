@@ -90,7 +90,7 @@ static void survey(Inliner *inliner, Nodes block, double repeats) {
             facts_of(inliner, carry->next)->pinned = true;
         }
         if (node->kind == NODE_LOOP)
-            survey(inliner, node->body, repeats * fmax(1, typical(node->counter->extent)));
+            survey(inliner, node->body, repeats * fmax(1, typical_value(node->counter->extent)));
         if (is_pointwise(node)) {
             double source = 1;
             FOR_EACH (load, entry->loads)
@@ -128,7 +128,7 @@ static double repetition(Arena *arena, const Node *reader, const Expr *load) {
         overlaps |= (*subscript)->variables.count > 1 || (*subscript)->has_load ||
                     ((*subscript)->op != OP_AFFINE && (*subscript)->operands.count);
     FOR_EACH (index, indices) {
-        double extent = fmax(1, typical((*index)->extent));
+        double extent = fmax(1, typical_value((*index)->extent));
         if (expr_uses(load, *index)) {
             used *= extent / unrolled_divisor(load, *index);
             unused *= pending;

@@ -6,6 +6,7 @@
 #include "ir/index.h"
 #include "ir/scalar.h"
 #include "plan/edit.h"
+#include "plan/prune.h"
 
 typedef struct Definition {
     const Node *node;
@@ -41,7 +42,6 @@ static void drop_unit_indices(Builder *builder, Node *node) {
 }
 
 static void simplify_node(Builder *builder, Node *node) {
-    node->rule = NULL;
     if (node->kind != NODE_DEFINE && node->kind != NODE_UPDATE)
         return;
     node->value = expr_rewrite(builder, node->value, without_detach, NULL);
@@ -107,63 +107,10 @@ static void simplify_block(Simplifier *simplifier, Nodes *block, const Map *over
     }
 }
 
-/* Liveness. */
-
-static bool is_live(const Node *node, const Map *live) {
-    FOR_EACH (carry, node->carries)
-        if (map_get(live, carry->result))
-            return true;
-    return node->result ? map_get(live, node->result) != NULL : has_check(node);
-}
-
-static bool is_carry_live(const Carry *carry, const Map *live) {
-    return map_get(live, carry->result) || map_get(live, carry->current);
-}
-
-static void mark_live(Arena *arena, Nodes block, Map *live) {
-    for (int n = block.count - 1; n >= 0; n--) {
-        const Node *node = block.items[n];
-        if (!is_live(node, live))
-            continue;
-        Exprs loads = {0};
-        node_collect_loads(arena, node, &loads);
-        FOR_EACH (load, loads)
-            map_add(live, (*load)->tensor);
-        if (node->base)
-            map_add(live, node->base);
-        for (size_t before = SIZE_MAX; node->kind == NODE_LOOP && before != live->count;) {
-            before = live->count;
-            FOR_EACH (carry, node->carries)
-                if (is_carry_live(carry, live)) {
-                    map_add(live, carry->initial);
-                    map_add(live, carry->next);
-                }
-            mark_live(arena, node->body, live);
-        }
-    }
-}
-
-static void sweep(Nodes *block, const Map *live) {
-    int kept = 0;
-    FOR_EACH (item, *block) {
-        Node *node = *item;
-        if (!is_live(node, live))
-            continue;
-        block->items[kept++] = node;
-        sweep(&node->body, live);
-        int carries = 0;
-        FOR_EACH (carry, node->carries)
-            if (is_carry_live(carry, live))
-                node->carries.items[carries++] = *carry;
-        node->carries.count = carries;
-    }
-    block->count = kept;
-}
-
 void simplify_graph(Plan *plan) {
     Graph *graph = plan->graph;
     Arena *arena = plan->builder->arena;
-    Map overwritten = {.arena = arena}, live = {.arena = arena};
+    Map overwritten = {.arena = arena};
     Nodes all = {0};
     collect_nodes(arena, graph->nodes, &all);
     FOR_EACH (node, all) {
@@ -178,8 +125,6 @@ void simplify_graph(Plan *plan) {
     FOR_EACH (output, graph->outputs) {
         Tensor *twin = map_get(&simplifier.names, output->tensor);
         output->tensor = twin ? twin : output->tensor;
-        map_add(&live, output->tensor);
     }
-    mark_live(arena, graph->nodes, &live);
-    sweep(&graph->nodes, &live);
+    prune_graph(graph);
 }

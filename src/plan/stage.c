@@ -75,7 +75,7 @@ static void change_one(Changing *changing, const Expr **x) {
     *x = expr_substitute(changing->builder, *x, changing->old, changing->renewed.items);
 }
 
-static void renew_indices(Changing *changing, Exprs indices) {
+static void renew_changed(Changing *changing, Exprs indices) {
     Builder *builder = changing->builder;
     FOR_EACH (index, indices) {
         const Expr *extent = (*index)->extent;
@@ -90,8 +90,8 @@ static void renew_indices(Changing *changing, Exprs indices) {
 
 void stage_change(Builder *builder, Stage *stage, StageChange *change, void *data) {
     Changing changing = {.builder = builder, .change = change, .data = data};
-    renew_indices(&changing, stage->axes);
-    renew_indices(&changing, stage->reduced);
+    renew_changed(&changing, stage->axes);
+    renew_changed(&changing, stage->reduced);
     FOR_EACH (reduction, stage->reductions)
         change_one(&changing, &reduction->value);
     FOR_EACH (store, stage->stores) {
@@ -114,6 +114,18 @@ void stage_substitute(Builder *builder, Stage *stage, Exprs variables, const Exp
     for (int n = 0; n < variables.count; n++)
         map_put(&replacements, variables.items[n], values[n]);
     stage_change(builder, stage, replace, &replacements);
+}
+
+void drop_unit_axes(Builder *builder, Stage *stage) {
+    Exprs units = {0}, zeros = {0};
+    FOR_EACH (axis, stage->axes)
+        if (expr_is((*axis)->extent, 1)) {
+            PUSH(builder->arena, &units, *axis);
+            PUSH(builder->arena, &zeros, index_constant(builder, 0));
+        }
+    stage->axes = exprs_without(builder->arena, stage->axes, units);
+    if (units.count)
+        stage_substitute(builder, stage, units, zeros.items);
 }
 
 /* Questions. */
@@ -234,7 +246,70 @@ Exprs reduction_guards(Arena *arena, const Stage *stage) {
     return guards;
 }
 
+double points_used(Arena *arena, const Stage *stage, const Expr *x) {
+    Exprs indices = stage_indices(arena, stage);
+    double points = 1;
+    FOR_EACH (index, indices)
+        points *= expr_uses(x, *index) ? fmax(1, typical_value((*index)->extent)) : 1;
+    return points;
+}
+
+double stage_operations(Arena *arena, const Stage *stage) {
+    double at_each_step = 0, at_each_point = 0;
+    FOR_EACH (reduction, stage->reductions)
+        at_each_step += 1 + arithmetic_count(arena, reduction->value);
+    FOR_EACH (store, stage->stores)
+        at_each_point += (store->reducer != OP_NONE) + arithmetic_count(arena, store->value);
+    return typical_points(stage->axes) * (at_each_point + at_each_step * typical_points(stage->reduced));
+}
+
+double stage_bytes(Arena *arena, const Stage *stage) {
+    Exprs accesses = stage_accesses(arena, stage);
+    Map seen = {.arena = arena};
+    double bytes = 0;
+    FOR_EACH (access, accesses) {
+        const Tensor *tensor = (*access)->tensor;
+        double points = 0;
+        if (tensor->scope != SCOPE_GLOBAL || !map_add(&seen, tensor))
+            continue;
+        FOR_EACH (other, accesses)
+            points += (*other)->tensor == tensor ? points_used(arena, stage, *other) : 0;
+        bytes += fmin(points, typical_elements(tensor)) * dtype_bytes(tensor->dtype);
+    }
+    return bytes;
+}
+
 /* Addresses. */
+
+bool has_layout(const Tensor *tensor) {
+    return tensor->strides.count == tensor->shape.count;
+}
+
+static void lay_out(Builder *builder, Tensor *tensor, const double *places) {
+    int rank = tensor->shape.count;
+    tensor->strides = (Exprs){NEW_ARRAY(builder->arena, const Expr *, rank), rank, rank};
+    const Expr *stride = index_constant(builder, 1);
+    for (int placed = 0; placed < rank; placed++) {
+        int innermost = -1;
+        for (int axis = 0; axis < rank; axis++)
+            if (!tensor->strides.items[axis] && (innermost < 0 || places[axis] >= places[innermost]))
+                innermost = axis;
+        tensor->strides.items[innermost] = stride;
+        stride = index_multiply(builder, stride, tensor->shape.items[innermost]);
+    }
+}
+
+void lay_out_along(Builder *builder, const Expr *access, Exprs order) {
+    Tensor *tensor = access->tensor;
+    double places[MAX_RANK + 1] = {0};
+    for (int axis = 0; axis < tensor->shape.count; axis++)
+        for (int n = 0; n < order.count && expr_is_constant(tensor->shape.items[axis]); n++)
+            if (expr_uses(access->operands.items[axis], order.items[n]))
+                places[axis] = n + 1;
+    if (!has_layout(tensor))
+        lay_out(builder, tensor, places);
+}
+
 
 const Expr *address_of(Builder *builder, const Expr *load) {
     const Expr *address = index_constant(builder, 0);
@@ -251,8 +326,8 @@ double stride_along(const Expr *load, const Expr *index) {
         const Tensor *tensor = load->tensor;
         double step = (double)index_coefficient(subscript, index);
         if (expr_uses(subscript, index))
-            stride += fabs((step ? step : 1) * (tensor->strides.items ? typical(tensor->strides.items[axis]) : later_elements));
-        later_elements *= typical(tensor->shape.items[axis]);
+            stride += fabs((step ? step : 1) * (tensor->strides.items ? typical_value(tensor->strides.items[axis]) : later_elements));
+        later_elements *= typical_value(tensor->shape.items[axis]);
     }
     return stride;
 }

@@ -42,6 +42,8 @@ void stage_replace(Builder *builder, Stage *stage, const Expr *old, const Expr *
 /* The lists of indices are the caller's to update. */
 void stage_substitute(Builder *builder, Stage *stage, Exprs variables, const Expr *const *values);
 
+void drop_unit_axes(Builder *builder, Stage *stage);
+
 /* Its axes, then its reduced indices. */
 Exprs stage_indices(Arena *arena, const Stage *stage);
 /* Its values, guards, targets and extents. */
@@ -63,6 +65,15 @@ bool is_contraction(Arena *arena, const Stage *stage);
 /* The conditions outside which every reduction takes in nothing. */
 Exprs reduction_guards(Arena *arena, const Stage *stage);
 
+/* Estimates: the points of the indices that `x` uses, scalar instructions, and the global memory touched. */
+double points_used(Arena *arena, const Stage *stage, const Expr *x);
+double stage_operations(Arena *arena, const Stage *stage);
+double stage_bytes(Arena *arena, const Stage *stage);
+
+bool has_layout(const Tensor *tensor);
+/* If the access's tensor has no strides yet, orders its axes as `order` orders the indices in their subscripts.
+ * Axes of run-time size stay outermost, which keeps strides constant. */
+void lay_out_along(Builder *builder, const Expr *access, Exprs order);
 /* The distance in elements from the tensor's first element to the one that a load reads. */
 const Expr *address_of(Builder *builder, const Expr *load);
 /* The typical distance, without its sign, that one step of `index` moves a load by. */

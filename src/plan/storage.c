@@ -39,16 +39,6 @@ static Life *life_of(Storage *storage, Tensor *tensor) {
     return life;
 }
 
-static Tensors touched(Arena *arena, Effects effects) {
-    Tensors all = {0};
-    FOR_EACH (tensor, effects.reads)
-        PUSH(arena, &all, *tensor);
-    FOR_EACH (tensor, effects.writes)
-        if (tensors_find(all, *tensor) < 0)
-            PUSH(arena, &all, *tensor);
-    return all;
-}
-
 static void touch(Storage *storage, Tensors tensors, int depth) {
     FOR_EACH (tensor, tensors)
         if ((*tensor)->depth <= depth)
@@ -92,7 +82,7 @@ static void survey(Storage *storage, Commands block, int depth) {
         storage->time += command->waits;
         run = command->waits ? 0 : run;
         running[run++] = effects;
-        Tensors tensors = touched(arena, effects);
+        Tensors tensors = effects_tensors(arena, effects);
         touch(storage, tensors, depth);
         if (command->kind == COMMAND_LAUNCH) {
             list_arguments(storage, command->kernel, tensors);

@@ -5,6 +5,7 @@
  * Only what is still needed is copied: a later read of elements that the write misses moves to the new version. */
 #include "plan/plan.h"
 
+#include "ir/loop.h"
 #include "ir/prove.h"
 #include "plan/edit.h"
 #include "target/cost.h"
@@ -81,18 +82,6 @@ static bool is_overwritten(Builder *builder, const Node *writer, const Node *rea
     return writer->kind != NODE_UPDATE ||
            regions_may_overlap(builder, (Region){writer->axes, writer->guard, writer->subscripts},
                                (Region){indices, NULL, load->operands});
-}
-
-/* Whether these indices can be the axes of a tensor. */
-static bool have_fixed_extents(Exprs indices) {
-    FOR_EACH (index, indices) {
-        FOR_EACH (variable, (*index)->extent->variables)
-            if ((*variable)->extent)
-                return false;
-        if ((*index)->extent->has_load || (*index)->extent->min < 0)
-            return false;
-    }
-    return true;
 }
 
 /* Computes `x` before the write, over the node's indices that it uses, if that is less than the whole tensor. */

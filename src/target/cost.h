@@ -1,13 +1,9 @@
 /* Estimates that planning and scheduling share. Costs are in cycles of one core. */
 #pragma once
 
-#include "ir/graph.h"
+#include "ir/estimate.h"
 #include "target/target.h"
 
-/* The value of an extent, where a run-time integer counts as a typical one. */
-double typical(const Expr *extent);
-/* The typical number of points of these indices. */
-double typical_points(Exprs variables);
 double typical_elements(const Tensor *tensor);
 double typical_bytes(const Tensor *tensor);
 
@@ -15,6 +11,8 @@ double typical_bytes(const Tensor *tensor);
 int vector_lanes(const Target *target, DType widest);
 /* The vector instructions that one operation takes, without its operands. Index arithmetic is free. */
 double instruction_count(const Expr *x);
+/* The same for a whole expression. */
+double arithmetic_count(Arena *arena, const Expr *x);
 /* The time to stream this many bytes from the nearest memory that holds them all. */
 double streaming_cycles(const Target *target, double bytes);
 /* Whether this much work gains from threads. */

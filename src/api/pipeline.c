@@ -1,0 +1,89 @@
+#include "api/pipeline.h"
+
+#include "base/file.h"
+#include "emit/emit.h"
+#include "ir/print.h"
+#include "ir/verify.h"
+#include "plan/command.h"
+#include "plan/contract.h"
+#include "plan/hoist.h"
+#include "plan/plan.h"
+#include "plan/sink.h"
+#include "schedule/nest.h"
+
+#include <errno.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <time.h>
+
+/* A pass has one of the three functions. */
+typedef struct {
+    const char *name;
+    void (*plan)(Plan *plan);
+    void (*graph)(Graph *graph);
+    void (*program)(Program *program, const Target *target);
+    bool ends_graph; /* From here on, the host program is the IR. */
+} Pass;
+
+static const Pass passes[] = {
+    {"simplify", .plan = simplify_graph},
+    {"inline", .plan = inline_producers},
+    {"simplify", .plan = simplify_graph},
+    {"contract", .graph = order_contractions}, /* After inlining, which shows all the factors of a product. */
+    {"hoist", .graph = hoist_from_loops},
+    {"sink", .graph = sink_accumulations},
+    {"absorb", .plan = absorb_updates}, /* After inlining, so that it sees what each write reads. */
+    {"simplify", .plan = simplify_graph},
+    {"close", .plan = close_writes},
+    {"inline", .plan = inline_producers},
+    {"simplify", .plan = simplify_graph},
+    {"concatenate", .plan = split_concatenations},
+    {"phases", .plan = cut_phases},
+    {"writes", .plan = place_writes},
+    {"stages", .plan = form_stages, .ends_graph = true},
+    {"merge", .plan = merge_stages},
+    {"digits", .plan = split_digits},
+    {"layout", .plan = choose_layouts}, /* After merging, so that a conversion is part of an epilogue. */
+    {"partial", .plan = split_reductions},
+    {"group", .plan = group_stages},
+    {"storage", .plan = plan_storage},
+    {"schedule", .program = schedule_kernels},
+    {"emit", .program = emit_kernels},
+};
+
+static void dump(const Plan *plan, const char *folder, const Pass *pass, bool is_graph, double seconds) {
+    Text text = {.arena = plan->builder->arena};
+    text_format(&text, "# After %s, which took %.2f ms.\n", pass->name, 1e3 * seconds);
+    if (is_graph)
+        print_graph(&text, plan->graph);
+    else if (pass->program == emit_kernels)
+        text_add(&text, emit_source(plan->program, plan->target));
+    else
+        print_program(&text, plan->program);
+    const char *path = format_string(text.arena, "%s/%s.%02d.%s.txt", folder, plan->graph->name, (int)(pass - passes), pass->name);
+    if ((mkdir(folder, 0777) != 0 && errno != EEXIST) || !file_write(path, text.bytes, text.length))
+        fail(plan->builder->context, NOWHERE, "cannot write %s: %s", path, strerror(errno));
+}
+
+Program *pipeline_compile(Graph *graph, const Target *target, const char *dump_folder) {
+    Plan plan = {.builder = graph->builder, .target = target, .graph = graph};
+    plan.program = NEW(graph->builder->arena, Program);
+    plan.program->graph = graph;
+    bool is_graph = true;
+    for (const Pass *pass = passes; pass < passes + COUNT_OF(passes); pass++) {
+        clock_t start = clock();
+        if (pass->plan)
+            pass->plan(&plan);
+        else if (pass->graph)
+            pass->graph(graph);
+        else
+            pass->program(plan.program, target);
+        is_graph &= !pass->ends_graph;
+        if (dump_folder)
+            dump(&plan, dump_folder, pass, is_graph, (double)(clock() - start) / CLOCKS_PER_SEC);
+        const char *fault = is_graph ? verify_graph(graph) : NULL;
+        if (fault)
+            fail(graph->builder->context, NOWHERE, "internal error: after the pass \"%s\", %s", pass->name, fault);
+    }
+    return plan.program;
+}

@@ -1,0 +1,224 @@
+/* Prints a kernel: its function, and the statements of its nest. */
+#include "emit/emit.h"
+
+#include "base/embedded.h"
+#include "emit/printer.h"
+#include "ir/index.h"
+#include "ir/scalar.h"
+#include "plan/edit.h"
+#include "target/cost.h"
+
+#include <string.h>
+#include <xxhash.h>
+
+/* Blocks. */
+
+static void survey(Printer *printer, const Expr *x) {
+    if (!x || !x->has_load)
+        return;
+    note_use(&printer->uses, x);
+    if (use_count(&printer->uses, x) > 1)
+        return;
+    if (x->op == OP_LOAD)
+        PUSH(printer->builder->arena, &printer->loads, x);
+    FOR_EACH (operand, x->operands)
+        survey(printer, *operand);
+}
+
+static void begin_statement(Printer *printer, const Statement *statement) {
+    Arena *arena = printer->builder->arena;
+    printer->lanes = statement->lanes;
+    printer->lane_variables.count = printer->loads.count = printer->known.count = printer->temporaries.count = 0;
+    printer->uses = printer->values = (Map){.arena = arena};
+    FOR_EACH (assignment, statement->assignments) {
+        if (assignment->lane && exprs_find(printer->lane_variables, assignment->lane) < 0)
+            PUSH(arena, &printer->lane_variables, assignment->lane);
+        survey(printer, assignment->value);
+        survey(printer, assignment->guard);
+    }
+}
+
+/* Combines halves until lane 0 holds them all. */
+static const char *fold_lanes(Printer *printer, const Assignment *assignment) {
+    Builder *builder = printer->builder;
+    DType dtype = assignment->value->dtype;
+    const Expr *folded = assignment->value;
+    for (int half = printer->lanes / 2; half >= 1; half /= 2) {
+        int picks[MAX_LANES];
+        for (int n = 0; n < printer->lanes; n++)
+            picks[n] = n ^ half;
+        const char *vector = vector_of(printer, folded);
+        Tensor *swapped = tensor_new(builder, "swapped", dtype, (Exprs){(const Expr *[]){assignment->lane->extent}, 1, 1});
+        swapped->scope = SCOPE_REGISTER;
+        map_put(&printer->names, swapped, shuffle(printer, value_type(printer, dtype, true), vector, vector, printer->lanes, picks));
+        folded = expr_binary(builder, assignment->reducer, folded, expr_load(builder, swapped, &assignment->lane));
+    }
+    return FORMAT(printer, dtype == DTYPE_BOOL ? "%s[0] != 0" : "%s[0]", vector_of(printer, folded));
+}
+
+static const char *operand_for(Printer *printer, const Assignment *assignment, const Expr *x) {
+    return assignment->lane ? vector_of(printer, x) : value_of(printer, x);
+}
+
+static const char *accumulated(Printer *printer, const Assignment *assignment) {
+    Builder *builder = printer->builder;
+    const Expr *value = assignment->value, *lane = assignment->lane;
+    if (assignment->keeps_idle_lanes && !expr_is(lane->extent, printer->lanes)) {
+        /* The lanes past the end take in the identity. */
+        const Expr *every = index_variable(builder, "lane", index_constant(builder, printer->lanes));
+        PUSH(builder->arena, &printer->lane_variables, every);
+        const Expr *identity = expr_constant(builder, value->dtype, scalar_identity(assignment->reducer, value->dtype));
+        value = expr_select(builder, index_less(builder, every, lane->extent), value, identity);
+    }
+    const Expr *product = value->op == OP_NEGATE ? value->operands.items[0] : value;
+    if (assignment->reducer != OP_ADD || product->op != OP_MULTIPLY || !dtype_is_float(value->dtype))
+        return operand_for(printer, assignment, expr_binary(builder, assignment->reducer, assignment->target, value));
+    const char *operands[3];
+    for (int n = 0; n < 3; n++)
+        operands[n] = operand_for(printer, assignment, n < 2 ? product->operands.items[n] : assignment->target);
+    if (product != value)
+        operands[0] = FORMAT(printer, "(-%s)", operands[0]);
+    return call_function(printer, "fma", value->dtype, lane, 3, operands);
+}
+
+static void assign_register(Printer *printer, const Assignment *assignment) {
+    const Tensor *target = assignment->target->tensor;
+    const char *name = name_of(printer, target, target->name), *value;
+    if (assignment->reducer == OP_NONE)
+        value = operand_for(printer, assignment, assignment->value);
+    else if (assignment->lane && !target->shape.count)
+        value = fold_lanes(printer, assignment);
+    else
+        value = accumulated(printer, assignment);
+    print_line(printer, "%s = %s;", name, value);
+
+    /* What was computed from the register is stale now. */
+    int kept = 0;
+    FOR_EACH (known, printer->temporaries)
+        if (!strstr(known->code, name))
+            printer->temporaries.items[kept++] = *known;
+    printer->temporaries.count = kept;
+    FOR_EACH (x, printer->known)
+        if (!use_count(&printer->uses, *x) && (*x)->has_load)
+            map_put(&printer->values, *x, NULL);
+}
+
+static void print_block(Printer *printer, const Statement *block) {
+    if (block->assignments.items[0].target->tensor->scope != SCOPE_REGISTER) {
+        print_stores(printer, block->assignments);
+        return;
+    }
+    FOR_EACH (assignment, block->assignments) {
+        const Tensor *target = assignment->target->tensor;
+        if (!map_get(&printer->names, target))
+            print_line(printer, "%s %s;", value_type(printer, target->dtype, target->shape.count), name_of(printer, target, target->name));
+        assign_register(printer, assignment);
+    }
+}
+
+/* Statements. */
+
+static void open_loop(Printer *printer, const Statement *loop) {
+    const char *name = name_of(printer, loop->variable, loop->variable->name), *trips = value_of(printer, loop->variable->extent);
+    if (loop->is_parallel)
+        OPEN(printer, "for (i64 %s = (i64)%s * thread / threads, end = (i64)%s * (thread + 1) / threads; %s < end; %s++) {", name, trips, trips, name, name);
+    else
+        OPEN(printer, "for (i64 %s = 0; %s < %s; %s++) {", name, name, trips, name);
+}
+
+static void print_statements(Printer *printer, Statements statements) {
+    FOR_EACH (statement, statements) {
+        begin_statement(printer, statement);
+        switch (statement->kind) {
+        case STATEMENT_BLOCK:
+            print_block(printer, statement);
+            continue;
+        case STATEMENT_LET:
+            print_line(printer, "i64 %s = %s;", name_of(printer, statement->variable, statement->variable->name), value_of(printer, statement->value));
+            continue;
+        case STATEMENT_LOOP:
+            open_loop(printer, statement);
+            break;
+        case STATEMENT_IF:
+            OPEN(printer, "if (%s) {", value_of(printer, statement->value));
+            break;
+        }
+        print_statements(printer, statement->body);
+        close_brace(printer);
+    }
+}
+
+/* The work is in a function of its own because compilers heed `restrict` only on parameters. */
+static void print_kernel(Text *text, const Program *program, const Target *target, const Kernel *kernel, bool keeps_names) {
+    Builder *builder = program->graph->builder;
+    Printer printer = {builder, target, kernel->nest, text, .keeps_names = keeps_names, .names.arena = builder->arena};
+    Text parameters = {.arena = builder->arena}, arguments = {.arena = builder->arena};
+    FOR_EACH (item, kernel->nest->arrays)
+        text_format(&parameters, "%s *restrict %s, ", memory_type(&printer, (*item)->tensor->dtype, false), name_of(&printer, *item, (*item)->tensor->name));
+    FOR_EACH (integer, kernel->integers)
+        text_format(&parameters, "i64 %s, ", name_of(&printer, *integer, (*integer)->name));
+    OPEN(&printer, "static __attribute__((noinline)) void BODY_OF(KERNEL)(%sint thread, int threads) {", text_string(&parameters));
+    print_statements(&printer, kernel->nest->body);
+    close_brace(&printer);
+
+    OPEN(&printer, "void KERNEL(void *const *buffers, const i64 *integers, char *scratch, int thread, int threads) {");
+    begin_statement(&printer, &(Statement){0});
+    for (int n = 0; n < kernel->integers.count; n++)
+        print_line(&printer, "i64 %s = integers[%d];", value_of(&printer, kernel->integers.items[n]), n);
+    for (int n = 0; n < kernel->nest->arrays.count; n++) {
+        const Expr *offset = kernel->nest->arrays.items[n]->offset;
+        text_add(&arguments, offset ? FORMAT(&printer, "(void *)(scratch + %s), ", value_of(&printer, offset)) : FORMAT(&printer, "buffers[%d], ", n));
+    }
+    FOR_EACH (integer, kernel->integers)
+        text_format(&arguments, "%s, ", value_of(&printer, *integer));
+    print_line(&printer, "BODY_OF(KERNEL)(%sthread, threads);", text_string(&arguments));
+    close_brace(&printer);
+}
+
+const char *emit_prelude(Arena *arena, const Target *target) {
+    Text text = {.arena = arena};
+    text_format(&text, "#define VECTOR_BYTES %d\n", target->vector_bytes);
+    static const char *const files[] = {"types.h", "math.h", "memory.h"};
+    for (int n = 0; n < COUNT_OF(files); n++)
+        text_add(&text, embedded_file(format_string(arena, "src/emit/prelude/%s", files[n]))->text);
+    for (int lanes = vector_lanes(target, DTYPE_F64); lanes <= vector_lanes(target, DTYPE_F32); lanes *= 2)
+        for (DType dtype = DTYPE_I8; dtype < DTYPE_INDEX; dtype++)
+            text_format(&text, "typedef %s %sx%d __attribute__((vector_size(%d)));\n", dtype_name(dtype), dtype_name(dtype), lanes, lanes * dtype_bytes(dtype));
+    return text.bytes;
+}
+
+void emit_kernels(Program *program, const Target *target) {
+    FOR_EACH (kernel, program->kernels) {
+        Text text = {.arena = program->graph->builder->arena};
+        print_kernel(&text, program, target, *kernel, false);
+        (*kernel)->code = text.bytes;
+        (*kernel)->hash = XXH3_64bits(text.bytes, text.length);
+    }
+}
+
+/* Quotes the line that a span starts on. Nothing in it can end the comment or join the next line to it. */
+static void print_quotation(Text *text, Span span) {
+    const char *start = span.source->text + span.start;
+    while (start > span.source->text && start[-1] != '\n' && start[-1] != '\r')
+        start--;
+    text_add(text, "/* ");
+    for (const char *next = start + strspn(start, " \t"); next < span.source->text + span.source->length && *next != '\n' && *next != '\r'; next++) {
+        bool is_half_of_mark = next > start && ((*next == '/' && next[-1] == '*') || (*next == '*' && next[-1] == '/'));
+        text_format(text, "%s%c", is_half_of_mark ? " " : "", *next ? *next : ' ');
+    }
+    text_add(text, " */\n");
+}
+
+const char *emit_source(const Program *program, const Target *target) {
+    Text text = {.arena = program->graph->builder->arena};
+    text_add(&text, emit_prelude(text.arena, target));
+    for (int n = 0; n < program->kernels.count; n++) {
+        text_add(&text, "\n");
+        FOR_EACH (span, program->kernels.items[n]->spans)
+            print_quotation(&text, *span);
+        text_format(&text, "#define KERNEL kernel%d\n", n);
+        print_kernel(&text, program, target, program->kernels.items[n], true);
+        text_add(&text, "#undef KERNEL\n");
+    }
+    return text.bytes;
+}

@@ -1,0 +1,83 @@
+/* Cuts a long reduction with few results into one part for each thread. The parts are fixed, so results repeat.
+ *   before: y[j] = sum(x[i, j] for i < 1000)
+ *   after:  t[p, j] = sum(x[500 * p + i, j] for i < 500);  y[j] = sum(t[p, j]) */
+#include "plan/plan.h"
+
+#include "ir/index.h"
+#include "plan/command.h"
+#include "plan/tile.h"
+#include "target/cost.h"
+
+/* The reduced index to cut, or NULL if threads do better to share out the results. */
+static const Expr *index_to_cut(const Plan *plan, const Stage *stage) {
+    /* Adding up the parts must be a small share of the work, and each thread's results should stay in its cache. */
+    enum { LEAST_DEPTH = 256, MOST_RESULTS = 16384 };
+    Arena *arena = plan->builder->arena;
+    const Target *target = plan->target;
+    double results = typical_points(stage->axes), depth = typical_points(stage->reduced);
+    if (!stage->reductions.count || depth < LEAST_DEPTH || results > MOST_RESULTS || !is_rectangular(arena, stage) ||
+        !is_worth_threads(target, results * depth / vector_lanes(target, DTYPE_F32)))
+        return NULL;
+    const Expr *main = main_access(arena, stage);
+    Exprs order = sort_by_stride(arena, stage->reduced, main);
+    while (order.count && typical_value(order.items[0]->extent) < target->threads)
+        order = (Exprs){order.items + 1, order.count - 1, 0};
+    if (!order.count)
+        return NULL;
+    /* An axis that parts the main access into runs of a page or more serves as well. */
+    FOR_EACH (axis, stage->axes)
+        if (stride_along(main, *axis) * typical_value((*axis)->extent) >= 1024.0 * target->threads &&
+            typical_value((*axis)->extent) >= 4 * target->threads && depth < 4 * results * (is_contraction(arena, stage) ? 1 : depth))
+            return NULL;
+    return order.items[0];
+}
+
+static Stage *cut(const Plan *plan, Stage *first, const Expr *index, int depth) {
+    Builder *builder = plan->builder;
+    Arena *arena = builder->arena;
+    Stage *second = stage_copy(arena, first);
+    const Expr *part = index_variable(builder, "part", index_constant(builder, plan->target->threads));
+    const Expr *length = index_divide_up(builder, index->extent, plan->target->threads);
+    const Expr *start = index_multiply(builder, part, length);
+    const Expr *inner = index_variable(builder, index->name, index_min(builder, length, index_subtract(builder, index->extent, start)));
+    Exprs order = sort_by_stride(arena, first->axes, first->stores.items[0].target);
+    stage_replace(builder, first, index, index_add(builder, start, inner));
+    first->reduced.items[exprs_find(first->reduced, index)] = inner;
+    first->axes = exprs_join(arena, part->variables, order);
+    first->stores.count = 0;
+    second->reduced = exprs_copy(arena, part->variables);
+    for (int n = 0; n < first->reductions.count; n++) {
+        const Expr *total = first->reductions.items[n].total;
+        Tensor *parts = tensor_new(builder, "parts", total->dtype, extents_of(arena, first->axes));
+        parts->strides = row_major_strides(builder, parts->shape);
+        parts->depth = depth;
+        second->reductions.items[n].value = expr_load(builder, parts, first->axes.items);
+        PUSH(arena, &first->stores, (Store){second->reductions.items[n].value, total, expr_bool(builder, true), OP_NONE});
+    }
+    return second;
+}
+
+/* The first stage becomes a kernel whose shared loop is the part. */
+static void split_block(const Plan *plan, Commands *block, int depth) {
+    Arena *arena = plan->builder->arena;
+    Commands commands = *block;
+    *block = (Commands){0};
+    FOR_EACH (command, commands) {
+        split_block(plan, &command->body, depth + 1);
+        PUSH(arena, block, *command);
+        Stage *stage = only_stage(command);
+        const Expr *index = stage ? index_to_cut(plan, stage) : NULL;
+        if (!index)
+            continue;
+        Command rest = launch_of(arena, cut(plan, stage, index, depth), NOWHERE);
+        kernel_add_spans(arena, rest.kernel, command->kernel);
+        PUSH(arena, block, rest);
+        PUSH(arena, &command->kernel->shared, stage->axes.items[0]);
+        stage->axes = exprs_copy(arena, (Exprs){stage->axes.items + 1, stage->axes.count - 1, 0});
+    }
+}
+
+void split_reductions(Plan *plan) {
+    for (Phase phase = 0; phase < PHASE_COUNT; phase++)
+        split_block(plan, &plan->program->phases[phase], 0);
+}

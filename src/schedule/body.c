@@ -1,0 +1,325 @@
+/* Lowers what runs in one register tile: unrolled loops become copies, and the vector loop a lane variable. */
+#include "schedule/lowering.h"
+
+#include "ir/index.h"
+#include "ir/rewrite.h"
+#include "ir/scalar.h"
+
+/* One copy of the tile's work. */
+typedef struct {
+    Exprs values;     /* Of the stage's indices. */
+    const Expr *lane; /* Or NULL. */
+    int result;       /* Its number among the tile's results. */
+    int vector;       /* If the vector loop is reduced: which of the result's accumulators it adds to. */
+} Point;
+
+typedef LIST(Point) Points;
+
+Statements *add_branch(Arena *arena, Statements *statements, const Expr *condition) {
+    if (expr_is_constant(condition))
+        return condition->value.integer ? statements : NULL;
+    PUSH(arena, statements, (Statement){.kind = STATEMENT_IF, .value = condition});
+    return &statements->items[statements->count - 1].body;
+}
+
+static const Loop *find_loop(const Schedule *schedule, const Expr *index, LoopKind kind) {
+    FOR_EACH (loop, schedule->loops)
+        if (loop->kind == kind && (!index || loop->index == index))
+            return loop;
+    return NULL;
+}
+
+static int lanes_of(const Schedule *schedule) {
+    const Loop *vector = find_loop(schedule, NULL, LOOP_VECTOR);
+    return vector ? (int)vector->reach : 1;
+}
+
+static bool reduces_lanes(const Schedule *schedule) {
+    const Loop *vector = find_loop(schedule, NULL, LOOP_VECTOR);
+    return vector && loop_is_reduced(schedule, vector);
+}
+
+Exprs branch_guards(const Schedule *schedule) {
+    const Loop *vector = find_loop(schedule, NULL, LOOP_VECTOR);
+    Exprs guards = reduction_guards(schedule->builder->arena, schedule->stage), scalar = {0};
+    FOR_EACH (guard, guards)
+        if (!vector || !expr_uses(*guard, vector->index))
+            PUSH(schedule->builder->arena, &scalar, *guard);
+    return scalar;
+}
+
+bool is_decided(const Lowering *lowering, const Expr *guard) {
+    for (int n = 0; n < lowering->indices.count; n++) {
+        const Range *range = &lowering->ranges[n];
+        if (expr_uses(guard, lowering->indices.items[n]) && !(range->is_fixed && expr_is(range->count, 1)))
+            return false;
+    }
+    return true;
+}
+
+/* Addresses. */
+
+typedef struct {
+    const Lowering *lowering;
+    Exprs facts;
+} Flattening;
+
+/* The conditions, beyond the facts, under which an access is in bounds. */
+static const Expr *bounds_condition(Builder *builder, const Expr *access, Exprs facts) {
+    const Expr *needed = expr_bool(builder, true);
+    for (int axis = 0; axis < access->operands.count; axis++) {
+        const Expr *subscript = access->operands.items[axis];
+        const Expr *sides[] = {index_nonnegative(builder, subscript), index_less(builder, subscript, access->tensor->shape.items[axis])};
+        for (int n = 0; n < COUNT_OF(sides); n++)
+            needed = exprs_find(facts, sides[n]) < 0 ? expr_and(builder, needed, sides[n]) : needed;
+    }
+    return needed;
+}
+
+static const Expr *flatten_load(Builder *builder, const Expr *x, void *data) {
+    const Flattening *flattening = data;
+    if (x->op != OP_LOAD || x->tensor->scope == SCOPE_REGISTER)
+        return x;
+    const Array *array = nest_array(builder, flattening->lowering->nest, x->tensor);
+    if (x->tensor != array->tensor) /* It is in a loop's bound, and was flattened when that was made. */
+        return x;
+    const Expr *address = address_of(builder, x);
+    bool is_proven = x->tensor->scope == SCOPE_WINDOW || expr_is(bounds_condition(builder, x, flattening->facts), true);
+    return expr_load(builder, is_proven ? array->proven : array->unproven, &address);
+}
+
+static const Expr *flattened(const Lowering *lowering, const Expr *x, Exprs facts) {
+    return x->has_load ? expr_rewrite(lowering->builder, x, flatten_load, &(Flattening){lowering, facts}) : x;
+}
+
+static const Expr *at_point(const Lowering *lowering, const Expr *x, const Point *point) {
+    return expr_substitute(lowering->builder, x, lowering->indices, point->values.items);
+}
+
+static Point first_point(const Lowering *lowering) {
+    Point point = {0};
+    for (int n = 0; n < lowering->indices.count; n++)
+        PUSH(lowering->builder->arena, &point.values, lowering->ranges[n].start);
+    return point;
+}
+
+const Expr *lower_scalar(const Lowering *lowering, const Expr *x) {
+    Point point = first_point(lowering);
+    return at_point(lowering, flattened(lowering, x, (Exprs){0}), &point);
+}
+
+/* Points. */
+
+static const Expr *lane_variable(const Lowering *lowering, const Expr *count) {
+    const Expr *lane = map_get(lowering->made, count);
+    if (!lane)
+        map_put(lowering->made, count, lane = index_variable(lowering->builder, "lane", count));
+    return lane;
+}
+
+static const Expr *whole_lane(const Lowering *lowering) {
+    return lane_variable(lowering, index_constant(lowering->builder, lanes_of(lowering->schedule)));
+}
+
+/* Replaces each point by one for each copy of the loop's index. */
+static Points expand(const Lowering *lowering, Points points, const Loop *loop) {
+    Builder *builder = lowering->builder;
+    int position = exprs_find(lowering->indices, loop->index);
+    const Range *range = &lowering->ranges[position];
+    bool is_vector = find_loop(lowering->schedule, loop->index, LOOP_VECTOR);
+    int64_t step = is_vector ? lanes_of(lowering->schedule) : 1, copies = divide_up(range->count->max, step);
+    Points expanded = {0};
+    FOR_EACH (point, points)
+        for (int copy = 0; copy < copies; copy++) {
+            Point next = *point;
+            next.values = exprs_copy(builder->arena, point->values);
+            const Expr **value = &next.values.items[position];
+            *value = index_offset(builder, range->start, copy * step);
+            if (is_vector) {
+                const Expr *left = index_offset(builder, range->count, -copy * step);
+                next.lane = lane_variable(lowering, index_min(builder, left, index_constant(builder, step)));
+                *value = index_add(builder, *value, next.lane);
+            }
+            if (!loop_is_reduced(lowering->schedule, loop))
+                next.result = point->result * (int)copies + copy;
+            else if (is_vector)
+                next.vector = copy;
+            PUSH(builder->arena, &expanded, next);
+        }
+    return expanded;
+}
+
+static Points tile_points(const Lowering *lowering, bool with_reduced) {
+    const Schedule *schedule = lowering->schedule;
+    Points points = {0};
+    PUSH(lowering->builder->arena, &points, first_point(lowering));
+    FOR_EACH (loop, schedule->loops) {
+        bool is_first = loop->kind == LOOP_UNROLLED || (loop->kind == LOOP_VECTOR && !find_loop(schedule, loop->index, LOOP_UNROLLED));
+        if (is_first && (with_reduced || !loop_is_reduced(schedule, loop)))
+            points = expand(lowering, points, loop);
+    }
+    return points;
+}
+
+/* Registers. */
+
+static int vectors_per_result(const Schedule *schedule) {
+    const Loop *copies = reduces_lanes(schedule) ? find_loop(schedule, find_loop(schedule, NULL, LOOP_VECTOR)->index, LOOP_UNROLLED) : NULL;
+    return copies ? (int)(copies->reach / copies->step) : 1;
+}
+
+static Tensor *new_register(const Lowering *lowering, const char *name, DType dtype, bool is_vector) {
+    const Expr *lanes = index_constant(lowering->builder, lanes_of(lowering->schedule));
+    Tensor *tensor = tensor_new(lowering->builder, name, dtype, (Exprs){&lanes, is_vector, is_vector});
+    tensor->scope = SCOPE_REGISTER;
+    return tensor;
+}
+
+static const Expr *accumulator(const Lowering *lowering, const Point *point, int reduction) {
+    int number = (point->result * vectors_per_result(lowering->schedule) + point->vector) * lowering->stage->reductions.count + reduction;
+    return expr_load(lowering->builder, lowering->accumulators.items[number], &point->lane);
+}
+
+static const Expr *identity_of(Builder *builder, const Reduction *reduction) {
+    return expr_constant(builder, reduction->total->dtype, scalar_identity(reduction->reducer, reduction->total->dtype));
+}
+
+static void add_block(const Lowering *lowering, Statements *statements, Assignments assignments) {
+    if (statements && assignments.count)
+        PUSH(lowering->builder->arena, statements, (Statement){.kind = STATEMENT_BLOCK, .assignments = assignments, .lanes = lanes_of(lowering->schedule)});
+}
+
+void start_totals(Lowering *lowering, Statements *statements) {
+    Builder *builder = lowering->builder;
+    const Expr *lane = lanes_of(lowering->schedule) > 1 ? whole_lane(lowering) : NULL;
+    int count = tile_points(lowering, false).count * vectors_per_result(lowering->schedule);
+    Assignments assignments = {0};
+    for (int n = 0; n < count; n++)
+        FOR_EACH (reduction, lowering->stage->reductions) {
+            Tensor *total = new_register(lowering, "total", reduction->total->dtype, lane);
+            PUSH(builder->arena, &lowering->accumulators, total);
+            PUSH(builder->arena, &assignments, (Assignment){expr_load(builder, total, &lane), identity_of(builder, reduction), .lane = lane});
+        }
+    add_block(lowering, statements, assignments);
+}
+
+/* The reduction's value once the guards that are branches hold. */
+static const Expr *unguarded(const Lowering *lowering, const Reduction *reduction) {
+    if (!lowering->guards.count)
+        return reduction->value;
+    Builder *builder = lowering->builder;
+    Exprs masks = exprs_without(builder->arena, reduction_guards(builder->arena, lowering->stage), lowering->guards);
+    const Expr *mask = expr_bool(builder, true);
+    FOR_EACH (condition, masks)
+        mask = expr_and(builder, mask, *condition);
+    return expr_select(builder, mask, reduction->value->operands.items[1], identity_of(builder, reduction));
+}
+
+/* Loads that every branch of the tile would repeat are made once, before them. */
+static void share_loads(const Lowering *lowering, Exprs values, Exprs branching, Points points, Map *shared, Statements *statements) {
+    Builder *builder = lowering->builder;
+    Exprs loads = {0};
+    FOR_EACH (value, values)
+        expr_collect_loads(builder->arena, *value, &loads);
+    Assignments assignments = {0};
+    FOR_EACH (load, loads)
+        FOR_EACH (point, points) {
+            const Expr *element = expr_uses_any(*load, branching) ? NULL : at_point(lowering, *load, point);
+            if (!element || !point->lane || !expr_uses(element, point->lane) || map_get(shared, element))
+                continue;
+            const Expr *held = expr_load(builder, new_register(lowering, "held", element->dtype, true), &point->lane);
+            map_put(shared, element, held);
+            PUSH(builder->arena, &assignments, (Assignment){held, element, .lane = point->lane});
+        }
+    add_block(lowering, statements, assignments);
+}
+
+void add_to_totals(const Lowering *lowering, Statements *statements) {
+    Builder *builder = lowering->builder;
+    Arena *arena = builder->arena;
+    Exprs values = {0}, branching = {0}, untested = exprs_without(arena, lowering->guards, lowering->tested);
+    FOR_EACH (reduction, lowering->stage->reductions)
+        PUSH(arena, &values, flattened(lowering, unguarded(lowering, reduction), lowering->guards));
+    const Expr *condition = expr_bool(builder, true);
+    FOR_EACH (guard, untested)
+        condition = expr_and(builder, condition, flattened(lowering, *guard, (Exprs){0}));
+    FOR_EACH (index, lowering->indices)
+        if (expr_uses(condition, *index) && !is_decided(lowering, *index))
+            PUSH(arena, &branching, *index);
+
+    Points points = tile_points(lowering, true);
+    Map shared = {.arena = arena};
+    if (untested.count)
+        share_loads(lowering, values, branching, points, &shared, statements);
+    Assignments assignments = {0};
+    for (int p = 0; p < points.count; p++) {
+        const Point *point = &points.items[p];
+        for (int n = 0; n < values.count; n++) {
+            const Reduction *reduction = &lowering->stage->reductions.items[n];
+            const Expr *value = at_point(lowering, values.items[n], point);
+            Assignment assignment = {accumulator(lowering, point, n), untested.count ? expr_replace(builder, value, &shared) : value, NULL, point->lane, reduction->reducer, reduces_lanes(lowering->schedule)};
+            PUSH(arena, &assignments, assignment);
+        }
+        const Expr *here = at_point(lowering, condition, point);
+        if (p + 1 == points.count || at_point(lowering, condition, point + 1) != here) {
+            add_block(lowering, add_branch(arena, statements, here), assignments);
+            assignments = (Assignments){0};
+        }
+    }
+}
+
+/* The total of one reduction at one point, in a register. */
+static const Expr *finished_total(const Lowering *lowering, Point point, int reduction, Assignments *assignments) {
+    if (!reduces_lanes(lowering->schedule))
+        return accumulator(lowering, &point, reduction);
+    Builder *builder = lowering->builder;
+    const Reduction *which = &lowering->stage->reductions.items[reduction];
+    point.lane = whole_lane(lowering);
+    const Expr *vector = accumulator(lowering, &point, reduction);
+    for (point.vector = 1; point.vector < vectors_per_result(lowering->schedule); point.vector++)
+        vector = expr_binary(builder, which->reducer, vector, accumulator(lowering, &point, reduction));
+    const Expr *total = expr_load(builder, new_register(lowering, "total", vector->dtype, false), NULL);
+    PUSH(builder->arena, assignments, (Assignment){total, vector, NULL, point.lane, which->reducer, false});
+    return total;
+}
+
+/* The stage's stores, or those of its totals to scratch memory, with flat addresses. */
+static Assignments flat_stores(const Lowering *lowering) {
+    Builder *builder = lowering->builder;
+    Stage stage = *lowering->stage;
+    if (lowering->totals.count)
+        stage.stores.count = stage.stores.capacity = 0;
+    for (int n = 0; n < lowering->totals.count; n++) {
+        const Reduction *reduction = &stage.reductions.items[n];
+        PUSH(builder->arena, &stage.stores, (Store){lowering->totals.items[n], reduction->total, expr_bool(builder, true), lowering->adds_totals ? reduction->reducer : OP_NONE});
+    }
+    Assignments stores = {0};
+    FOR_EACH (store, stage.stores) {
+        const Expr *guard = store->guard, *address = flattened(lowering, address_of(builder, store->target), (Exprs){0});
+        if (store->target->tensor->scope != SCOPE_WINDOW)
+            guard = expr_and(builder, guard, bounds_condition(builder, store->target, (Exprs){0}));
+        const Expr *target = expr_load(builder, nest_array(builder, lowering->nest, store->target->tensor)->proven, &address);
+        PUSH(builder->arena, &stores, (Assignment){target, flattened(lowering, store->value, (Exprs){0}), flattened(lowering, guard, (Exprs){0}), NULL, store->reducer, false});
+    }
+    return stores;
+}
+
+void store_results(const Lowering *lowering, Statements *statements) {
+    Builder *builder = lowering->builder;
+    Assignments stores = flat_stores(lowering), folds = {0}, assignments = {0};
+    Points points = tile_points(lowering, false);
+    FOR_EACH (point, points) {
+        Map values = {.arena = builder->arena};
+        for (int n = 0; n < lowering->indices.count; n++)
+            map_put(&values, lowering->indices.items[n], point->values.items[n]);
+        for (int n = 0; n < lowering->stage->reductions.count; n++)
+            map_put(&values, lowering->stage->reductions.items[n].total, finished_total(lowering, *point, n, &folds));
+        FOR_EACH (store, stores) {
+            const Expr *guard = expr_replace(builder, store->guard, &values);
+            if (!expr_is(guard, false))
+                PUSH(builder->arena, &assignments, (Assignment){expr_replace(builder, store->target, &values), expr_replace(builder, store->value, &values), expr_is(guard, true) ? NULL : guard, point->lane, store->reducer, false});
+        }
+    }
+    add_block(lowering, statements, folds);
+    add_block(lowering, statements, assignments);
+}

@@ -1,0 +1,62 @@
+/* A loop nest: a kernel as the emitter prints it. Every access is to an array of rank 1, or to a register.
+ * An expression that uses its assignment's `lane` variable is a vector. A vector register has rank 1.
+ * A register lasts from its first assignment to the end of the statements around that. */
+#pragma once
+
+#include "schedule/schedule.h"
+
+/* What a nest knows about a tensor that it reaches through an address. */
+typedef struct {
+    const Tensor *tensor;
+    const Expr *begin, *end; /* The addresses of its elements lie in this range. */
+    bool has_slack;          /* A vector's worth of memory past the end can be read. */
+    const Expr *offset;      /* In bytes, for one in scratch memory. */
+    /* Two rank-1 names for it. An access through the first is in bounds; one through the second may not be. */
+    Tensor *proven, *unproven;
+} Array;
+
+typedef struct {
+    const Expr *target, *value;
+    const Expr *guard; /* Or NULL. */
+    const Expr *lane;  /* Its extent is the number of active lanes. NULL for a scalar. */
+    Op reducer;        /* Combines the value with the target. A scalar register is set to all the lanes combined. */
+    bool keeps_idle_lanes; /* A register's inactive lanes must not change. */
+} Assignment;
+
+typedef enum {
+    STATEMENT_LOOP,  /* `variable` counts through its extent. Threads share a parallel loop in equal runs. */
+    STATEMENT_LET,   /* `variable` is `value` in the statements that follow. */
+    STATEMENT_IF,
+    STATEMENT_BLOCK, /* Assigns registers in order, or else stores: then its loads see what was there before. */
+} StatementKind;
+
+typedef struct Statement Statement;
+typedef LIST(Statement) Statements;
+typedef LIST(Assignment) Assignments;
+
+struct Statement {
+    StatementKind kind;
+    const Expr *variable, *value;
+    bool is_parallel;
+    Statements body;
+    Assignments assignments;
+    int lanes; /* Of a block's vectors. */
+};
+
+typedef struct Nest {
+    LIST(Array *) arrays;
+    Map array_of; /* From a tensor, or either of its names, to its Array. */
+    Statements body;
+    const Expr *scratch_bytes;
+    bool is_threaded;
+} Nest;
+
+Nest *nest_new(Builder *builder);
+Array *nest_array(Builder *builder, Nest *nest, const Tensor *tensor);
+/* Adds a loop over all the points of `variables`, and returns its body. */
+Statements *add_task_loop(Builder *builder, Nest *nest, Statements *statements, Exprs variables, bool is_parallel);
+/* Appends the loops of a checked schedule. */
+void lower_schedule(const Schedule *schedule, Nest *nest, Statements *statements);
+
+/* Schedules and lowers every kernel. */
+void schedule_kernels(Program *program, const Target *target);
