@@ -9,6 +9,7 @@ RUN_PYTHON = PYTHONPATH="$(abspath $(BUILD))/python" "$(PYTHON)"
 C_FILES = $(shell find $(wildcard include src python tests examples bench) -name '*.[ch]')
 needs = $(if $(filter .venv/bin/python,$(PYTHON)),.venv/has-$(1))
 
+MAKEFLAGS += --no-print-directory
 .PHONY: build deps demo test lint bench install
 .NOTPARALLEL:
 
@@ -35,7 +36,7 @@ lint: build $(call needs,lint)
 	"$(PYTHON)" -m mypy
 	printf '%s\n' src/*/*.c | xargs -P $(JOBS) -n 4 clang-tidy -p $(BUILD) --quiet
 
-bench: build $(call needs,test)
+bench: build $(call needs,bench)
 	$(RUN_PYTHON) bench/run.py
 
 # The C library, its headers and the command. For the Python package, use `pip install .`
