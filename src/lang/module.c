@@ -1,12 +1,11 @@
 /* Modules: reading files, following imports, and the built-in library. */
 #include "base/diagnostic.h"
 #include "base/embedded.h"
+#include "base/file.h"
 #include "lang/syntax.h"
 
 #include <errno.h>
-#include <stdio.h>
 #include <string.h>
-#include <sys/stat.h>
 
 typedef struct {
     Context *context;
@@ -88,23 +87,11 @@ static const Module *parse_library(Context *context) {
 }
 
 static const Source *read_source(Context *context, Span span, const char *path) {
-    struct stat status;
-    if (stat(path, &status) != 0)
-        fail(context, span, "cannot read %s: %s", path, strerror(errno));
-    if (!S_ISREG(status.st_mode))
-        fail(context, span, "cannot read %s: it is not a regular file", path);
     Source *source = NEW(&context->arena, Source);
-    char *text = arena_allocate(&context->arena, (size_t)status.st_size + 1);
     source->name = arena_string(&context->arena, path, strlen(path));
-    source->text = text;
-    FILE *file = fopen(path, "rb");
-    if (!file)
+    source->text = file_read(context, path, &source->length);
+    if (!source->text)
         fail(context, span, "cannot read %s: %s", path, strerror(errno));
-    source->length = fread(text, 1, (size_t)status.st_size, file);
-    int problem = ferror(file) ? errno : 0;
-    (void)fclose(file);
-    if (problem)
-        fail(context, span, "cannot read %s: %s", path, strerror(problem));
     return source;
 }
 

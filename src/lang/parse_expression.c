@@ -422,7 +422,7 @@ static const Syntax *parse_prefixed(Parser *parser) {
     if (found) {
         Syntax *operation = start_syntax(parser, prefix ? SYNTAX_UNARY : SYNTAX_BINARY, result);
         operation->span = start;
-        operation->operator= found;
+        operation->operator_used = found;
         result = finish_with(parser, operation, parse_prefixed(parser));
     }
     parser->nesting--;
@@ -433,7 +433,7 @@ static const Syntax *parse_binary(Parser *parser, int lowest) {
     const Syntax *left = parse_prefixed(parser);
     for (const Operator *found; (found = take_operator(parser, lowest, PRECEDENCE_PREFIX - 1));) {
         Syntax *binary = start_syntax(parser, SYNTAX_BINARY, left);
-        binary->operator= found;
+        binary->operator_used = found;
         left = finish_with(parser, binary, parse_binary(parser, found->precedence + 1));
     }
     return left;
@@ -449,7 +449,7 @@ static const Syntax *parse_comparison(Parser *parser) {
             found++;
         chain = chain ? chain : start_syntax(parser, SYNTAX_COMPARISON, first);
         Syntax *link = start_syntax(parser, SYNTAX_LINK, parse_operand(parser));
-        link->operator= found;
+        link->operator_used = found;
         finish_with(parser, chain, link);
     }
     return chain ? chain : first;

@@ -67,8 +67,8 @@ static void parse_or_skip(Parser *parser, void (*parse)(Parser *parser, Syntax *
 
 /* A bare name in a shape binds a size. */
 static const Syntax *parse_annotation(Parser *parser) {
-    const Syntax *annotation =
-        parser->token->kind == TOKEN_STRING ? parse_fragment(parser, parser->token++->contents) : parse_expression(parser);
+    const Syntax *annotation = parser->token->kind == TOKEN_STRING ? parse_fragment(parser, parser->token++->contents)
+                                                                   : parse_expression(parser);
     if (annotation->kind == SYNTAX_LIST || annotation->kind == SYNTAX_SUBSCRIPT)
         for (int n = annotation->kind == SYNTAX_SUBSCRIPT; n < annotation->parts.count; n++)
             if (part(annotation, n)->kind == SYNTAX_NAME)
@@ -81,7 +81,7 @@ static const Syntax *parse_assignment(Parser *parser, const Syntax *target, cons
         fail(parser->context, target->span, "`%s=` needs one name or subscript on its left", augmented->text);
     mark_target(parser, target);
     Syntax *assignment = start_syntax(parser, SYNTAX_ASSIGN, target);
-    assignment->operator= augmented;
+    assignment->operator_used = augmented;
     add_part(parser, assignment, parse_expressions(parser));
     if (next_is(parser, "="))
         fail_with_help(parser->context, parser->token->span, "write a statement for each target",
@@ -189,7 +189,7 @@ static void parse_statement(Parser *parser, Syntax *block) {
 }
 
 static bool names_constant_type(const Syntax *annotation) {
-    if (annotation->kind == SYNTAX_BINARY && annotation->operator->op == OP_OR)
+    if (annotation->kind == SYNTAX_BINARY && annotation->operator_used->op == OP_OR)
         return names_constant_type(part(annotation, 0)) || names_constant_type(part(annotation, 1));
     for (int n = 0; annotation->kind == SYNTAX_NAME && n < COUNT_OF(constant_types); n++)
         if (strcmp(annotation->text, constant_types[n]) == 0)

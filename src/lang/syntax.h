@@ -42,7 +42,7 @@ typedef enum {
 
     SYNTAX_BLOCK,   /* statement... */
     SYNTAX_EFFECT,  /* expression */
-    SYNTAX_ASSIGN,  /* target value (with an `operator` for += and the like) */
+    SYNTAX_ASSIGN,  /* target value (with an operator for += and the like) */
     SYNTAX_DECLARE, /* name annotation */
     SYNTAX_IF,      /* condition block [block] */
     SYNTAX_FOR,     /* target collection block */
@@ -72,7 +72,7 @@ struct Syntax {
     int slot;         /* NAME: its place among its function's `names`. */
     DType dtype;      /* NUMBER: BOOL, I64, F64, or U64 for an integer too large for I64. */
     Scalar value;
-    const Operator *operator;
+    const Operator *operator_used;
 };
 
 typedef struct {

@@ -1,0 +1,38 @@
+/* Reductions and matrix products. */
+#pragma once
+
+#include "lang/elaborator.h"
+
+typedef enum {
+    REDUCTION_NONE,
+    REDUCTION_SUM,
+    REDUCTION_PRODUCT,
+    REDUCTION_MEAN,
+    REDUCTION_MAXIMUM,
+    REDUCTION_MINIMUM,
+    REDUCTION_ANY,
+    REDUCTION_ALL,
+    REDUCTION_ARGMAX,
+    REDUCTION_ARGMIN,
+} ReductionKind;
+
+/* For each point of `axes`: the reduction of `term` over the points of `reduced` at which `filter` holds. */
+typedef struct {
+    ReductionKind kind;
+    Span span;
+    Exprs axes, reduced;
+    const Expr *term, *filter;
+} Reduction;
+
+DType reduction_dtype(ReductionKind kind, Value scalar);
+/* A scalar in the dtype that the reduction works in. */
+const Expr *reduction_term(Elaborator *self, Span span, ReductionKind kind, Value scalar);
+/* The result has the dtype for arithmetic on `reduction_dtype`. */
+Tensor *emit_reduction(Elaborator *self, Reduction reduction);
+
+/* `axes` is a set of bits. */
+Value reduce_tensor(Elaborator *self, Span span, ReductionKind kind, const View *view, uint64_t axes, bool keeps_axes);
+/* Python's meaning: the items are combined one by one. */
+Value reduce_items(Elaborator *self, Span span, ReductionKind kind, Values items);
+/* `dtype` may be left out. */
+Value matmul(Elaborator *self, Span span, Value left, Value right, Value dtype);
