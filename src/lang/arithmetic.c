@@ -142,8 +142,8 @@ static void require_fit(Elaborator *self, Span span, Value number, DType dtype) 
     }
     const Expr *index = expr_cast(self->builder, number.expr, DTYPE_INDEX);
     if (index->min < lowest || index->max > highest)
-        require(self, span, is_between(self, number.expr, lowest, highest), number.expr,
-                format_string(self->arena, "the integer {} does not fit in %s", dtype_name(dtype)));
+        require_that(self, span, is_between(self, number.expr, lowest, highest), number.expr,
+                     format_string(self->arena, "the integer {} does not fit in %s", dtype_name(dtype)));
 }
 
 /* A choice among constants is made in the new dtype. */
@@ -323,7 +323,7 @@ static Value scalar_binary(Elaborator *self, Span span, const Value *operands, i
     else if (op == OP_POWER)
         result = small_power(self->builder, left, right);
     else if ((op == OP_FLOOR_DIVIDE || op == OP_MODULO) && !dtype_is_float(dtype))
-        require(self, span, is_nonzero(self, scalar(dtype, strength, right)), NULL, "integer division by zero");
+        require_that(self, span, is_nonzero(self, scalar(dtype, strength, right)), NULL, "integer division by zero");
     result = result ? result : operate(self, op, strength, left, right);
     return scalar(op_info[op].flags & OP_COMPARES ? DTYPE_BOOL : dtype, strength, result);
 }

@@ -78,7 +78,7 @@ static void emit_check(Elaborator *self, Span span, const Expr *condition, const
     PUSH(self->arena, self->at.nodes, check);
 }
 
-void require(Elaborator *self, Span span, const Expr *condition, const Expr *shown, const char *message) {
+void require_that(Elaborator *self, Span span, const Expr *condition, const Expr *shown, const char *message) {
     if (expr_is(condition, true))
         return;
     if (self->at.notation) {

@@ -14,7 +14,7 @@ typedef struct {
 /* Both hold wherever the current guards do, and for every value of the indices that they use. */
 void require_in_bounds(Elaborator *self, Access access);
 /* `shown`, an integer or NULL, stands for the "{}" in the message. */
-void require(Elaborator *self, Span span, const Expr *condition, const Expr *shown, const char *message);
+void require_that(Elaborator *self, Span span, const Expr *condition, const Expr *shown, const char *message);
 
 /* lowest <= x <= highest, for an I64. */
 const Expr *is_between(Elaborator *self, const Expr *x, int64_t lowest, int64_t highest);

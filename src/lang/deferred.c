@@ -59,7 +59,7 @@ static void finish_condition(Resolver *resolver, const Deferred *deferred) {
         require_in_bounds(self, access);
     } else {
         const Expr *shown = deferred->shown ? resolve(resolver, deferred->shown) : NULL;
-        require(self, deferred->span, resolve(resolver, deferred->condition), shown, deferred->message);
+        require_that(self, deferred->span, resolve(resolver, deferred->condition), shown, deferred->message);
     }
 }
 

@@ -127,7 +127,7 @@ static const Expr *require_room(Solver *solver, const Use *use, const Index *ind
                message);
     if (use->length->min < 1)
         fix_sizes(self, use->length);
-    require(self, use->deferred->span, has_room, NULL, message);
+    require_that(self, use->deferred->span, has_room, NULL, message);
     return index_max(self->builder, extent, index_constant(self->builder, 0));
 }
 
