@@ -155,7 +155,7 @@ static const Expr *cast_choices(Builder *builder, const Expr *x, DType dtype) {
                        cast_choices(builder, operands[2], dtype));
 }
 
-const Expr *converted(Elaborator *self, Span span, Value scalar, DType dtype) {
+const Expr *arithmetic_operand(Elaborator *self, Span span, Value scalar, DType dtype) {
     if (scalar.strength != STRENGTH_NUMBER)
         return expr_cast(self->builder, scalar.expr, dtype_for_arithmetic(dtype));
     if (is_integer(scalar) && kind_of(dtype) == kind_of(DTYPE_I64) && dtype != scalar.dtype)
@@ -164,7 +164,8 @@ const Expr *converted(Elaborator *self, Span span, Value scalar, DType dtype) {
 }
 
 const Expr *stored(Elaborator *self, Span span, Value scalar, DType dtype) {
-    return expr_cast(self->builder, dtype_is_half(dtype) ? scalar.expr : converted(self, span, scalar, dtype), dtype);
+    return expr_cast(self->builder, dtype_is_half(dtype) ? scalar.expr : arithmetic_operand(self, span, scalar, dtype),
+                     dtype);
 }
 
 const Expr *is_nonzero(Elaborator *self, Value scalar) {
@@ -262,7 +263,7 @@ static Value scalar_unary(Elaborator *self, Span span, const Value *x, int param
         reject_dtype(self, span, dtype);
     if (op_info[op].flags & OP_FLOAT_ONLY)
         dtype = float_dtype(dtype, x->strength);
-    const Expr *operand = converted(self, span, *x, dtype);
+    const Expr *operand = arithmetic_operand(self, span, *x, dtype);
     if ((op == OP_NEGATE || op == OP_ABS) && is_index_in_disguise(operand) && !expr_is_constant(operand))
         return scalar(dtype, x->strength,
                       size_value(self, expr_unary(self->builder, op, as_index(self, operand))).expr);
@@ -316,7 +317,8 @@ static Value scalar_binary(Elaborator *self, Span span, const Value *operands, i
     Op op = (Op)parameter;
     DType dtype = binary_dtype(self, span, op, operands);
     Strength strength = strongest(operands, 2);
-    const Expr *left = converted(self, span, operands[0], dtype), *right = converted(self, span, operands[1], dtype);
+    const Expr *left = arithmetic_operand(self, span, operands[0], dtype),
+               *right = arithmetic_operand(self, span, operands[1], dtype);
     const Expr *result = NULL;
     if (dtype == DTYPE_BOOL)
         result = bool_operation(self, span, op, left, right);
@@ -342,8 +344,8 @@ static Value scalar_select(Elaborator *self, Span span, const Value *operands, i
         dtype = number_dtype(dtype, false);
         strength = operands[0].strength;
     }
-    const Expr *chosen = converted(self, span, choices[0], dtype),
-               *otherwise = converted(self, span, choices[1], dtype);
+    const Expr *chosen = arithmetic_operand(self, span, choices[0], dtype),
+               *otherwise = arithmetic_operand(self, span, choices[1], dtype);
     return scalar(dtype, strength, expr_select(self->builder, is_nonzero(self, operands[0]), chosen, otherwise));
 }
 

@@ -11,7 +11,7 @@ bool is_same_kind_or_lower(DType from, DType to);
 /* The dtype of a tensor that holds the value: a float number takes f32. */
 DType settled_dtype(Value value);
 /* A scalar, in the dtype that arithmetic on `dtype` uses. An integer number must fit. */
-const Expr *converted(Elaborator *self, Span span, Value scalar, DType dtype);
+const Expr *arithmetic_operand(Elaborator *self, Span span, Value scalar, DType dtype);
 /* The same, rounded to `dtype` itself. */
 const Expr *stored(Elaborator *self, Span span, Value scalar, DType dtype);
 /* An integer as an INDEX, with as much of its arithmetic visible as cannot overflow. */

@@ -415,7 +415,7 @@ static void try_call(Context *context, void *data) {
         if (parameter && arguments[n].kind == VALUE_ABSENT && !parameter->has_default)
             reject(self, parameter->span, NULL, "`%s` needs a value for `%s`", signature->name, parameter->name);
     }
-    describe_result(job, call_function(self, NOWHERE, job->call.function, arguments), &job->result);
+    describe_result(job, inline_call(self, NOWHERE, job->call.function, arguments), &job->result);
     describe_writes(job);
     for (int order = 0; order < job->call.order; order++) {
         Value gradients = take_derivative(job, order, arguments[count + order], tensors_before[count + order]);

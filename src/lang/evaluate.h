@@ -11,7 +11,7 @@ Value find_global(Elaborator *self, const char *name);
 /* "did you mean ...?", or NULL. */
 const char *suggest_name(Elaborator *self, const char *name);
 _Noreturn void reject_undefined(Elaborator *self, const Syntax *name);
-Value evaluate(Elaborator *self, const Syntax *syntax);
+Value value_of(Elaborator *self, const Syntax *syntax);
 /* The parts from `first` on, with starred ones unpacked. */
 Values evaluate_items(Elaborator *self, const Syntax *syntax, int first);
 Value apply_operator(Elaborator *self, Span span, const Operator *operator_used, Value left, Value right);
@@ -40,7 +40,7 @@ Value evaluate_comparison(Elaborator *self, const Syntax *syntax);
 
 Value evaluate_call(Elaborator *self, const Syntax *call);
 /* Takes a value for each parameter; an ABSENT one gets its default. */
-Value call_function(Elaborator *self, Span span, const Function *function, const Value *arguments);
+Value inline_call(Elaborator *self, Span span, const Function *function, const Value *arguments);
 /* The same without the function's @gradient. It replaces `arguments` by what the parameters were bound to. */
 Value run_function(Elaborator *self, Span span, const Function *function, Value *arguments);
 

@@ -263,7 +263,7 @@ static Tensors apply_rule(const GradientRule *rule, Nodes *nodes, Tensors seeds)
     PUSH(self->arena, &arguments, with_tensors(self, call->result, rule->results, at));
     FOR_EACH (argument, original)
         PUSH(self->arena, &arguments, *argument);
-    Values given = gradients_returned(self, call, call_function(self, call->span, function, arguments.items));
+    Values given = gradients_returned(self, call, inline_call(self, call->span, function, arguments.items));
 
     Span span = function->signature.span.source->is_library ? call->place.statement : function->signature.span;
     FOR_EACH (gradient, given)

@@ -38,7 +38,8 @@ DType reduction_dtype(ReductionKind kind, Value scalar) {
 const Expr *reduction_term(Elaborator *self, Span span, ReductionKind kind, Value scalar) {
     if (is_logical(kind))
         return is_nonzero(self, scalar);
-    return converted(self, span, scalar, finds_position(kind) ? settled_dtype(scalar) : reduction_dtype(kind, scalar));
+    return arithmetic_operand(self, span, scalar,
+                              finds_position(kind) ? settled_dtype(scalar) : reduction_dtype(kind, scalar));
 }
 
 static Tensor *emit_filtered(Elaborator *self, const Reduction *reduction, Op op, const Expr *term) {

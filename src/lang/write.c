@@ -38,7 +38,7 @@ static Op accumulation(Elaborator *self, Span span, Op op, Value old, Value *val
                "only `=`, `+=`, `-=`, `*=`, and `h[s] = max(h[s], e)` or `min`, may write one element several times",
                "%s may write one element several times, which this operator cannot accumulate", quote(self, span));
     require_castable(self, span, promote(self, span, (Value[]){old, *value}, 2), old.dtype);
-    *value = element_value(self, converted(self, span, *value, old.dtype), STRENGTH_TENSOR);
+    *value = element_value(self, arithmetic_operand(self, span, *value, old.dtype), STRENGTH_TENSOR);
     if (op == OP_SUBTRACT)
         *value = unary(self, span, OP_NEGATE, *value);
     if (old.dtype == DTYPE_BOOL)
