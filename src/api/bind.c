@@ -28,7 +28,7 @@ static bool fits_tensor(const Argument *argument, const EinloomTensor *tensor, i
     if ((tensor->gradients & ((2U << order) - 1)) != gradients || (tensor->read_only && argument->is_written))
         return false;
     bool has_runtime_size = argument->slot >= 0;
-    if (has_runtime_size && tensor->shape[0] < 2)
+    if (has_runtime_size && (tensor->shape[0] < 2 || tensor->shape[0] > INT32_MAX))
         return false;
     for (int axis = has_runtime_size; axis < tensor->rank; axis++)
         if (tensor->shape[axis] != argument->shape[axis])

@@ -98,22 +98,11 @@ static Call call_of(const EinloomFunction *function, Argument *arguments) {
     return (Call){.function = function->definition, .arguments = arguments, .order = function->order};
 }
 
-static void elaborate_once(Context *context, void *data) {
-    Specializer *specializer = data;
+static void elaborate_once(Context *context, Specializer *specializer) {
     Specialization *specialization = specializer->specialization;
     Elaboration elaboration = elaborate(context, call_of(specialization->function, specialization->arguments));
     specialization->graph = elaboration.graph;
     specializer->result = elaboration.result;
-}
-
-/* Returns whether any size was a run-time one. */
-static bool fix_sizes(Specialization *specialization) {
-    bool any = false;
-    FOR_EACH (port, specialization->ports) {
-        any |= port->argument->size_group > 0;
-        port->argument->size_group = 0;
-    }
-    return any;
 }
 
 /* Needs to know which arguments are written. Returns whether any overlaps another. */
@@ -143,15 +132,10 @@ static void build_graph(Context *context, void *data) {
     Specializer *specializer = data;
     Specialization *specialization = specializer->specialization;
     choose_runtime_sizes(context, specialization);
-    if (!attempt(context, elaborate_once, specializer)) {
-        /* What cannot be proved for every size may hold for this one. If not, the error shows real sizes. */
-        if (!fix_sizes(specialization) || context->out_of_memory)
-            fail_again(context);
-        context->errors.count = 0;
-        elaborate_once(context, specializer);
-    }
+    elaborate_once(context, specializer);
     if (mark_overlaps(&context->arena, specializer)) {
-        fix_sizes(specialization);
+        FOR_EACH (port, specialization->ports)
+            port->argument->size_group = 0; /* Other sizes would overlap in other ways. */
         elaborate_once(context, specializer);
     }
     specializer->warning = churn_warning(context, specialization);
