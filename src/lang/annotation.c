@@ -36,11 +36,11 @@ static bool is_new_name(const Elaborator *self, const Syntax *axis) {
 const Expr *stated_size(Elaborator *self, const Syntax *axis) {
     if (is_wildcard(axis) || is_new_name(self, axis))
         return NULL;
-    return checked_size(self, axis->span, value_of(self, axis));
+    return checked_size(self, axis->span, evaluate_syntax(self, axis));
 }
 
 static Value match_constant(Elaborator *self, const Syntax *name, const Syntax *annotation, Value value) {
-    Value types = value_of(self, annotation);
+    Value types = evaluate_syntax(self, annotation);
     Span span = annotation->span;
     if (is_instance(self, span, value, types) && value.kind != VALUE_NUMBER && !is_collection(value))
         return value;
@@ -65,7 +65,7 @@ static Value match_constant(Elaborator *self, const Syntax *name, const Syntax *
 
 /* A number takes the stated dtype. */
 static Value match_dtype(Elaborator *self, const Syntax *name, const Syntax *annotation, Value value) {
-    DType dtype = constant_dtype(self, annotation->span, value_of(self, annotation), DTYPE_BOOL);
+    DType dtype = constant_dtype(self, annotation->span, evaluate_syntax(self, annotation), DTYPE_BOOL);
     if (value.kind == VALUE_NUMBER && is_same_kind_or_lower(value.dtype, dtype)) {
         Value element = element_value(self, stored(self, annotation->span, value, dtype), STRENGTH_RANK_ZERO);
         return self->at.notation ? element : define_elements(self, annotation->span, (Exprs){0}, element);

@@ -61,7 +61,7 @@ static void bind_name(Elaborator *self, const Syntax *name, Value value) {
 
 /* Returns what was written, if it was a tensor. */
 static const View *assign_subscript(Elaborator *self, const Syntax *target, Op op, Value value) {
-    Value object = value_of(self, part(target, 0));
+    Value object = evaluate_syntax(self, part(target, 0));
     Values items = evaluate_subscript_items(self, target);
     if (object.kind == VALUE_TENSOR) {
         Notation *notation = self->at.notation;
@@ -118,7 +118,7 @@ static void assign_augmented(Elaborator *self, const Syntax *assignment, Value v
         assign_subscript(self, target, operator_used->op, value);
         return;
     }
-    Value old = value_of(self, target);
+    Value old = evaluate_syntax(self, target);
     if (old.kind == VALUE_TENSOR && value.kind != VALUE_ELEMENT) {
         value = operator_used->kind == OPERATOR_MATMUL
                     ? apply_operator(self, assignment->span, operator_used, old, value)
@@ -181,7 +181,7 @@ static Value evaluate_for_caller(Elaborator *self, const Syntax *syntax) {
     notation->activation = self->at.activation;
     notation->ellipsis = NULL;
     notation->ellipsis_rank = -1;
-    Value value = value_of(self, syntax);
+    Value value = evaluate_syntax(self, syntax);
     notation->activation = outer.activation;
     notation->ellipsis = outer.ellipsis;
     notation->ellipsis_rank = outer.ellipsis_rank;
@@ -190,7 +190,7 @@ static Value evaluate_for_caller(Elaborator *self, const Syntax *syntax) {
 
 static Value evaluate_to_rank_zero(Elaborator *self, const Syntax *syntax) {
     begin_notation(self);
-    Value value = value_of(self, syntax);
+    Value value = evaluate_syntax(self, syntax);
     Values leaves = {0};
     collect_leaves(self, value, &leaves);
     /* A whole tensor may be passed along beside the results, as in `return sum(x[i]), y`. */
@@ -212,7 +212,7 @@ static Value evaluate_to_rank_zero(Elaborator *self, const Syntax *syntax) {
 Value evaluate_with_indices(Elaborator *self, const Syntax *syntax) {
     Syntaxes names = {0};
     if (!find_indices(self, syntax, &names))
-        return value_of(self, syntax);
+        return evaluate_syntax(self, syntax);
     Value value = self->at.notation ? evaluate_for_caller(self, syntax) : evaluate_to_rank_zero(self, syntax);
     forget_indices(self, names);
     return value;
@@ -325,7 +325,7 @@ static void finish_target(Elaborator *self, const Notation *notation, const Inde
         const Syntax *name = part(target->syntax, 0), *declaration = variable_of(self, name)->declaration;
         const Syntax *stated = declaration ? read_pattern(self, declaration).dtype : NULL;
         DType dtype = settled_dtype(value);
-        DType wanted = stated ? constant_dtype(self, stated->span, value_of(self, stated), dtype) : dtype;
+        DType wanted = stated ? constant_dtype(self, stated->span, evaluate_syntax(self, stated), dtype) : dtype;
         dtype = value.strength == STRENGTH_NUMBER && is_same_kind_or_lower(dtype, wanted) ? wanted : dtype;
         bind_name(self, name, tensor_value(self, resolve_definition(self, notation, target->axes, value, dtype)));
         return;
@@ -364,7 +364,7 @@ static void assign_elements(Elaborator *self, const Syntax *assignment, Syntaxes
         begin_target(self, &indexed[n]);
 
     Pairs pairs = {0};
-    pair_up(self, part(assignment, 0), value_of(self, combination.operand), &pairs);
+    pair_up(self, part(assignment, 0), evaluate_syntax(self, combination.operand), &pairs);
     for (int n = 0; n < targets.count; n++) {
         pairs.items[n].value = as_scalar(self, combination.operand->span, pairs.items[n].value);
         require_own_indices(self, &indexed[n], pairs.items[n].value);

@@ -27,7 +27,7 @@ Value run_function(Elaborator *self, Span span, const Function *function, Value 
     self->at.activation = activation;
     for (int n = 0; n < function->parameters.count; n++) {
         const ParameterSyntax *parameter = &function->parameters.items[n];
-        Value value = arguments[n].kind == VALUE_ABSENT ? value_of(self, parameter->fallback) : arguments[n];
+        Value value = arguments[n].kind == VALUE_ABSENT ? evaluate_syntax(self, parameter->fallback) : arguments[n];
         variable_of(self, parameter->name)->value = value;
     }
     match_parameters(self, function);
@@ -92,7 +92,7 @@ static Matching match_arguments(Elaborator *self, const Syntax *call, const Sign
             matching.arguments[n] = positional.items[n];
     FOR_EACH (argument, call->parts)
         if ((*argument)->kind == SYNTAX_KEYWORD)
-            match_keyword(self, &matching, *argument, value_of(self, part(*argument, 0)));
+            match_keyword(self, &matching, *argument, evaluate_syntax(self, part(*argument, 0)));
     for (int n = 0; n < count; n++)
         if (matching.arguments[n].kind == VALUE_ABSENT && !signature->parameters.items[n].has_default)
             reject(self, call->span, NULL, "`%s` needs a value for `%s`", signature->name,
@@ -146,7 +146,7 @@ static Value call_builtin(Elaborator *self, const Syntax *call, const Builtin *b
 
 static Value call_method(Elaborator *self, const Syntax *call) {
     const Syntax *attribute = part(call, 0);
-    Value object = value_of(self, part(attribute, 0));
+    Value object = evaluate_syntax(self, part(attribute, 0));
     const Builtin *method = find_method(object, attribute->text);
     if (!method) {
         Spelling spelling = {.name = attribute->text};
@@ -175,7 +175,7 @@ Value evaluate_call(Elaborator *self, const Syntax *call) {
     /* An index may share its name with a function. */
     Value callee =
         name->kind == SYNTAX_NAME && variable_of(self, name)->is_index ? find_global(self, name->text) : (Value){0};
-    callee = callee.kind == VALUE_ABSENT ? value_of(self, name) : callee;
+    callee = callee.kind == VALUE_ABSENT ? evaluate_syntax(self, name) : callee;
     if (callee.kind == VALUE_DTYPE && callee.dtype == DTYPE_BOOL)
         callee = (Value){.kind = VALUE_BUILTIN, .builtin = &bool_conversion};
     if (callee.kind == VALUE_FUNCTION)

@@ -39,11 +39,11 @@ static Condition condition_since(Elaborator *self, Span span, Value value, int e
 
 Condition evaluate_condition(Elaborator *self, const Syntax *syntax) {
     int earlier = count_comparisons(self);
-    return condition_since(self, syntax->span, value_of(self, syntax), earlier);
+    return condition_since(self, syntax->span, evaluate_syntax(self, syntax), earlier);
 }
 
 bool evaluate_constant_condition(Elaborator *self, const Syntax *syntax, const char *keyword) {
-    Value value = value_of(self, syntax);
+    Value value = evaluate_syntax(self, syntax);
     if (is_numeric(value) && !is_constant(self, value))
         reject(self, syntax->span,
                "to choose at run time, write `a if condition else b` or where(condition, a, b); a parameter is a "
@@ -69,7 +69,7 @@ static Value evaluate_under(Elaborator *self, const Syntax *syntax, Condition co
     condition.holds = truth ? condition.holds : expr_not(self->builder, condition.holds);
     if (!condition.is_known)
         enter_guard(self, condition);
-    Value value = value_of(self, syntax);
+    Value value = evaluate_syntax(self, syntax);
     if (notation)
         notation->guard = guard;
     self->at.guard = outer;
@@ -90,7 +90,7 @@ static Value choose_at_run_time(Elaborator *self, Span span, Condition condition
 Value evaluate_conditional(Elaborator *self, const Syntax *syntax) {
     Condition condition = evaluate_condition(self, part(syntax, 1));
     if (condition.is_known)
-        return value_of(self, part(syntax, expr_is(condition.holds, true) ? 0 : 2));
+        return evaluate_syntax(self, part(syntax, expr_is(condition.holds, true) ? 0 : 2));
     Value chosen = evaluate_under(self, part(syntax, 0), condition, true);
     Value otherwise = evaluate_under(self, part(syntax, 2), condition, false);
     return choose_at_run_time(self, syntax->span, condition, chosen, otherwise);
@@ -99,10 +99,10 @@ Value evaluate_conditional(Elaborator *self, const Syntax *syntax) {
 Value evaluate_logic(Elaborator *self, const Syntax *syntax) {
     bool is_and = syntax->kind == SYNTAX_AND;
     int earlier = count_comparisons(self);
-    Value left = value_of(self, part(syntax, 0));
+    Value left = evaluate_syntax(self, part(syntax, 0));
     Condition condition = condition_since(self, part(syntax, 0)->span, left, earlier);
     if (condition.is_known)
-        return expr_is(condition.holds, is_and) ? value_of(self, part(syntax, 1)) : left;
+        return expr_is(condition.holds, is_and) ? evaluate_syntax(self, part(syntax, 1)) : left;
     Value right = evaluate_under(self, part(syntax, 1), condition, is_and);
     if (is_numeric(right) && left.dtype == DTYPE_BOOL && right.dtype == DTYPE_BOOL)
         return binary(self, syntax->span, is_and ? OP_AND : OP_OR, left, right);
@@ -143,7 +143,7 @@ static Value compare(Elaborator *self, Span span, const Operator *comparison, Va
 
 Value evaluate_comparison(Elaborator *self, const Syntax *syntax) {
     int earlier = count_comparisons(self);
-    Value left = value_of(self, part(syntax, 0)), right = value_of(self, part(part(syntax, 1), 0));
+    Value left = evaluate_syntax(self, part(syntax, 0)), right = evaluate_syntax(self, part(part(syntax, 1), 0));
     Value result = compare(self, syntax->span, part(syntax, 1)->operator_used, left, right);
     for (int n = 2; n < syntax->parts.count; n++) {
         Condition so_far = condition_since(self, syntax->span, result, earlier);

@@ -11,7 +11,7 @@ Value find_global(Elaborator *self, const char *name);
 /* "did you mean ...?", or NULL. */
 const char *suggest_name(Elaborator *self, const char *name);
 _Noreturn void reject_undefined(Elaborator *self, const Syntax *name);
-Value value_of(Elaborator *self, const Syntax *syntax);
+Value evaluate_syntax(Elaborator *self, const Syntax *syntax);
 /* The parts from `first` on, with starred ones unpacked. */
 Values evaluate_items(Elaborator *self, const Syntax *syntax, int first);
 Value apply_operator(Elaborator *self, Span span, const Operator *operator_used, Value left, Value right);

@@ -84,7 +84,7 @@ static Value evaluate_literal(Elaborator *self, const Syntax *syntax) {
 static Value evaluate_format(Elaborator *self, const Syntax *syntax) {
     Text text = {.arena = self->arena};
     FOR_EACH (piece, syntax->parts)
-        show_value(self, &text, value_of(self, *piece));
+        show_value(self, &text, evaluate_syntax(self, *piece));
     spend(self, (int64_t)text.length);
     return string_value(text_string(&text));
 }
@@ -96,11 +96,11 @@ Values evaluate_items(Elaborator *self, const Syntax *syntax, int first) {
         if (item && item->kind == SYNTAX_KEYWORD)
             break;
         if (!item || item->kind != SYNTAX_STARRED) {
-            Value value = item ? value_of(self, item) : NONE_VALUE;
+            Value value = item ? evaluate_syntax(self, item) : NONE_VALUE;
             PUSH(self->arena, &items, value);
             continue;
         }
-        Values unpacked = unrolled(self, item->span, value_of(self, part(item, 0)));
+        Values unpacked = unrolled(self, item->span, evaluate_syntax(self, part(item, 0)));
         FOR_EACH (value, unpacked)
             PUSH(self->arena, &items, *value);
     }
@@ -116,10 +116,10 @@ static Value evaluate_display(Elaborator *self, const Syntax *syntax) {
 
 static void add_element(Elaborator *self, Value collection, const Syntax *element) {
     if (collection.kind == VALUE_DICT) {
-        Value key = value_of(self, part(element, 0));
-        put_key(self, part(element, 0)->span, collection, key, value_of(self, part(element, 1)));
+        Value key = evaluate_syntax(self, part(element, 0));
+        put_key(self, part(element, 0)->span, collection, key, evaluate_syntax(self, part(element, 1)));
     } else {
-        Value item = value_of(self, element);
+        Value item = evaluate_syntax(self, element);
         PUSH(self->arena, &collection.collection->items, item);
     }
 }
@@ -235,15 +235,15 @@ Value apply_operator(Elaborator *self, Span span, const Operator *operator_used,
 }
 
 static Value evaluate_binary(Elaborator *self, const Syntax *syntax) {
-    Value left = value_of(self, part(syntax, 0)), right = value_of(self, part(syntax, 1));
+    Value left = evaluate_syntax(self, part(syntax, 0)), right = evaluate_syntax(self, part(syntax, 1));
     return apply_operator(self, syntax->span, syntax->operator_used, left, right);
 }
 
 static Value evaluate_unary(Elaborator *self, const Syntax *syntax) {
-    return unary(self, syntax->span, syntax->operator_used->op, value_of(self, part(syntax, 0)));
+    return unary(self, syntax->span, syntax->operator_used->op, evaluate_syntax(self, part(syntax, 0)));
 }
 
-Value value_of(Elaborator *self, const Syntax *syntax) {
+Value evaluate_syntax(Elaborator *self, const Syntax *syntax) {
     static Value (*const evaluators[SYNTAX_BLOCK])(Elaborator *, const Syntax *) = {
         [SYNTAX_NAME] = evaluate_name,
         [SYNTAX_NUMBER] = evaluate_literal,

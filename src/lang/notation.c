@@ -25,7 +25,7 @@ Value evaluate_whole(Elaborator *self, const Syntax *syntax) {
     Notation *notation = self->at.notation;
     if (reads_elements(self) && !mentions_element(self, syntax))
         self->at.notation = NULL;
-    Value value = value_of(self, syntax);
+    Value value = evaluate_syntax(self, syntax);
     self->at.notation = notation;
     return value;
 }
@@ -264,12 +264,12 @@ static Value reduce_generator(Elaborator *self, const Syntax *generator, Reducti
     Notation *notation = self->at.notation;
     const Binding *outer = notation->scope;
     Guard guard = notation->guard;
-    Value first_range = value_of(self, part(part(generator, 1), 1));
+    Value first_range = evaluate_syntax(self, part(part(generator, 1), 1));
     Hidden hidden = hide_clause_variables(self, generator);
     for (int n = 1; n < generator->parts.count; n++) {
         const Syntax *clause = part(generator, n);
         if (clause->kind == SYNTAX_FOR_CLAUSE) {
-            bind_range(self, clause, n == 1 ? first_range : value_of(self, part(clause, 1)));
+            bind_range(self, clause, n == 1 ? first_range : evaluate_syntax(self, part(clause, 1)));
             continue;
         }
         Condition condition = evaluate_condition(self, part(clause, 0));
@@ -282,7 +282,7 @@ static Value reduce_generator(Elaborator *self, const Syntax *generator, Reducti
         is_ragged |= expr_uses_any(index_of(notation, *placeholder)->extent, reduced);
     if (is_ragged && (reduction.kind == REDUCTION_ARGMAX || reduction.kind == REDUCTION_ARGMIN))
         reject(self, reduction.span, NULL, "a position needs ranges that do not depend on one another");
-    Value element = as_scalar(self, part(generator, 0)->span, value_of(self, part(generator, 0)));
+    Value element = as_scalar(self, part(generator, 0)->span, evaluate_syntax(self, part(generator, 0)));
     Value result = hoist_reduction(self, reduction, element, outer, guard);
     restore_variables(self, hidden);
     return result;
@@ -300,7 +300,7 @@ Value reduce_elements(Elaborator *self, const Syntax *call, ReductionKind kind) 
     const Binding *outer = notation->scope;
     FOR_EACH (mention, free)
         bind_index(self, *mention, NULL);
-    Value value = value_of(self, argument);
+    Value value = evaluate_syntax(self, argument);
     if (free.count > 0)
         return hoist_reduction(self, reduction, as_scalar(self, argument->span, value), outer, notation->guard);
     if (!is_numeric(value))

@@ -19,7 +19,7 @@ static void execute_effect(Elaborator *self, const Syntax *statement) {
         evaluate_with_indices(self, expression);
         return;
     }
-    Value list = value_of(self, part(part(expression, 0), 0));
+    Value list = evaluate_syntax(self, part(part(expression, 0), 0));
     if (list.kind != VALUE_LIST)
         reject(self, part(expression, 0)->span, NULL, "%s has no method `append`", describe(self, list));
     require_changeable(self, expression->span, list);
@@ -39,7 +39,7 @@ static void execute_if(Elaborator *self, const Syntax *statement) {
 
 /* A function that index notation calls works on scalars, which no loop node can carry. */
 static void execute_for(Elaborator *self, const Syntax *statement) {
-    Value collection = value_of(self, part(statement, 1));
+    Value collection = evaluate_syntax(self, part(statement, 1));
     if (collection.kind == VALUE_RANGE && !self->at.notation) {
         execute_range_loop(self, statement, collection);
         return;
@@ -56,7 +56,7 @@ static void execute_assert(Elaborator *self, const Syntax *statement) {
         return;
     Text message = {.arena = self->arena};
     if (part(statement, 1))
-        show_value(self, &message, value_of(self, part(statement, 1)));
+        show_value(self, &message, evaluate_syntax(self, part(statement, 1)));
     else
         text_format(&message, "the assertion `%s` is false", quote(self, part(statement, 0)->span));
     reject(self, part(statement, 0)->span, NULL, "%s", text_string(&message));
