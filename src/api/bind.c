@@ -116,8 +116,6 @@ static bool overlaps_as_described(EinloomCall *call) {
     int count = specialization->argument_count;
     if (!specialization->writes || count < 2)
         return true;
-    for (int n = 0; n < count; n++)
-        measure_footprint(&call->footprints[n], &call->arguments[call->footprints[n].port]);
     group_overlaps(call->footprints, count);
     for (int n = 0; n < count; n++) {
         const Argument *argument = specialization->ports.items[call->footprints[n].port].argument;

@@ -71,7 +71,8 @@ static void set_up_operand(EinloomCall *call, int position, int64_t *extents) {
         operand->is_written = argument->is_written;
         operand->has_gradient = argument->gradient >= 0;
         operand->takes_seed = argument->seed >= 0;
-        call->footprints[position] = (Footprint){.port = position, .is_written = argument->is_written};
+        call->footprints[position] =
+            (Footprint){.tensor = operand->tensor, .port = position, .is_written = argument->is_written};
         memcpy(extents, argument->shape, sizeof *extents * (size_t)rank);
         memcpy(extents + rank, argument->strides, sizeof *extents * (size_t)rank);
     }

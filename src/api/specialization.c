@@ -112,12 +112,12 @@ static bool mark_overlaps(Arena *arena, const Specializer *specializer) {
     Footprint *footprints = NEW_ARRAY(arena, Footprint, count);
     for (int n = 0; n < count; n++) {
         const Argument *argument = specialization->ports.items[n].argument;
-        footprints[n] = (Footprint){.port = n, .is_written = argument->is_written};
-        measure_footprint(&footprints[n], &(EinloomTensor){.data = specializer->addresses.items[n],
-                                                           .dtype = (EinloomDType)argument->dtype,
-                                                           .rank = argument->rank,
-                                                           .shape = argument->shape,
-                                                           .strides = argument->strides});
+        EinloomTensor *tensor = NEW(arena, EinloomTensor);
+        *tensor = einloom_tensor(specializer->addresses.items[n], (EinloomDType)argument->dtype, argument->rank,
+                                 argument->shape)
+                      .tensor;
+        tensor->strides = argument->strides;
+        footprints[n] = (Footprint){.tensor = tensor, .port = n, .is_written = argument->is_written};
     }
     bool any = group_overlaps(footprints, count);
     for (int n = 0; n < count; n++) {

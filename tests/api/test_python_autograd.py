@@ -35,6 +35,10 @@ def count(x, calls):
     calls += 1
     return x * x
 
+def shift(x, to, source):
+    to[...] = source
+    return x * x
+
 def step(x, w, rate):
     loss = sum((x * w) ** 2)
     w -= rate * grad(loss, w)
@@ -206,9 +210,11 @@ def test_parts_of_one_tensor_may_be_written_and_read(ops):
         return ops.scale_rows(base[:, :2], base[0, 2:])[0], base
 
     assert gradcheck(run, leaves((3, 4)))
-    base = leaves((3, 2))[0] * 1
-    with pytest.raises(einloom.Error, match="`x` is written, and overlaps `by`"):
+    base, calls = leaves((3, 2))[0] * 1, torch.zeros(3)
+    with pytest.raises(einloom.Error, match="`x` overlaps another argument"):
         ops.scale_rows(base, base[0])
+    with pytest.raises(einloom.Error, match="`to` is written, and overlaps `source`"):
+        ops.shift(base, calls[1:], calls[:2])
 
 
 def test_parameters_are_updated_under_no_grad(ops):

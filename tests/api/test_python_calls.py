@@ -191,6 +191,29 @@ def test_overlapping_arguments_give_numpys_result(ops, split):
     equal(got, want)
 
 
+@pytest.mark.filterwarnings("ignore:.*has been specialised")
+def test_random_windows_of_one_array_give_numpys_result(reference):
+    random = np.random.default_rng(0)
+    for _ in range(300):
+        got, want = grid(6, 8), grid(6, 8)
+        shape = random.integers(1, 4, 2)
+        windows = []
+        for steps in random.choice([-2, -1, 1, 2], (2, 2)):
+            starts = random.integers(0, got.shape - abs(steps) * (shape - 1))
+            windows.append(tuple(slice(start, None, abs(step)) for start, step in zip(starts, steps, strict=True)))
+            windows.append(
+                tuple(
+                    slice(size) if step > 0 else slice(size - 1, None, -1)
+                    for size, step in zip(shape, steps, strict=True)
+                )
+            )
+        reference.bump_both(got[windows[0]][windows[1]], got[windows[2]][windows[3]])
+        a, b = want[windows[0]][windows[1]], want[windows[2]][windows[3]]
+        a += 1
+        b *= a
+        equal(got, want)
+
+
 def test_a_read_only_array_is_refused_before_anything_changes(ops):
     a, b = grid(3), grid(3)
     ops.bump_both(grid(3), grid(3))

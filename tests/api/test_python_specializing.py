@@ -71,6 +71,15 @@ def test_strides_count_only_on_axes_longer_than_one(ops, plans):
     assert plans()
 
 
+def test_columns_of_one_matrix_do_not_count_as_overlapping(plans):
+    assign = einloom.compile("def assign(to, source):\n    to[...] = source").assign
+    assign(ones(3, 6)[:, :2], ones(3, 6)[:, 2:4])
+    assert plans()
+    x = np.arange(18, dtype=np.float32).reshape(3, 6)
+    assign(x[:, 4:], x[:, 1:3])
+    assert x[2].tolist() == [12, 13, 14, 15, 13, 14] and not plans()
+
+
 def test_a_leading_size_compiles_once_more(ops, plans):
     planned = []
     for rows in [5, 7, 2, 33, 5, 1, 0, 100, 1]:
