@@ -37,3 +37,15 @@ bool map_add(Map *map, const void *key) {
     map_put(map, key, key);
     return true;
 }
+
+void map_count(Map *map, const void *key) {
+    int *tally = map_get(map, key);
+    if (!tally)
+        map_put(map, key, tally = NEW(map->arena, int));
+    ++*tally;
+}
+
+int map_tally(const Map *map, const void *key) {
+    const int *tally = map_get(map, key);
+    return tally ? *tally : 0;
+}

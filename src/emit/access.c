@@ -21,7 +21,7 @@ static const Expr *address_at(Builder *builder, const Expr *load, const Expr *la
 
 static Access describe(Printer *printer, const Expr *load, const Expr *lane) {
     Access access = {.array = map_get(&printer->nest->array_of, load->tensor), .load = load, .lane = lane};
-    access.name = name_of(printer, access.array, load->tensor->name);
+    access.name = c_name(printer, access.array, load->tensor->name);
     access.type = memory_type(printer, load->dtype, lane);
     access.is_proven = load->tensor == access.array->proven;
     access.first = lane ? address_at(printer->builder, load, lane, 0) : load->operands.items[0];
@@ -54,14 +54,14 @@ static const char *pick_alternate(Printer *printer, const char *type, const char
     int picks[MAX_LANES];
     for (int n = 0; n < printer->lanes; n++)
         picks[n] = start + 2 * n;
-    return shuffle(printer, type, first, second, printer->lanes, picks);
+    return print_shuffle(printer, type, first, second, printer->lanes, picks);
 }
 
 static const char *zip(Printer *printer, const char *type, const char *first, const char *second, int half) {
     int picks[MAX_LANES];
     for (int n = 0; n < printer->lanes; n++)
         picks[n] = (half * printer->lanes + n) / 2 + n % 2 * printer->lanes;
-    return shuffle(printer, type, first, second, printer->lanes, picks);
+    return print_shuffle(printer, type, first, second, printer->lanes, picks);
 }
 
 /* Lane n of the result is element places[n] of three vectors side by side. */
@@ -71,7 +71,7 @@ static const char *pick_from_three(Printer *printer, const char *type, const cha
         early[n] = places[n] < 2 * lanes ? places[n] : n;
         late[n] = places[n] < 2 * lanes ? n : places[n] - lanes;
     }
-    return shuffle(printer, type, shuffle(printer, type, vectors[0], vectors[1], lanes, early), vectors[2], lanes, late);
+    return print_shuffle(printer, type, print_shuffle(printer, type, vectors[0], vectors[1], lanes, early), vectors[2], lanes, late);
 }
 
 /* Elements start, start + stride, ... of `stride` vectors side by side. */
@@ -113,8 +113,8 @@ static void transpose(Printer *printer, const char *type, const char **vectors) 
             if (row & size)
                 continue;
             const char *first = vectors[row], *second = vectors[row + size];
-            vectors[row] = shuffle(printer, type, first, second, lanes, upper);
-            vectors[row + size] = shuffle(printer, type, first, second, lanes, lower);
+            vectors[row] = print_shuffle(printer, type, first, second, lanes, upper);
+            vectors[row + size] = print_shuffle(printer, type, first, second, lanes, lower);
         }
     }
 }
@@ -129,26 +129,26 @@ static bool is_inside(Builder *builder, const Array *array, const Expr *address,
 
 static const char *read_element(Printer *printer, const Access *access, const Expr *address) {
     const Array *array = access->array;
-    const char *at = value_of(printer, address);
+    const char *at = print_value(printer, address);
     if (access->is_proven || is_inside(printer->builder, array, address, 1))
         return FORMAT(printer, "%s[%s]", access->name, at);
-    const char *begin = value_of(printer, array->begin);
-    return FORMAT(printer, "READ_WITHIN(%s, %s, %s, %s)", access->name, at, begin, value_of(printer, array->end));
+    const char *begin = print_value(printer, array->begin);
+    return FORMAT(printer, "READ_WITHIN(%s, %s, %s, %s)", access->name, at, begin, print_value(printer, array->end));
 }
 
 static const char *read_vector(Printer *printer, const Access *access, int64_t offset, bool is_safe) {
     const Array *array = access->array;
     const Expr *address = index_offset(printer->builder, access->first, offset);
-    const char *at = value_of(printer, address);
+    const char *at = print_value(printer, address);
     if (is_safe || is_inside(printer->builder, array, address, printer->lanes))
-        return temporary(printer, access->type, FORMAT(printer, "AT(%s, %s + %s)", access->type, access->name, at));
-    const char *begin = value_of(printer, array->begin), *end = value_of(printer, array->end);
-    return temporary(printer, access->type, FORMAT(printer, "READ_VECTOR_WITHIN(%s, %s, %s, %s, %s)", access->type, access->name, at, begin, end));
+        return declare_constant(printer, access->type, FORMAT(printer, "AT(%s, %s + %s)", access->type, access->name, at));
+    const char *begin = print_value(printer, array->begin), *end = print_value(printer, array->end);
+    return declare_constant(printer, access->type, FORMAT(printer, "READ_VECTOR_WITHIN(%s, %s, %s, %s, %s)", access->type, access->name, at, begin, end));
 }
 
 /* Runs what follows for each active lane, with the lane variable as a scalar. */
 static Printer open_lane_loop(Printer *printer, const Expr *lane) {
-    const char *count = value_of(printer, lane->extent), *name = name_of(printer, lane, lane->name);
+    const char *count = print_value(printer, lane->extent), *name = c_name(printer, lane, lane->name);
     OPEN(printer, "for (i64 %s = 0; %s < %s; %s++) {", name, name, count, name);
     Printer outside = *printer;
     printer->lane_variables = printer->known = (Exprs){0};
@@ -172,11 +172,11 @@ static const char *gather(Printer *printer, const Access *access) {
         Text code = {.arena = printer->builder->arena};
         for (int n = 0; n <= access->lane->max; n++)
             text_format(&code, "%s%s", n ? ", " : "{", read_element(printer, access, index_offset(printer->builder, access->first, access->pattern.offsets[n])));
-        return temporary(printer, access->type, FORMAT(printer, "%s}", text_string(&code)));
+        return declare_constant(printer, access->type, FORMAT(printer, "%s}", text_string(&code)));
     }
-    const char *result = variable(printer, access->type, "{0}");
+    const char *result = declare_variable(printer, access->type, "{0}");
     Printer outside = open_lane_loop(printer, access->lane);
-    print_line(printer, "%s[%s] = %s;", result, value_of(printer, access->lane), read_element(printer, access, access->load->operands.items[0]));
+    print_line(printer, "%s[%s] = %s;", result, print_value(printer, access->lane), read_element(printer, access, access->load->operands.items[0]));
     close_lane_loop(printer, &outside);
     return result;
 }
@@ -215,7 +215,7 @@ static const char *read_lanes(Printer *printer, const Access *access) {
         const char *backwards = read_vector(printer, access, 1 - lanes, access->is_proven && access->is_full);
         for (int n = 0; n < lanes; n++)
             picks[n] = lanes - 1 - n;
-        return shuffle(printer, access->type, backwards, backwards, lanes, picks);
+        return print_shuffle(printer, access->type, backwards, backwards, lanes, picks);
     }
     if (pattern->is_strided && pattern->stride > 1 && pattern->stride <= SHUFFLED_STRIDE && expr_is_constant(access->lane->extent) && 2 * access->lane->max >= lanes)
         return read_column(printer, access);
@@ -232,15 +232,15 @@ static const char *read_lanes(Printer *printer, const Access *access) {
 const char *print_load(Printer *printer, const Expr *load) {
     const Expr *lane = lane_in(printer, load);
     if (load->tensor->scope == SCOPE_REGISTER) {
-        const char *name = name_of(printer, load->tensor, load->tensor->name);
+        const char *name = c_name(printer, load->tensor, load->tensor->name);
         if (lane || !load->operands.count)
             return name;
-        const char *element = FORMAT(printer, "%s[%s]", name, value_of(printer, load->operands.items[0]));
+        const char *element = FORMAT(printer, "%s[%s]", name, print_value(printer, load->operands.items[0]));
         return load->dtype == DTYPE_BOOL ? FORMAT(printer, "(%s != 0)", element) : element;
     }
     Access access = describe(printer, load, lane);
-    const char *stored = lane ? read_lanes(printer, &access) : temporary(printer, access.type, read_element(printer, &access, access.first));
-    return load->dtype == DTYPE_BOOL ? converted(printer, stored, DTYPE_U8, DTYPE_BOOL, lane) : stored;
+    const char *stored = lane ? read_lanes(printer, &access) : declare_constant(printer, access.type, read_element(printer, &access, access.first));
+    return load->dtype == DTYPE_BOOL ? convert_operand(printer, stored, DTYPE_U8, DTYPE_BOOL, lane) : stored;
 }
 
 /* Stores. */
@@ -252,14 +252,14 @@ typedef struct {
 } Pending;
 
 static void write_vector(Printer *printer, const Access *access, int64_t offset, const char *value) {
-    const char *at = value_of(printer, index_offset(printer->builder, access->first, offset));
+    const char *at = print_value(printer, index_offset(printer->builder, access->first, offset));
     print_line(printer, "AT(%s, %s + %s) = %s;", access->type, access->name, at, value);
 }
 
 static void scatter(Printer *printer, const Pending *store) {
     const Access *access = &store->access;
     Printer outside = open_lane_loop(printer, access->lane);
-    const char *lane = value_of(printer, access->lane), *at = value_of(printer, access->load->operands.items[0]);
+    const char *lane = print_value(printer, access->lane), *at = print_value(printer, access->load->operands.items[0]);
     print_line(printer, "%s%s[%s] = %s[%s];", store->is_guard_vector ? FORMAT(printer, "if (%s[%s]) ", store->guard, lane) : "", access->name, at, store->value, lane);
     close_lane_loop(printer, &outside);
 }
@@ -277,13 +277,13 @@ static void write_runs(Printer *printer, const Pending *store) {
             if (is_run)
                 break;
         }
-        const char *at = value_of(printer, index_offset(printer->builder, access->first, offsets[start]));
+        const char *at = print_value(printer, index_offset(printer->builder, access->first, offsets[start]));
         if (count == 1) {
             print_line(printer, "%s[%s] = %s[%d];", access->name, at, store->value, start);
         } else if (count == printer->lanes) {
             write_vector(printer, access, 0, store->value);
         } else {
-            const char *part = shuffle(printer, "__auto_type", store->value, store->value, count, picks);
+            const char *part = print_shuffle(printer, "__auto_type", store->value, store->value, count, picks);
             print_line(printer, "__builtin_memcpy(%s + %s, &%s, %d);", access->name, at, part, count * bytes);
         }
     }
@@ -296,7 +296,7 @@ static void write_alone(Printer *printer, const Pending *store) {
     if (branches)
         OPEN(printer, "if (%s) {", store->guard);
     if (!access->lane)
-        print_line(printer, "%s[%s] = %s;", access->name, value_of(printer, access->first), store->value);
+        print_line(printer, "%s[%s] = %s;", access->name, print_value(printer, access->first), store->value);
     else if (store->is_guard_vector || !access->pattern.is_regular || !expr_is_constant(access->lane->extent))
         scatter(printer, store);
     else
@@ -340,15 +340,15 @@ static Pending prepare_store(Printer *printer, const Assignment *assignment) {
         const Expr *old = assignment->guard ? expr_load(builder, store.access.array->unproven, target->operands.items) : target;
         value = expr_binary(builder, assignment->reducer, old, value);
     }
-    store.value = lane ? vector_of(printer, value) : value_of(printer, value);
+    store.value = lane ? print_vector(printer, value) : print_value(printer, value);
     if (value->dtype == DTYPE_BOOL)
-        store.value = converted(printer, store.value, DTYPE_BOOL, DTYPE_U8, lane);
+        store.value = convert_operand(printer, store.value, DTYPE_BOOL, DTYPE_U8, lane);
     if (assignment->guard) {
-        store.guard = value_of(printer, assignment->guard);
+        store.guard = print_value(printer, assignment->guard);
         store.is_guard_vector = lane_in(printer, assignment->guard);
     }
     if (store.access.first->has_load)
-        value_of(printer, store.access.first);
+        print_value(printer, store.access.first);
     return store;
 }
 

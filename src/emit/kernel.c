@@ -5,7 +5,6 @@
 #include "emit/printer.h"
 #include "ir/index.h"
 #include "ir/scalar.h"
-#include "plan/edit.h"
 #include "target/cost.h"
 
 #include <string.h>
@@ -16,8 +15,8 @@
 static void survey(Printer *printer, const Expr *x) {
     if (!x || !x->has_load)
         return;
-    note_use(&printer->uses, x);
-    if (use_count(&printer->uses, x) > 1)
+    map_count(&printer->uses, x);
+    if (map_tally(&printer->uses, x) > 1)
         return;
     if (x->op == OP_LOAD)
         PUSH(printer->builder->arena, &printer->loads, x);
@@ -47,17 +46,17 @@ static const char *fold_lanes(Printer *printer, const Assignment *assignment) {
         int picks[MAX_LANES];
         for (int n = 0; n < printer->lanes; n++)
             picks[n] = n ^ half;
-        const char *vector = vector_of(printer, folded);
+        const char *vector = print_vector(printer, folded);
         Tensor *swapped = tensor_new(builder, "swapped", dtype, (Exprs){(const Expr *[]){assignment->lane->extent}, 1, 1});
         swapped->scope = SCOPE_REGISTER;
-        map_put(&printer->names, swapped, shuffle(printer, value_type(printer, dtype, true), vector, vector, printer->lanes, picks));
+        map_put(&printer->names, swapped, print_shuffle(printer, value_type(printer, dtype, true), vector, vector, printer->lanes, picks));
         folded = expr_binary(builder, assignment->reducer, folded, expr_load(builder, swapped, &assignment->lane));
     }
-    return FORMAT(printer, dtype == DTYPE_BOOL ? "%s[0] != 0" : "%s[0]", vector_of(printer, folded));
+    return FORMAT(printer, dtype == DTYPE_BOOL ? "%s[0] != 0" : "%s[0]", print_vector(printer, folded));
 }
 
 static const char *operand_for(Printer *printer, const Assignment *assignment, const Expr *x) {
-    return assignment->lane ? vector_of(printer, x) : value_of(printer, x);
+    return assignment->lane ? print_vector(printer, x) : print_value(printer, x);
 }
 
 static const char *accumulated(Printer *printer, const Assignment *assignment) {
@@ -78,12 +77,12 @@ static const char *accumulated(Printer *printer, const Assignment *assignment) {
         operands[n] = operand_for(printer, assignment, n < 2 ? product->operands.items[n] : assignment->target);
     if (product != value)
         operands[0] = FORMAT(printer, "(-%s)", operands[0]);
-    return call_function(printer, "fma", value->dtype, lane, 3, operands);
+    return print_call(printer, "fma", value->dtype, lane, 3, operands);
 }
 
 static void assign_register(Printer *printer, const Assignment *assignment) {
     const Tensor *target = assignment->target->tensor;
-    const char *name = name_of(printer, target, target->name), *value;
+    const char *name = c_name(printer, target, target->name), *value;
     if (assignment->reducer == OP_NONE)
         value = operand_for(printer, assignment, assignment->value);
     else if (assignment->lane && !target->shape.count)
@@ -99,7 +98,7 @@ static void assign_register(Printer *printer, const Assignment *assignment) {
             printer->temporaries.items[kept++] = *known;
     printer->temporaries.count = kept;
     FOR_EACH (x, printer->known)
-        if (!use_count(&printer->uses, *x) && (*x)->has_load)
+        if (!map_tally(&printer->uses, *x) && (*x)->has_load)
             map_put(&printer->values, *x, NULL);
 }
 
@@ -111,7 +110,7 @@ static void print_block(Printer *printer, const Statement *block) {
     FOR_EACH (assignment, block->assignments) {
         const Tensor *target = assignment->target->tensor;
         if (!map_get(&printer->names, target))
-            print_line(printer, "%s %s;", value_type(printer, target->dtype, target->shape.count), name_of(printer, target, target->name));
+            print_line(printer, "%s %s;", value_type(printer, target->dtype, target->shape.count), c_name(printer, target, target->name));
         assign_register(printer, assignment);
     }
 }
@@ -119,7 +118,7 @@ static void print_block(Printer *printer, const Statement *block) {
 /* Statements. */
 
 static void open_loop(Printer *printer, const Statement *loop) {
-    const char *name = name_of(printer, loop->variable, loop->variable->name), *trips = value_of(printer, loop->variable->extent);
+    const char *name = c_name(printer, loop->variable, loop->variable->name), *trips = print_value(printer, loop->variable->extent);
     if (loop->is_parallel)
         OPEN(printer, "for (i64 %s = (i64)%s * thread / threads, end = (i64)%s * (thread + 1) / threads; %s < end; %s++) {", name, trips, trips, name, name);
     else
@@ -134,13 +133,13 @@ static void print_statements(Printer *printer, Statements statements) {
             print_block(printer, statement);
             continue;
         case STATEMENT_LET:
-            print_line(printer, "i64 %s = %s;", name_of(printer, statement->variable, statement->variable->name), value_of(printer, statement->value));
+            print_line(printer, "i64 %s = %s;", c_name(printer, statement->variable, statement->variable->name), print_value(printer, statement->value));
             continue;
         case STATEMENT_LOOP:
             open_loop(printer, statement);
             break;
         case STATEMENT_IF:
-            OPEN(printer, "if (%s) {", value_of(printer, statement->value));
+            OPEN(printer, "if (%s) {", print_value(printer, statement->value));
             break;
         }
         print_statements(printer, statement->body);
@@ -154,9 +153,9 @@ static void print_kernel(Text *text, const Program *program, const Target *targe
     Printer printer = {builder, target, kernel->nest, text, .keeps_names = keeps_names, .names.arena = builder->arena};
     Text parameters = {.arena = builder->arena}, arguments = {.arena = builder->arena};
     FOR_EACH (item, kernel->nest->arrays)
-        text_format(&parameters, "%s *restrict %s, ", memory_type(&printer, (*item)->tensor->dtype, false), name_of(&printer, *item, (*item)->tensor->name));
+        text_format(&parameters, "%s *restrict %s, ", memory_type(&printer, (*item)->tensor->dtype, false), c_name(&printer, *item, (*item)->tensor->name));
     FOR_EACH (integer, kernel->integers)
-        text_format(&parameters, "i64 %s, ", name_of(&printer, *integer, (*integer)->name));
+        text_format(&parameters, "i64 %s, ", c_name(&printer, *integer, (*integer)->name));
     OPEN(&printer, "static __attribute__((noinline)) void BODY_OF(KERNEL)(%sint thread, int threads) {", text_string(&parameters));
     print_statements(&printer, kernel->nest->body);
     close_brace(&printer);
@@ -164,13 +163,13 @@ static void print_kernel(Text *text, const Program *program, const Target *targe
     OPEN(&printer, "void KERNEL(void *const *buffers, const i64 *integers, char *scratch, int thread, int threads) {");
     begin_statement(&printer, &(Statement){0});
     for (int n = 0; n < kernel->integers.count; n++)
-        print_line(&printer, "i64 %s = integers[%d];", value_of(&printer, kernel->integers.items[n]), n);
+        print_line(&printer, "i64 %s = integers[%d];", print_value(&printer, kernel->integers.items[n]), n);
     for (int n = 0; n < kernel->nest->arrays.count; n++) {
         const Expr *offset = kernel->nest->arrays.items[n]->offset;
-        text_add(&arguments, offset ? FORMAT(&printer, "(void *)(scratch + %s), ", value_of(&printer, offset)) : FORMAT(&printer, "buffers[%d], ", n));
+        text_add(&arguments, offset ? FORMAT(&printer, "(void *)(scratch + %s), ", print_value(&printer, offset)) : FORMAT(&printer, "buffers[%d], ", n));
     }
     FOR_EACH (integer, kernel->integers)
-        text_format(&arguments, "%s, ", value_of(&printer, *integer));
+        text_format(&arguments, "%s, ", print_value(&printer, *integer));
     print_line(&printer, "BODY_OF(KERNEL)(%sthread, threads);", text_string(&arguments));
     close_brace(&printer);
 }

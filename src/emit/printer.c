@@ -17,7 +17,7 @@ void close_brace(Printer *printer) {
 }
 
 /* The number at the end keeps it apart from keywords, the prelude's names, temporaries and every other name. */
-const char *name_of(Printer *printer, const void *thing, const char *wanted) {
+const char *c_name(Printer *printer, const void *thing, const char *wanted) {
     static const char letters[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ";
     const char *name = map_get(&printer->names, thing);
     if (name)
@@ -31,18 +31,18 @@ const char *name_of(Printer *printer, const void *thing, const char *wanted) {
     return text.bytes;
 }
 
-const char *variable(Printer *printer, const char *type, const char *initial) {
+const char *declare_variable(Printer *printer, const char *type, const char *initial) {
     const char *name = FORMAT(printer, "t%d", printer->temporary_count++);
     print_line(printer, "%s %s%s%s;", type, name, initial ? " = " : "", initial ? initial : "");
     return name;
 }
 
-const char *temporary(Printer *printer, const char *type, const char *code) {
+const char *declare_constant(Printer *printer, const char *type, const char *code) {
     const char *key = FORMAT(printer, "%s %s", code, type);
     FOR_EACH (known, printer->temporaries)
         if (strcmp(known->code, key) == 0)
             return known->name;
-    const char *name = variable(printer, type, code);
+    const char *name = declare_variable(printer, type, code);
     PUSH(printer->builder->arena, &printer->temporaries, (Temporary){key, name});
     return name;
 }
@@ -75,11 +75,11 @@ const Expr *lane_in(const Printer *printer, const Expr *x) {
     return NULL;
 }
 
-const char *shuffle(Printer *printer, const char *type, const char *first, const char *second, int count, const int *picks) {
+const char *print_shuffle(Printer *printer, const char *type, const char *first, const char *second, int count, const int *picks) {
     Text code = {.arena = printer->builder->arena};
     text_format(&code, "__builtin_shufflevector(%s, %s", first, second);
     for (int n = 0; n < count; n++)
         text_format(&code, ", %d", picks[n]);
     text_add(&code, ")");
-    return temporary(printer, type, code.bytes);
+    return declare_constant(printer, type, code.bytes);
 }

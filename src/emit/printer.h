@@ -34,11 +34,11 @@ void print_line(Printer *printer, const char *format, ...) PRINTF_LIKE(2);
 #define OPEN(printer, ...) (print_line(printer, __VA_ARGS__), (void)(printer)->indent++)
 void close_brace(Printer *printer);
 /* An identifier that nothing else has. It starts with what of `wanted` is harmless. */
-const char *name_of(Printer *printer, const void *thing, const char *wanted);
+const char *c_name(Printer *printer, const void *thing, const char *wanted);
 /* Declares a constant, unless one in scope has the same code already, and returns its name. */
-const char *temporary(Printer *printer, const char *type, const char *code);
+const char *declare_constant(Printer *printer, const char *type, const char *code);
 /* Declares a variable, and returns its name. */
-const char *variable(Printer *printer, const char *type, const char *initial);
+const char *declare_variable(Printer *printer, const char *type, const char *initial);
 
 /* What is computed between these two is forgotten afterwards. */
 typedef struct {
@@ -54,14 +54,14 @@ const char *memory_type(Printer *printer, DType dtype, bool is_vector);
 /* The lane variable that `x` uses, or NULL if it is a scalar. */
 const Expr *lane_in(const Printer *printer, const Expr *x);
 /* These print what is needed to compute `x`, and return a C operand for it. */
-const char *value_of(Printer *printer, const Expr *x);
-const char *vector_of(Printer *printer, const Expr *x);
+const char *print_value(Printer *printer, const Expr *x);
+const char *print_vector(Printer *printer, const Expr *x);
 /* Converts between dtypes. */
-const char *converted(Printer *printer, const char *operand, DType from, DType to, bool is_vector);
+const char *convert_operand(Printer *printer, const char *operand, DType from, DType to, bool is_vector);
 /* Calls the prelude's function, such as "fma", on floats. */
-const char *call_function(Printer *printer, const char *name, DType dtype, bool is_vector, int count, const char *const *operands);
+const char *print_call(Printer *printer, const char *name, DType dtype, bool is_vector, int count, const char *const *operands);
 /* Takes lane picks[n] of the two vectors side by side, for each of `count` lanes. */
-const char *shuffle(Printer *printer, const char *type, const char *first, const char *second, int count, const int *picks);
+const char *print_shuffle(Printer *printer, const char *type, const char *first, const char *second, int count, const int *picks);
 
 const char *print_load(Printer *printer, const Expr *load);
 /* Prints all the block's stores to memory. */

@@ -4,7 +4,6 @@
 #include "ir/index.h"
 #include "ir/rewrite.h"
 #include "ir/scalar.h"
-#include "plan/edit.h"
 #include "target/cost.h"
 
 #include <inttypes.h>
@@ -71,27 +70,27 @@ static DType signed_like(DType dtype) {
 static const char *splat(Printer *printer, const char *scalar, DType dtype) {
     const char *type = value_type(printer, dtype, true);
     if (dtype == DTYPE_BOOL)
-        return temporary(printer, type, FORMAT(printer, "SPLAT(%s, -%s)", type, scalar));
-    return temporary(printer, type, FORMAT(printer, "SPLAT(%s, (%s)%s)", type, value_type(printer, dtype, false), scalar));
+        return declare_constant(printer, type, FORMAT(printer, "SPLAT(%s, -%s)", type, scalar));
+    return declare_constant(printer, type, FORMAT(printer, "SPLAT(%s, (%s)%s)", type, value_type(printer, dtype, false), scalar));
 }
 
 /* `x` as a vector of `dtype`, which differs from its own only if it is an index. */
 static const char *vector_as(Printer *printer, const Expr *x, DType dtype) {
-    const char *operand = value_of(printer, x);
-    return lane_in(printer, x) ? converted(printer, operand, lane_dtype(x), dtype, true) : splat(printer, operand, dtype);
+    const char *operand = print_value(printer, x);
+    return lane_in(printer, x) ? convert_operand(printer, operand, lane_dtype(x), dtype, true) : splat(printer, operand, dtype);
 }
 
-const char *vector_of(Printer *printer, const Expr *x) {
+const char *print_vector(Printer *printer, const Expr *x) {
     return vector_as(printer, x, lane_dtype(x));
 }
 
 static const char *convert_lanes(Printer *printer, const char *code, const char *type) {
-    return temporary(printer, type, FORMAT(printer, "__builtin_convertvector(%s, %s)", code, type));
+    return declare_constant(printer, type, FORMAT(printer, "__builtin_convertvector(%s, %s)", code, type));
 }
 
 /* `code` computes one lane from operands that are subscripted by [lane]. */
 static const char *lane_by_lane(Printer *printer, DType dtype, const char *code) {
-    const char *result = variable(printer, value_type(printer, dtype, true), NULL);
+    const char *result = declare_variable(printer, value_type(printer, dtype, true), NULL);
     print_line(printer, "for (int lane = 0; lane < %d; lane++) %s[lane] = %s;", printer->lanes, result, code);
     return result;
 }
@@ -109,44 +108,44 @@ static const char *call_native(Printer *printer, const char *function, DType fro
     int lanes = printer->lanes, native = vector_lanes(printer->target, from), picks[MAX_LANES];
     const char *widened[3], *type = value_type(printer, to, true);
     if (lanes == native)
-        return temporary(printer, type, call_code(printer, function, "", count, operands));
+        return declare_constant(printer, type, call_code(printer, function, "", count, operands));
     for (int n = 0; n < native; n++)
         picks[n] = n;
     for (int n = 0; n < count; n++)
-        widened[n] = shuffle(printer, FORMAT(printer, "%sx%d", dtype_name(from), native), operands[n], operands[n], native, picks);
-    const char *wide = temporary(printer, FORMAT(printer, "%sx%d", dtype_name(to), native), call_code(printer, function, "", count, widened));
-    return shuffle(printer, type, wide, wide, lanes, picks);
+        widened[n] = print_shuffle(printer, FORMAT(printer, "%sx%d", dtype_name(from), native), operands[n], operands[n], native, picks);
+    const char *wide = declare_constant(printer, FORMAT(printer, "%sx%d", dtype_name(to), native), call_code(printer, function, "", count, widened));
+    return print_shuffle(printer, type, wide, wide, lanes, picks);
 }
 
-const char *call_function(Printer *printer, const char *name, DType dtype, bool is_vector, int count, const char *const *operands) {
+const char *print_call(Printer *printer, const char *name, DType dtype, bool is_vector, int count, const char *const *operands) {
     const char *word = FORMAT(printer, " %s ", name);
     bool has_vector_form = (dtype_is_float(dtype) && strstr(float_functions, word)) || (dtype == DTYPE_F32 && strstr(f32_functions, word));
     if (is_vector && has_vector_form && printer->lanes <= vector_lanes(printer->target, dtype))
         return call_native(printer, FORMAT(printer, "%s_v%s", name, dtype_name(dtype)), dtype, dtype, count, operands);
     const char *family = dtype_is_float(dtype) ? dtype_name(dtype) : dtype_class(dtype) == CLASS_UNSIGNED ? "u64" : "i64";
     const char *code = call_code(printer, FORMAT(printer, "%s_%s", name, family), is_vector ? "[lane]" : "", count, operands);
-    return is_vector ? lane_by_lane(printer, dtype, code) : temporary(printer, value_type(printer, dtype, false), code);
+    return is_vector ? lane_by_lane(printer, dtype, code) : declare_constant(printer, value_type(printer, dtype, false), code);
 }
 
 /* Casts. */
 
 static const char *convert_half(Printer *printer, const char *operand, DType from, DType to, bool is_vector) {
     if (from != DTYPE_F32 && to != DTYPE_F32)
-        return converted(printer, converted(printer, operand, from, DTYPE_F32, is_vector), DTYPE_F32, to, is_vector);
+        return convert_operand(printer, convert_operand(printer, operand, from, DTYPE_F32, is_vector), DTYPE_F32, to, is_vector);
     const char *function = FORMAT(printer, "%s%s_from_%s", is_vector ? "v" : "", dtype_name(to), dtype_name(from));
     if (is_vector)
         return call_native(printer, function, from, to, 1, &operand);
-    return temporary(printer, dtype_name(to), call_code(printer, function, "", 1, &operand));
+    return declare_constant(printer, dtype_name(to), call_code(printer, function, "", 1, &operand));
 }
 
 static const char *saturated(Printer *printer, const char *operand, DType to, bool is_vector) {
     DType exact = to == DTYPE_INDEX ? DTYPE_I64 : to;
     const char *code = FORMAT(printer, "saturate_%s(%s%s, %s, %s)", to == DTYPE_U64 ? "u64" : "i64", operand, is_vector ? "[lane]" : "",
                               literal(printer, scalar_identity(OP_MAXIMUM, exact), exact), literal(printer, scalar_identity(OP_MINIMUM, exact), exact));
-    return is_vector ? lane_by_lane(printer, to, code) : temporary(printer, value_type(printer, to, false), code);
+    return is_vector ? lane_by_lane(printer, to, code) : declare_constant(printer, value_type(printer, to, false), code);
 }
 
-const char *converted(Printer *printer, const char *operand, DType from, DType to, bool is_vector) {
+const char *convert_operand(Printer *printer, const char *operand, DType from, DType to, bool is_vector) {
     const char *type = value_type(printer, to, is_vector);
     if (from == to)
         return operand;
@@ -155,7 +154,7 @@ const char *converted(Printer *printer, const char *operand, DType from, DType t
     if (dtype_is_float(from) && !dtype_is_float(to) && to != DTYPE_BOOL)
         return saturated(printer, operand, to, is_vector);
     const char *code = to == DTYPE_BOOL ? FORMAT(printer, "%s != 0", operand) : from == DTYPE_BOOL && is_vector ? FORMAT(printer, "-%s", operand) : operand;
-    return is_vector ? convert_lanes(printer, code, type) : temporary(printer, type, code);
+    return is_vector ? convert_lanes(printer, code, type) : declare_constant(printer, type, code);
 }
 
 /* Choices. */
@@ -165,16 +164,16 @@ static const char *blend(Printer *printer, const char *mask, DType dtype, const 
     const char *bits = dtype == DTYPE_BOOL ? type : value_type(printer, signed_like(dtype), true);
     if (strcmp(bits, value_type(printer, DTYPE_BOOL, true)) != 0)
         mask = convert_lanes(printer, mask, bits);
-    return temporary(printer, type, FORMAT(printer, "(%s)((%s & (%s)%s) | (~%s & (%s)%s))", type, mask, bits, chosen, mask, bits, otherwise));
+    return declare_constant(printer, type, FORMAT(printer, "(%s)((%s & (%s)%s) | (~%s & (%s)%s))", type, mask, bits, chosen, mask, bits, otherwise));
 }
 
 /* Counts the uses that a side of a choice makes, and returns the cost of what it alone needs. */
 static double cost_alone(Printer *printer, const Expr *x, Map *uses, Exprs *met) {
     if (map_get(&printer->values, x) || !x->has_load)
         return 0;
-    note_use(uses, x);
+    map_count(uses, x);
     PUSH(printer->builder->arena, met, x);
-    if (use_count(uses, x) != use_count(&printer->uses, x))
+    if (map_tally(uses, x) != map_tally(&printer->uses, x))
         return 0;
     double cost = x->op == OP_LOAD ? 2 : instruction_count(x);
     FOR_EACH (operand, x->operands)
@@ -196,17 +195,17 @@ static const char *branch(Printer *printer, const Expr *x, bool is_vector) {
         return NULL;
     for (int side = 0; side < 2; side++)
         FOR_EACH (part, met[side])
-            if (use_count(&uses[side], *part) != use_count(&printer->uses, *part))
-                value_of(printer, *part);
+            if (map_tally(&uses[side], *part) != map_tally(&printer->uses, *part))
+                print_value(printer, *part);
 
-    const char *condition = value_of(printer, x->operands.items[0]);
+    const char *condition = print_value(printer, x->operands.items[0]);
     DType dtype = is_vector ? lane_dtype(x) : x->dtype;
-    const char *result = variable(printer, value_type(printer, dtype, is_vector), NULL);
+    const char *result = declare_variable(printer, value_type(printer, dtype, is_vector), NULL);
     for (int side = 0; side < 2; side++) {
         const Expr *chosen = x->operands.items[side + 1];
         Mark mark = mark_scope(printer);
         OPEN(printer, side ? "} else {" : "if (%s) {", condition);
-        print_line(printer, "%s = %s;", result, is_vector ? vector_as(printer, chosen, dtype) : value_of(printer, chosen));
+        print_line(printer, "%s = %s;", result, is_vector ? vector_as(printer, chosen, dtype) : print_value(printer, chosen));
         leave_scope(printer, mark);
         printer->indent--;
     }
@@ -221,12 +220,12 @@ static const char *choose(Printer *printer, const Expr *x, bool is_vector) {
     if (branched)
         return branched;
     DType dtype = is_vector ? lane_dtype(x) : x->dtype;
-    const char *condition = value_of(printer, operands[0]), *sides[2];
+    const char *condition = print_value(printer, operands[0]), *sides[2];
     for (int side = 0; side < 2; side++)
-        sides[side] = is_vector ? vector_as(printer, operands[side + 1], dtype) : value_of(printer, operands[side + 1]);
+        sides[side] = is_vector ? vector_as(printer, operands[side + 1], dtype) : print_value(printer, operands[side + 1]);
     if (!is_uniform)
         return blend(printer, condition, dtype, sides[0], sides[1]);
-    return temporary(printer, value_type(printer, dtype, is_vector), FORMAT(printer, "%s ? %s : %s", condition, sides[0], sides[1]));
+    return declare_constant(printer, value_type(printer, dtype, is_vector), FORMAT(printer, "%s ? %s : %s", condition, sides[0], sides[1]));
 }
 
 /* Indices. */
@@ -238,7 +237,7 @@ static const char *scalar_sum(Printer *printer, const Expr *x) {
         text_add(&code, n ? coefficient < 0 ? " - " : " + " : coefficient < 0 ? "(-" : "(");
         if (coefficient != 1 && coefficient != -1)
             text_format(&code, "%" PRIu64 " * ", coefficient < 0 ? -(uint64_t)coefficient : (uint64_t)coefficient);
-        text_add(&code, value_of(printer, x->operands.items[n]));
+        text_add(&code, print_value(printer, x->operands.items[n]));
     }
     if (x->value.integer)
         text_format(&code, " + %s", literal(printer, x->value, DTYPE_INDEX));
@@ -263,7 +262,7 @@ static const char *vector_sum(Printer *printer, const Expr *x) {
             const char *coefficient = literal(printer, (Scalar){.integer = x->coefficients[n]}, dtype);
             sum = FORMAT(printer, "%s + %s * %s", sum, vector_as(printer, x->operands.items[n], dtype), coefficient);
         }
-    return temporary(printer, value_type(printer, dtype, true), sum);
+    return declare_constant(printer, value_type(printer, dtype, true), sum);
 }
 
 /* A vector whose lanes depend on their number alone is a literal. */
@@ -276,13 +275,13 @@ static const char *lane_literal(Printer *printer, const Expr *x, const Expr *lan
             return NULL;
         text_format(&code, "%s%s", n ? ", " : "{", literal(printer, number, DTYPE_INDEX));
     }
-    return temporary(printer, value_type(printer, lane_dtype(x), true), FORMAT(printer, "%s}", text_string(&code)));
+    return declare_constant(printer, value_type(printer, lane_dtype(x), true), FORMAT(printer, "%s}", text_string(&code)));
 }
 
 static const char *test_nonnegative(Printer *printer, const Expr *x, bool is_vector) {
     Builder *builder = printer->builder;
     if (!is_vector)
-        return FORMAT(printer, "(%s >= 0)", value_of(printer, x));
+        return FORMAT(printer, "(%s >= 0)", print_value(printer, x));
     /* The part that all lanes share may need 64 bits, but it can be clamped before it is compared. */
     const Expr *shared = uniform_part(printer, x), *varying = index_subtract(builder, x, shared);
     const Expr *least = index_scale(builder, shared, -1);
@@ -333,48 +332,48 @@ static const char *index_operation(Printer *printer, const Expr *x, bool is_vect
         return blend(printer, convert_lanes(printer, order, value_type(printer, DTYPE_BOOL, true)), dtype, operands[0], operands[1]);
     }
     if (x->operands.items[0]->min < 0 || x->operands.items[1]->min <= 0)
-        return call_function(printer, op_info[x->op].name, is_vector ? dtype : DTYPE_I64, is_vector, 2, operands);
+        return print_call(printer, op_info[x->op].name, is_vector ? dtype : DTYPE_I64, is_vector, 2, operands);
     const char *symbol = x->op == OP_MODULO ? "%" : "/";
     if (is_vector && !expr_is_constant(x->operands.items[1])) /* An idle lane may hold 0. */
-        return call_function(printer, op_info[x->op].name, dtype, true, 2, operands);
+        return print_call(printer, op_info[x->op].name, dtype, true, 2, operands);
     if (is_vector)
-        return temporary(printer, value_type(printer, dtype, true), FORMAT(printer, "%s %s %s", operands[0], symbol, operands[1]));
+        return declare_constant(printer, value_type(printer, dtype, true), FORMAT(printer, "%s %s %s", operands[0], symbol, operands[1]));
     return FORMAT(printer, "(i64)((u64)%s %s %s)", operands[0], symbol, operands[1]);
 }
 
 static const char *operation(Printer *printer, const Expr *x, bool is_vector) {
     const Expr *first = x->operands.items[0], *expanded = expansion(printer->builder, x, is_vector);
     if (expanded)
-        return is_vector ? vector_of(printer, expanded) : value_of(printer, expanded);
+        return is_vector ? print_vector(printer, expanded) : print_value(printer, expanded);
     DType dtype = !is_vector ? first->dtype : lane_dtype(x->dtype == DTYPE_INDEX ? x : first);
     const char *operands[2] = {0}, *type = value_type(printer, is_vector ? lane_dtype(x) : x->dtype, is_vector);
     for (int n = 0; n < x->operands.count; n++)
-        operands[n] = is_vector ? vector_as(printer, x->operands.items[n], dtype) : value_of(printer, x->operands.items[n]);
+        operands[n] = is_vector ? vector_as(printer, x->operands.items[n], dtype) : print_value(printer, x->operands.items[n]);
 
     if (symbols[x->op]) {
         const char *code = FORMAT(printer, "%s %s %s", operands[0], symbols[x->op], operands[1]);
-        return is_vector && op_info[x->op].flags & OP_COMPARES ? convert_lanes(printer, code, type) : temporary(printer, type, code);
+        return is_vector && op_info[x->op].flags & OP_COMPARES ? convert_lanes(printer, code, type) : declare_constant(printer, type, code);
     }
     if (x->op == OP_NEGATE || x->op == OP_NOT)
-        return temporary(printer, type, FORMAT(printer, "%s%s", x->op == OP_NEGATE ? "-" : dtype == DTYPE_BOOL && !is_vector ? "!" : "~", operands[0]));
+        return declare_constant(printer, type, FORMAT(printer, "%s%s", x->op == OP_NEGATE ? "-" : dtype == DTYPE_BOOL && !is_vector ? "!" : "~", operands[0]));
     if (x->op == OP_ABS && !is_vector)
-        return temporary(printer, type, FORMAT(printer, "__builtin_fabs%s(%s)", dtype == DTYPE_F32 ? "f" : "", operands[0]));
+        return declare_constant(printer, type, FORMAT(printer, "__builtin_fabs%s(%s)", dtype == DTYPE_F32 ? "f" : "", operands[0]));
     if (x->op == OP_ABS) {
         DType bits = signed_like(dtype);
-        return temporary(printer, type, FORMAT(printer, "(%s)((%s)%s & %s)", type, value_type(printer, bits, true), operands[0], literal(printer, scalar_identity(OP_MINIMUM, bits), bits)));
+        return declare_constant(printer, type, FORMAT(printer, "(%s)((%s)%s & %s)", type, value_type(printer, bits, true), operands[0], literal(printer, scalar_identity(OP_MINIMUM, bits), bits)));
     }
     if (x->dtype == DTYPE_INDEX)
         return index_operation(printer, x, is_vector, operands);
-    return call_function(printer, op_info[x->op].name, dtype, is_vector, x->operands.count, operands);
+    return print_call(printer, op_info[x->op].name, dtype, is_vector, x->operands.count, operands);
 }
 
 static const char *reinterpret(Printer *printer, const Expr *x, bool is_vector) {
     const Expr *operand = x->operands.items[0];
     const char *type = memory_type(printer, x->dtype, is_vector), *from = memory_type(printer, operand->dtype, is_vector);
     DType held = operand->dtype == DTYPE_BOOL ? DTYPE_U8 : operand->dtype;
-    const char *bits = converted(printer, value_of(printer, operand), operand->dtype, held, is_vector);
-    const char *result = temporary(printer, type, FORMAT(printer, "BITS(%s, %s, %s)", type, from, bits));
-    return x->dtype == DTYPE_BOOL ? converted(printer, result, DTYPE_U8, DTYPE_BOOL, is_vector) : result;
+    const char *bits = convert_operand(printer, print_value(printer, operand), operand->dtype, held, is_vector);
+    const char *result = declare_constant(printer, type, FORMAT(printer, "BITS(%s, %s, %s)", type, from, bits));
+    return x->dtype == DTYPE_BOOL ? convert_operand(printer, result, DTYPE_U8, DTYPE_BOOL, is_vector) : result;
 }
 
 static const char *compute(Printer *printer, const Expr *x) {
@@ -388,7 +387,7 @@ static const char *compute(Printer *printer, const Expr *x) {
     case OP_UNDEFINED:
         return literal(printer, x->value, x->dtype);
     case OP_VARIABLE:
-        return name_of(printer, x, x->name);
+        return c_name(printer, x, x->name);
     case OP_LOAD:
         return print_load(printer, x);
     case OP_AFFINE:
@@ -396,19 +395,19 @@ static const char *compute(Printer *printer, const Expr *x) {
     case OP_NONNEGATIVE:
         return test_nonnegative(printer, operands[0], lane);
     case OP_CAST:
-        return converted(printer, value_of(printer, operands[0]), lane ? lane_dtype(operands[0]) : operands[0]->dtype, lane ? lane_dtype(x) : x->dtype, lane);
+        return convert_operand(printer, print_value(printer, operands[0]), lane ? lane_dtype(operands[0]) : operands[0]->dtype, lane ? lane_dtype(x) : x->dtype, lane);
     case OP_BITCAST:
         return reinterpret(printer, x, lane);
     case OP_SELECT:
         return choose(printer, x, lane);
     case OP_DETACH:
-        return value_of(printer, operands[0]);
+        return print_value(printer, operands[0]);
     default:
         return operation(printer, x, lane);
     }
 }
 
-const char *value_of(Printer *printer, const Expr *x) {
+const char *print_value(Printer *printer, const Expr *x) {
     const char *operand = map_get(&printer->values, x);
     if (!operand) {
         map_put(&printer->values, x, operand = compute(printer, x));

@@ -93,7 +93,7 @@ static bool writes_same_region(Builder *builder, const Node *first, const Node *
 
 static void skip_covered_write(Builder *builder, Node *update, const Map *uses) {
     const Node *earlier = update->base->producer;
-    if (earlier->kind == NODE_UPDATE && update->reducer == OP_NONE && use_count(uses, update->base) == 1 &&
+    if (earlier->kind == NODE_UPDATE && update->reducer == OP_NONE && map_tally(uses, update->base) == 1 &&
         (covers_base(update) || writes_same_region(builder, earlier, update)))
         update->base = earlier->base;
 }

@@ -96,13 +96,6 @@ bool covers_base(const Node *update) {
     return true;
 }
 
-void note_use(Map *uses, const Tensor *tensor) {
-    int *count = map_get(uses, tensor);
-    if (!count)
-        map_put(uses, tensor, count = NEW(uses->arena, int));
-    ++*count;
-}
-
 Map count_uses(const Graph *graph) {
     Arena *arena = graph->builder->arena;
     Map uses = {.arena = arena};
@@ -112,20 +105,15 @@ Map count_uses(const Graph *graph) {
         Exprs loads = {0};
         node_collect_loads(arena, *node, &loads);
         FOR_EACH (load, loads)
-            note_use(&uses, (*load)->tensor);
+            map_count(&uses, (*load)->tensor);
         if ((*node)->base)
-            note_use(&uses, (*node)->base);
+            map_count(&uses, (*node)->base);
         FOR_EACH (carry, (*node)->carries) {
-            note_use(&uses, carry->initial);
-            note_use(&uses, carry->next);
+            map_count(&uses, carry->initial);
+            map_count(&uses, carry->next);
         }
     }
     FOR_EACH (output, graph->outputs)
-        note_use(&uses, output->tensor);
+        map_count(&uses, output->tensor);
     return uses;
-}
-
-int use_count(const Map *uses, const Tensor *tensor) {
-    const int *count = map_get(uses, tensor);
-    return count ? *count : 0;
 }

@@ -22,7 +22,5 @@ Tensor *first_version(Tensor *tensor);
 /* Whether an update writes each element exactly once. */
 bool covers_base(const Node *update);
 
-/* Counts, for each tensor, the loads, updates, carries and outputs that use it. Read the map with `use_count`. */
+/* Counts, for each tensor, the loads, updates, carries and outputs that use it. Read the map with `map_tally`. */
 Map count_uses(const Graph *graph);
-void note_use(Map *uses, const Tensor *tensor);
-int use_count(const Map *uses, const Tensor *tensor);

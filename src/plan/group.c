@@ -9,7 +9,6 @@
 #include "ir/loop.h"
 #include "ir/rewrite.h"
 #include "plan/command.h"
-#include "plan/edit.h"
 #include "target/cost.h"
 
 #include <math.h>
@@ -220,7 +219,7 @@ static bool is_private(const Grouper *grouper, const Group *group, const Tensor 
             uses |= (*access)->tensor == tensor;
         users += uses;
     }
-    return tensor->depth == depth && use_count(&grouper->users, tensor) == users;
+    return tensor->depth == depth && map_tally(&grouper->users, tensor) == users;
 }
 
 /* Gives a tensor the shape of one tile, with its axes in the same order. */
@@ -358,10 +357,10 @@ void group_stages(Plan *plan) {
     FOR_EACH (command, commands) {
         Tensors tensors = effects_tensors(arena, command_effects(arena, &(Command){.kernel = (*command)->kernel, .node = (*command)->node}));
         FOR_EACH (tensor, tensors)
-            note_use(&grouper.users, *tensor);
+            map_count(&grouper.users, *tensor);
     }
     FOR_EACH (result, plan->results)
-        note_use(&grouper.users, *result);
+        map_count(&grouper.users, *result);
     for (Phase phase = 0; phase < PHASE_COUNT; phase++)
             group_block(&grouper, &plan->program->phases[phase], 0);
 }
