@@ -34,7 +34,7 @@ Tensors differentiate(Builder *builder, Nodes *nodes, GradientRequest request) {
     Tensors gradients = {0};
     FOR_EACH (wanted, request.wanted)
         PUSH(arena, &gradients,
-             map_get(&sources, *wanted) ? converted(&sweep, gradient_or_zeros(&sweep, *wanted), (*wanted)->dtype)
+             map_get(&sources, *wanted) ? in_dtype(&sweep, gradient_or_zeros(&sweep, *wanted), (*wanted)->dtype)
                                         : NULL);
     for (int n = nodes->count - 1; n >= 0 && nodes->items[n] != last; n--)
         renew_indices(builder, nodes->items[n]);

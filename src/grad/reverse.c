@@ -24,7 +24,7 @@ static void apply_rule(Sweep *sweep, const GradientRule *rule) {
         return;
     Tensors seeds = {0};
     FOR_EACH (result, rule->results)
-        PUSH(sweep->builder->arena, &seeds, converted(sweep, gradient_or_zeros(sweep, *result), (*result)->dtype));
+        PUSH(sweep->builder->arena, &seeds, in_dtype(sweep, gradient_or_zeros(sweep, *result), (*result)->dtype));
     Tensors gradients = rule->apply(rule, sweep->nodes, seeds);
     for (int n = 0; n < gradients.count; n++)
         if (gradients.items[n])

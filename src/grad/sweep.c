@@ -33,7 +33,7 @@ Tensor *new_gradient(Builder *builder, const Tensor *tensor) {
     return tensor_new(builder, gradient_name(builder, tensor), dtype_for_arithmetic(tensor->dtype), tensor->shape);
 }
 
-Tensor *converted(Sweep *sweep, Tensor *tensor, DType dtype) {
+Tensor *in_dtype(Sweep *sweep, Tensor *tensor, DType dtype) {
     if (tensor->dtype == dtype)
         return tensor;
     Builder *builder = sweep->builder;
@@ -46,7 +46,7 @@ void add_gradient(Sweep *sweep, Tensor *tensor, Tensor *gradient) {
     if (!map_get(sweep->active, tensor))
         return;
     Gradient *sum = gradient_of(sweep, tensor);
-    PUSH(sweep->builder->arena, &sum->terms, converted(sweep, gradient, dtype_for_arithmetic(tensor->dtype)));
+    PUSH(sweep->builder->arena, &sum->terms, in_dtype(sweep, gradient, dtype_for_arithmetic(tensor->dtype)));
 }
 
 void replace_gradient(Sweep *sweep, Tensor *tensor, Tensor *gradient) {

@@ -29,4 +29,4 @@ Tensor *gradient_or_zeros(Sweep *sweep, Tensor *tensor);
 /* A tensor without a producer that could be the gradient. */
 Tensor *new_gradient(Builder *builder, const Tensor *tensor);
 /* The tensor itself if it has that dtype, or else a converted copy. */
-Tensor *converted(Sweep *sweep, Tensor *tensor, DType dtype);
+Tensor *in_dtype(Sweep *sweep, Tensor *tensor, DType dtype);
