@@ -159,20 +159,27 @@ static void send(Chain *chain, const Expr *to, Adjoint adjoint) {
     map_put(&chain->adjoints, to, arena_copy(chain->builder->arena, &adjoint, sizeof adjoint));
 }
 
+static const Expr *through_definition(Builder *builder, const Expr *x) {
+    const Node *node = x->op == OP_LOAD ? x->tensor->producer : NULL;
+    if (!node || node->kind != NODE_DEFINE || node->reducer != OP_NONE)
+        return x;
+    return expr_substitute(builder, node->value, node->axes, x->operands.items);
+}
+
 /* The condition of a select such as relu, `k if a <= k else a`, asked of its result: then nobody has to keep `a`. */
 static const Expr *condition_from_result(Builder *builder, const Expr *select, const Expr *y) {
-    const Expr *const *operands = select->operands.items, *condition = operands[0];
+    const Expr *const *operands = select->operands.items, *condition = through_definition(builder, operands[0]);
     bool constant_first = expr_is_constant(operands[1]);
     const Expr *constant = operands[constant_first ? 1 : 2], *a = operands[constant_first ? 2 : 1];
     if (y == select || !expr_is_constant(constant) || (condition->op != OP_LESS && condition->op != OP_LESS_EQUAL))
-        return condition;
+        return operands[0];
     int side = exprs_find(condition->operands, a);
     if (side < 0)
-        return condition;
+        return operands[0];
     const Expr *compared[] = {condition->operands.items[0], condition->operands.items[1]};
     compared[side] = constant;
     if (!expr_is(expr_rebuild(builder, condition, compared), constant_first))
-        return condition;
+        return operands[0];
     compared[side] = y;
     return expr_rebuild(builder, condition, compared);
 }

@@ -116,8 +116,10 @@ static void connect(Network *network, Vertex *from, Vertex *to, double capacity)
     PUSH(network->arena, &to->edges, &pair[1]);
 }
 
+/* What a narrow dtype saves in bytes, it spends on packing. */
 static double cost_of_keeping(const Tensor *tensor) {
-    return COST_PER_KEPT_BYTE * dtype_bytes(tensor->dtype) * fmax(typical_volume(tensor->shape), 1);
+    return COST_PER_KEPT_BYTE * fmax(dtype_bytes(tensor->dtype), sizeof(float)) *
+           fmax(typical_volume(tensor->shape), 1);
 }
 
 static void require(Network *network, Tensor *tensor, Vertex *user);

@@ -54,6 +54,10 @@ static const Expr *take_apart(Contraction *contraction, const Expr *x) {
         contraction->scale = expr_unary(builder, OP_NEGATE, contraction->scale);
         return take_apart(contraction, operands[0]);
     }
+    if (x->op == OP_DIVIDE && !expr_is(operands[1], 0) && may_move_out(contraction, operands[1])) {
+        contraction->scale = expr_binary(builder, OP_DIVIDE, contraction->scale, operands[1]);
+        return take_apart(contraction, operands[0]);
+    }
     if (x->op != OP_MULTIPLY || operands[0] == operands[1] || contraction->factors.count > MOST_FACTORS) {
         PUSH(builder->arena, &contraction->factors, x);
         return x;

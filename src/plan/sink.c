@@ -1,6 +1,7 @@
 #include "plan/sink.h"
 
 #include "ir/estimate.h"
+#include "ir/index.h"
 #include "ir/loop.h"
 #include "ir/prove.h"
 #include "ir/rename.h"
@@ -9,6 +10,9 @@
 #include "plan/prune.h"
 
 #include <math.h>
+
+/* A sum over this few iterations is written out, so that it can be inlined like the elementwise work that it was. */
+enum { FEW_ROWS = 4 };
 
 /* One term that the body adds to a carry, or one write to it, seen as an update. Its base is the version before. */
 typedef struct {
@@ -201,14 +205,27 @@ static void remove_write(Builder *builder, Node *loop, Write write) {
     rename_node(&renaming, loop);
 }
 
+static const Expr *written_out(Builder *builder, const Expr *term, const Expr *index) {
+    const Expr *sum = expr_integer(builder, term->dtype, 0);
+    for (int64_t row = 0; row < index->extent->max; row++)
+        sum =
+            expr_binary(builder, OP_ADD, sum, expr_substitute_one(builder, term, index, index_constant(builder, row)));
+    return sum;
+}
+
 /* The update that adds the sum of every iteration's term. */
 static Node sum_over_rows(const Batch *batch, Nodes *after, Node update, Move move) {
     Builder *builder = batch->builder;
     const Node *term = move.followers.count ? move.followers.items[0] : &update;
     const Expr *index;
     const Node *spread = batch_spread(batch, term, &index);
-    Tensor *sum = add_reduction(builder, after, term->span, update.base->name, spread->axes, OP_ADD,
-                                exprs_prepend(builder->arena, index, spread->reduced), spread->value);
+    Exprs reduced = exprs_prepend(builder->arena, index, spread->reduced);
+    const Expr *value = spread->value;
+    if (reduced.count == 1 && expr_is_constant(batch->rows) && batch->rows->max <= FEW_ROWS) {
+        value = written_out(builder, value, index);
+        reduced.count = 0;
+    }
+    Tensor *sum = add_reduction(builder, after, term->span, update.base->name, spread->axes, OP_ADD, reduced, value);
     bool negative = move.followers.count && update.value->op == OP_NEGATE;
     update.value = expr_load(builder, sum, update.axes.items);
     update.value = negative ? expr_unary(builder, OP_NEGATE, update.value) : update.value;
