@@ -56,8 +56,15 @@ class Program:
         used = names_in(" ".join([*(statement.source for statement in self.statements), *self.results]))
         return [name for line in self.setup if (name := line.split()[0]) in used]
 
+    @property
+    def returned(self):
+        """The results, and any definition that nothing else uses, because that would be an error."""
+        text = "\n".join(statement.source for statement in self.statements)
+        unused = [name for name in re.findall(r"(y\d+): \[", text) if len(re.findall(rf"{name}\b", text)) == 2]
+        return list(dict.fromkeys([*self.results, *unused]))
+
     def function(self, side):
-        lines = [getattr(statement, side) for statement in self.statements] + [f"return {', '.join(self.results)},"]
+        lines = [getattr(statement, side) for statement in self.statements] + [f"return {', '.join(self.returned)},"]
         return f"def program({', '.join(self.parameters)}):\n" + indent("\n".join(lines), "    ") + "\n"
 
     def text(self, side):
@@ -100,7 +107,7 @@ def value_fault(program, module, target):
     wanted = [*names["program"](*arguments), *buffers]
     _, arguments, buffers = program.fresh()
     got = [*module.program.on(target)(*arguments), *buffers]
-    labels = [*program.results, *["an argument's memory"] * len(buffers)]
+    labels = [*program.returned, *["an argument's memory"] * len(buffers)]
     for label, ours, theirs in zip(labels, got, wanted, strict=True):
         if found := difference(program, ours, theirs):
             return f"{label} {found}"
@@ -142,12 +149,14 @@ def fault(program, target):
 
 
 def has_meaning(program):
+    if not program.results:
+        return False
     try:
         names, arguments, _ = program.fresh()
         names["program"](*arguments)
     except (NameError, ValueError, IndexError):
         return False
-    return bool(program.results)
+    return True
 
 
 def smaller_programs(program):
@@ -155,12 +164,9 @@ def smaller_programs(program):
         yield replace(program, results=program.results[:n] + program.results[n + 1 :])
     for n in reversed(range(len(program.statements))):
         yield replace(program, statements=program.statements[:n] + program.statements[n + 1 :])
-    if program.parameters:
-        for statement in program.statements:
-            if statement.source.startswith("y") and (name := re.match(r"\w+", statement.source)[0]):
-                kept = program.statements[: program.statements.index(statement) + 1]
-                if len(kept) < len(program.statements):
-                    yield replace(program, statements=kept, results=(name,))
+    for n, statement in enumerate(program.statements[:-1]):
+        if name := re.match(r"y\d+", statement.source):
+            yield replace(program, statements=program.statements[: n + 1], results=(name[0],))
 
 
 def shrink(program, still_fails):
