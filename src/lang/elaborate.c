@@ -412,8 +412,6 @@ static void try_call(Context *context, void *data) {
         const Parameter *parameter = n < count ? &signature->parameters.items[n] : NULL;
         tensors_before[n] = job->tensors.count;
         arguments[n] = argument_value(job, &job->call.arguments[n], parameter ? parameter->name : "seed");
-        if (parameter && arguments[n].kind == VALUE_ABSENT && !parameter->has_default)
-            reject(self, parameter->span, NULL, "`%s` needs a value for `%s`", signature->name, parameter->name);
     }
     describe_result(job, inline_call(self, NOWHERE, job->call.function, arguments), &job->result);
     describe_writes(job);

@@ -90,7 +90,7 @@ static void mark_target_failed(Elaborator *self, const Syntax *target) {
         Variable *variable = variable_of(self, name);
         if (name == target || variable->value.kind == VALUE_ABSENT || variable->declaration)
             *variable = (Variable){.value.kind = VALUE_FAILED};
-    } else if (name == target) {
+    } else if (target->kind == SYNTAX_TUPLE || target->kind == SYNTAX_LIST || target->kind == SYNTAX_STARRED) {
         FOR_EACH (item, target->parts)
             mark_target_failed(self, *item);
     }
@@ -102,6 +102,8 @@ static void mark_failed(Elaborator *self, const Syntax *statement) {
         self->at.activation->result.kind = VALUE_FAILED;
     if (statement->kind == SYNTAX_ASSIGN && !statement->operator_used)
         mark_target_failed(self, part(statement, 0));
+    if (statement->kind == SYNTAX_EFFECT && is_append(part(statement, 0)))
+        mark_target_failed(self, part(part(part(statement, 0), 0), 0));
     FOR_EACH (inner, statement->parts)
         if (*inner && (*inner)->kind >= SYNTAX_BLOCK)
             mark_failed(self, *inner);

@@ -208,7 +208,8 @@ Selection select_elements(Elaborator *self, const Syntax *subscript, const View 
     Selection *selection = &selecting.selection;
     Values gathering = {0};
     FOR_EACH (item, items) {
-        *item = is_sequence(*item) ? tensor_from_items(self, subscript->span, *item, dtype_value(DTYPE_I64)) : *item;
+        if (is_sequence(*item))
+            *item = tensor_from_items(self, subscript->span, *item, item->collection->items.count ? NONE_VALUE : dtype_value(DTYPE_I64));
         if (is_gathering(*item))
             PUSH(self->arena, &gathering, *item);
     }
