@@ -6,6 +6,7 @@
 #include "ir/verify.h"
 #include "plan/command.h"
 #include "plan/contract.h"
+#include "plan/crop.h"
 #include "plan/hoist.h"
 #include "plan/plan.h"
 #include "plan/sink.h"
@@ -29,6 +30,7 @@ static const Pass passes[] = {
     {"simplify", .plan = simplify_graph},
     {"inline", .plan = inline_producers},
     {"simplify", .plan = simplify_graph},
+    {"crop", .graph = crop_definitions},
     {"contract", .graph = order_contractions}, /* After inlining, which shows all the factors of a product. */
     {"hoist", .graph = hoist_from_loops},
     {"sink", .graph = sink_accumulations},

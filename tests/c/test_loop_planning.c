@@ -1,10 +1,11 @@
-/* Hoisting, sinking and contraction keep a program's values, and leave only recurrent work in its loops. */
+/* Cropping, contraction, hoisting and sinking keep a program's values, and leave only recurrent work in its loops. */
 #include "ir/estimate.h"
 #include "ir/interpret.h"
 #include "ir/print.h"
 #include "ir/verify.h"
 #include "lang/lang.h"
 #include "plan/contract.h"
+#include "plan/crop.h"
 #include "plan/hoist.h"
 #include "plan/plan.h"
 #include "plan/prune.h"
@@ -61,7 +62,8 @@ static void **run(Context *context, const Graph *graph) {
 }
 
 static void plan_loops(Graph *graph) {
-    static void (*const passes[])(Graph *) = {prune_graph, order_contractions, hoist_from_loops, sink_accumulations};
+    static void (*const passes[])(Graph *) = {prune_graph, crop_definitions, order_contractions, hoist_from_loops,
+                                              sink_accumulations};
     Plan plan = {.builder = graph->builder, .target = target_load(graph->builder->context, "avx2"), .graph = graph};
     for (int n = 0; n < COUNT_OF(passes); n++) {
         passes[n](graph);
@@ -159,6 +161,12 @@ int main(void) {
              "    y[i] = sum(a[i, j] * b[j, k] * c[k, m] * x[m] * x[i])\n"
              "    return y\n",
              {{20, 20}, {20, 20}, {20, 20}, {20}}, .largest_node = 20 * 20),
+        CASE("the gradient of padding is not computed",
+             "def f(x, w, dy):\n"
+             "    padded = pad(x, (3, 3))\n"
+             "    y[p] = sum(padded[p + r] * w[r])\n"
+             "    return grad(y, x, seed=dy)\n",
+             {{10}, {7}, {10}}, .largest_node = 10 * 7),
         CASE("a strided gradient visits only what contributes",
              "def f(x, w, dy):\n"
              "    y[k, p] = sum(x[c, 4*p + r] * w[k, c, r])\n"
