@@ -101,7 +101,7 @@ def test_exhausted_memory_is_an_error_and_the_next_call_works():
 
         spread = einloom.compile('''
         def spread(x):
-            y = zeros((1 << 33,))
+            y = zeros((1 << 17, 1 << 16))
             for t in range(3):
                 y[t] += y[t + 1] + x[t]
             return sum(y)
@@ -126,8 +126,8 @@ def test_many_calls_and_functions_do_not_grow_the_process():
                 einloom.compile("def twice(x): return 2 * x").twice(small)
             return resident_bytes(), len(os.listdir("/proc/self/fd")), len(open("/proc/self/maps").readlines())
 
-        before, after = work(1000, 50), work(100_000, 1000)
-        print(after[0] - before[0] < 2 << 20, after[1] == before[1], after[2] - before[2] < 10)
+        before, after = work(1000, 50), work(100_000, 300)
+        print(after[0] - before[0] < 1 << 20, after[1] == before[1], after[2] - before[2] < 10)
     """
     assert run_python(body) == "True True True"
 
