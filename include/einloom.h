@@ -168,7 +168,8 @@ EinloomCall *einloom_call(EinloomFunction *function, const EinloomValue *argumen
 void einloom_call_free(EinloomCall *call);
 
 /* What the function returns. Structure, dtypes and shapes are there after binding; elements and numbers after running.
- * A tensor that is no view is row-major. To have it in your own memory, set its `data` before running. */
+ * A tensor that is no view is row-major. To have it in your own memory, which must overlap no other operand, set its
+ * `data` before running. */
 EinloomValue *einloom_result(EinloomCall *call);
 /* Something that the user should be told about this call, or NULL. No warning comes twice. */
 const char *einloom_warning(const EinloomCall *call);

@@ -28,6 +28,7 @@ class Module:
             if name in self.__native.defined():
                 raise
             raise MissingFunction(*error.args) from None
+        function.__doc__ = function._describe()[1]
         first: Function = vars(self).setdefault(name, function)
         return first
 

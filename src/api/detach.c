@@ -17,8 +17,8 @@ static Tensor *detach_tensor(Map *copies, const Tensor *tensor) {
                      .buffer = tensor->buffer};
     if (tensor->data) {
         size_t bytes = (size_t)dtype_bytes(tensor->dtype);
-        FOR_EACH (extent, tensor->shape)
-            bytes *= (size_t)(*extent)->value.integer;
+        for (int axis = 0; axis < tensor->shape.count; axis++)
+            bytes *= (size_t)tensor->shape.items[axis]->value.integer;
         copy->data = arena_copy(copies->arena, tensor->data, bytes);
         map_put(copies, tensor->data, copy->data);
     }
@@ -26,8 +26,10 @@ static Tensor *detach_tensor(Map *copies, const Tensor *tensor) {
 }
 
 const Expr *detach_expr(Map *copies, const Expr *x) {
-    Expr *copy = x ? map_get(copies, x) : NULL;
-    if (copy || !x)
+    if (!x)
+        return NULL;
+    Expr *copy = map_get(copies, x);
+    if (copy)
         return copy;
     copy = arena_copy(copies->arena, x, sizeof *x);
     map_put(copies, x, copy);

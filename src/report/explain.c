@@ -206,14 +206,14 @@ static size_t dump(json_t *json, char *buffer, size_t capacity) {
 const char *explain_as_json(const Explanation *explanation) {
     Arena *arena = &explanation->context->arena;
     Launches launches = list_launches(explanation);
-    LIST(Place) places = {0};
+    Place *places = NEW_ARRAY(arena, Place, 2 * explanation->program->writes.count), *next = places;
     FOR_EACH (write, explanation->program->writes) {
-        PUSH(arena, &places, place_of(arena, write->span));
-        PUSH(arena, &places, place_of(arena, write->in_place ? NOWHERE : write->reader));
+        *next++ = place_of(arena, write->span);
+        *next++ = place_of(arena, write->in_place ? NOWHERE : write->reader);
     }
-    size_t length = dump(program_json(explanation, launches, places.items), NULL, 0);
+    size_t length = dump(program_json(explanation, launches, places), NULL, 0);
     char *text = arena_allocate(arena, length + 1);
-    if (!length || dump(program_json(explanation, launches, places.items), text, length) != length)
+    if (!length || dump(program_json(explanation, launches, places), text, length) != length)
         fail(explanation->context, NOWHERE, "the report cannot be written as JSON: is every name and file UTF-8?");
     return text;
 }

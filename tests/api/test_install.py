@@ -14,22 +14,7 @@ from einloom import _native
 ROOT = Path(__file__).parents[2]
 BUILD = Path(_native.__file__).parents[2]
 
-PROGRAM = r"""
-#include <einloom.h>
-#include <stdio.h>
-
-int main(void) {
-    EinloomError *error = NULL;
-    EinloomModule *module = einloom_compile("def twice(x): return 2 * x", NULL, &error);
-    EinloomFunction *twice = einloom_function(module, "twice", NULL, &error);
-    EinloomValue x = einloom_tensor((float[]){1, 2, 3}, EINLOOM_F32, 1, (int64_t[]){3});
-    EinloomCall *call = einloom_call(twice, &x, 1, &error);
-    if (call)
-        printf("%g\n", ((float *)einloom_result(call)->tensor.data)[2]);
-    else
-        puts(einloom_error_message(error));
-}
-"""
+PROGRAM = (ROOT / "docs/c-api.md").read_text().split("```")[1].removeprefix("c")
 PROJECT = """
 cmake_minimum_required(VERSION 3.16)
 project(user C)
@@ -66,13 +51,13 @@ def test_pkg_config(prefix, user):
     folder = next(prefix.rglob("pkgconfig"))
     flags = run("pkg-config", "--cflags", "--libs", "einloom", PKG_CONFIG_PATH=str(folder))
     run("cc", "-std=c11", "-Wall", "-Wextra", "-pedantic", "-Werror", "user.c", *shlex.split(flags))
-    assert run("./a.out", LD_LIBRARY_PATH=str(folder.parent)) == "6"
+    assert run("./a.out", LD_LIBRARY_PATH=str(folder.parent)) == "1.5"
 
 
 def test_cmake_package(prefix, user):
     run("cmake", "-B", "build", f"-DCMAKE_PREFIX_PATH={prefix}")
     run("cmake", "--build", "build")
-    assert run("build/user") == "6"
+    assert run("build/user") == "1.5"
 
 
 def test_only_the_headers_functions_are_exported(prefix):

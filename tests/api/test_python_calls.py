@@ -260,6 +260,10 @@ def test_bad_arguments(reference, args, kwargs, message):
         reference.scale(*args, **kwargs)
 
 
+def test_docstring(reference):
+    assert (reference.add.__doc__, reference.same.__doc__) == ("Adds.", None)
+
+
 def test_modules(tmp_path):
     (tmp_path / "base.ein").write_text("def twice(x):\n    return 2 * x\n")
     (tmp_path / "ops.ein").write_text("from base import twice\n\ndef quadruple(x):\n    return twice(twice(x))\n")
