@@ -28,7 +28,8 @@ Value run_function(Elaborator *self, Span span, const Function *function, Value 
     for (int n = 0; n < function->parameters.count; n++) {
         const ParameterSyntax *parameter = &function->parameters.items[n];
         if (arguments[n].kind == VALUE_ABSENT && !parameter->fallback)
-            reject(self, parameter->name->span, NULL, "`%s` needs a value for `%s`", function->signature.name, parameter->name->text);
+            reject(self, parameter->name->span, NULL, "`%s` needs a value for `%s`", function->signature.name,
+                   parameter->name->text);
         Value value = arguments[n].kind == VALUE_ABSENT ? evaluate_syntax(self, parameter->fallback) : arguments[n];
         variable_of(self, parameter->name)->value = value;
     }

@@ -16,6 +16,8 @@ typedef LIST(const char *) Names;
 Module *parse_module(Context *context, const Source *source);
 /* The same for a file, which is also the source's name. */
 Module *load_module(Context *context, const char *path);
+/* Reports the names that are undefined whatever a function is called with. Elaboration finds only those it meets. */
+void check_names(Context *context, const Module *module);
 /* The functions that the module's own text defines, in order. */
 Functions module_functions(const Module *module);
 /* The function of that name, defined or imported, or NULL. */

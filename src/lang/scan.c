@@ -53,15 +53,24 @@ bool is_over_ranges(Elaborator *self, const Syntax *syntax) {
     return syntax->kind == SYNTAX_GENERATOR;
 }
 
+bool may_name_index(const char *name) {
+    return (name[0] >= 'a' && name[0] <= 'z') || (unsigned char)name[0] >= 0x80;
+}
+
+bool is_named_object(const Syntax *syntax, int n) {
+    bool has_object =
+        syntax->kind == SYNTAX_SUBSCRIPT || syntax->kind == SYNTAX_CALL || syntax->kind == SYNTAX_ATTRIBUTE;
+    return has_object && n == 0 && part(syntax, 0)->kind == SYNTAX_NAME;
+}
+
 typedef enum { OUTSIDE_SUBSCRIPT, IN_SUBSCRIPT, WHOLE_SUBSCRIPT } Setting;
 
 /* A built-in constant keeps its meaning, as in x[y[i].astype(i64)], unless it is all of a subscript. */
 static bool is_new_index(Elaborator *self, const Syntax *name, Setting setting) {
     const Variable *variable = variable_of(self, name);
-    unsigned char first = (unsigned char)name->text[0];
     if (setting == OUTSIDE_SUBSCRIPT || variable->value.kind != VALUE_ABSENT || variable->is_index)
         return false;
-    return ((first >= 'a' && first <= 'z') || first >= 0x80) &&
+    return may_name_index(name->text) &&
            (setting == WHOLE_SUBSCRIPT || builtin_constant(self, name->text).kind == VALUE_ABSENT);
 }
 
@@ -74,12 +83,10 @@ static bool scan(Elaborator *self, const Syntax *syntax, Setting setting, Syntax
         return true;
     }
     bool found = reduction_called(self, syntax) != REDUCTION_NONE && is_over_ranges(self, part(syntax, 1));
-    bool has_object =
-        syntax->kind == SYNTAX_SUBSCRIPT || syntax->kind == SYNTAX_CALL || syntax->kind == SYNTAX_ATTRIBUTE;
     Hidden hidden = hide_clause_variables(self, syntax);
     for (int n = 0; n < syntax->parts.count; n++) {
         const Syntax *inner = part(syntax, n);
-        if (!inner || (n == 0 && has_object && inner->kind == SYNTAX_NAME))
+        if (!inner || is_named_object(syntax, n))
             continue;
         Setting inherited = setting == OUTSIDE_SUBSCRIPT ? OUTSIDE_SUBSCRIPT : IN_SUBSCRIPT;
         found |= scan(self, inner, syntax->kind == SYNTAX_SUBSCRIPT && n > 0 ? WHOLE_SUBSCRIPT : inherited, names);

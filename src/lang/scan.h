@@ -19,6 +19,10 @@ ReductionKind reduction_called(Elaborator *self, const Syntax *syntax);
 /* Whether it is a generator all of whose `for` clauses call the built-in `range`. */
 bool is_over_ranges(Elaborator *self, const Syntax *syntax);
 
+/* Whether it starts in lower case. Letters outside ASCII count as that. */
+bool may_name_index(const char *name);
+/* Whether part n is the bare name of what is subscripted, called or asked for an attribute. That is never an index. */
+bool is_named_object(const Syntax *syntax, int n);
 /* Appends the first mention of each name that is an index, and marks its variable. Returns whether there is any
  * index, which a generator's also is. */
 bool find_indices(Elaborator *self, const Syntax *syntax, Syntaxes *names);

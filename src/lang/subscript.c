@@ -209,7 +209,8 @@ Selection select_elements(Elaborator *self, const Syntax *subscript, const View 
     Values gathering = {0};
     FOR_EACH (item, items) {
         if (is_sequence(*item))
-            *item = tensor_from_items(self, subscript->span, *item, item->collection->items.count ? NONE_VALUE : dtype_value(DTYPE_I64));
+            *item = tensor_from_items(self, subscript->span, *item,
+                                      item->collection->items.count ? NONE_VALUE : dtype_value(DTYPE_I64));
         if (is_gathering(*item))
             PUSH(self->arena, &gathering, *item);
     }
