@@ -31,7 +31,7 @@ def train(dtype: torch.dtype, epochs: int = 20) -> float:
                 network.scaled_train_step(layers, images[batch], labels[batch], RATE, scale)
             else:
                 network.train_step(layers, images[batch], labels[batch], RATE)
-    return float((network.scores(layers, held_images).argmax(1) == held_labels).float().mean())
+    return float((network.predict(layers, held_images) == held_labels).float().mean())
 
 
 if __name__ == "__main__":
