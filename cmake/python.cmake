@@ -41,3 +41,10 @@ list(REMOVE_ITEM modules __pycache__)
 foreach(name IN LISTS modules)
     file(CREATE_LINK ${PROJECT_SOURCE_DIR}/python/einloom/${name} ${package}/${name} SYMBOLIC)
 endforeach()
+
+# torch.compile finds its backends in the metadata of installed packages, so the build folder has some too.
+set(metadata ${PROJECT_BINARY_DIR}/python/einloom-${PROJECT_VERSION}.dist-info)
+file(STRINGS ${PROJECT_SOURCE_DIR}/pyproject.toml backend REGEX "^einloom = .*:backend")
+string(REPLACE "\"" "" backend "${backend}")
+file(WRITE ${metadata}/METADATA "Metadata-Version: 2.1\nName: einloom\nVersion: ${PROJECT_VERSION}\n")
+file(WRITE ${metadata}/entry_points.txt "[torch_dynamo_backends]\n${backend}\n")

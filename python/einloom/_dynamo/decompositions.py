@@ -1,0 +1,143 @@
+"""Operators in terms of others: ours, where PyTorch has none or has one that loses a view, and then PyTorch's."""
+
+from collections.abc import Callable
+from itertools import accumulate
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch._decomp import decomposition_table
+
+from .rules import COMPARISONS, ELEMENTWISE, WRITES, require
+
+aten = torch.ops.aten
+
+
+def _split_with_sizes(x: Tensor, sizes: list[int], dim: int = 0) -> list[Tensor]:
+    return [aten.slice(x, dim, end - size, end) for size, end in zip(sizes, accumulate(sizes), strict=True)]
+
+
+def _split(x: Tensor, size: int, dim: int = 0) -> list[Tensor]:
+    count = max((x.shape[dim] + size - 1) // size, 1) if size else 1
+    return [aten.slice(x, dim, n * size, (n + 1) * size) for n in range(count)]
+
+
+def _unbind(x: Tensor, dim: int = 0) -> list[Tensor]:
+    return [x.select(dim, n) for n in range(x.shape[dim])]
+
+
+def _crop_and_pad(x: Tensor, amounts: list[int], value: float = 0) -> Tensor:
+    for axis, (before, after) in enumerate(zip(amounts[::2], amounts[1::2], strict=True)):
+        x = aten.slice(x, -1 - axis, max(-before, 0), x.shape[-1 - axis] + min(after, 0))
+    return F.pad(x, [max(amount, 0) for amount in amounts], value=value) if amounts else x.clone()
+
+
+def _broadcast_in_dim(x: Tensor, shape: list[int], kept: list[int]) -> Tensor:
+    for axis in range(len(shape)):
+        x = x if axis in kept else x.unsqueeze(axis)
+    return x.expand(shape)
+
+
+def _variance_and_mean(x: Tensor, dim: Any = None, *, correction: Any = None, keepdim: bool = False) -> Any:
+    return aten.var.correction(x, dim, correction=correction, keepdim=keepdim), x.mean(dim, keepdim)
+
+
+def _transposed_convolution_1d(x: Tensor, weight: Tensor, bias: Tensor | None, *options: Any) -> Tensor:
+    stride, padding, dilation, transposed, output_padding, groups = options
+    require(transposed and weight.ndim == 3)
+    planar = (1, *stride), (0, *padding), (0, *output_padding), groups, (1, *dilation)
+    return F.conv_transpose2d(x.unsqueeze(-2), weight.unsqueeze(-2), bias, *planar).squeeze(-2)
+
+
+def _attend(inputs: tuple[Tensor, ...], heads: int, layers: list[Tensor], mask: Tensor | None, kind: int | None) -> Any:
+    """Return multi-head attention's result, and what its weights are made from. `kind` 1 masks keys."""
+    weight, bias, output_weight, output_bias = layers
+    if inputs[0] is inputs[1] is inputs[2]:
+        projected = F.linear(inputs[0], weight, bias).chunk(3, -1)
+    else:
+        projected = tuple(map(F.linear, inputs, weight.chunk(3), bias.chunk(3)))
+    query, key, value = (x.unflatten(-1, (heads, -1)).transpose(1, 2) for x in projected)
+    if mask is not None:
+        mask = mask == 0  # The fused operators take any mask as a boolean one.
+        mask = mask[:, None, None] if kind == 1 else mask
+    mixed = F.scaled_dot_product_attention(query, key, value, mask)
+    return F.linear(mixed.transpose(1, 2).flatten(2), output_weight, output_bias), query, key, mask
+
+
+def _multi_head_attention(query: Tensor, key: Tensor, value: Tensor, _width: int, heads: int, *rest: Any) -> Any:
+    layers, given = list(rest[:4]), rest[4:]
+    mask, need_weights, average, kind = *given, *(None, True, True, None)[len(given) :]
+    result, query, key, mask = _attend((query, key, value), heads, layers, mask, kind)
+    if not need_weights:
+        return result, None
+    score = query @ key.mT / query.shape[-1] ** 0.5
+    weights = (score if mask is None else score.masked_fill(~mask, -torch.inf)).softmax(-1)
+    return result, weights.mean(1) if average else weights
+
+
+def _encoder_layer(x: Tensor, width: int, heads: int, *rest: Any) -> Tensor:
+    attention, (use_gelu, norm_first, eps), norms, dense = list(rest[:4]), rest[4:7], rest[7:11], rest[11:15]
+    mask, kind = (*rest[15:], None, None)[:2]
+
+    def attend(y: Tensor) -> Any:
+        return _attend((y, y, y), heads, attention, mask, kind)[0]
+
+    def feed_forward(y: Tensor) -> Any:
+        hidden = F.linear(y, *dense[:2])
+        return F.linear(F.gelu(hidden) if use_gelu else hidden.relu(), *dense[2:])
+
+    for block, (gain, bias) in ((attend, norms[:2]), (feed_forward, norms[2:])):
+        if norm_first:
+            x = x + block(F.layer_norm(x, (width,), gain, bias, eps))
+        else:
+            x = F.layer_norm(x + block(x), (width,), gain, bias, eps)
+    return x
+
+
+_OURS: dict[str, Callable[..., Any]] = {
+    "aten::split": _split,
+    "aten::unsafe_split": _split,
+    "aten::split_with_sizes": _split_with_sizes,
+    "aten::unsafe_split_with_sizes": _split_with_sizes,
+    "aten::unbind": _unbind,
+    "aten::constant_pad_nd": _crop_and_pad,
+    "aten::var_mean": _variance_and_mean,
+    "aten::convolution": _transposed_convolution_1d,
+    "aten::_native_multi_head_attention": _multi_head_attention,
+    "aten::_transformer_encoder_layer_fwd": _encoder_layer,
+    # The primitives that PyTorch's decompositions end in.
+    "prims::convert_element_type": lambda x, dtype: x.to(dtype, copy=True),
+    "prims::broadcast_in_dim": _broadcast_in_dim,
+    "prims::view_of": aten.alias,
+    "prims::transpose": aten.permute,
+    "prims::squeeze": aten.squeeze,
+    "prims::div": lambda a, b: torch.div(
+        a, b, rounding_mode=None if torch.result_type(a, b).is_floating_point else "trunc"
+    ),
+    "prims::rev": aten.flip,
+    "prims::copy_to": aten.copy_,
+    "prims::split_dim": lambda x, axis, outer: x.unflatten(axis, (outer, x.shape[axis] // outer)),
+    "prims::collapse_view": torch.flatten,
+    "prims::iota": lambda length, *, start, step, dtype, **_: torch.arange(length, dtype=dtype) * step + start,
+    "prims::sum": lambda x, axes, output_dtype=None: x.sum(axes, dtype=output_dtype or x.dtype) if axes else x.clone(),
+    "prims::var": lambda x, axes, correction=1, **_: aten.var.correction(x, axes, correction=correction),
+    **{f"prims::{name}": getattr(aten, name) for name in ("where", "cat", "clone", "fill", "isfinite")},
+}
+
+
+def is_composite(operator: Any) -> bool:
+    """Whether eager PyTorch itself runs the operator by calling others."""
+    return bool(torch._C._dispatch_has_kernel_for_dispatch_key(operator.name(), "CompositeImplicitAutograd"))
+
+
+def find(operator: Any) -> Callable[..., Any] | None:
+    namespace, _, name = operator._schema.name.partition("::")
+    if ours := _OURS.get(operator._schema.name):
+        return ours
+    if namespace == "prims":
+        return getattr(aten, name) if name in ELEMENTWISE or name in COMPARISONS else None
+    if namespace == "aten" and name in WRITES:
+        return lambda x, *args, **kwargs: getattr(aten, name + "_")(x.clone(), *args, **kwargs)
+    found: Callable[..., Any] | None = decomposition_table.get(operator)
+    return found

@@ -1,0 +1,235 @@
+"""Records the ATen operators that are called on fake tensors, as steps.
+
+Autograd's dispatch keys are off meanwhile. So composite operators such as `linear` arrive whole, after autocast, and
+the recorder works out for itself which tensors require grad. Each operator is tried in turn as a rule, as a
+decomposition, and as a call to PyTorch.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode, unset_fake_temporarily
+from torch.fx.node import map_aggregate
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from . import decompositions
+from .rules import RESHAPES, UNDECLARED_WRITES, require
+from .statements import by_name, has_rule, plain_name, translate
+from .steps import Step, Symbolic, Unsupported, Value, leaves, symbol_of, text
+
+aten = torch.ops.aten
+_IGNORED = ("prim::", "profiler::", "aten::sym_", "aten::is_", "aten::_assert_tensor_metadata")
+
+
+class Untraceable(Exception):
+    """PyTorch must run the whole graph, because of the operator or feature that this names."""
+
+
+class Recorder(TorchDispatchMode):
+    def __init__(self, fake_mode: FakeTensorMode) -> None:
+        super().__init__()
+        self.fake_mode = fake_mode
+        self.steps: list[Step] = []
+        self.constants: dict[Value, Tensor] = {}
+        self._values: dict[int, tuple[Tensor, Value]] = {}  # By identity, which holding the tensor keeps unique.
+        self._uses = Counter[str]()
+        self._decomposing: list[Any] = []
+
+    # Values.
+
+    def name(self, stem: str) -> str:
+        """Return a new name. It ends in a number, so it hides no built-in."""
+        stem = stem.strip("_").lower()
+        self._uses[stem] += 1
+        return f"{stem}_{self._uses[stem]}"
+
+    def define(self, tensor: Tensor, stem: str, view: Step | None = None) -> Value:
+        value = Value(self.name(stem), tensor, view)
+        self._values[id(tensor)] = tensor, value
+        return value
+
+    def values(self, nested: Any) -> Any:
+        return map_aggregate(nested, lambda item: self._value(item) if isinstance(item, Tensor) else item)
+
+    def _value(self, tensor: Any) -> Value:
+        if id(tensor) not in self._values:
+            if isinstance(tensor, FakeTensor):
+                raise Untraceable("a tensor that no operator made")
+            self.constants[self.define(tensor, "constant")] = tensor
+        return self._values[id(tensor)][1]
+
+    def constant(self, real: Tensor) -> Tensor:
+        fake: Tensor = self.fake_mode.from_tensor(real, static_shapes=True)
+        self.constants[self.define(fake, "constant")] = real
+        return fake
+
+    # Steps.
+
+    def begin(self, operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Step:
+        args, kwargs = self.values(args), dict(self.values(kwargs))
+        operands = [item for item in leaves((args, kwargs)) if isinstance(item, Value)]
+        return Step(operator, args, kwargs, operands, torch.is_grad_enabled())
+
+    def define_results(self, step: Step, result: Any, stem: str) -> None:
+        def define(item: Any) -> Any:
+            if not isinstance(item, Tensor):
+                return item
+            return self._value(item) if id(item) in self._values else self.define(item, stem)
+
+        step.result = map_aggregate(result, define)
+
+    def commit(self, step: Step) -> None:
+        """Add a step that is no view, and follow gradients and writes through it."""
+        is_tracked = step.is_grad_enabled and any(value.is_tracked for value in step.operands)
+        for value in step.results:
+            if is_tracked and (value.dtype.is_floating_point or value.dtype.is_complex):
+                if value.is_detached:
+                    raise Untraceable("a write that makes a detached tensor require grad")
+                value.root.requires_grad = True
+        for value in step.written:
+            value.root.is_written = True
+        self.steps.append(step)
+
+    @contextmanager
+    def apart(self) -> Iterator[list[Step]]:
+        """Collect steps in a list of their own."""
+        outer, self.steps = self.steps, []
+        try:
+            yield self.steps
+        finally:
+            self.steps = outer
+
+    # Operators.
+
+    def __torch_dispatch__(self, operator: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if operator._schema.name.startswith(_IGNORED):
+            return operator(*args, **kwargs)
+        if operator in (aten.lift_fresh.default, aten.lift_fresh_copy.default) and not isinstance(args[0], FakeTensor):
+            return self._literal(operator, args[0])
+        if torch.Tag.inplace_view in operator.tags:
+            return self._view_in_place(operator, args, kwargs)
+        for attempt in (self._by_rule, self._by_decomposition):
+            try:
+                return attempt(operator, args, kwargs)
+            except Unsupported:
+                continue
+        return self._record(operator, args, kwargs, is_translated=False)
+
+    def _by_rule(self, operator: Any, args: Any, kwargs: Any) -> Any:
+        require(has_rule(operator))
+        return self._record(operator, args, kwargs, is_translated=True)
+
+    def _by_decomposition(self, operator: Any, args: Any, kwargs: Any) -> Any:
+        if decompositions.is_composite(operator):
+            with self:
+                return operator.decompose(*args, **kwargs)
+        decomposition = decompositions.find(operator) or _through_copy(operator)
+        require(operator not in self._decomposing)
+        require(all(value.is_supported for value in self.begin(operator, args, kwargs).operands))
+        self._decomposing.append(operator)
+        try:
+            with self.apart() as steps, self:
+                result = decomposition(*args, **kwargs)
+                require(result is not NotImplemented)
+                if not any(returned.alias_info for returned in operator._schema.returns):
+                    result = _without_aliases(result, (args, kwargs))
+        finally:
+            self._decomposing.pop()
+        # A decomposition that is only partly translated would be slower than the operator, and hide its name.
+        require(all(step.statement and all(map(is_expressible, step.operands)) for step in steps))
+        require(all(is_expressible(value) for value in leaves(self.values(result)) if isinstance(value, Value)))
+        self.steps += steps
+        return result
+
+    def _record(self, operator: Any, args: Any, kwargs: Any, is_translated: bool) -> Any:
+        step = self.begin(operator, args, kwargs)
+        result = operator(*args, **kwargs)
+        outputs = list(leaves(result))
+        if result is not None and not any(isinstance(item, Tensor) or _is_new_number(item) for item in outputs):
+            return result
+        arguments = by_name(operator, step.args, step.kwargs)
+        declared = [p.name for p in operator._schema.arguments if p.alias_info and p.alias_info.is_write]
+        hidden = UNDECLARED_WRITES.get(plain_name(operator), ()) if arguments.get("training") else ()
+        step.written = [value for name in (*declared, *hidden) for value in leaves(arguments[name]) if value]
+
+        stem = operator._schema.name.partition("::")[2]
+        is_view = not declared and isinstance(result, Tensor) and _shares_memory(result, args[:1])
+        if is_view:
+            require(not is_translated or not decompositions.is_composite(operator))
+            self._define_view(step, result, args[0], stem)
+        else:
+            self.define_results(step, result, stem)
+        if is_translated and step.results:
+            target = step.written[0] if declared else None
+            require(not target or len(target.shape) == result.ndim and target.shape == tuple(result.shape))
+            step.statement = translate(step, target, self._number())
+        if not is_view:
+            self.commit(step)
+        return result
+
+    def _define_view(self, step: Step, result: Tensor, base: Tensor, stem: str) -> None:
+        if result is not base:
+            name = plain_name(step.operator)
+            step.result = value = self.define(result, stem, view=step)
+            value.is_detached |= value.root.requires_grad and (name == "detach" or not step.is_grad_enabled)
+            value.root.is_reshaped |= name in RESHAPES
+
+    def _number(self) -> int:
+        self._uses[""] += 1
+        return self._uses[""]
+
+    def _literal(self, operator: Any, real: Tensor) -> Tensor:
+        """A tensor that the graph makes from Python's numbers. Each call gets a new one, since it may be written."""
+        result: Tensor = operator(real)
+        if real.ndim > 0 or not Value("", real).is_supported:
+            with self:
+                return self.constant(real).clone()
+        step = self.begin(operator, (), {})
+        step.result = value = self.define(result, "number")
+        with unset_fake_temporarily():
+            step.statement = f"{value.name} = full((), {text(real.item())}, {text(real.dtype)})"
+        self.commit(step)
+        return result
+
+    def _view_in_place(self, operator: Any, args: Any, kwargs: Any) -> Any:
+        """After `x.t_()`, the tensor stands for a view of the value that it stood for before."""
+        name = plain_name(operator)
+        if name in ("resize", "resize_as", "set") or self._value(args[0]).root.name in self.input_names:
+            raise Untraceable(str(operator))
+        with self:
+            view = getattr(getattr(aten, name), operator._overloadname)(*args, **kwargs)
+        self._values[id(args[0])] = args[0], self._value(view)
+        return operator(*args, **kwargs)
+
+    input_names: frozenset[str] = frozenset()
+
+
+def is_expressible(value: Value) -> bool:
+    """Whether the language can make the value from its root."""
+    return value.view is None or value.view.statement is not None and is_expressible(value.view.operands[0])
+
+
+def _is_new_number(item: Any) -> bool:
+    return isinstance(item, Symbolic) and (symbol_of(item) is not None or isinstance(item, torch.SymBool))
+
+
+def _shares_memory(tensor: Tensor, others: Any) -> bool:
+    return any(isinstance(other, Tensor) and torch._C._is_alias_of(tensor, other) for other in leaves(others))
+
+
+def _without_aliases(result: Any, arguments: Any) -> Any:
+    return map_aggregate(result, lambda x: x.clone() if isinstance(x, Tensor) and _shares_memory(x, arguments) else x)
+
+
+def _through_copy(operator: Any) -> Callable[..., Any]:
+    """Decompose an in-place operator into its plain form and a copy."""
+    name = plain_name(operator)
+    require(name and operator._schema.name.endswith("_") and hasattr(aten, name))
+    require(operator._overloadname in getattr(aten, name).overloads() or operator._overloadname == "default")
+    require(isinstance(operator._schema.arguments[0].type, torch.TensorType))
+    return lambda x, *args, **kwargs: x.copy_(getattr(aten, name)(x, *args, **kwargs))

@@ -1,0 +1,460 @@
+"""ATen's operators, in the language.
+
+A rule is a template over the names in the operator's schema, or a function that returns one. `x` is the first
+argument, and `shape` and `dtype` are the result's. A rule serves every overload of its operator, and the in-place and
+out= forms too. It raises Unsupported to leave a call to a decomposition or to PyTorch. A function that is no built-in
+comes from aten.ein.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.fx.experimental.symbolic_shapes import statically_known_true
+
+from .steps import SEED, Operand, Unsupported, text
+
+
+class Call(dict[str, Any]):
+    """An operator's arguments, as attributes. Those that its overload lacks are None."""
+
+    def __getattr__(self, name: str) -> Any:
+        return self.get(name)
+
+    def write(self, template: str) -> str:
+        return template.format_map(_Texts(self))
+
+
+class _Texts:
+    def __init__(self, call: Call) -> None:
+        self.call = call
+
+    def __getitem__(self, name: str) -> str:
+        return f"({SEED}, {self.call.number})" if name == SEED else text(self.call.get(name))
+
+
+Rule = str | Callable[[Call], str]
+
+
+def require(condition: Any) -> None:
+    if not condition:
+        raise Unsupported
+
+
+def _is(number: Any, constant: int) -> bool:
+    return not isinstance(number, Operand) and number is not None and statically_known_true(number == constant)
+
+
+def _axis(call: Call) -> int:
+    return int(call.dim) % max(call.x.ndim, 1)
+
+
+def _subscript(call: Call, subscript: str) -> str:
+    return "{x}[" + ":, " * _axis(call) + subscript + "]"
+
+
+# Elementwise. Tensors are first converted to the dtype of the computation.
+
+
+def _scaled(symbol: str, logical: str = "") -> Rule:
+    def rule(call: Call) -> str:
+        if call.dtype == torch.bool:
+            require(logical and _is(call.alpha or 1, 1))
+            return f"{{x}} {logical} {{other}}"
+        return f"{{x}} {symbol} {{other}}" + ("" if call.alpha is None or _is(call.alpha, 1) else " * {alpha}")
+
+    return rule
+
+
+def _divide(call: Call) -> str:
+    return {None: "{x} / {other}", "floor": "{x} // {other}", "trunc": "truncated_divide({x}, {other})"}[
+        call.rounding_mode
+    ]
+
+
+def _round(call: Call) -> str:
+    require(not call.decimals)
+    return "round({x})"
+
+
+_SAME_NAME = "abs sign floor ceil sqrt rsqrt exp expm1 log log1p sin cos tan asin acos atan tanh erf relu sigmoid silu"
+
+ELEMENTWISE: dict[str, Rule] = {
+    **{name: name + "({x})" for name in _SAME_NAME.split()},
+    "add": _scaled("+", "|"),
+    "sub": _scaled("-"),
+    "rsub": lambda call: "{other} - {x}" + ("" if _is(call.alpha, 1) else " * {alpha}"),
+    "mul": _scaled("*", "&"),
+    "div": _divide,
+    "floor_divide": "{x} // {other}",
+    "remainder": "{x} % {other}",
+    "fmod": "truncated_remainder({x}, {other})",
+    "pow": lambda call: "{x} ** {exponent}" if isinstance(call.x, Operand) else "({x}) ** {exponent}",
+    "neg": "-{x}",
+    "reciprocal": "1 / {x}",
+    "round": _round,
+    "trunc": "truncated({x})",
+    "sgn": "sign({x})",
+    "exp2": "2 ** {x}",
+    "log2": "log({x}) / log(2)",
+    "log10": "log({x}) / log(10)",
+    "sinh": "(expm1({x}) - expm1(-{x})) / 2",
+    "cosh": "(exp({x}) + exp(-{x})) / 2",
+    "atanh": "(log1p({x}) - log1p(-{x})) / 2",
+    "atan2": "atan2({x}, {other})",
+    "maximum": "maximum({x}, {other})",
+    "minimum": "minimum({x}, {other})",
+    **dict.fromkeys(["clamp", "clamp_min", "clamp_max"], "clip({x}, {min}, {max})"),
+    "bitwise_and": "{x} & {other}",
+    "bitwise_or": "{x} | {other}",
+    "bitwise_xor": "{x} ^ {other}",
+    "bitwise_not": "~{x}",
+    **dict.fromkeys(["bitwise_left_shift", "__lshift__"], "{x} << {other}"),
+    **dict.fromkeys(["bitwise_right_shift", "__rshift__"], "{x} >> {other}"),
+    "logical_and": "({x} != 0) & ({other} != 0)",
+    "logical_or": "({x} != 0) | ({other} != 0)",
+    "logical_xor": "({x} != 0) ^ ({other} != 0)",
+    "logical_not": "{x} == 0",
+    "gelu": "gelu({x}, {approximate})",
+    "softplus": "softplus({x}, {beta}, {threshold})",
+    "leaky_relu": "where({x} > 0, {x}, {x} * {negative_slope})",
+    "hardtanh": "hardtanh({x}, {min_val}, {max_val})",
+    "hardsigmoid": "hardtanh({x} + 3, 0, 6) / 6",
+    "hardswish": "{x} * hardtanh({x} + 3, 0, 6) / 6",
+    "elu": lambda call: "elu({x}, {alpha})" if call.scale == call.input_scale == 1 else _decline(),
+    "log_sigmoid": "-softplus(-{x})",
+}
+
+COMPARISONS: dict[str, Rule] = {
+    name: f"{{x}} {symbol} {{other}}"
+    for name, symbol in {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}.items()
+}
+
+
+def _decline() -> str:
+    raise Unsupported
+
+
+def _where(condition: Any, chosen: Any, other: Any, dtype: torch.dtype) -> str:
+    sides = [side.to(dtype) if isinstance(side, Operand) else _number(side, dtype) for side in (chosen, other)]
+    choice = f"where({text(condition)}, {text(sides[0])}, {text(sides[1])})"
+    return choice if any(isinstance(side, Operand) for side in sides) else choice + ".astype({dtype})"
+
+
+def _number(number: Any, dtype: torch.dtype) -> Any:
+    """Convert a number that is stored in a tensor."""
+    if not isinstance(number, bool | int | float):
+        return number
+    return bool(number) if dtype == torch.bool else float(number) if dtype.is_floating_point else int(number)
+
+
+# Reductions.
+
+
+def _along(call: Call) -> str:
+    axes = [call.dim] if isinstance(call.dim, int) else call.dim
+    if call.x.ndim == 0 or not axes:
+        return ", keepdims=True" if call.keepdim else ""
+    return f", axis={text(axes[0] if len(axes) == 1 else axes)}" + (", keepdims=True" if call.keepdim else "")
+
+
+def _reduction(name: str) -> Rule:
+    return lambda call: f"{name}({call.x.to(call.dtype)}{_along(call)})"
+
+
+def _logical_reduction(name: str) -> Rule:
+    def rule(call: Call) -> str:
+        require(call.dtype == torch.bool and call.dim != ())
+        return f"{name}({call.x.to(torch.bool)}{_along(call)})"
+
+    return rule
+
+
+def _extreme(name: str) -> Rule:
+    def rule(call: Call) -> str:
+        require(call.other is None)
+        if call.dim is None:
+            return name + "({x})"
+        require(call.x.ndim > 0)
+        return f"chosen({{x}}, {{dim}}, arg{name}({{x}}, axis={{dim}}, keepdims=True), {{keepdim}})"
+
+    return rule
+
+
+def _variance(call: Call) -> str:
+    require("correction" in call)
+    return f"variance({{x}}, {text(1 if call.correction is None else call.correction)}{_along(call)})"
+
+
+def _on_axis(template: str) -> Rule:
+    """For an operator that takes a `dtype` to convert to, and treats a scalar as having one axis."""
+
+    def rule(call: Call) -> str:
+        operand = call.x.to(call.dtype)
+        return template.replace("{x}", f"{operand}[None]") + "[0]" if operand.ndim == 0 else _with(template, operand)
+
+    return rule
+
+
+def _with(template: str, operand: Operand) -> str:
+    return template.replace("{x}", operand.text)
+
+
+def _needs_axis(template: str) -> Rule:
+    return lambda call: template if call.x.ndim > 0 else _decline()
+
+
+# Layers.
+
+
+def _convolution(call: Call) -> str:
+    rank = call.weight.ndim - 2
+    if not call.transposed:
+        return f"conv{rank}d({{x}}, {{weight}}, {{bias}}, {{stride}}, {{padding}}, {{dilation}}, {{groups}})"
+    require(rank == 2)
+    return "conv_transpose2d({x}, {weight}, {bias}, {stride}, {padding}, {output_padding}, {groups}, {dilation})"
+
+
+def _pool(name: str, rest: str) -> Rule:
+    return lambda call: f"{name}({{x}}, {{kernel_size}}, {text(call.stride or None)}, {{padding}}, {rest})"
+
+
+def _attention(call: Call) -> str:
+    require(_is(call.dropout_p, 0))
+    pair = "shared_heads({key}, {x}), shared_heads({value}, {x})" if call.enable_gqa else "{key}, {value}"
+    return f"attention({{x}}, {pair}, {{attn_mask}}, {{is_causal}}, {{scale}})"
+
+
+def _dropout(call: Call) -> str:
+    require(call.train and not _is(call.p, 0))  # Otherwise the result is the argument itself.
+    return "dropout({x}, {p}, {seed})"
+
+
+def _cross_entropy(call: Call) -> str:
+    require(isinstance(call.label_smoothing, float))
+    reduction = text(("none", "mean", "sum")[call.reduction])
+    return f"cross_entropy({{x}}, {{target}}, {{weight}}, {{ignore_index}}, {reduction}, {{label_smoothing}})"
+
+
+def _embedding(call: Call) -> str:
+    require(not call.sparse)
+    padding = text(None if call.padding_idx < 0 else call.padding_idx)
+    return f"embedding({{indices}}, {{x}}, {padding}, scale_grad_by_freq={{scale_grad_by_freq}})"
+
+
+def _added_product(first: str, second: str) -> Rule:
+    def rule(call: Call) -> str:
+        product = f"{{{first}}} @ {{{second}}}" + ("" if _is(call.alpha, 1) else " * {alpha}")
+        return product if _is(call.beta, 0) else product + " + {x}" + ("" if _is(call.beta, 1) else " * {beta}")
+
+    return rule
+
+
+def _einsum(call: Call) -> str:
+    """Two operands with explicit letters and no broadcasting. PyTorch turns the rest into products of pairs."""
+    inputs, arrow, output = call.x.replace(" ", "").partition("->")
+    require(arrow and output and "." not in call.x and len(call.tensors) == 2)
+    sizes: dict[str, Any] = {}
+    factors = []
+    for letters, operand in zip(inputs.split(","), call.tensors, strict=True):
+        require(letters and operand.dtype == call.dtype)
+        for letter, size in zip(letters, operand.shape, strict=True):
+            require(statically_known_true(sizes.setdefault(letter, size) == size))
+        factors.append(f"{operand}{_indices(letters)}")
+    product = " * ".join(factors)
+    return f"{_indices(output)} = " + (f"sum({product})" if len(sizes) > len(output) else product)
+
+
+def _indices(letters: str) -> str:
+    return f"[{', '.join(letter if letter.islower() else letter.lower() * 2 for letter in letters)}]"
+
+
+# Making, joining and subscripting.
+
+
+def _filled(call: Call, value: Any) -> str:
+    return f"full({{shape}}, {text(_number(value, call.dtype))}, {{dtype}})"
+
+
+def _arange(call: Call) -> str:
+    start, step = (default if call[name] is None else call[name] for name, default in (("start", 0), ("step", 1)))
+    return f"({text(start)} + {text(step)} * arange({text(call.shape[0])}){_real(start, step)}).astype({{dtype}})"
+
+
+def _real(*numbers: Any) -> str:
+    return ".astype(f64)" if any(isinstance(number, float | torch.SymFloat) for number in numbers) else ""
+
+
+def _concatenate(call: Call) -> str:
+    parts = [part.to(call.dtype) for part in call.x if part.ndim == len(call.shape)]  # Shape (0,) joins anything.
+    return f"concat({text(parts)}, axis={{dim}})"
+
+
+def _pad(call: Call) -> str:
+    pairs = list(zip(call.pad[::2], call.pad[1::2], strict=True))[::-1]
+    require(pairs and all(amount >= 0 for amount in call.pad))
+    return f"pad({{x}}, {', '.join(map(text, pairs))}, value={text(_number(call.value, call.dtype))})"
+
+
+def _indexed(call: Call) -> str:
+    require(all(index is None or index.dtype in (torch.int32, torch.int64) for index in call.indices))
+    return "{x}[" + ", ".join(":" if index is None else index.text for index in call.indices) + "]"
+
+
+def _random(template: str) -> Rule:
+    def rule(call: Call) -> str:
+        require(call.generator is None and not isinstance(call.mean, Operand) and not isinstance(call.std, Operand))
+        return f"({template}).astype({{dtype}})"
+
+    return rule
+
+
+def _bernoulli(call: Call) -> str:
+    require(call.generator is None)
+    return f"(uniform({{shape}}, {{seed}}) < {text(call.x if call.p is None else call.p)}).astype({{dtype}})"
+
+
+_UNIFORM = "below_one(uniform({shape}, {seed}), {dtype})"
+
+# Each gives a new tensor, never a view. One that starts with `[` is a definition in index notation.
+EXPRESSIONS: dict[str, Rule] = {
+    "clone": "copy({x})",
+    "_to_copy": lambda call: f"copy({call.x.to(call.dtype)})" if call.dtype == call.x.dtype else "{x}.astype({dtype})",
+    "flip": lambda call: "copy(flip({x}, {dims}))" if call.x.ndim else "copy({x})",
+    "where": lambda call: _where(call.x, call.self, call.other, call.dtype),
+    "masked_fill": lambda call: _where(call.mask, call.value, call.x, call.dtype),
+    "isnan": "isnan({x})",
+    "isinf": "isinf({x})",
+    **{name: _reduction(name) for name in ("sum", "mean", "prod")},
+    **{name: _logical_reduction(name) for name in ("any", "all")},
+    **{name: _extreme(name) for name in ("max", "min")},
+    "amax": _reduction("max"),
+    "amin": _reduction("min"),
+    "argmax": lambda call: f"argmax({{x}}{_along(call)})",
+    "argmin": lambda call: f"argmin({{x}}{_along(call)})",
+    "var": _variance,
+    "linalg_vector_norm": lambda call: f"vector_norm({call.x.to(call.dtype)}, {text(float(call.ord))}{_along(call)})",
+    "cumsum": _on_axis("cumsum({x}, {dim}).astype({dtype})"),
+    **dict.fromkeys(["softmax", "_softmax"], _on_axis("softmax({x}, {dim})")),
+    **dict.fromkeys(["log_softmax", "_log_softmax"], _on_axis("log_softmax({x}, {dim})")),
+    "sort": _needs_axis("chosen({x}, {dim}, argsort({x}, {dim}, {descending}), True)"),
+    "topk": _needs_axis("topk({x}, {k}, {dim}, {largest})"),
+    "matmul": "{x} @ {other}",
+    **dict.fromkeys(["mm", "bmm"], "{x} @ {mat2}"),
+    "mv": "{x} @ {vec}",
+    "dot": "{x} @ {tensor}",
+    "addmm": _added_product("mat1", "mat2"),
+    "baddbmm": _added_product("batch1", "batch2"),
+    "einsum": _einsum,
+    "cdist": lambda call: f"distances({{x}}, {{x2}}, {text(float(call.p))})",
+    "linear": "linear({x}, {weight}, {bias})",
+    **dict.fromkeys(["conv1d", "conv2d", "conv3d", "convolution"], _convolution),
+    "im2col": "columns({x}, {kernel_size}, {dilation}, {padding}, {stride})",
+    "max_pool2d": _pool("max_pool2d", "{dilation}, {ceil_mode}"),
+    "max_pool2d_with_indices": _pool("max_pool2d", "{dilation}, {ceil_mode}, True"),
+    "avg_pool2d": _pool("avg_pool2d", "{ceil_mode}, {count_include_pad}, {divisor_override}"),
+    **dict.fromkeys(["adaptive_avg_pool2d", "_adaptive_avg_pool2d"], "adaptive_avg_pool2d({x}, {output_size})"),
+    "batch_norm": "batch_norm({x}, {running_mean}, {running_var}, {weight}, {bias}, {training}, {momentum}, {eps})",
+    "layer_norm": "layer_norm({x}, {normalized_shape}, {weight}, {bias}, {eps})",
+    "rms_norm": "rms_norm({x}, {normalized_shape}, {weight}, {eps})",
+    "group_norm": "group_norm({x}, {num_groups}, {weight}, {bias}, {eps})",
+    "scaled_dot_product_attention": _attention,
+    "dropout": _dropout,
+    "cross_entropy_loss": _cross_entropy,
+    "embedding": _embedding,
+    **dict.fromkeys(
+        ["zeros", "zeros_like", "new_zeros", "zero", "empty", "empty_like", "new_empty"], "zeros({shape}, {dtype})"
+    ),
+    **dict.fromkeys(["empty_strided", "empty_permuted", "new_empty_strided"], "zeros({shape}, {dtype})"),
+    **dict.fromkeys(["ones", "ones_like", "new_ones"], "ones({shape}, {dtype})"),
+    **dict.fromkeys(["full", "full_like", "new_full"], lambda call: _filled(call, call.fill_value)),
+    "scalar_tensor": lambda call: _filled(call, call.x),
+    "fill": lambda call: _filled(call, call.value),
+    "arange": lambda call: _arange(Call({"start": None, "step": None, **call})),
+    **dict.fromkeys(["rand", "rand_like"], _random(_UNIFORM)),
+    **dict.fromkeys(["randn", "randn_like"], _random("normal({shape}, {seed})")),
+    "uniform": _random("{from} + ({to} - {from}) * " + _UNIFORM),
+    "normal": _random("{mean} + {std} * normal({shape}, {seed})"),
+    "bernoulli": _bernoulli,
+    "cat": _concatenate,
+    "stack": lambda call: f"stack({text([part.to(call.dtype) for part in call.x])}, axis={{dim}})",
+    "constant_pad_nd": _pad,
+    **dict.fromkeys(["index", "_unsafe_index"], _indexed),
+    "index_select": _needs_axis("selected({x}, {dim}, {index}.reshape(-1))"),
+    "gather": lambda call: "gathered({x}, {dim}, {index})" if call.x.ndim == call.index.ndim > 0 else _decline(),
+}
+
+# Operators that write arguments without saying so in their schemas.
+UNDECLARED_WRITES = dict.fromkeys(["batch_norm", "native_batch_norm"], ("running_mean", "running_var"))
+
+
+# Views.
+
+
+def _slice(call: Call) -> str:
+    start = "" if call.start is None or _is(call.start, 0) else "{start}"
+    end = "" if call.end is None or _is(call.end, 2**63 - 1) else "{end}"
+    return _subscript(call, f"{start}:{end}" + ("" if _is(call.step, 1) else ":{step}"))
+
+
+def _squeeze(call: Call) -> str:
+    wanted = range(call.x.ndim) if call.dim is None else [call.dim] if isinstance(call.dim, int) else call.dim
+    axes = [axis for axis in wanted if call.x.ndim and call.x.shape[axis] == 1]
+    return f"squeeze({{x}}, {text(axes)})" if axes else "{x}"
+
+
+def _expand(call: Call) -> str:
+    """A broadcast cannot be written through, so one that repeats nothing is left out."""
+    extra = len(call.shape) - call.x.ndim
+    if all(statically_known_true(a == b) for a, b in zip(call.shape, (1,) * extra + call.x.shape, strict=True)):
+        return "{x}[" + "None, " * extra + "...]" if extra else "{x}"
+    return "broadcast_to({x}, {shape})"
+
+
+RESHAPES = ("view", "_unsafe_view", "_reshape_alias")
+
+VIEWS: dict[str, Rule] = {
+    **dict.fromkeys(RESHAPES, lambda call: "{x}.reshape({shape})" if call.dtype == call.x.dtype else _decline()),
+    **dict.fromkeys(["alias", "detach"], "{x}"),
+    "t": "{x}.T",
+    "transpose": lambda call: "transpose({x}, {dim0}, {dim1})" if call.x.ndim else "{x}",
+    "permute": "permute({x}, {dims})",
+    "squeeze": _squeeze,
+    "unsqueeze": "unsqueeze({x}, {dim})",
+    "expand": _expand,
+    "select": lambda call: _subscript(call, "{index}") if call.x.ndim > 1 else "{x}[{index}, ...]",
+    "slice": _slice,
+    "diagonal": "diagonal({x}, {offset}, {dim1}, {dim2})",
+    "unfold": _needs_axis("windows({x}, {dimension}, {size}, {step})"),
+}
+
+
+# Writes to `x` that are more than `x[...] = e`. The forms that are not in place write to a copy.
+
+
+def _index_put(call: Call) -> str:
+    operator, values = "+=" if call.accumulate else "=", call["values"].to(call.dtype)
+    if len(call.indices) == 1 and call.indices[0].dtype == torch.bool and values.ndim == 0:
+        return f"{{x}}[{call.indices[0]}] {operator} {values}"
+    return f"{_indexed(call)} {operator} {values}"
+
+
+def _scatter(how: str | None) -> Rule:
+    def rule(call: Call) -> str:
+        require(call.x.ndim == call.index.ndim > 0 and call.include_self in (None, True))
+        reduction = how or {"add": "sum", "multiply": "prod"}.get(call.reduce, call.reduce)
+        require(reduction in (None, "sum", "amax", "amin"))
+        source = call.src or f"full({text(call.index.shape)}, {text(_number(call.value, call.dtype))}, {{dtype}})"
+        return f"scatter({{x}}, {{dim}}, {{index}}, {source}, {text(reduction)})"
+
+    return rule
+
+
+WRITES: dict[str, Rule] = {
+    "copy": lambda call: f"{{x}}[...] = {call.src.to(call.dtype)}",
+    "index_put": _index_put,
+    "index_add": _needs_axis("add_at({x}, {dim}, {index}.reshape(-1), {source} * {alpha})"),
+    "scatter": _scatter(None),
+    "scatter_add": _scatter("sum"),
+    "scatter_reduce": _scatter(None),
+}

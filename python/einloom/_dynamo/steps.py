@@ -1,0 +1,133 @@
+"""What a trace is made of: values, the steps between them, and their text."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch.fx.experimental.symbolic_shapes import guard_scalar, hint_int
+from torch.utils._sympy.printers import PythonPrinter
+
+from .._pytorch import dtypes
+
+DTYPE_NAMES = dict(zip(dtypes, "bool i8 i16 i32 i64 u8 u16 u32 u64 f16 bf16 f32 f64".split(), strict=True))  # noqa: SIM905
+Symbolic = torch.SymInt | torch.SymFloat | torch.SymBool
+SEED = "seed"
+# PyTorch's names for sizes, and for integers and floats that are read from tensors. No value is named like these.
+_SYMBOL = re.compile(rf"\b(?:(?:s|u|zf|zuf)\d+|{SEED})\b")
+
+
+class Unsupported(Exception):
+    """The language cannot say this, so PyTorch must run it."""
+
+
+class Value:
+    """A tensor. A root owns its memory; any other is a view, and is made again from its root wherever it is needed."""
+
+    def __init__(self, name: str, example: torch.Tensor, view: "Step | None" = None) -> None:
+        self.name = name
+        self.shape: tuple[Any, ...] = tuple(example.shape)
+        self.ndim = example.ndim
+        self.dtype = example.dtype
+        is_dense = example.layout == torch.strided and not example.is_nested
+        self.is_supported = is_dense and example.device.type == "cpu" and example.dtype in DTYPE_NAMES
+        self.strides: tuple[Any, ...] = example.stride() if is_dense else ()
+        self.view = view
+        self.root: Value = view.operands[0].root if view else self
+        self.is_detached: bool = view is not None and view.operands[0].is_detached
+        # Of a root:
+        self.requires_grad = False
+        self.is_weight = False
+        self.is_written = False
+        self.is_reshaped = False
+
+    @property
+    def is_tracked(self) -> bool:
+        return self.root.requires_grad and not self.is_detached
+
+    def memory_order(self) -> tuple[int, ...] | None:
+        """Return the axes from outermost to innermost in PyTorch's layout, or None if that is row-major."""
+        long = [axis for axis, size in enumerate(self.shape) if hint_int(size, 2) > 1]
+        ordered = sorted(long, key=lambda axis: -hint_int(self.strides[axis], 2**62))
+        return None if ordered == long else (*[axis for axis in range(self.ndim) if axis not in long], *ordered)
+
+
+@dataclass(eq=False)
+class Step:
+    """One call of an operator. Its arguments and its result hold a Value for each tensor."""
+
+    operator: Any
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    operands: list[Value]
+    is_grad_enabled: bool
+    result: Any = None
+    written: list[Value] = field(default_factory=list)
+    statement: str | None = None  # In the language. None if PyTorch runs the step.
+    definitions: dict[str, Any] = field(default_factory=dict)  # The text or the Function of names that it calls.
+    autocast: torch.dtype | None = None  # For a call that was not traced, and so has its casts still to make.
+
+    @property
+    def results(self) -> list[Value]:
+        return [item for item in leaves(self.result) if isinstance(item, Value)]
+
+
+def leaves(nested: Any) -> Iterator[Any]:
+    if isinstance(nested, tuple | list):
+        for item in nested:
+            yield from leaves(item)
+    elif isinstance(nested, dict):
+        yield from leaves(tuple(nested.values()))
+    else:
+        yield nested
+
+
+def python_expression(number: Any) -> str:
+    return str(PythonPrinter().doprint(number.node.expr))
+
+
+def symbol_of(number: Any) -> str | None:
+    """Return the name of a number that is one bare symbol."""
+    return str(number.node.expr) if isinstance(number, Symbolic) and number.node.expr.is_Symbol else None
+
+
+def symbols_in(source: str) -> list[str]:
+    return list(dict.fromkeys(_SYMBOL.findall(source)))
+
+
+def text(value: Any) -> str:
+    """Write an argument in the language."""
+    if isinstance(value, Symbolic):
+        expression = python_expression(value).replace("math.trunc(", "int(")
+        if "math." in expression or "torch." in expression:
+            return text(guard_scalar(value))
+        return expression if expression.isalnum() else f"({expression})"
+    if isinstance(value, tuple | list):
+        return f"({', '.join(map(text, value))}{',' * (len(value) == 1)})"
+    if isinstance(value, torch.dtype) and value in DTYPE_NAMES:
+        return DTYPE_NAMES[value]
+    if isinstance(value, bool | int | float | str | None):
+        return repr(value)
+    if isinstance(value, Operand):
+        return value.text
+    raise Unsupported
+
+
+@dataclass(frozen=True)
+class Operand:
+    """A tensor as a rule sees it. It prints as an expression that needs no parentheses."""
+
+    text: str
+    shape: tuple[Any, ...]
+    dtype: torch.dtype
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    def to(self, dtype: torch.dtype) -> "Operand":
+        return self if dtype == self.dtype else Operand(f"{self}.astype({text(dtype)})", self.shape, dtype)
+
+    def __str__(self) -> str:
+        return self.text

@@ -1,0 +1,156 @@
+"""Runs Dynamo's graph on fake tensors, under a recorder."""
+
+import re
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._dispatch.python import enable_python_dispatcher
+from torch._guards import detect_fake_mode
+from torch._ops import HigherOrderOperator
+from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
+from torch.fx import GraphModule, Interpreter, Node
+from torch.utils._python_dispatch import _pop_mode_temporarily
+
+from .recorder import Recorder, Untraceable
+from .source import Body
+from .statements import read
+from .steps import Step, Symbolic, Unsupported, Value, leaves
+
+_INLINED = ("tag_activation_checkpoint", "wrap_activation_checkpoint", "wrap")
+# These need autograd itself, which is off while tracing.
+_NEEDS_AUTOGRAD = re.compile(r"_(grad|jvp)_increment_nesting|_enter_dual_level|^grad$|^backward$|hook|^requires_grad_$")
+
+
+@dataclass
+class Trace:
+    inputs: list[Any]  # Values, and numbers.
+    constants: dict[Value, Tensor]
+    steps: list[Step]
+    outputs: Any
+    starts_with_grad: bool
+    ends_with_grad: bool
+
+
+def trace(graph: GraphModule, examples: list[Any]) -> Trace:
+    """Raises Untraceable if no part of the graph can be compiled."""
+    placeholders = graph.graph.find_nodes(op="placeholder")
+    fakes = [
+        example if isinstance(example, FakeTensor | Symbolic) else node.meta.get("example_value", example)
+        for node, example in zip(placeholders, examples, strict=True)
+    ]
+    fake_modes = [fake.fake_mode for fake in fakes if isinstance(fake, FakeTensor)]
+    recorder = Recorder(fake_modes[0] if fake_modes else detect_fake_mode() or FakeTensorMode())
+    inputs = [_input(recorder, *each) for each in zip(placeholders, fakes, examples, strict=True)]
+    recorder.input_names = frozenset(value.name for value in inputs if isinstance(value, Value))
+    starts_with_grad = torch.is_grad_enabled()
+    with (
+        torch.set_grad_enabled(starts_with_grad),
+        torch._C._AutoDispatchBelowAutograd(),
+        enable_python_dispatcher(),
+        recorder.fake_mode,
+        recorder,
+    ):
+        outputs = recorder.values(_Interpreter(graph, recorder).run(*fakes))
+        return Trace(inputs, recorder.constants, recorder.steps, outputs, starts_with_grad, torch.is_grad_enabled())
+
+
+def _input(recorder: Recorder, node: Node, fake: Any, example: Any) -> Any:
+    if isinstance(fake, Symbolic | bool | int | float):
+        return fake
+    if not isinstance(fake, FakeTensor):
+        raise Untraceable(f"an input of type {type(example).__name__}")
+    stem = re.sub(r"^[lg]_(self_)?|(modules|parameters|buffers)_", "", node.name).strip("_")
+    value = recorder.define(fake, stem if stem[:1].isalpha() else f"input_{stem}")
+    value.requires_grad = fake.requires_grad
+    value.is_weight = isinstance(example, torch.nn.Parameter) or hasattr(example, "_dynamo_static_input_type")
+    return value
+
+
+class _Interpreter(Interpreter):
+    def __init__(self, graph: GraphModule, recorder: Recorder) -> None:
+        super().__init__(graph, garbage_collect_values=False)
+        self.extra_traceback = False
+        self.recorder = recorder
+
+    def _run(self, graph: GraphModule, *args: Any) -> Any:
+        return _Interpreter(graph, self.recorder).run(*args)
+
+    def run_node(self, node: Node) -> Any:
+        name = getattr(node.target, "__name__", str(node.target))
+        if node.op.startswith("call_") and _NEEDS_AUTOGRAD.search(name):
+            raise Untraceable(name)
+        if node.op == "call_module" and not isinstance(self.fetch_attr(str(node.target)), GraphModule):
+            raise Untraceable(f"the module {node.target}, which Dynamo did not inline")
+        result = super().run_node(node)
+        is_real = node.op == "get_attr" and isinstance(result, Tensor) and not isinstance(result, FakeTensor)
+        if is_real:
+            with _pop_mode_temporarily():
+                return self.recorder.constant(result)
+        return result
+
+    def call_function(self, target: Any, args: Any, kwargs: Any) -> Any:
+        if not isinstance(target, HigherOrderOperator):
+            return target(*args, **kwargs)
+        if target.name() in _INLINED:
+            return self._run(*args)
+        if target.name() == "autograd_function_apply":
+            try:
+                return self._custom_function(*args, **kwargs)
+            except Unsupported:
+                pass
+        return self._call_whole(target, args, kwargs)
+
+    def _call_whole(self, target: Any, args: Any, kwargs: Any) -> Any:
+        """Leave a call to PyTorch without looking inside it."""
+        step = self.recorder.begin(target, args, kwargs)
+        step.autocast = torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else None
+        with _pop_mode_temporarily(), torch.set_grad_enabled(step.is_grad_enabled):
+            result = target(*args, **kwargs)
+            result = torch.fx.node.map_aggregate(result, lambda x: x.detach() if isinstance(x, Tensor) else x)
+        self.recorder.define_results(step, result, target.name())
+        self.recorder.commit(step)
+        return result
+
+    def _custom_function(self, forward: GraphModule, backward: GraphModule, *args: Any, **options: Any) -> Any:
+        """Write a user's autograd.Function as a function with a `@gradient`, which repeats the forward steps."""
+        recorder = self.recorder
+        step = recorder.begin(None, args, {})
+        with torch.no_grad(), recorder.apart() as steps:
+            output, saved = self._run(forward, None, *args)
+            outputs = [x.clone() for x in leaves(output) if isinstance(x, Tensor)]
+            forward_steps = list(steps)
+            with _pop_mode_temporarily():
+                seeds = [torch.empty_like(x) for x in outputs]
+                results = [torch.empty_like(x) for x in outputs]
+            seed_values = [recorder.define(seed, "dy") for seed in seeds]
+            gradients = list(leaves(recorder.values(self._run(backward, None, *seeds, *saved))))
+        if len(outputs) != len(list(leaves(output))) or options["non_differentiable_idx"]:
+            raise Unsupported
+
+        name, parameters = recorder.name("custom"), list(dict.fromkeys(step.operands))
+        given = dict.fromkeys(parameters, "None")
+        for operand, gradient in zip(step.operands[: sum(options["args_tensor_mask"])], gradients, strict=False):
+            if gradient is not None:
+                if gradient.shape != operand.shape or given[operand] != "None":
+                    raise Unsupported
+                given[operand] = read(gradient, True).to(operand.dtype).text
+        wanted = [gradient for gradient in gradients if isinstance(gradient, Value)]
+        returned = [value.name for value in recorder.values(outputs)]
+        first = Body.closed(parameters, forward_steps, [])
+        second = Body.closed(parameters + seed_values, steps, wanted)
+        signature = ", ".join([*(value.name for value in parameters), *second.symbols()])
+        unpacking = f"{', '.join(value.name for value in seed_values)} = dy"
+        step.definitions = {
+            **second.definitions,
+            name: first.function(f"def {name}({signature})", returned),
+            f"{name}_gradient": second.function(
+                f"@gradient({name})\ndef {name}_gradient(dy, result, {signature})", list(given.values()), [unpacking]
+            ),
+        }
+        recorder.define_results(step, results, "result")
+        arguments = [*(read(value, step.is_grad_enabled).text for value in parameters), *second.symbols()]
+        step.statement = f"{', '.join(value.name for value in step.results)} = {name}({', '.join(arguments)})"
+        recorder.commit(step)
+        return results[0] if isinstance(output, Tensor) else tuple(results)
