@@ -39,6 +39,7 @@ static const Pass passes[] = {
     {"close", .plan = close_writes},
     {"inline", .plan = inline_producers},
     {"simplify", .plan = simplify_graph},
+    {"crop", .plan = crop_reductions},
     {"concatenate", .plan = split_concatenations},
     {"phases", .plan = cut_phases},
     {"writes", .plan = place_writes},
@@ -62,7 +63,8 @@ static void dump(const Plan *plan, const char *folder, const Pass *pass, bool is
         text_add(&text, emit_source(plan->program, plan->target));
     else
         print_program(&text, plan->program);
-    const char *path = format_string(text.arena, "%s/%s.%02d.%s.txt", folder, plan->graph->name, (int)(pass - passes), pass->name);
+    const char *path =
+        format_string(text.arena, "%s/%s.%02d.%s.txt", folder, plan->graph->name, (int)(pass - passes), pass->name);
     if ((mkdir(folder, 0777) != 0 && errno != EEXIST) || !file_write(path, text.bytes, text.length))
         fail(plan->builder->context, NOWHERE, "cannot write %s: %s", path, strerror(errno));
 }

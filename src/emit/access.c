@@ -50,7 +50,8 @@ static int find_at_distance(Printer *printer, const Access *access, Exprs others
 
 /* Shuffles. */
 
-static const char *pick_alternate(Printer *printer, const char *type, const char *first, const char *second, int start) {
+static const char *pick_alternate(Printer *printer, const char *type, const char *first, const char *second,
+                                  int start) {
     int picks[MAX_LANES];
     for (int n = 0; n < printer->lanes; n++)
         picks[n] = start + 2 * n;
@@ -71,7 +72,8 @@ static const char *pick_from_three(Printer *printer, const char *type, const cha
         early[n] = places[n] < 2 * lanes ? places[n] : n;
         late[n] = places[n] < 2 * lanes ? n : places[n] - lanes;
     }
-    return print_shuffle(printer, type, print_shuffle(printer, type, vectors[0], vectors[1], lanes, early), vectors[2], lanes, late);
+    return print_shuffle(printer, type, print_shuffle(printer, type, vectors[0], vectors[1], lanes, early), vectors[2],
+                         lanes, late);
 }
 
 /* Elements start, start + stride, ... of `stride` vectors side by side. */
@@ -83,7 +85,9 @@ static const char *deinterleave(Printer *printer, const char *type, const char *
         return pick_from_three(printer, type, vectors, places);
     }
     const char *low = pick_alternate(printer, type, vectors[0], vectors[1], start % 2);
-    return stride == 2 ? low : pick_alternate(printer, type, low, pick_alternate(printer, type, vectors[2], vectors[3], start % 2), start / 2);
+    return stride == 2 ? low
+                       : pick_alternate(printer, type, low,
+                                        pick_alternate(printer, type, vectors[2], vectors[3], start % 2), start / 2);
 }
 
 /* One vector of the columns' elements, taken in turn. */
@@ -141,9 +145,12 @@ static const char *read_vector(Printer *printer, const Access *access, int64_t o
     const Expr *address = index_offset(printer->builder, access->first, offset);
     const char *at = print_value(printer, address);
     if (is_safe || is_inside(printer->builder, array, address, printer->lanes))
-        return declare_constant(printer, access->type, FORMAT(printer, "AT(%s, %s + %s)", access->type, access->name, at));
+        return declare_constant(printer, access->type,
+                                FORMAT(printer, "AT(%s, %s + %s)", access->type, access->name, at));
     const char *begin = print_value(printer, array->begin), *end = print_value(printer, array->end);
-    return declare_constant(printer, access->type, FORMAT(printer, "READ_VECTOR_WITHIN(%s, %s, %s, %s, %s)", access->type, access->name, at, begin, end));
+    return declare_constant(
+        printer, access->type,
+        FORMAT(printer, "READ_VECTOR_WITHIN(%s, %s, %s, %s, %s)", access->type, access->name, at, begin, end));
 }
 
 /* Runs what follows for each active lane, with the lane variable as a scalar. */
@@ -171,12 +178,15 @@ static const char *gather(Printer *printer, const Access *access) {
     if (access->pattern.is_regular && expr_is_constant(access->lane->extent)) {
         Text code = {.arena = printer->builder->arena};
         for (int n = 0; n <= access->lane->max; n++)
-            text_format(&code, "%s%s", n ? ", " : "{", read_element(printer, access, index_offset(printer->builder, access->first, access->pattern.offsets[n])));
+            text_format(&code, "%s%s", n ? ", " : "{",
+                        read_element(printer, access,
+                                     index_offset(printer->builder, access->first, access->pattern.offsets[n])));
         return declare_constant(printer, access->type, FORMAT(printer, "%s}", text_string(&code)));
     }
     const char *result = declare_variable(printer, access->type, "{0}");
     Printer outside = open_lane_loop(printer, access->lane);
-    print_line(printer, "%s[%s] = %s;", result, print_value(printer, access->lane), read_element(printer, access, access->load->operands.items[0]));
+    print_line(printer, "%s[%s] = %s;", result, print_value(printer, access->lane),
+               read_element(printer, access, access->load->operands.items[0]));
     close_lane_loop(printer, &outside);
     return result;
 }
@@ -187,10 +197,12 @@ static const char *read_column(Printer *printer, const Access *access) {
     while (column > 0 && find_at_distance(printer, access, printer->loads, -column) < 0)
         column--;
     bool is_safe = access->is_proven && access->is_full;
-    bool is_last_safe = access->array->has_slack || find_at_distance(printer, access, printer->loads, stride - 1 - column) >= 0;
+    bool is_last_safe =
+        access->array->has_slack || find_at_distance(printer, access, printer->loads, stride - 1 - column) >= 0;
     const char *vectors[SHUFFLED_STRIDE];
     for (int n = 0; n < stride; n++)
-        vectors[n] = read_vector(printer, access, n * printer->lanes - column, is_safe && printer->lanes >= stride && (n < stride - 1 || is_last_safe));
+        vectors[n] = read_vector(printer, access, n * printer->lanes - column,
+                                 is_safe && printer->lanes >= stride && (n < stride - 1 || is_last_safe));
     return deinterleave(printer, access->type, vectors, stride, column);
 }
 
@@ -217,9 +229,12 @@ static const char *read_lanes(Printer *printer, const Access *access) {
             picks[n] = lanes - 1 - n;
         return print_shuffle(printer, access->type, backwards, backwards, lanes, picks);
     }
-    if (pattern->is_strided && pattern->stride > 1 && pattern->stride <= SHUFFLED_STRIDE && expr_is_constant(access->lane->extent) && 2 * access->lane->max >= lanes)
+    if (pattern->is_strided && pattern->stride > 1 && pattern->stride <= SHUFFLED_STRIDE &&
+        expr_is_constant(access->lane->extent) && 2 * access->lane->max >= lanes)
         return read_column(printer, access);
-    int place = pattern->is_regular && expr_is_constant(access->lane->extent) ? place_in_square(printer, access, printer->loads) : -1;
+    int place = pattern->is_regular && expr_is_constant(access->lane->extent)
+                    ? place_in_square(printer, access, printer->loads)
+                    : -1;
     if (place < 0)
         return gather(printer, access);
     const char *vectors[MAX_LANES];
@@ -239,7 +254,8 @@ const char *print_load(Printer *printer, const Expr *load) {
         return load->dtype == DTYPE_BOOL ? FORMAT(printer, "(%s != 0)", element) : element;
     }
     Access access = describe(printer, load, lane);
-    const char *stored = lane ? read_lanes(printer, &access) : declare_constant(printer, access.type, read_element(printer, &access, access.first));
+    const char *stored = lane ? read_lanes(printer, &access)
+                              : declare_constant(printer, access.type, read_element(printer, &access, access.first));
     return load->dtype == DTYPE_BOOL ? convert_operand(printer, stored, DTYPE_U8, DTYPE_BOOL, lane) : stored;
 }
 
@@ -260,7 +276,9 @@ static void scatter(Printer *printer, const Pending *store) {
     const Access *access = &store->access;
     Printer outside = open_lane_loop(printer, access->lane);
     const char *lane = print_value(printer, access->lane), *at = print_value(printer, access->load->operands.items[0]);
-    print_line(printer, "%s%s[%s] = %s[%s];", store->is_guard_vector ? FORMAT(printer, "if (%s[%s]) ", store->guard, lane) : "", access->name, at, store->value, lane);
+    print_line(printer, "%s%s[%s] = %s[%s];",
+               store->is_guard_vector ? FORMAT(printer, "if (%s[%s]) ", store->guard, lane) : "", access->name, at,
+               store->value, lane);
     close_lane_loop(printer, &outside);
 }
 
@@ -317,7 +335,8 @@ static bool write_together(Printer *printer, const Pending *stores, Exprs waitin
             return false;
         vectors[n] = stores[members[n]].value;
     }
-    bool interleaves = access->pattern.is_strided && access->pattern.stride == count && count <= SHUFFLED_STRIDE && access->is_full;
+    bool interleaves =
+        access->pattern.is_strided && access->pattern.stride == count && count <= SHUFFLED_STRIDE && access->is_full;
     if (!interleaves && count != printer->lanes)
         return false;
     if (!interleaves)
@@ -325,7 +344,8 @@ static bool write_together(Printer *printer, const Pending *stores, Exprs waitin
     for (int n = 0; n < count; n++) {
         waiting.items[members[n]] = NULL;
         if (interleaves)
-            write_vector(printer, access, (int64_t)n * printer->lanes, interleave(printer, access->type, vectors, count, n));
+            write_vector(printer, access, (int64_t)n * printer->lanes,
+                         interleave(printer, access->type, vectors, count, n));
         else if (n <= access->lane->max)
             write_vector(printer, access, access->pattern.offsets[n], vectors[n]);
     }
@@ -337,7 +357,8 @@ static Pending prepare_store(Printer *printer, const Assignment *assignment) {
     const Expr *value = assignment->value, *target = assignment->target, *lane = assignment->lane;
     Pending store = {describe(printer, target, lane), NULL, NULL, false};
     if (assignment->reducer != OP_NONE) {
-        const Expr *old = assignment->guard ? expr_load(builder, store.access.array->unproven, target->operands.items) : target;
+        const Expr *old =
+            assignment->guard ? expr_load(builder, store.access.array->unproven, target->operands.items) : target;
         value = expr_binary(builder, assignment->reducer, old, value);
     }
     store.value = lane ? print_vector(printer, value) : print_value(printer, value);
@@ -360,12 +381,14 @@ void print_stores(Printer *printer, Assignments assignments) {
         stores[n] = prepare_store(printer, &assignments.items[n]);
         const Access *access = &stores[n].access;
         bool is_apart = access->pattern.is_regular && !(access->pattern.is_strided && access->pattern.stride == 1);
-        PUSH(arena, &waiting, is_apart && !stores[n].guard && expr_is_constant(access->lane->extent) ? access->load : NULL);
+        PUSH(arena, &waiting,
+             is_apart && !stores[n].guard && expr_is_constant(access->lane->extent) ? access->load : NULL);
     }
     Exprs apart = exprs_copy(arena, waiting);
     for (int n = 0; n < assignments.count; n++) {
         int64_t stride = stores[n].access.pattern.stride;
-        if (waiting.items[n] && !(stride > 1 && stride <= SHUFFLED_STRIDE && write_together(printer, stores, waiting, n, (int)stride)))
+        if (waiting.items[n] &&
+            !(stride > 1 && stride <= SHUFFLED_STRIDE && write_together(printer, stores, waiting, n, (int)stride)))
             write_together(printer, stores, waiting, n, printer->lanes);
     }
     for (int n = 0; n < assignments.count; n++)

@@ -47,9 +47,11 @@ static const char *fold_lanes(Printer *printer, const Assignment *assignment) {
         for (int n = 0; n < printer->lanes; n++)
             picks[n] = n ^ half;
         const char *vector = print_vector(printer, folded);
-        Tensor *swapped = tensor_new(builder, "swapped", dtype, (Exprs){(const Expr *[]){assignment->lane->extent}, 1, 1});
+        Tensor *swapped =
+            tensor_new(builder, "swapped", dtype, (Exprs){(const Expr *[]){assignment->lane->extent}, 1, 1});
         swapped->scope = SCOPE_REGISTER;
-        map_put(&printer->names, swapped, print_shuffle(printer, value_type(printer, dtype, true), vector, vector, printer->lanes, picks));
+        map_put(&printer->names, swapped,
+                print_shuffle(printer, value_type(printer, dtype, true), vector, vector, printer->lanes, picks));
         folded = expr_binary(builder, assignment->reducer, folded, expr_load(builder, swapped, &assignment->lane));
     }
     return FORMAT(printer, dtype == DTYPE_BOOL ? "%s[0] != 0" : "%s[0]", print_vector(printer, folded));
@@ -110,7 +112,8 @@ static void print_block(Printer *printer, const Statement *block) {
     FOR_EACH (assignment, block->assignments) {
         const Tensor *target = assignment->target->tensor;
         if (!map_get(&printer->names, target))
-            print_line(printer, "%s %s;", value_type(printer, target->dtype, target->shape.count), c_name(printer, target, target->name));
+            print_line(printer, "%s %s;", value_type(printer, target->dtype, target->shape.count),
+                       c_name(printer, target, target->name));
         assign_register(printer, assignment);
     }
 }
@@ -118,9 +121,12 @@ static void print_block(Printer *printer, const Statement *block) {
 /* Statements. */
 
 static void open_loop(Printer *printer, const Statement *loop) {
-    const char *name = c_name(printer, loop->variable, loop->variable->name), *trips = print_value(printer, loop->variable->extent);
+    const char *name = c_name(printer, loop->variable, loop->variable->name),
+               *trips = print_value(printer, loop->variable->extent);
     if (loop->is_parallel)
-        OPEN(printer, "for (i64 %s = (i64)%s * thread / threads, end = (i64)%s * (thread + 1) / threads; %s < end; %s++) {", name, trips, trips, name, name);
+        OPEN(printer,
+             "for (i64 %s = (i64)%s * thread / threads, end = (i64)%s * (thread + 1) / threads; %s < end; %s++) {",
+             name, trips, trips, name, name);
     else
         OPEN(printer, "for (i64 %s = 0; %s < %s; %s++) {", name, name, trips, name);
 }
@@ -133,7 +139,8 @@ static void print_statements(Printer *printer, Statements statements) {
             print_block(printer, statement);
             continue;
         case STATEMENT_LET:
-            print_line(printer, "i64 %s = %s;", c_name(printer, statement->variable, statement->variable->name), print_value(printer, statement->value));
+            print_line(printer, "i64 %s = %s;", c_name(printer, statement->variable, statement->variable->name),
+                       print_value(printer, statement->value));
             continue;
         case STATEMENT_LOOP:
             open_loop(printer, statement);
@@ -148,15 +155,18 @@ static void print_statements(Printer *printer, Statements statements) {
 }
 
 /* The work is in a function of its own because compilers heed `restrict` only on parameters. */
-static void print_kernel(Text *text, const Program *program, const Target *target, const Kernel *kernel, bool keeps_names) {
+static void print_kernel(Text *text, const Program *program, const Target *target, const Kernel *kernel,
+                         bool keeps_names) {
     Builder *builder = program->graph->builder;
     Printer printer = {builder, target, kernel->nest, text, .keeps_names = keeps_names, .names.arena = builder->arena};
     Text parameters = {.arena = builder->arena}, arguments = {.arena = builder->arena};
     FOR_EACH (item, kernel->nest->arrays)
-        text_format(&parameters, "%s *restrict %s, ", memory_type(&printer, (*item)->tensor->dtype, false), c_name(&printer, *item, (*item)->tensor->name));
+        text_format(&parameters, "%s *restrict %s, ", memory_type(&printer, (*item)->tensor->dtype, false),
+                    c_name(&printer, *item, (*item)->tensor->name));
     FOR_EACH (integer, kernel->integers)
         text_format(&parameters, "i64 %s, ", c_name(&printer, *integer, (*integer)->name));
-    OPEN(&printer, "static __attribute__((noinline)) void BODY_OF(KERNEL)(%sint thread, int threads) {", text_string(&parameters));
+    OPEN(&printer, "static __attribute__((noinline)) void BODY_OF(KERNEL)(%sint thread, int threads) {",
+         text_string(&parameters));
     print_statements(&printer, kernel->nest->body);
     close_brace(&printer);
 
@@ -166,7 +176,8 @@ static void print_kernel(Text *text, const Program *program, const Target *targe
         print_line(&printer, "i64 %s = integers[%d];", print_value(&printer, kernel->integers.items[n]), n);
     for (int n = 0; n < kernel->nest->arrays.count; n++) {
         const Expr *offset = kernel->nest->arrays.items[n]->offset;
-        text_add(&arguments, offset ? FORMAT(&printer, "(void *)(scratch + %s), ", print_value(&printer, offset)) : FORMAT(&printer, "buffers[%d], ", n));
+        text_add(&arguments, offset ? FORMAT(&printer, "(void *)(scratch + %s), ", print_value(&printer, offset))
+                                    : FORMAT(&printer, "buffers[%d], ", n));
     }
     FOR_EACH (integer, kernel->integers)
         text_format(&arguments, "%s, ", print_value(&printer, *integer));
@@ -182,7 +193,8 @@ const char *emit_prelude(Arena *arena, const Target *target) {
         text_add(&text, embedded_file(format_string(arena, "src/emit/prelude/%s", files[n]))->text);
     for (int lanes = vector_lanes(target, DTYPE_F64); lanes <= vector_lanes(target, DTYPE_F32); lanes *= 2)
         for (DType dtype = DTYPE_I8; dtype < DTYPE_INDEX; dtype++)
-            text_format(&text, "typedef %s %sx%d __attribute__((vector_size(%d)));\n", dtype_name(dtype), dtype_name(dtype), lanes, lanes * dtype_bytes(dtype));
+            text_format(&text, "typedef %s %sx%d __attribute__((vector_size(%d)));\n", dtype_name(dtype),
+                        dtype_name(dtype), lanes, lanes * dtype_bytes(dtype));
     return text.bytes;
 }
 
@@ -201,7 +213,8 @@ static void print_quotation(Text *text, Span span) {
     while (start > span.source->text && start[-1] != '\n' && start[-1] != '\r')
         start--;
     text_add(text, "/* ");
-    for (const char *next = start + strspn(start, " \t"); next < span.source->text + span.source->length && *next != '\n' && *next != '\r'; next++) {
+    for (const char *next = start + strspn(start, " \t");
+         next < span.source->text + span.source->length && *next != '\n' && *next != '\r'; next++) {
         bool is_half_of_mark = next > start && ((*next == '/' && next[-1] == '*') || (*next == '*' && next[-1] == '/'));
         text_format(text, "%s%c", is_half_of_mark ? " " : "", *next ? *next : ' ');
     }

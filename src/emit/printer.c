@@ -65,7 +65,9 @@ const char *memory_type(Printer *printer, DType dtype, bool is_vector) {
 const char *value_type(Printer *printer, DType dtype, bool is_vector) {
     if (dtype != DTYPE_BOOL)
         return memory_type(printer, dtype, is_vector);
-    return is_vector ? memory_type(printer, 4 * printer->lanes == printer->target->vector_bytes ? DTYPE_I32 : DTYPE_I64, true) : "int";
+    return is_vector
+               ? memory_type(printer, 4 * printer->lanes == printer->target->vector_bytes ? DTYPE_I32 : DTYPE_I64, true)
+               : "int";
 }
 
 const Expr *lane_in(const Printer *printer, const Expr *x) {
@@ -75,7 +77,8 @@ const Expr *lane_in(const Printer *printer, const Expr *x) {
     return NULL;
 }
 
-const char *print_shuffle(Printer *printer, const char *type, const char *first, const char *second, int count, const int *picks) {
+const char *print_shuffle(Printer *printer, const char *type, const char *first, const char *second, int count,
+                          const int *picks) {
     Text code = {.arena = printer->builder->arena};
     text_format(&code, "__builtin_shufflevector(%s, %s", first, second);
     for (int n = 0; n < count; n++)

@@ -21,8 +21,8 @@ typedef struct {
     int lanes;
     Exprs lane_variables;
     Exprs loads;
-    Map uses;   /* How many parents and assignments each of its expressions has. */
-    Map values; /* The C operand that holds each expression so far, */
+    Map uses;    /* How many parents and assignments each of its expressions has. */
+    Map values;  /* The C operand that holds each expression so far, */
     Exprs known; /* and those expressions in order, so that a branch can forget its own. */
     LIST(Temporary) temporaries;
 } Printer;
@@ -59,9 +59,11 @@ const char *print_vector(Printer *printer, const Expr *x);
 /* Converts between dtypes. */
 const char *convert_operand(Printer *printer, const char *operand, DType from, DType to, bool is_vector);
 /* Calls the prelude's function, such as "fma", on floats. */
-const char *print_call(Printer *printer, const char *name, DType dtype, bool is_vector, int count, const char *const *operands);
+const char *print_call(Printer *printer, const char *name, DType dtype, bool is_vector, int count,
+                       const char *const *operands);
 /* Takes lane picks[n] of the two vectors side by side, for each of `count` lanes. */
-const char *print_shuffle(Printer *printer, const char *type, const char *first, const char *second, int count, const int *picks);
+const char *print_shuffle(Printer *printer, const char *type, const char *first, const char *second, int count,
+                          const int *picks);
 
 const char *print_load(Printer *printer, const Expr *load);
 /* Prints all the block's stores to memory. */

@@ -11,8 +11,8 @@
 #include <string.h>
 
 static const char *const symbols[OP_COUNT] = {
-    [OP_ADD] = "+",  [OP_SUBTRACT] = "-",    [OP_MULTIPLY] = "*", [OP_DIVIDE] = "/",    [OP_EQUAL] = "==",
-    [OP_LESS] = "<", [OP_LESS_EQUAL] = "<=", [OP_AND] = "&",      [OP_NOT_EQUAL] = "!=", [OP_OR] = "|",
+    [OP_ADD] = "+",  [OP_SUBTRACT] = "-",    [OP_MULTIPLY] = "*",     [OP_DIVIDE] = "/",     [OP_EQUAL] = "==",
+    [OP_LESS] = "<", [OP_LESS_EQUAL] = "<=", [OP_AND] = "&",          [OP_NOT_EQUAL] = "!=", [OP_OR] = "|",
     [OP_XOR] = "^",  [OP_SHIFT_LEFT] = "<<", [OP_SHIFT_RIGHT] = ">>",
 };
 
@@ -25,7 +25,11 @@ static const char float_functions[] = " floor ceil round sqrt minimum maximum fm
 static const char *real_literal(Printer *printer, double value, DType dtype) {
     const char *suffix = dtype == DTYPE_F32 ? "f" : "";
     if (!isfinite(value))
-        return FORMAT(printer, isnan(value) ? "__builtin_nan%s(\"\")" : value > 0 ? "__builtin_inf%s()" : "(-__builtin_inf%s())", suffix);
+        return FORMAT(printer,
+                      isnan(value) ? "__builtin_nan%s(\"\")"
+                      : value > 0  ? "__builtin_inf%s()"
+                                   : "(-__builtin_inf%s())",
+                      suffix);
     char *digits = (char *)FORMAT(printer, "%.*g", dtype == DTYPE_F32 ? 9 : 17, value);
     char *point = digits + strspn(digits, "-0123456789");
     if (*point && *point != 'e')
@@ -71,13 +75,15 @@ static const char *splat(Printer *printer, const char *scalar, DType dtype) {
     const char *type = value_type(printer, dtype, true);
     if (dtype == DTYPE_BOOL)
         return declare_constant(printer, type, FORMAT(printer, "SPLAT(%s, -%s)", type, scalar));
-    return declare_constant(printer, type, FORMAT(printer, "SPLAT(%s, (%s)%s)", type, value_type(printer, dtype, false), scalar));
+    return declare_constant(printer, type,
+                            FORMAT(printer, "SPLAT(%s, (%s)%s)", type, value_type(printer, dtype, false), scalar));
 }
 
 /* `x` as a vector of `dtype`, which differs from its own only if it is an index. */
 static const char *vector_as(Printer *printer, const Expr *x, DType dtype) {
     const char *operand = print_value(printer, x);
-    return lane_in(printer, x) ? convert_operand(printer, operand, lane_dtype(x), dtype, true) : splat(printer, operand, dtype);
+    return lane_in(printer, x) ? convert_operand(printer, operand, lane_dtype(x), dtype, true)
+                               : splat(printer, operand, dtype);
 }
 
 const char *print_vector(Printer *printer, const Expr *x) {
@@ -95,7 +101,8 @@ static const char *lane_by_lane(Printer *printer, DType dtype, const char *code)
     return result;
 }
 
-static const char *call_code(Printer *printer, const char *function, const char *subscript, int count, const char *const *operands) {
+static const char *call_code(Printer *printer, const char *function, const char *subscript, int count,
+                             const char *const *operands) {
     Text code = {.arena = printer->builder->arena};
     for (int n = 0; n < count; n++)
         text_format(&code, "%s%s%s%s", n ? "" : function, n ? ", " : "(", operands[n], subscript);
@@ -104,7 +111,8 @@ static const char *call_code(Printer *printer, const char *function, const char 
 }
 
 /* Calls a function of native vectors, which may have more lanes than the statement's. */
-static const char *call_native(Printer *printer, const char *function, DType from, DType to, int count, const char *const *operands) {
+static const char *call_native(Printer *printer, const char *function, DType from, DType to, int count,
+                               const char *const *operands) {
     int lanes = printer->lanes, native = vector_lanes(printer->target, from), picks[MAX_LANES];
     const char *widened[3], *type = value_type(printer, to, true);
     if (lanes == native)
@@ -112,26 +120,35 @@ static const char *call_native(Printer *printer, const char *function, DType fro
     for (int n = 0; n < native; n++)
         picks[n] = n;
     for (int n = 0; n < count; n++)
-        widened[n] = print_shuffle(printer, FORMAT(printer, "%sx%d", dtype_name(from), native), operands[n], operands[n], native, picks);
-    const char *wide = declare_constant(printer, FORMAT(printer, "%sx%d", dtype_name(to), native), call_code(printer, function, "", count, widened));
+        widened[n] = print_shuffle(printer, FORMAT(printer, "%sx%d", dtype_name(from), native), operands[n],
+                                   operands[n], native, picks);
+    const char *wide = declare_constant(printer, FORMAT(printer, "%sx%d", dtype_name(to), native),
+                                        call_code(printer, function, "", count, widened));
     return print_shuffle(printer, type, wide, wide, lanes, picks);
 }
 
-const char *print_call(Printer *printer, const char *name, DType dtype, bool is_vector, int count, const char *const *operands) {
+const char *print_call(Printer *printer, const char *name, DType dtype, bool is_vector, int count,
+                       const char *const *operands) {
     const char *word = FORMAT(printer, " %s ", name);
-    bool has_vector_form = (dtype_is_float(dtype) && strstr(float_functions, word)) || (dtype == DTYPE_F32 && strstr(f32_functions, word));
+    bool has_vector_form =
+        (dtype_is_float(dtype) && strstr(float_functions, word)) || (dtype == DTYPE_F32 && strstr(f32_functions, word));
     if (is_vector && has_vector_form && printer->lanes <= vector_lanes(printer->target, dtype))
         return call_native(printer, FORMAT(printer, "%s_v%s", name, dtype_name(dtype)), dtype, dtype, count, operands);
-    const char *family = dtype_is_float(dtype) ? dtype_name(dtype) : dtype_class(dtype) == CLASS_UNSIGNED ? "u64" : "i64";
-    const char *code = call_code(printer, FORMAT(printer, "%s_%s", name, family), is_vector ? "[lane]" : "", count, operands);
-    return is_vector ? lane_by_lane(printer, dtype, code) : declare_constant(printer, value_type(printer, dtype, false), code);
+    const char *family = dtype_is_float(dtype)                  ? dtype_name(dtype)
+                         : dtype_class(dtype) == CLASS_UNSIGNED ? "u64"
+                                                                : "i64";
+    const char *code =
+        call_code(printer, FORMAT(printer, "%s_%s", name, family), is_vector ? "[lane]" : "", count, operands);
+    return is_vector ? lane_by_lane(printer, dtype, code)
+                     : declare_constant(printer, value_type(printer, dtype, false), code);
 }
 
 /* Casts. */
 
 static const char *convert_half(Printer *printer, const char *operand, DType from, DType to, bool is_vector) {
     if (from != DTYPE_F32 && to != DTYPE_F32)
-        return convert_operand(printer, convert_operand(printer, operand, from, DTYPE_F32, is_vector), DTYPE_F32, to, is_vector);
+        return convert_operand(printer, convert_operand(printer, operand, from, DTYPE_F32, is_vector), DTYPE_F32, to,
+                               is_vector);
     const char *function = FORMAT(printer, "%s%s_from_%s", is_vector ? "v" : "", dtype_name(to), dtype_name(from));
     if (is_vector)
         return call_native(printer, function, from, to, 1, &operand);
@@ -140,9 +157,11 @@ static const char *convert_half(Printer *printer, const char *operand, DType fro
 
 static const char *saturated(Printer *printer, const char *operand, DType to, bool is_vector) {
     DType exact = to == DTYPE_INDEX ? DTYPE_I64 : to;
-    const char *code = FORMAT(printer, "saturate_%s(%s%s, %s, %s)", to == DTYPE_U64 ? "u64" : "i64", operand, is_vector ? "[lane]" : "",
-                              literal(printer, scalar_identity(OP_MAXIMUM, exact), exact), literal(printer, scalar_identity(OP_MINIMUM, exact), exact));
-    return is_vector ? lane_by_lane(printer, to, code) : declare_constant(printer, value_type(printer, to, false), code);
+    const char *code = FORMAT(printer, "saturate_%s(%s%s, %s, %s)", to == DTYPE_U64 ? "u64" : "i64", operand,
+                              is_vector ? "[lane]" : "", literal(printer, scalar_identity(OP_MAXIMUM, exact), exact),
+                              literal(printer, scalar_identity(OP_MINIMUM, exact), exact));
+    return is_vector ? lane_by_lane(printer, to, code)
+                     : declare_constant(printer, value_type(printer, to, false), code);
 }
 
 const char *convert_operand(Printer *printer, const char *operand, DType from, DType to, bool is_vector) {
@@ -153,7 +172,9 @@ const char *convert_operand(Printer *printer, const char *operand, DType from, D
         return convert_half(printer, operand, from, to, is_vector);
     if (dtype_is_float(from) && !dtype_is_float(to) && to != DTYPE_BOOL)
         return saturated(printer, operand, to, is_vector);
-    const char *code = to == DTYPE_BOOL ? FORMAT(printer, "%s != 0", operand) : from == DTYPE_BOOL && is_vector ? FORMAT(printer, "-%s", operand) : operand;
+    const char *code = to == DTYPE_BOOL                  ? FORMAT(printer, "%s != 0", operand)
+                       : from == DTYPE_BOOL && is_vector ? FORMAT(printer, "-%s", operand)
+                                                         : operand;
     return is_vector ? convert_lanes(printer, code, type) : declare_constant(printer, type, code);
 }
 
@@ -164,7 +185,9 @@ static const char *blend(Printer *printer, const char *mask, DType dtype, const 
     const char *bits = dtype == DTYPE_BOOL ? type : value_type(printer, signed_like(dtype), true);
     if (strcmp(bits, value_type(printer, DTYPE_BOOL, true)) != 0)
         mask = convert_lanes(printer, mask, bits);
-    return declare_constant(printer, type, FORMAT(printer, "(%s)((%s & (%s)%s) | (~%s & (%s)%s))", type, mask, bits, chosen, mask, bits, otherwise));
+    return declare_constant(
+        printer, type,
+        FORMAT(printer, "(%s)((%s & (%s)%s) | (~%s & (%s)%s))", type, mask, bits, chosen, mask, bits, otherwise));
 }
 
 /* Counts the uses that a side of a choice makes, and returns the cost of what it alone needs. */
@@ -205,7 +228,8 @@ static const char *branch(Printer *printer, const Expr *x, bool is_vector) {
         const Expr *chosen = x->operands.items[side + 1];
         Mark mark = mark_scope(printer);
         OPEN(printer, side ? "} else {" : "if (%s) {", condition);
-        print_line(printer, "%s = %s;", result, is_vector ? vector_as(printer, chosen, dtype) : print_value(printer, chosen));
+        print_line(printer, "%s = %s;", result,
+                   is_vector ? vector_as(printer, chosen, dtype) : print_value(printer, chosen));
         leave_scope(printer, mark);
         printer->indent--;
     }
@@ -222,10 +246,12 @@ static const char *choose(Printer *printer, const Expr *x, bool is_vector) {
     DType dtype = is_vector ? lane_dtype(x) : x->dtype;
     const char *condition = print_value(printer, operands[0]), *sides[2];
     for (int side = 0; side < 2; side++)
-        sides[side] = is_vector ? vector_as(printer, operands[side + 1], dtype) : print_value(printer, operands[side + 1]);
+        sides[side] =
+            is_vector ? vector_as(printer, operands[side + 1], dtype) : print_value(printer, operands[side + 1]);
     if (!is_uniform)
         return blend(printer, condition, dtype, sides[0], sides[1]);
-    return declare_constant(printer, value_type(printer, dtype, is_vector), FORMAT(printer, "%s ? %s : %s", condition, sides[0], sides[1]));
+    return declare_constant(printer, value_type(printer, dtype, is_vector),
+                            FORMAT(printer, "%s ? %s : %s", condition, sides[0], sides[1]));
 }
 
 /* Indices. */
@@ -275,7 +301,8 @@ static const char *lane_literal(Printer *printer, const Expr *x, const Expr *lan
             return NULL;
         text_format(&code, "%s%s", n ? ", " : "{", literal(printer, number, DTYPE_INDEX));
     }
-    return declare_constant(printer, value_type(printer, lane_dtype(x), true), FORMAT(printer, "%s}", text_string(&code)));
+    return declare_constant(printer, value_type(printer, lane_dtype(x), true),
+                            FORMAT(printer, "%s}", text_string(&code)));
 }
 
 static const char *test_nonnegative(Printer *printer, const Expr *x, bool is_vector) {
@@ -287,9 +314,11 @@ static const char *test_nonnegative(Printer *printer, const Expr *x, bool is_vec
     const Expr *least = index_scale(builder, shared, -1);
     DType dtype = lane_dtype(varying);
     if (dtype == DTYPE_I32)
-        least = index_max(builder, index_min(builder, least, index_constant(builder, INT32_MAX)), index_constant(builder, INT32_MIN));
+        least = index_max(builder, index_min(builder, least, index_constant(builder, INT32_MAX)),
+                          index_constant(builder, INT32_MIN));
     const char *left = vector_as(printer, varying, dtype);
-    return convert_lanes(printer, FORMAT(printer, "%s >= %s", left, vector_as(printer, least, dtype)), value_type(printer, DTYPE_BOOL, true));
+    return convert_lanes(printer, FORMAT(printer, "%s >= %s", left, vector_as(printer, least, dtype)),
+                         value_type(printer, DTYPE_BOOL, true));
 }
 
 /* Operations. */
@@ -300,23 +329,29 @@ static const Expr *expansion(Builder *builder, const Expr *x, bool is_vector) {
     bool is_float = dtype_is_float(x->dtype), is_signed = dtype_class(x->dtype) == CLASS_SIGNED;
     if (x->dtype == DTYPE_INDEX || (is_float && (x->op != OP_SIGN || (is_vector && x->dtype == DTYPE_F32))))
         return NULL;
-    const Expr *zero = expr_integer(builder, x->dtype, 0), *last_bit = expr_integer(builder, x->dtype, 8 * dtype_bytes(x->dtype) - 1);
+    const Expr *zero = expr_integer(builder, x->dtype, 0),
+               *last_bit = expr_integer(builder, x->dtype, 8 * dtype_bytes(x->dtype) - 1);
     switch (x->op) {
     case OP_ABS:
-        return is_signed ? expr_select(builder, expr_binary(builder, OP_LESS, a, zero), expr_unary(builder, OP_NEGATE, a), a) : a;
+        return is_signed
+                   ? expr_select(builder, expr_binary(builder, OP_LESS, a, zero), expr_unary(builder, OP_NEGATE, a), a)
+                   : a;
     case OP_SIGN:
-        return expr_select(builder, expr_binary(builder, OP_LESS, zero, a), expr_integer(builder, x->dtype, 1),
-                           expr_select(builder, expr_binary(builder, OP_LESS, a, zero), expr_integer(builder, x->dtype, -1), a));
+        return expr_select(
+            builder, expr_binary(builder, OP_LESS, zero, a), expr_integer(builder, x->dtype, 1),
+            expr_select(builder, expr_binary(builder, OP_LESS, a, zero), expr_integer(builder, x->dtype, -1), a));
     case OP_MINIMUM:
     case OP_MAXIMUM:
-        return expr_select(builder, expr_binary(builder, OP_LESS, a, b), x->op == OP_MINIMUM ? a : b, x->op == OP_MINIMUM ? b : a);
+        return expr_select(builder, expr_binary(builder, OP_LESS, a, b), x->op == OP_MINIMUM ? a : b,
+                           x->op == OP_MINIMUM ? b : a);
     case OP_SHIFT_LEFT:
     case OP_SHIFT_RIGHT: {
         const Expr *count = expr_and(builder, b, last_bit);
         if (count == b || (b->op == OP_AND && b->operands.items[1] == last_bit))
             return NULL;
         const Expr *emptied = x->op == OP_SHIFT_RIGHT && is_signed ? expr_binary(builder, x->op, a, last_bit) : zero;
-        return expr_select(builder, expr_binary(builder, OP_EQUAL, count, b), expr_binary(builder, x->op, a, count), emptied);
+        return expr_select(builder, expr_binary(builder, OP_EQUAL, count, b), expr_binary(builder, x->op, a, count),
+                           emptied);
     }
     default:
         return NULL;
@@ -329,7 +364,8 @@ static const char *index_operation(Printer *printer, const Expr *x, bool is_vect
         if (!is_vector)
             return FORMAT(printer, "%s_index(%s, %s)", op_info[x->op].name, operands[0], operands[1]);
         const char *order = FORMAT(printer, "%s %s %s", operands[0], x->op == OP_MINIMUM ? "<" : ">", operands[1]);
-        return blend(printer, convert_lanes(printer, order, value_type(printer, DTYPE_BOOL, true)), dtype, operands[0], operands[1]);
+        return blend(printer, convert_lanes(printer, order, value_type(printer, DTYPE_BOOL, true)), dtype, operands[0],
+                     operands[1]);
     }
     if (x->operands.items[0]->min < 0 || x->operands.items[1]->min <= 0)
         return print_call(printer, op_info[x->op].name, is_vector ? dtype : DTYPE_I64, is_vector, 2, operands);
@@ -337,7 +373,8 @@ static const char *index_operation(Printer *printer, const Expr *x, bool is_vect
     if (is_vector && !expr_is_constant(x->operands.items[1])) /* An idle lane may hold 0. */
         return print_call(printer, op_info[x->op].name, dtype, true, 2, operands);
     if (is_vector)
-        return declare_constant(printer, value_type(printer, dtype, true), FORMAT(printer, "%s %s %s", operands[0], symbol, operands[1]));
+        return declare_constant(printer, value_type(printer, dtype, true),
+                                FORMAT(printer, "%s %s %s", operands[0], symbol, operands[1]));
     return FORMAT(printer, "(i64)((u64)%s %s %s)", operands[0], symbol, operands[1]);
 }
 
@@ -348,19 +385,29 @@ static const char *operation(Printer *printer, const Expr *x, bool is_vector) {
     DType dtype = !is_vector ? first->dtype : lane_dtype(x->dtype == DTYPE_INDEX ? x : first);
     const char *operands[2] = {0}, *type = value_type(printer, is_vector ? lane_dtype(x) : x->dtype, is_vector);
     for (int n = 0; n < x->operands.count; n++)
-        operands[n] = is_vector ? vector_as(printer, x->operands.items[n], dtype) : print_value(printer, x->operands.items[n]);
+        operands[n] =
+            is_vector ? vector_as(printer, x->operands.items[n], dtype) : print_value(printer, x->operands.items[n]);
 
     if (symbols[x->op]) {
         const char *code = FORMAT(printer, "%s %s %s", operands[0], symbols[x->op], operands[1]);
-        return is_vector && op_info[x->op].flags & OP_COMPARES ? convert_lanes(printer, code, type) : declare_constant(printer, type, code);
+        return is_vector && op_info[x->op].flags & OP_COMPARES ? convert_lanes(printer, code, type)
+                                                               : declare_constant(printer, type, code);
     }
     if (x->op == OP_NEGATE || x->op == OP_NOT)
-        return declare_constant(printer, type, FORMAT(printer, "%s%s", x->op == OP_NEGATE ? "-" : dtype == DTYPE_BOOL && !is_vector ? "!" : "~", operands[0]));
+        return declare_constant(printer, type,
+                                FORMAT(printer, "%s%s",
+                                       x->op == OP_NEGATE                  ? "-"
+                                       : dtype == DTYPE_BOOL && !is_vector ? "!"
+                                                                           : "~",
+                                       operands[0]));
     if (x->op == OP_ABS && !is_vector)
-        return declare_constant(printer, type, FORMAT(printer, "__builtin_fabs%s(%s)", dtype == DTYPE_F32 ? "f" : "", operands[0]));
+        return declare_constant(printer, type,
+                                FORMAT(printer, "__builtin_fabs%s(%s)", dtype == DTYPE_F32 ? "f" : "", operands[0]));
     if (x->op == OP_ABS) {
         DType bits = signed_like(dtype);
-        return declare_constant(printer, type, FORMAT(printer, "(%s)((%s)%s & %s)", type, value_type(printer, bits, true), operands[0], literal(printer, scalar_identity(OP_MINIMUM, bits), bits)));
+        return declare_constant(printer, type,
+                                FORMAT(printer, "(%s)((%s)%s & %s)", type, value_type(printer, bits, true), operands[0],
+                                       literal(printer, scalar_identity(OP_MINIMUM, bits), bits)));
     }
     if (x->dtype == DTYPE_INDEX)
         return index_operation(printer, x, is_vector, operands);
@@ -369,7 +416,8 @@ static const char *operation(Printer *printer, const Expr *x, bool is_vector) {
 
 static const char *reinterpret(Printer *printer, const Expr *x, bool is_vector) {
     const Expr *operand = x->operands.items[0];
-    const char *type = memory_type(printer, x->dtype, is_vector), *from = memory_type(printer, operand->dtype, is_vector);
+    const char *type = memory_type(printer, x->dtype, is_vector),
+               *from = memory_type(printer, operand->dtype, is_vector);
     DType held = operand->dtype == DTYPE_BOOL ? DTYPE_U8 : operand->dtype;
     const char *bits = convert_operand(printer, print_value(printer, operand), operand->dtype, held, is_vector);
     const char *result = declare_constant(printer, type, FORMAT(printer, "BITS(%s, %s, %s)", type, from, bits));
@@ -378,7 +426,8 @@ static const char *reinterpret(Printer *printer, const Expr *x, bool is_vector) 
 
 static const char *compute(Printer *printer, const Expr *x) {
     const Expr *lane = lane_in(printer, x), **operands = x->operands.items;
-    bool is_lane_pattern = lane && x->variables.count == 1 && !x->has_load && (x->dtype == DTYPE_INDEX || x->dtype == DTYPE_BOOL);
+    bool is_lane_pattern =
+        lane && x->variables.count == 1 && !x->has_load && (x->dtype == DTYPE_INDEX || x->dtype == DTYPE_BOOL);
     const char *pattern = is_lane_pattern ? lane_literal(printer, x, lane) : NULL;
     if (pattern)
         return pattern;
@@ -395,7 +444,9 @@ static const char *compute(Printer *printer, const Expr *x) {
     case OP_NONNEGATIVE:
         return test_nonnegative(printer, operands[0], lane);
     case OP_CAST:
-        return convert_operand(printer, print_value(printer, operands[0]), lane ? lane_dtype(operands[0]) : operands[0]->dtype, lane ? lane_dtype(x) : x->dtype, lane);
+        return convert_operand(printer, print_value(printer, operands[0]),
+                               lane ? lane_dtype(operands[0]) : operands[0]->dtype, lane ? lane_dtype(x) : x->dtype,
+                               lane);
     case OP_BITCAST:
         return reinterpret(printer, x, lane);
     case OP_SELECT:

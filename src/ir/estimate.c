@@ -39,6 +39,37 @@ double typical_points(Exprs variables) {
     return points;
 }
 
+/* The value of an index at one of a fixed, scattered sequence of points. */
+static int64_t sample(const Expr *x, int point) {
+    if (x->extent) {
+        uint64_t hash = (uint64_t)(point + 1) * (uint64_t)(point + 7) * 0x9E3779B97F4A7C15U;
+        return (int64_t)((hash >> 33) % (uint64_t)fmax(1, typical_value(x->extent)));
+    }
+    if (op_info[x->op].arity == 2) {
+        Scalar left = {.integer = sample(x->operands.items[0], point)}, right = {.integer = sample(x->operands.items[1], point + 1000)};
+        return scalar_apply(x->op, DTYPE_I64, left, right).integer;
+    }
+    if (x->op != OP_AFFINE)
+        return (int64_t)typical_value(x);
+    int64_t sum = x->value.integer;
+    for (int n = 0; n < x->operands.count; n++)
+        sum += x->coefficients[n] * sample(x->operands.items[n], point + 100 * n);
+    return sum;
+}
+
+double typical_share(const Expr *condition) {
+    enum { POINTS = 64 };
+    bool is_ordering = condition->op == OP_NONNEGATIVE;
+    if (!is_ordering && (condition->op != OP_EQUAL || condition->operands.items[0]->dtype != DTYPE_INDEX))
+        return 1;
+    int held = 1;
+    for (int point = 0; point < POINTS; point++) {
+        int64_t value = sample(condition->operands.items[0], point);
+        held += is_ordering ? value >= 0 : value == 0;
+    }
+    return held / (POINTS + 1.0);
+}
+
 double typical_cost(Arena *arena, const Expr *x) {
     double cost = 0;
     Exprs parts = expr_parts(arena, x);

@@ -9,5 +9,7 @@ double typical_value(const Expr *x);
 double typical_volume(Exprs shape);
 /* The number of points of those variables. */
 double typical_points(Exprs variables);
+/* The share of its variables' points at which a condition on indices holds. */
+double typical_share(const Expr *condition);
 /* The cost of computing `x` once, in the units of ir/op.h. Subscripts are free. */
 double typical_cost(Arena *arena, const Expr *x);

@@ -51,7 +51,8 @@ static bool invert(Builder *builder, const Node *update, Exprs axes, Inverse *in
             return false;
     for (int n = 0; n < count; n++) {
         const Expr *extent = update->axes.items[n]->extent;
-        if (extent->has_load || expr_uses_any(extent, update->axes) || (!inverse->values.items[n] && !expr_is(extent, 1)))
+        if (extent->has_load || expr_uses_any(extent, update->axes) ||
+            (!inverse->values.items[n] && !expr_is(extent, 1)))
             return false;
         if (!inverse->values.items[n])
             inverse->values.items[n] = index_constant(builder, 0);

@@ -50,7 +50,8 @@ static bool joins_tensors(const Expr *value) {
 static void cut(Builder *builder, Nodes *block, const Node *node, Exprs parts, int axis) {
     const Expr *variable = node->axes.items[axis];
     Tensor *whole = node->result;
-    Tensor *version = add_fill(builder, block, node->span, whole->name, whole->shape, expr_undefined(builder, whole->dtype));
+    Tensor *version =
+        add_fill(builder, block, node->span, whole->name, whole->shape, expr_undefined(builder, whole->dtype));
     for (int64_t start = 0, end; start < variable->extent->max; start = end) {
         end = next_boundary(parts, variable, start);
         Node piece = {.span = node->span, .base = version};

@@ -67,7 +67,8 @@ static bool extend_shared(const Group *group, Shared *shared) {
         shared->axes[last] = *axis;
         bool fits = (*axis)->extent == shared->axes[0]->extent && separates_points(stage, *axis);
         FOR_EACH (access, group->accesses[last])
-            fits = fits && (!group_writes(group, (*access)->tensor) || shared_place(group, group->count, shared, (*access)->tensor) >= 0);
+            fits = fits && (!group_writes(group, (*access)->tensor) ||
+                            shared_place(group, group->count, shared, (*access)->tensor) >= 0);
         for (const Shared *other = group->shared; other < shared; other++)
             fits &= other->axes[last] != *axis;
         if (fits)
@@ -88,7 +89,8 @@ static void add_stage(Arena *arena, Group *group, Stage *stage) {
     for (int n = 0; n < group->shared_count; n++) {
         group->shared[kept] = group->shared[n];
         Shared *shared = &group->shared[kept];
-        kept += group->count > 1 ? extend_shared(group, shared) : is_fixed_extent(shared->axes[0]->extent) && separates_points(stage, shared->axes[0]);
+        kept += group->count > 1 ? extend_shared(group, shared)
+                                 : is_fixed_extent(shared->axes[0]->extent) && separates_points(stage, shared->axes[0]);
     }
     group->shared_count = kept;
 }
@@ -169,8 +171,9 @@ static bool are_stages_unharmed(Arena *arena, const Group *group) {
 static double rough_cycles(Arena *arena, const Target *target, const Group *group) {
     double cycles = 0;
     for (int n = 0; n < group->count; n++)
-        cycles += stage_operations(arena, group->stages[n]) / vector_lanes(target, DTYPE_F32) / target->arithmetic_per_cycle +
-                  streaming_cycles(target, stage_bytes(arena, group->stages[n]));
+        cycles +=
+            stage_operations(arena, group->stages[n]) / vector_lanes(target, DTYPE_F32) / target->arithmetic_per_cycle +
+            streaming_cycles(target, stage_bytes(arena, group->stages[n]));
     return cycles;
 }
 
@@ -196,7 +199,8 @@ static bool choose_tiles(const Grouper *grouper, Group *group) {
     double balance = 1 / threads;
     for (int n = 0; n < group->shared_count; n++) {
         Shared *shared = &group->shared[n];
-        while (shared->tile != 1 && (footprint(arena, group) > near || balance < 0.9 || (!shared->tile && !expr_is_constant(shared->axes[0]->extent)))) {
+        while (shared->tile != 1 && (footprint(arena, group) > near || balance < 0.9 ||
+                                     (!shared->tile && !expr_is_constant(shared->axes[0]->extent)))) {
             int64_t before = shared->tile;
             shared->tile = smaller_tile(shared);
             if (!are_stages_unharmed(arena, group)) {
@@ -263,7 +267,8 @@ static const Expr *rewrite_within_tile(Builder *builder, const Expr *x, void *ti
 /* Leaves the stage one tile of its axis at `position`. */
 static void narrow(Builder *builder, Stage *stage, int position, const Expr *start, int64_t tile) {
     const Expr *axis = stage->axes.items[position];
-    const Expr *extent = index_min(builder, index_constant(builder, tile), index_subtract(builder, axis->extent, start));
+    const Expr *extent =
+        index_min(builder, index_constant(builder, tile), index_subtract(builder, axis->extent, start));
     const Expr *inner = index_variable(builder, axis->name, tile == 1 ? index_constant(builder, 1) : extent);
     stage_replace(builder, stage, axis, index_add(builder, start, inner));
     stage->axes.items[position] = inner;
@@ -287,10 +292,12 @@ static void build_kernel(const Grouper *grouper, const Group *group, Kernel *ker
         if (!shared->tile)
             continue;
         const Expr *first = shared->axes[0];
-        PUSH(builder->arena, &kernel->shared, index_variable(builder, first->name, index_divide_up(builder, first->extent, shared->tile)));
+        PUSH(builder->arena, &kernel->shared,
+             index_variable(builder, first->name, index_divide_up(builder, first->extent, shared->tile)));
         tiling.starts[s] = index_scale(builder, kernel->shared.items[kernel->shared.count - 1], shared->tile);
         for (int n = 0; n < group->count; n++)
-            narrow(builder, group->stages[n], exprs_find(group->stages[n]->axes, shared->axes[n]), tiling.starts[s], shared->tile);
+            narrow(builder, group->stages[n], exprs_find(group->stages[n]->axes, shared->axes[n]), tiling.starts[s],
+                   shared->tile);
     }
     kernel->stages.count = 0;
     for (int n = 0; n < group->count; n++) {
@@ -309,7 +316,8 @@ static bool take_next(const Grouper *grouper, Group *group, Command *start, cons
     Arena *arena = grouper->builder->arena;
     Command *next = start + group->count;
     Effects held = command_effects(arena, &(Command){.body = {start, group->count, 0}});
-    for (Command *command = next; command < end && command < next + REACH && command->kind == COMMAND_LAUNCH; command++) {
+    for (Command *command = next; command < end && command < next + REACH && command->kind == COMMAND_LAUNCH;
+         command++) {
         Effects effects = command_effects(arena, command);
         Effects passed = command_effects(arena, &(Command){.body = {next, (int)(command - next), 0}});
         if (!is_groupable(command) || !effects_conflict(held, effects) || effects_conflict(passed, effects))
@@ -355,12 +363,13 @@ void group_stages(Plan *plan) {
     Grouper grouper = {plan, plan->builder, {.arena = arena}};
     CommandList commands = all_commands(arena, plan->program);
     FOR_EACH (command, commands) {
-        Tensors tensors = effects_tensors(arena, command_effects(arena, &(Command){.kernel = (*command)->kernel, .node = (*command)->node}));
+        Tensors tensors = effects_tensors(
+            arena, command_effects(arena, &(Command){.kernel = (*command)->kernel, .node = (*command)->node}));
         FOR_EACH (tensor, tensors)
             map_count(&grouper.users, *tensor);
     }
     FOR_EACH (result, plan->results)
         map_count(&grouper.users, *result);
     for (Phase phase = 0; phase < PHASE_COUNT; phase++)
-            group_block(&grouper, &plan->program->phases[phase], 0);
+        group_block(&grouper, &plan->program->phases[phase], 0);
 }

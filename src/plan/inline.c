@@ -151,7 +151,8 @@ static double arithmetic_cycles(const Inliner *inliner, const Node *node) {
         double count = instruction_count(*part);
         /* A stored result often stays in the cache of a fused kernel, so think twice before repeating long work. */
         instructions += count > UNROLLED_EXTENT ? 2 * count : count;
-        if ((*part)->op == OP_FLOOR_DIVIDE || (*part)->op == OP_MODULO || ((*part)->dtype == DTYPE_INDEX && (*part)->has_load))
+        if ((*part)->op == OP_FLOOR_DIVIDE || (*part)->op == OP_MODULO ||
+            ((*part)->dtype == DTYPE_INDEX && (*part)->has_load))
             instructions += 0.5; /* It would spoil a reader's regular accesses. */
     }
     const Target *target = inliner->target;

@@ -119,11 +119,13 @@ static void pack(Arranger *arranger, Level *level, const Command *reader, const 
     Tensor *packed = tensor_new(builder, "packed", operand->dtype, extents_of(arena, axes));
     packed->strides = row_major_strides(builder, packed->shape);
     const Expr *target = expr_load(builder, packed, axes.items);
-    Exprs values = unflatten(builder, index_add(builder, index_scale(builder, panel, width), column), tile->vector_axes);
+    Exprs values =
+        unflatten(builder, index_add(builder, index_scale(builder, panel, width), column), tile->vector_axes);
     const Expr *value = expr_substitute(builder, operand, tile->vector_axes, values.items);
     add_copy_stage(arranger, level, reader, stage_map(builder, axes, target, value));
     const Expr *digits[] = {index_divide(builder, flat, width), index_modulo(builder, flat, width)};
-    stage_replace(builder, stage, operand, expr_substitute(builder, target, (Exprs){(const Expr *[]){panel, column}, 2, 2}, digits));
+    stage_replace(builder, stage, operand,
+                  expr_substitute(builder, target, (Exprs){(const Expr *[]){panel, column}, 2, 2}, digits));
 }
 
 static void arrange_reduction(Arranger *arranger, Level *level, const Command *command) {

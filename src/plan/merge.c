@@ -51,7 +51,9 @@ static const Expr *row_major_position(Builder *builder, const Expr *access) {
 static bool as_digits(Builder *builder, const Expr *position, Exprs axes, Exprs *digits) {
     *digits = exprs_copy(builder->arena, axes);
     for (int n = 1; n < digits->count; n++)
-        for (int m = n; m > 0 && index_coefficient(position, digits->items[m]) > index_coefficient(position, digits->items[m - 1]); m--) {
+        for (int m = n;
+             m > 0 && index_coefficient(position, digits->items[m]) > index_coefficient(position, digits->items[m - 1]);
+             m--) {
             const Expr *outer = digits->items[m];
             digits->items[m] = digits->items[m - 1];
             digits->items[m - 1] = outer;
@@ -90,8 +92,8 @@ static bool match_points(Builder *builder, const Stage *earlier, const Stage *la
 
 static bool may_overlap(Builder *builder, const Stage *stage, const Expr *first, const Expr *second) {
     Exprs indices = stage_indices(builder->arena, stage);
-    return first->tensor == second->tensor &&
-           regions_may_overlap(builder, (Region){indices, NULL, first->operands}, (Region){indices, NULL, second->operands});
+    return first->tensor == second->tensor && regions_may_overlap(builder, (Region){indices, NULL, first->operands},
+                                                                  (Region){indices, NULL, second->operands});
 }
 
 static bool same_element(Builder *builder, const Expr *first, const Expr *second) {
@@ -104,7 +106,8 @@ static bool forward_stores(Builder *builder, const Stage *merged, Stage *later, 
     Map stored = {.arena = builder->arena};
     FOR_EACH (store, merged->stores)
         FOR_EACH (load, loads) {
-            if (same_element(builder, store->target, *load) && expr_is(store->guard, true) && exprs_find(reduced, *load) < 0)
+            if (same_element(builder, store->target, *load) && expr_is(store->guard, true) &&
+                exprs_find(reduced, *load) < 0)
                 map_put(&stored, *load, store->value);
             else if (may_overlap(builder, merged, store->target, *load))
                 return false;
@@ -162,7 +165,8 @@ static Stage *merge(Builder *builder, const Stage *earlier, const Stage *origina
     Exprs indices = stage_indices(arena, original);
     const Expr *values[indices.count + 1];
     if (!are_compatible(arena, earlier, original) || !match_points(builder, earlier, original, values) ||
-        (original->reduced.count && !match_in_order(earlier->reduced, original->reduced, values + original->axes.count)))
+        (original->reduced.count &&
+         !match_in_order(earlier->reduced, original->reduced, values + original->axes.count)))
         return NULL;
     Stage *merged = stage_copy(arena, earlier), *later = stage_copy(arena, original);
     stage_substitute(builder, later, indices, values);

@@ -27,7 +27,8 @@ static const Expr *index_to_cut(const Plan *plan, const Stage *stage) {
     /* An axis that parts the main access into runs of a page or more serves as well. */
     FOR_EACH (axis, stage->axes)
         if (stride_along(main, *axis) * typical_value((*axis)->extent) >= 1024.0 * target->threads &&
-            typical_value((*axis)->extent) >= 4 * target->threads && depth < 4 * results * (is_contraction(arena, stage) ? 1 : depth))
+            typical_value((*axis)->extent) >= 4 * target->threads &&
+            depth < 4 * results * (is_contraction(arena, stage) ? 1 : depth))
             return NULL;
     return order.items[0];
 }
@@ -39,7 +40,8 @@ static Stage *cut(const Plan *plan, Stage *first, const Expr *index, int depth) 
     const Expr *part = index_variable(builder, "part", index_constant(builder, plan->target->threads));
     const Expr *length = index_divide_up(builder, index->extent, plan->target->threads);
     const Expr *start = index_multiply(builder, part, length);
-    const Expr *inner = index_variable(builder, index->name, index_min(builder, length, index_subtract(builder, index->extent, start)));
+    const Expr *inner =
+        index_variable(builder, index->name, index_min(builder, length, index_subtract(builder, index->extent, start)));
     Exprs order = sort_by_stride(arena, first->axes, first->stores.items[0].target);
     stage_replace(builder, first, index, index_add(builder, start, inner));
     first->reduced.items[exprs_find(first->reduced, index)] = inner;
@@ -52,7 +54,8 @@ static Stage *cut(const Plan *plan, Stage *first, const Expr *index, int depth) 
         parts->strides = row_major_strides(builder, parts->shape);
         parts->depth = depth;
         second->reductions.items[n].value = expr_load(builder, parts, first->axes.items);
-        PUSH(arena, &first->stores, (Store){second->reductions.items[n].value, total, expr_bool(builder, true), OP_NONE});
+        PUSH(arena, &first->stores,
+             (Store){second->reductions.items[n].value, total, expr_bool(builder, true), OP_NONE});
     }
     return second;
 }

@@ -5,7 +5,8 @@
 #include "plan/edit.h"
 
 static bool uses_symbols(Arena *arena, const Node *node) {
-    Exprs expressions = exprs_join(arena, node->subscripts, extents_of(arena, exprs_join(arena, node->axes, node->reduced)));
+    Exprs expressions =
+        exprs_join(arena, node->subscripts, extents_of(arena, exprs_join(arena, node->axes, node->reduced)));
     PUSH(arena, &expressions, node->counter ? node->counter->extent : node->value);
     if (node->guard)
         PUSH(arena, &expressions, node->guard);

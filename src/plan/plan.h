@@ -18,6 +18,7 @@ void simplify_graph(Plan *plan);
 void inline_producers(Plan *plan);
 void absorb_updates(Plan *plan);
 void close_writes(Plan *plan);
+void crop_reductions(Plan *plan);
 void split_concatenations(Plan *plan);
 void cut_phases(Plan *plan);
 void place_writes(Plan *plan);

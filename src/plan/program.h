@@ -31,11 +31,11 @@ typedef void KernelFunction(void *const *buffers, const int64_t *integers, char 
 typedef struct Kernel {
     /* From planning. */
     LIST(Stage *) stages;
-    Exprs shared;       /* Indices of the loops around all the stages. */
-    Tensors parameters; /* The tensor behind each of `buffers`. */
-    Exprs integers;     /* The symbol or counter behind each of `integers`. */
-    uint64_t hash;      /* Of its structure, without names. */
-    LIST(Span) spans;   /* The statements that it computes. */
+    Exprs shared;             /* Indices of the loops around all the stages. */
+    Tensors parameters;       /* The tensor behind each of `buffers`. */
+    Exprs integers;           /* The symbol or counter behind each of `integers`. */
+    uint64_t hash;            /* Of its structure, without names. */
+    LIST(Span) spans;         /* The statements that it computes. */
     double operations, bytes; /* Arithmetic and memory traffic; run-time sizes count as typical ones. */
 
     /* From scheduling and emitting. Kernels with equal hashes have equal values here. */
@@ -43,7 +43,7 @@ typedef struct Kernel {
     const struct Nest *nest;
     bool threaded;
     const Expr *scratch_bytes; /* For each thread. Made of symbols. */
-    const char *code;          /* A function named by the macro KERNEL, to follow the prelude. It has no user's names. */
+    const char *code; /* A function named by the macro KERNEL, to follow the prelude. It has no user's names. */
 } Kernel;
 
 typedef enum { COMMAND_LAUNCH, COMMAND_LOOP, COMMAND_CHECK } CommandKind;

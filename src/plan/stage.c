@@ -241,9 +241,24 @@ Exprs reduction_guards(Arena *arena, const Stage *stage) {
             return guards;
         condition = operands[0];
     }
+    Exprs conditions = {0};
     if (condition)
-        expr_flatten(arena, condition, OP_AND, &guards);
+        expr_flatten(arena, condition, OP_AND, &conditions);
+    FOR_EACH (part, conditions)
+        if (!(*part)->has_load)
+            PUSH(arena, &guards, *part);
     return guards;
+}
+
+const Expr *value_under(Builder *builder, const Reduction *reduction, Exprs guards) {
+    if (!guards.count)
+        return reduction->value;
+    const Expr **operands = reduction->value->operands.items, *rest = expr_bool(builder, true);
+    Exprs conditions = {0};
+    expr_flatten(builder->arena, operands[0], OP_AND, &conditions);
+    FOR_EACH (condition, conditions)
+        rest = exprs_find(guards, *condition) < 0 ? expr_and(builder, rest, *condition) : rest;
+    return expr_select(builder, rest, operands[1], operands[2]);
 }
 
 double points_used(Arena *arena, const Stage *stage, const Expr *x) {
@@ -310,7 +325,6 @@ void lay_out_along(Builder *builder, const Expr *access, Exprs order) {
         lay_out(builder, tensor, places);
 }
 
-
 const Expr *address_of(Builder *builder, const Expr *load) {
     const Expr *address = index_constant(builder, 0);
     for (int axis = load->operands.count - 1; axis >= 0; axis--)
@@ -326,7 +340,8 @@ double stride_along(const Expr *load, const Expr *index) {
         const Tensor *tensor = load->tensor;
         double step = (double)index_coefficient(subscript, index);
         if (expr_uses(subscript, index))
-            stride += fabs((step ? step : 1) * (tensor->strides.items ? typical_value(tensor->strides.items[axis]) : later_elements));
+            stride += fabs((step ? step : 1) *
+                           (tensor->strides.items ? typical_value(tensor->strides.items[axis]) : later_elements));
         later_elements *= typical_value(tensor->shape.items[axis]);
     }
     return stride;

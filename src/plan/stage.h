@@ -62,8 +62,10 @@ bool is_rectangular(Arena *arena, const Stage *stage);
 bool separates_points(const Stage *stage, const Expr *axis);
 /* Whether it reduces values from two tensors that are each reused along some axis, as a matrix product does. */
 bool is_contraction(Arena *arena, const Stage *stage);
-/* The conditions outside which every reduction takes in nothing. */
+/* The conditions on indices outside which every reduction takes in nothing. */
 Exprs reduction_guards(Arena *arena, const Stage *stage);
+/* The reduction's value where some of those hold. */
+const Expr *value_under(Builder *builder, const Reduction *reduction, Exprs guards);
 
 /* Estimates: the points of the indices that `x` uses, scalar instructions, and the global memory touched. */
 double points_used(Arena *arena, const Stage *stage, const Expr *x);

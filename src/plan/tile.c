@@ -8,6 +8,7 @@
 #include <math.h>
 
 enum {
+    PACKING_CYCLES = 8, /* To transpose one vector into a panel. Measured with AVX2. */
     LONGEST_GROUP = 4,
     MOST_ROWS = 16,
     MOST_VECTORS = 8,
@@ -31,6 +32,7 @@ typedef struct {
     const Freedom *freedom;
     Exprs body, finish; /* The parts of the reductions, and of the stores. */
     Exprs guards, forced_rows;
+    double *guard_shares; /* How often each guard holds. */
     bool is_contraction, is_multiply_add;
     Map patterns; /* For the vector axes in hand: from an access to its LanePattern. */
     Tile best;
@@ -137,8 +139,7 @@ static int kind_of(const Tile *tile, const Expr *x) {
 }
 
 static bool are_rows_adjacent(Search *search, const Tile *tile, const Expr *access) {
-    return tile->row_axes.count &&
-           merged_stride(probe(search, tile, access)->address, tile->row_axes) == 1;
+    return tile->row_axes.count && merged_stride(probe(search, tile, access)->address, tile->row_axes) == 1;
 }
 
 /* The operations that one vector access takes beyond a plain load or store. */
@@ -154,7 +155,8 @@ static double shuffle_count(Search *search, const Tile *tile, const Expr *access
     if (stride == -1)
         return 2;
     if (stride > 0 && stride <= SHUFFLED_STRIDE) {
-        bool is_interleaved = are_rows_adjacent(search, tile, access) && typical_points(tile->row_axes) == (double)stride;
+        bool is_interleaved =
+            are_rows_adjacent(search, tile, access) && typical_points(tile->row_axes) == (double)stride;
         if (is_interleaved || !is_store)
             return is_interleaved ? 4 : 3.0 * (double)(stride - 1);
     }
@@ -172,7 +174,8 @@ static void add_access(Search *search, const Tile *tile, const Expr *access, boo
     if (!has_layout(access->tensor)) {
         /* Its readers may have to pay for another order than the natural one. */
         Exprs axes = tile->vector_axes;
-        bool is_natural = !(kind & WITH_VECTOR) || expr_uses(access->operands.items[access->operands.count - 1], axes.items[axes.count - 1]);
+        bool is_natural = !(kind & WITH_VECTOR) ||
+                          expr_uses(access->operands.items[access->operands.count - 1], axes.items[axes.count - 1]);
         work->operations[kind] += is_natural ? 0 : 4;
         return;
     }
@@ -187,7 +190,8 @@ static void add_operation(const Tile *tile, const Expr *part, Work *work) {
     int kind = kind_of(tile, part);
     double count = instruction_count(part);
     if (part->operands.count && part->operands.items[0]->dtype == DTYPE_INDEX && part->dtype != DTYPE_INDEX) {
-        bool is_linear = tile->vector_axes.count == 1 && index_is_linear_in(part->operands.items[0], tile->vector_axes.items[0]);
+        bool is_linear =
+            tile->vector_axes.count == 1 && index_is_linear_in(part->operands.items[0], tile->vector_axes.items[0]);
         count = !(kind & WITH_VECTOR) ? 0.25 : is_linear ? 2 : 4.0 * tile->lanes;
     }
     work->operations[kind] += count;
@@ -198,7 +202,8 @@ static void add_operation(const Tile *tile, const Expr *part, Work *work) {
 static bool can_transpose(const Search *search, const Tile *tile, const Expr *load) {
     FOR_EACH (axis, tile->vector_axes) {
         int position = exprs_find(load->operands, *axis);
-        if (position < 0 || load->tensor->shape.items[position] != (*axis)->extent || !expr_is_constant((*axis)->extent))
+        if (position < 0 || load->tensor->shape.items[position] != (*axis)->extent ||
+            !expr_is_constant((*axis)->extent))
             return false;
         for (int n = 0; n < load->operands.count; n++)
             if (n != position && expr_uses(load->operands.items[n], *axis))
@@ -209,7 +214,7 @@ static bool can_transpose(const Search *search, const Tile *tile, const Expr *lo
 
 static bool is_compact(const Search *search, const Tile *tile, const Expr *load) {
     FOR_EACH (index, search->stage->reduced)
-        if (expr_uses(load, *index) && stride_along(load, *index) <= 4 * tile->lanes)
+        if (expr_uses(load, *index) && stride_along(load, *index) <= 8 * tile->lanes)
             return true;
     return false;
 }
@@ -223,8 +228,11 @@ static double add_operand(Search *search, Tile *tile, const Expr *load, Work *wo
     double shuffles = shuffle_count(search, tile, load, false);
     bool is_shared = is_vector_operand(stage, tile, load) && tile->row_axes.count && is_rectangular(arena, stage);
     double direct = shuffles / per_cycle * points / lanes / (is_shared ? fmin(4, points / used) : 1);
-    double packed = (fmin(shuffles, 2.5 * lanes) / per_cycle + 4) * used / lanes;
-    double transposed = can_transpose(search, tile, load) ? typical_elements(load->tensor) + search->target->launch_cycles / 4 : INFINITY;
+    double packed = (shuffles ? PACKING_CYCLES : PACKING_CYCLES / 2.0) * used / lanes;
+    double transposed =
+        can_transpose(search, tile, load)
+            ? 2 * PACKING_CYCLES * typical_elements(load->tensor) / lanes + search->target->launch_cycles / 4
+            : INFINITY;
     if (search->freedom && tensors_find(search->freedom->settled, load->tensor) >= 0)
         packed = 0;
     bool is_reused = points / used >= PANEL_REUSE && !is_compact(search, tile, load);
@@ -284,14 +292,18 @@ static double tile_cycles(const Search *search, const Tile *tile, const Work *wo
 typedef struct {
     Work body, finish;
     double vector_points, row_points, outer_points, reduced_points;
-    bool reduces_lanes, rows_are_guarded;
+    double guarded_share;
+    bool reduces_lanes;
 } Pricing;
 
-static double shape_cycles(const Search *search, const Tile *tile, const Pricing *pricing, double vectors, double rows) {
+static double shape_cycles(const Search *search, const Tile *tile, const Pricing *pricing, double vectors,
+                           double rows) {
     if (!search->stage->reductions.count)
-        return tile_cycles(search, tile, &pricing->finish, vectors, rows) + 1;
+        return tile_cycles(search, tile, &pricing->finish, vectors, rows) + rows;
     double step = fmax(tile_cycles(search, tile, &pricing->body, vectors, rows), search->target->arithmetic_latency);
-    double cycles = (step + 0.25) * pricing->reduced_points * (pricing->rows_are_guarded ? 1.4 : 1) + 4;
+    if (search->is_contraction) /* The vectors stream from the second cache, and never quite for free. */
+        step += 0.12 * vectors * search->target->vector_bytes / search->target->memories.items[1].bytes_per_cycle;
+    double cycles = (step + 0.25) * pricing->reduced_points * pricing->guarded_share + 4;
     if (pricing->reduces_lanes)
         return cycles - 4;
     /* A contraction's totals can wait in memory until there are enough rows to transpose. */
@@ -302,7 +314,8 @@ static double shape_cycles(const Search *search, const Tile *tile, const Pricing
 static double stage_cycles(const Search *search, const Tile *tile, const Pricing *pricing) {
     double vectors = ceil(pricing->vector_points / tile->lanes), cycles = 0;
     double vector_shapes[2][2] = {{floor(vectors / tile->vectors), tile->vectors}, {1, fmod(vectors, tile->vectors)}};
-    double row_shapes[2][2] = {{floor(pricing->row_points / tile->rows), tile->rows}, {1, fmod(pricing->row_points, tile->rows)}};
+    double row_shapes[2][2] = {{floor(pricing->row_points / tile->rows), tile->rows},
+                               {1, fmod(pricing->row_points, tile->rows)}};
     for (int v = 0; v < 2; v++)
         for (int r = 0; r < 2; r++)
             if (vector_shapes[v][1] > 0 && row_shapes[r][1] > 0)
@@ -311,7 +324,8 @@ static double stage_cycles(const Search *search, const Tile *tile, const Pricing
     bool has_partial_vector = fmod(pricing->vector_points, tile->lanes) > 0;
     cycles += has_partial_vector ? pricing->row_points * (pricing->reduces_lanes ? pricing->reduced_points : 1) * 2 : 0;
     if (pricing->reduces_lanes)
-        cycles += pricing->row_points * ((tile->vectors + transposing_count(tile)) * search->stage->reductions.count +
+        cycles += pricing->row_points * ((tile->vectors + transposing_count(tile)) * search->stage->reductions.count /
+                                             search->target->arithmetic_per_cycle +
                                          tile_cycles(search, tile, &pricing->finish, 1, 1));
     return cycles * pricing->outer_points;
 }
@@ -320,7 +334,8 @@ static bool fits(const Search *search, const Tile *tile) {
     int copies = tile->vectors * tile->rows, reductions = search->stage->reductions.count;
     if (!reductions)
         return tile->vectors <= 4 && (tile->vectors == 1 || copies <= 4) &&
-               (copies == 1 || tile->rows == tile->lanes || search->forced_rows.count || copies * search->finish.count <= LARGEST_TILE_BODY);
+               (copies == 1 || tile->rows == tile->lanes || search->forced_rows.count ||
+                copies * search->finish.count <= LARGEST_TILE_BODY);
     int operands = tile->rows > 1 ? tile->vectors + 1 : 2, temporaries = search->is_multiply_add ? 0 : 2;
     return copies * reductions + operands + temporaries <= search->target->vector_registers &&
            (copies == 1 || copies * search->body.count <= 2 * LARGEST_TILE_BODY);
@@ -328,13 +343,18 @@ static bool fits(const Search *search, const Tile *tile) {
 
 static void try_tile(Search *search, Tile tile) {
     const Stage *stage = search->stage;
-    Pricing pricing = {.vector_points = fmax(1, typical_points(tile.vector_axes)), .row_points = fmax(1, typical_points(tile.row_axes))};
+    Pricing pricing = {.vector_points = fmax(1, typical_points(tile.vector_axes)),
+                       .row_points = fmax(1, typical_points(tile.row_axes))};
     pricing.reduces_lanes = tile.vector_axes.count && exprs_find(stage->reduced, tile.vector_axes.items[0]) >= 0;
     pricing.outer_points = fmax(1, typical_points(stage->axes)) / pricing.row_points;
     pricing.reduced_points = fmax(1, typical_points(stage->reduced));
     *(pricing.reduces_lanes ? &pricing.reduced_points : &pricing.outer_points) /= pricing.vector_points;
-    FOR_EACH (guard, search->guards)
-        pricing.rows_are_guarded |= kind_of(&tile, *guard) == WITH_ROW;
+    pricing.guarded_share = 1;
+    for (int n = 0; n < search->guards.count; n++) {
+        int kind = kind_of(&tile, search->guards.items[n]);
+        /* A branch around the tile skips work; one around each row costs more than it skips. */
+        pricing.guarded_share *= kind == WITH_ROW ? 1.12 : kind ? 1 : search->guard_shares[n];
+    }
 
     double preparing = add_body(search, &tile, &pricing.body);
     FOR_EACH (part, search->finish) {
@@ -349,13 +369,17 @@ static void try_tile(Search *search, Tile tile) {
     int most_vectors = tile.vector_axes.count ? (int)fmin(MOST_VECTORS, ceil(pricing.vector_points / tile.lanes)) : 1;
     int most_rows = (int)fmin(MOST_ROWS, pricing.row_points);
     int fewest_rows = search->forced_rows.count ? most_rows : tile.row_axes.count ? 2 : 1;
-    for (tile.vectors = 1; tile.vectors <= (stage->collides || search->forced_rows.count ? 1 : most_vectors); tile.vectors++)
+    for (tile.vectors = 1; tile.vectors <= (stage->collides || search->forced_rows.count ? 1 : most_vectors);
+         tile.vectors++)
         for (tile.rows = fewest_rows; tile.rows <= most_rows; tile.rows++) {
-            if (!fits(search, &tile) || (!stage->reductions.count && tile.rows > UNROLLED_EXTENT && tile.rows != tile.lanes && !search->forced_rows.count))
+            if (!fits(search, &tile) || (!stage->reductions.count && tile.rows > UNROLLED_EXTENT &&
+                                         tile.rows != tile.lanes && !search->forced_rows.count))
                 continue;
             /* Among near equals, less code and fewer merged axes win. */
-            double handicap = 1 + (search->is_contraction ? 0.001 : 0.015) * tile.vectors * tile.rows +
-                              0.004 * (tile.vector_axes.count + tile.row_axes.count);
+            double handicap =
+                1 +
+                (search->is_contraction ? 0.001 * tile.vectors * tile.rows : 0.015 * tile.vectors + 0.025 * tile.rows) +
+                0.004 * (tile.vector_axes.count + tile.row_axes.count);
             tile.cycles = (stage_cycles(search, &tile, &pricing) + preparing) * handicap;
             if (tile.cycles < search->best.cycles)
                 search->best = tile;
@@ -403,7 +427,8 @@ static Groups candidate_groups(const Search *search, Exprs indices) {
     double most = points_used(arena, search->stage, main_access(arena, search->stage));
     add_groups(search, indices, &groups);
     FOR_EACH (access, accesses)
-        if (has_layout((*access)->tensor) && (search->is_contraction || points_used(arena, search->stage, *access) >= most))
+        if (has_layout((*access)->tensor) &&
+            (search->is_contraction || points_used(arena, search->stage, *access) >= most))
             add_groups(search, sort_by_stride(arena, indices, *access), &groups);
     return groups;
 }
@@ -420,7 +445,8 @@ static int lanes_for(const Search *search, Exprs vector_axes) {
     Exprs parts = exprs_join(search->builder->arena, search->body, search->finish);
     FOR_EACH (part, parts) {
         bool is_total = (*part)->op == OP_LOAD && (*part)->tensor->scope == SCOPE_REGISTER;
-        if ((*part)->dtype != DTYPE_INDEX && dtype_bytes((*part)->dtype) > 4 && (is_total || expr_uses_any(*part, vector_axes)))
+        if ((*part)->dtype != DTYPE_INDEX && dtype_bytes((*part)->dtype) > 4 &&
+            (is_total || expr_uses_any(*part, vector_axes)))
             widest = (*part)->dtype;
     }
     return vector_axes.count ? vector_lanes(search->target, widest) : 1;
@@ -450,8 +476,9 @@ static Exprs find_forced_rows(const Search *search) {
         FOR_EACH (part, search->finish)
             decides |= (*part)->dtype == DTYPE_BOOL && !(*part)->has_load && expr_uses(*part, *axis);
         const Expr *extent = (*axis)->extent;
-        if (decides && !stage->reductions.count && !stage->collides && may_tile(stage, *axis) && expr_is_constant(extent) &&
-            extent->max <= UNROLLED_EXTENT && typical_points(rows) * (double)extent->max <= MOST_ROWS / 2.0)
+        if (decides && !stage->reductions.count && !stage->collides && may_tile(stage, *axis) &&
+            expr_is_constant(extent) && extent->max <= UNROLLED_EXTENT &&
+            typical_points(rows) * (double)extent->max <= MOST_ROWS / 2.0)
             PUSH(search->builder->arena, &rows, *axis);
     }
     return rows;
@@ -471,11 +498,15 @@ static void survey(Search *search) {
     const Stage *stage = search->stage;
     Map in_body = {.arena = arena}, in_finish = {.arena = arena};
     search->guards = reduction_guards(arena, stage);
+    search->guard_shares = NEW_ARRAY(arena, double, search->guards.count);
+    for (int n = 0; n < search->guards.count; n++)
+        search->guard_shares[n] = typical_share(search->guards.items[n]);
     search->is_contraction = is_contraction(arena, stage);
     search->is_multiply_add = search->target->fused_multiply_add;
     FOR_EACH (reduction, stage->reductions) {
-        const Expr *value = search->guards.count ? reduction->value->operands.items[1] : reduction->value;
-        search->is_multiply_add &= reduction->reducer == OP_ADD && value->op == OP_MULTIPLY && dtype_is_float(value->dtype);
+        const Expr *value = value_under(search->builder, reduction, search->guards);
+        search->is_multiply_add &=
+            reduction->reducer == OP_ADD && value->op == OP_MULTIPLY && dtype_is_float(value->dtype);
         add_new_parts(arena, value, &in_body, &search->body);
     }
     FOR_EACH (store, stage->stores) {

@@ -60,7 +60,8 @@ static Tensor *duplicate(Block *block, Tensor *tensor, Span span, Phase phase) {
     Builder *builder = block->placer->builder;
     const Node *producer = tensor->producer;
     if (is_fill(producer))
-        return placed(block, add_define(builder, &block->done, span, tensor->name, producer->axes, producer->value), phase);
+        return placed(block, add_define(builder, &block->done, span, tensor->name, producer->axes, producer->value),
+                      phase);
     return placed(block, add_copy(builder, &block->done, span, tensor), phase);
 }
 
@@ -103,7 +104,8 @@ static const Expr *protect_load(Builder *builder, const Expr *load, void *data) 
     if (load->tensor != write->old)
         return load;
     const Node *writer = write->writer;
-    if (write->reader == writer && !writer->may_collide && load == expr_load(builder, write->old, writer->subscripts.items))
+    if (write->reader == writer && !writer->may_collide &&
+        load == expr_load(builder, write->old, writer->subscripts.items))
         return load;
     if (!is_overwritten(builder, writer, write->reader, load))
         return write->reader == writer ? load : expr_load(builder, writer->result, load->operands.items);

@@ -69,7 +69,8 @@ static const Expr *bounds_condition(Builder *builder, const Expr *access, Exprs 
     const Expr *needed = expr_bool(builder, true);
     for (int axis = 0; axis < access->operands.count; axis++) {
         const Expr *subscript = access->operands.items[axis];
-        const Expr *sides[] = {index_nonnegative(builder, subscript), index_less(builder, subscript, access->tensor->shape.items[axis])};
+        const Expr *sides[] = {index_nonnegative(builder, subscript),
+                               index_less(builder, subscript, access->tensor->shape.items[axis])};
         for (int n = 0; n < COUNT_OF(sides); n++)
             needed = exprs_find(facts, sides[n]) < 0 ? expr_and(builder, needed, sides[n]) : needed;
     }
@@ -154,7 +155,8 @@ static Points tile_points(const Lowering *lowering, bool with_reduced) {
     Points points = {0};
     PUSH(lowering->builder->arena, &points, first_point(lowering));
     FOR_EACH (loop, schedule->loops) {
-        bool is_first = loop->kind == LOOP_UNROLLED || (loop->kind == LOOP_VECTOR && !find_loop(schedule, loop->index, LOOP_UNROLLED));
+        bool is_first = loop->kind == LOOP_UNROLLED ||
+                        (loop->kind == LOOP_VECTOR && !find_loop(schedule, loop->index, LOOP_UNROLLED));
         if (is_first && (with_reduced || !loop_is_reduced(schedule, loop)))
             points = expand(lowering, points, loop);
     }
@@ -164,7 +166,9 @@ static Points tile_points(const Lowering *lowering, bool with_reduced) {
 /* Registers. */
 
 static int vectors_per_result(const Schedule *schedule) {
-    const Loop *copies = reduces_lanes(schedule) ? find_loop(schedule, find_loop(schedule, NULL, LOOP_VECTOR)->index, LOOP_UNROLLED) : NULL;
+    const Loop *copies = reduces_lanes(schedule)
+                             ? find_loop(schedule, find_loop(schedule, NULL, LOOP_VECTOR)->index, LOOP_UNROLLED)
+                             : NULL;
     return copies ? (int)(copies->reach / copies->step) : 1;
 }
 
@@ -176,17 +180,21 @@ static Tensor *new_register(const Lowering *lowering, const char *name, DType dt
 }
 
 static const Expr *accumulator(const Lowering *lowering, const Point *point, int reduction) {
-    int number = (point->result * vectors_per_result(lowering->schedule) + point->vector) * lowering->stage->reductions.count + reduction;
+    int number =
+        (point->result * vectors_per_result(lowering->schedule) + point->vector) * lowering->stage->reductions.count +
+        reduction;
     return expr_load(lowering->builder, lowering->accumulators.items[number], &point->lane);
 }
 
 static const Expr *identity_of(Builder *builder, const Reduction *reduction) {
-    return expr_constant(builder, reduction->total->dtype, scalar_identity(reduction->reducer, reduction->total->dtype));
+    return expr_constant(builder, reduction->total->dtype,
+                         scalar_identity(reduction->reducer, reduction->total->dtype));
 }
 
 static void add_block(const Lowering *lowering, Statements *statements, Assignments assignments) {
     if (statements && assignments.count)
-        PUSH(lowering->builder->arena, statements, (Statement){.kind = STATEMENT_BLOCK, .assignments = assignments, .lanes = lanes_of(lowering->schedule)});
+        PUSH(lowering->builder->arena, statements,
+             (Statement){.kind = STATEMENT_BLOCK, .assignments = assignments, .lanes = lanes_of(lowering->schedule)});
 }
 
 void start_totals(Lowering *lowering, Statements *statements) {
@@ -198,25 +206,15 @@ void start_totals(Lowering *lowering, Statements *statements) {
         FOR_EACH (reduction, lowering->stage->reductions) {
             Tensor *total = new_register(lowering, "total", reduction->total->dtype, lane);
             PUSH(builder->arena, &lowering->accumulators, total);
-            PUSH(builder->arena, &assignments, (Assignment){expr_load(builder, total, &lane), identity_of(builder, reduction), .lane = lane});
+            PUSH(builder->arena, &assignments,
+                 (Assignment){expr_load(builder, total, &lane), identity_of(builder, reduction), .lane = lane});
         }
     add_block(lowering, statements, assignments);
 }
 
-/* The reduction's value once the guards that are branches hold. */
-static const Expr *unguarded(const Lowering *lowering, const Reduction *reduction) {
-    if (!lowering->guards.count)
-        return reduction->value;
-    Builder *builder = lowering->builder;
-    Exprs masks = exprs_without(builder->arena, reduction_guards(builder->arena, lowering->stage), lowering->guards);
-    const Expr *mask = expr_bool(builder, true);
-    FOR_EACH (condition, masks)
-        mask = expr_and(builder, mask, *condition);
-    return expr_select(builder, mask, reduction->value->operands.items[1], identity_of(builder, reduction));
-}
-
 /* Loads that every branch of the tile would repeat are made once, before them. */
-static void share_loads(const Lowering *lowering, Exprs values, Exprs branching, Points points, Map *shared, Statements *statements) {
+static void share_loads(const Lowering *lowering, Exprs values, Exprs branching, Points points, Map *shared,
+                        Statements *statements) {
     Builder *builder = lowering->builder;
     Exprs loads = {0};
     FOR_EACH (value, values)
@@ -239,10 +237,10 @@ void add_to_totals(const Lowering *lowering, Statements *statements) {
     Arena *arena = builder->arena;
     Exprs values = {0}, branching = {0}, untested = exprs_without(arena, lowering->guards, lowering->tested);
     FOR_EACH (reduction, lowering->stage->reductions)
-        PUSH(arena, &values, flattened(lowering, unguarded(lowering, reduction), lowering->guards));
+        PUSH(arena, &values, flattened(lowering, value_under(builder, reduction, lowering->guards), lowering->guards));
     const Expr *condition = expr_bool(builder, true);
     FOR_EACH (guard, untested)
-        condition = expr_and(builder, condition, flattened(lowering, *guard, (Exprs){0}));
+        condition = expr_and(builder, condition, *guard);
     FOR_EACH (index, lowering->indices)
         if (expr_uses(condition, *index) && !is_decided(lowering, *index))
             PUSH(arena, &branching, *index);
@@ -257,7 +255,12 @@ void add_to_totals(const Lowering *lowering, Statements *statements) {
         for (int n = 0; n < values.count; n++) {
             const Reduction *reduction = &lowering->stage->reductions.items[n];
             const Expr *value = at_point(lowering, values.items[n], point);
-            Assignment assignment = {accumulator(lowering, point, n), untested.count ? expr_replace(builder, value, &shared) : value, NULL, point->lane, reduction->reducer, reduces_lanes(lowering->schedule)};
+            Assignment assignment = {accumulator(lowering, point, n),
+                                     untested.count ? expr_replace(builder, value, &shared) : value,
+                                     NULL,
+                                     point->lane,
+                                     reduction->reducer,
+                                     reduces_lanes(lowering->schedule)};
             PUSH(arena, &assignments, assignment);
         }
         const Expr *here = at_point(lowering, condition, point);
@@ -291,15 +294,21 @@ static Assignments flat_stores(const Lowering *lowering) {
         stage.stores.count = stage.stores.capacity = 0;
     for (int n = 0; n < lowering->totals.count; n++) {
         const Reduction *reduction = &stage.reductions.items[n];
-        PUSH(builder->arena, &stage.stores, (Store){lowering->totals.items[n], reduction->total, expr_bool(builder, true), lowering->adds_totals ? reduction->reducer : OP_NONE});
+        PUSH(builder->arena, &stage.stores,
+             (Store){lowering->totals.items[n], reduction->total, expr_bool(builder, true),
+                     lowering->adds_totals ? reduction->reducer : OP_NONE});
     }
     Assignments stores = {0};
     FOR_EACH (store, stage.stores) {
-        const Expr *guard = store->guard, *address = flattened(lowering, address_of(builder, store->target), (Exprs){0});
+        const Expr *guard = store->guard,
+                   *address = flattened(lowering, address_of(builder, store->target), (Exprs){0});
         if (store->target->tensor->scope != SCOPE_WINDOW)
             guard = expr_and(builder, guard, bounds_condition(builder, store->target, (Exprs){0}));
-        const Expr *target = expr_load(builder, nest_array(builder, lowering->nest, store->target->tensor)->proven, &address);
-        PUSH(builder->arena, &stores, (Assignment){target, flattened(lowering, store->value, (Exprs){0}), flattened(lowering, guard, (Exprs){0}), NULL, store->reducer, false});
+        const Expr *target =
+            expr_load(builder, nest_array(builder, lowering->nest, store->target->tensor)->proven, &address);
+        PUSH(builder->arena, &stores,
+             (Assignment){target, flattened(lowering, store->value, (Exprs){0}), flattened(lowering, guard, (Exprs){0}),
+                          NULL, store->reducer, false});
     }
     return stores;
 }
@@ -317,7 +326,10 @@ void store_results(const Lowering *lowering, Statements *statements) {
         FOR_EACH (store, stores) {
             const Expr *guard = expr_replace(builder, store->guard, &values);
             if (!expr_is(guard, false))
-                PUSH(builder->arena, &assignments, (Assignment){expr_replace(builder, store->target, &values), expr_replace(builder, store->value, &values), expr_is(guard, true) ? NULL : guard, point->lane, store->reducer, false});
+                PUSH(builder->arena, &assignments,
+                     (Assignment){expr_replace(builder, store->target, &values),
+                                  expr_replace(builder, store->value, &values), expr_is(guard, true) ? NULL : guard,
+                                  point->lane, store->reducer, false});
         }
     }
     add_block(lowering, statements, folds);

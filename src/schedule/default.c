@@ -11,12 +11,12 @@
 #include <math.h>
 
 enum {
-    LONGEST_SUM = 1024,     /* Steps that one accumulator takes before it is added to a total, for precision. */
-    BLOCK_DEPTH = 384,      /* Steps in a block of a contraction: its rows then fit the first cache beside a panel. */
-    TASK_CYCLES = 1000,     /* The least work in one trip of a parallel loop. */
-    UNROLLED_STEPS = 9,     /* A window up to 3 x 3 is unrolled. */
-    LIGHT_EPILOGUE = 12,    /* Instructions. A longer one is not repeated for each accumulator, but gets a loop. */
-    TRANSPOSED_ROWS = 96,   /* Rows whose totals wait to be stored together, where that needs a transposition. */
+    LONGEST_SUM = 1024,   /* Steps that one accumulator takes before it is added to a total, for precision. */
+    BLOCK_DEPTH = 384,    /* Steps in a block of a contraction: its rows then fit the first cache beside a panel. */
+    TASK_CYCLES = 1000,   /* The least work in one trip of a parallel loop. */
+    UNROLLED_STEPS = 9,   /* A window up to 3 x 3 is unrolled. */
+    LIGHT_EPILOGUE = 12,  /* Instructions. A longer one is not repeated for each accumulator, but gets a loop. */
+    TRANSPOSED_ROWS = 96, /* Rows whose totals wait to be stored together, where that needs a transposition. */
 };
 
 typedef struct {
@@ -140,7 +140,8 @@ static void list_loops(Scheduler *scheduler) {
         /* Threads need an axis that separates points outermost, and vectors need theirs innermost. */
         Exprs separate = {0};
         FOR_EACH (axis, axes)
-            if (separates_points(stage, *axis) && !expr_uses_any((*axis)->extent, axes) && loop_of(scheduler, *axis) != scheduler->vector)
+            if (separates_points(stage, *axis) && !expr_uses_any((*axis)->extent, axes) &&
+                loop_of(scheduler, *axis) != scheduler->vector)
                 PUSH(arena, &separate, *axis);
         axes = exprs_join(arena, separate, exprs_without(arena, axes, separate));
     } else if (is_rectangular(arena, stage)) {
@@ -165,10 +166,15 @@ static void unroll_window(Scheduler *scheduler) {
         const char *loop = scheduler->inner.items[n];
         const Expr *index = index_of(scheduler, loop);
         if (is_tiled(scheduler, loop) || !expr_is_constant(index->extent) || bounds_another(stage, index) ||
-            (steps *= index->extent->max) > UNROLLED_STEPS || body * (double)steps * scheduler->tile.rows * scheduler->tile.vectors > 512)
+            (steps *= index->extent->max) > UNROLLED_STEPS ||
+            body * (double)steps * scheduler->tile.rows * scheduler->tile.vectors > 512)
             return;
         insert(scheduler->arena, &scheduler->unrolled, 0, unrolled(scheduler, loop, index->extent->max));
     }
+}
+
+static bool is_short(const Expr *index) {
+    return index->extent->max < INT32_MAX;
 }
 
 /* Leaves at most about `depth` steps in the inner reduced loops, and returns the loops that it moves out of them. */
@@ -176,12 +182,15 @@ static Words block_reduction(Scheduler *scheduler, double depth) {
     Words blocks = {0};
     Words *inner = &scheduler->inner;
     int n = inner->count - 1;
-    for (; n >= 0 && trips(scheduler, inner->items[n]) <= depth && index_of(scheduler, inner->items[n])->extent->max < INT32_MAX; n--)
+    for (; n >= 0 && trips(scheduler, inner->items[n]) <= depth && is_short(index_of(scheduler, inner->items[n])); n--)
         depth /= trips(scheduler, inner->items[n]);
     for (int outer = 0; outer <= n; outer++)
         PUSH(scheduler->arena, &blocks, inner->items[outer]);
     if (n >= 0) {
-        inner->items[n] = split(scheduler, inner->items[n], "step", even_block(trips(scheduler, inner->items[n]), depth));
+        inner->items[n] =
+            split(scheduler, inner->items[n], "step",
+                  is_short(index_of(scheduler, inner->items[n])) ? even_block(trips(scheduler, inner->items[n]), depth)
+                                                                 : (int64_t)fmax(1, depth));
         *inner = (Words){inner->items + n, inner->count - n, 0};
     }
     return blocks;
@@ -201,7 +210,8 @@ static void distribute(Scheduler *scheduler, Words *loops) {
         double count = trips(scheduler, loop), each = scheduler->cycles / tasks / count;
         bool is_split = is_tiled(scheduler, loop) || each < TASK_CYCLES;
         if (is_split) {
-            double parts = expr_is_constant(index->extent) && tasks == 1 ? scheduler->threads : count * each / TASK_CYCLES;
+            double parts =
+                expr_is_constant(index->extent) && tasks == 1 ? scheduler->threads : count * each / TASK_CYCLES;
             int64_t block = (int64_t)ceil(count / fmax(1, fmin(count, round(parts))));
             const char *rest = split(scheduler, loop, "part", block);
             insert(scheduler->arena, loops, n + 1, rest);
@@ -213,7 +223,8 @@ static void distribute(Scheduler *scheduler, Words *loops) {
         }
         apply(scheduler, STEP_PARALLEL, loop, NULL, 0);
         tasks *= trips(scheduler, loop);
-        if (is_split || (balance(tasks, scheduler->threads) > 0.93 && expr_is_constant(index->extent)) || n + 1 == loops->count || schedule_find(scheduler->schedule, loops->items[n + 1])->reach)
+        if (is_split || (balance(tasks, scheduler->threads) > 0.93 && expr_is_constant(index->extent)) ||
+            n + 1 == loops->count || schedule_find(scheduler->schedule, loops->items[n + 1])->reach)
             return;
     }
 }
@@ -242,9 +253,10 @@ static void schedule_streaming(Scheduler *scheduler) {
         unroll_window(scheduler);
         double steps = all_trips(scheduler, scheduler->inner);
         const Loop *last = outer.count ? schedule_find(scheduler->schedule, outer.items[outer.count - 1]) : NULL;
-        bool walks_columns = last && last->kind == LOOP_SERIAL && last->index == (scheduler->vector ? index_of(scheduler, scheduler->vector) : NULL) &&
-                             trips(scheduler, last->name) > 1 && steps > 64 && is_rectangular(scheduler->arena, stage) &&
-                             expr_is_constant(last->index->extent);
+        bool walks_columns = last && last->kind == LOOP_SERIAL &&
+                             last->index == (scheduler->vector ? index_of(scheduler, scheduler->vector) : NULL) &&
+                             trips(scheduler, last->name) > 1 && steps > 64 &&
+                             is_rectangular(scheduler->arena, stage) && expr_is_constant(last->index->extent);
         /* Down a column, each step is on another page: a few rows at a time keep the prefetcher's streams alive. */
         blocks = block_reduction(scheduler, walks_columns ? fmax(16, sqrt(steps) / 2) : fmax(LONGEST_SUM, sqrt(steps)));
         if (blocks.count && walks_columns)
@@ -278,7 +290,8 @@ static Contraction classify(Scheduler *scheduler) {
     FOR_EACH (loop, scheduler->outer) {
         bool is_batch = false;
         FOR_EACH (load, loads)
-            is_batch |= is_vector_operand(stage, &scheduler->tile, *load) && expr_uses(*load, index_of(scheduler, *loop));
+            is_batch |=
+                is_vector_operand(stage, &scheduler->tile, *load) && expr_uses(*load, index_of(scheduler, *loop));
         if (!is_tiled(scheduler, *loop))
             PUSH(arena, is_batch ? &contraction.batch : &contraction.rows, *loop);
     }
@@ -296,7 +309,8 @@ static void pack_operands(Scheduler *scheduler, const char *loop, bool rows) {
     const Stage *stage = scheduler->schedule->stage;
     Exprs loads = reduction_loads(scheduler->arena, stage);
     for (int n = 0; n < loads.count; n++)
-        if (rows ? is_row_operand(scheduler, loads.items[n]) : is_vector_operand(stage, &scheduler->tile, loads.items[n]))
+        if (rows ? is_row_operand(scheduler, loads.items[n])
+                 : is_vector_operand(stage, &scheduler->tile, loads.items[n]))
             apply(scheduler, STEP_PACK, loop, NULL, n);
 }
 
@@ -312,29 +326,35 @@ static void schedule_contraction(Scheduler *scheduler) {
     Contraction contraction = classify(scheduler);
     Words *rows = &contraction.rows;
     double steps = all_trips(scheduler, scheduler->inner);
-    Words depth_blocks = block_reduction(scheduler, steps > (contraction.packs_rows ? 1.5 * BLOCK_DEPTH : LONGEST_SUM * 1.25) ? BLOCK_DEPTH : steps);
+    Words depth_blocks = block_reduction(
+        scheduler, steps > (contraction.packs_rows ? 1.5 * BLOCK_DEPTH : LONGEST_SUM * 1.25) ? BLOCK_DEPTH : steps);
 
     double cache = (double)scheduler->schedule->target->memories.items[1].bytes, width = tile->lanes * tile->vectors;
     double panel_bytes = all_trips(scheduler, scheduler->inner) * width * contraction.element_bytes;
     double panels = trips(scheduler, scheduler->vector), batches = all_trips(scheduler, contraction.batch);
     double fewest = ceil(panels / fmax(1, floor(cache / 2 / panel_bytes))), blocks = fewest;
     for (int extra = 1; extra < scheduler->threads && fewest + extra <= panels; extra++)
-        if (cut_balance(scheduler, batches, panels, fewest + extra) > cut_balance(scheduler, batches, panels, blocks) + 0.02)
+        if (cut_balance(scheduler, batches, panels, fewest + extra) >
+            cut_balance(scheduler, batches, panels, blocks) + 0.02)
             blocks = fewest + extra;
 
     /* Threads that part the rows each pack the same panels; threads that part the panels each read all the rows. */
     int longest = 0;
     for (int n = 1; n < rows->count; n++)
-        if (balance(trips(scheduler, rows->items[n]), scheduler->threads) > balance(trips(scheduler, rows->items[longest]), scheduler->threads) + 0.05)
+        if (balance(trips(scheduler, rows->items[n]), scheduler->threads) >
+            balance(trips(scheduler, rows->items[longest]), scheduler->threads) + 0.05)
             longest = n;
-    double row_count = all_trips(scheduler, *rows) * tile->rows, row_parts = 1, along = trips(scheduler, rows->items[longest]);
+    double row_count = all_trips(scheduler, *rows) * tile->rows, row_parts = 1,
+           along = trips(scheduler, rows->items[longest]);
     double by_rows = balance(along, scheduler->threads) - 8 / row_count;
-    if (scheduler->threads > 1 && by_rows > cut_balance(scheduler, batches, panels, blocks) - (blocks > fewest ? 4 / (panels * width) : 0)) {
+    if (scheduler->threads > 1 &&
+        by_rows > cut_balance(scheduler, batches, panels, blocks) - (blocks > fewest ? 4 / (panels * width) : 0)) {
         blocks = fewest;
         row_parts = scheduler->threads;
     }
     if (depth_blocks.count) /* The totals of a task's rows wait in scratch memory. */
-        row_parts *= ceil(row_count / row_parts * ceil(panels / blocks) * width * contraction.element_bytes / (4 * cache));
+        row_parts *=
+            ceil(row_count / row_parts * ceil(panels / blocks) * width * contraction.element_bytes / (4 * cache));
 
     Words tasks = contraction.batch;
     const char *columns = split(scheduler, scheduler->vector, "panel", (int64_t)ceil(panels / blocks));

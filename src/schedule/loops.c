@@ -52,7 +52,8 @@ static const Expr *whole_steps(const Lowering *lowering, int position, const Exp
     const Expr *trips = index_divide(builder, count, step);
     if (trips->max > 0) {
         const Expr *trip = open_loop(builder, lowering->schedule->loops.items[position].name, trips, &statements);
-        descend(*lowering, position, index_add(builder, offset, index_scale(builder, trip, step)), index_constant(builder, step), statements);
+        descend(*lowering, position, index_add(builder, offset, index_scale(builder, trip, step)),
+                index_constant(builder, step), statements);
     }
     return index_add(builder, offset, index_scale(builder, trips, step));
 }
@@ -68,14 +69,17 @@ static void lower_tiles(const Lowering *lowering, int position, const Loop *inne
         offset = whole_steps(lowering, position, offset, rest, inner->step, statements);
         rest = index_modulo(builder, count, inner->step);
     }
-    Statements *tail = expr_is(known, 0) ? NULL : add_branch(builder->arena, statements, index_less(builder, zero, rest));
+    Statements *tail =
+        expr_is(known, 0) ? NULL : add_branch(builder->arena, statements, index_less(builder, zero, rest));
     if (tail)
         descend(*lowering, position, offset, expr_is_constant(known) ? known : rest, tail);
 }
 
 static const Expr *count_inside(Builder *builder, const Expr *count, const Expr *offset, int64_t step) {
     const Expr *whole = index_constant(builder, step);
-    return step == 1 || expr_is(index_modulo(builder, count, step), 0) ? whole : index_min(builder, whole, index_subtract(builder, count, offset));
+    return step == 1 || expr_is(index_modulo(builder, count, step), 0)
+               ? whole
+               : index_min(builder, whole, index_subtract(builder, count, offset));
 }
 
 static void lower_serial(const Lowering *lowering, int position, Statements *statements) {
@@ -107,7 +111,8 @@ static const Expr *capacity(Builder *builder, const Loop *loop) {
         if (!counting.count)
             return index_max(builder, extent, index_constant(builder, 0));
         if (!(extent = index_bound(builder, extent, counting, true)))
-            fail(builder->context, NOWHERE, "the loop %s has no bound, so split it to pack or accumulate inside it", loop->name);
+            fail(builder->context, NOWHERE, "the loop %s has no bound, so split it to pack or accumulate inside it",
+                 loop->name);
     }
 }
 
@@ -117,13 +122,15 @@ typedef struct {
     Exprs shape, subscripts; /* Of the window, and of its element for the outer stage's indices. */
 } Window;
 
-static void add_window_axis(Builder *builder, Window *window, const Loop *loop, const Expr *count, const Expr *size, const Expr *subscript) {
+static void add_window_axis(Builder *builder, Window *window, const Loop *loop, const Expr *count, const Expr *size,
+                            const Expr *subscript) {
     PUSH(builder->arena, &window->axes, index_variable(builder, loop->name, count));
     PUSH(builder->arena, &window->shape, size);
     PUSH(builder->arena, &window->subscripts, subscript);
 }
 
-/* The axes follow the loops. With `in_panels`, a tiled index is two axes, so that the nest reads the window in order. */
+/* The axes follow the loops. With `in_panels`, a tiled index is two axes, so that the nest reads the window in order.
+ */
 static Window open_window(const Lowering *lowering, int position, Exprs wanted, bool in_panels) {
     Builder *builder = lowering->builder;
     const Schedule *schedule = lowering->schedule;
@@ -143,19 +150,23 @@ static Window open_window(const Lowering *lowering, int position, Exprs wanted, 
         const Expr *local = index_subtract(builder, loop->index, range_of(lowering, loop->index)->start);
         int64_t width = is_panels ? tile->reach : 1;
         if (is_panel_axis)
-            add_window_axis(builder, &window, loop, index_divide_up(builder, count, width), index_divide_up(builder, size, width), index_divide(builder, local, width));
+            add_window_axis(builder, &window, loop, index_divide_up(builder, count, width),
+                            index_divide_up(builder, size, width), index_divide(builder, local, width));
         else if (is_panels)
-            add_window_axis(builder, &window, loop, index_constant(builder, width), index_constant(builder, width), index_modulo(builder, local, width));
+            add_window_axis(builder, &window, loop, index_constant(builder, width), index_constant(builder, width),
+                            index_modulo(builder, local, width));
         else
             add_window_axis(builder, &window, loop, count, size, local);
         const Expr **value = &window.values.items[exprs_find(lowering->indices, loop->index)];
-        *value = index_add(builder, *value, index_scale(builder, window.axes.items[window.axes.count - 1], is_panel_axis ? width : 1));
+        *value = index_add(builder, *value,
+                           index_scale(builder, window.axes.items[window.axes.count - 1], is_panel_axis ? width : 1));
     }
     return window;
 }
 
 /* The window's tensor for `x`, which every branch of the nest shares. */
-static Tensor *window_tensor(const Lowering *lowering, const Window *window, const void *key, const char *name, DType dtype) {
+static Tensor *window_tensor(const Lowering *lowering, const Window *window, const void *key, const char *name,
+                             DType dtype) {
     Tensor *tensor = map_get(lowering->made, key);
     if (!tensor) {
         tensor = tensor_new(lowering->builder, name, dtype, window->shape);
@@ -177,7 +188,8 @@ static void pack(Lowering *lowering, int position, const Expr *const *operand, S
     Window window = open_window(lowering, position, (*operand)->variables, true);
     Tensor *panel = window_tensor(lowering, &window, operand, "panel", (*operand)->dtype);
     const Expr *value = expr_substitute(builder, *operand, lowering->indices, window.values.items);
-    lower_map(lowering, stage_map(builder, window.axes, expr_load(builder, panel, window.axes.items), value), statements);
+    lower_map(lowering, stage_map(builder, window.axes, expr_load(builder, panel, window.axes.items), value),
+              statements);
     Stage *stage = stage_copy(builder->arena, lowering->stage);
     stage_replace(builder, stage, *operand, expr_load(builder, panel, window.subscripts.items));
     lowering->stage = stage;
@@ -258,7 +270,8 @@ void lower_schedule(const Schedule *schedule, Nest *nest, Statements *statements
         const Expr *count = count_of(&lowering, loop->index);
         const Expr *task = index_variable(builder, loop->name, index_divide_up(builder, count, loop->step));
         const Expr *start = index_scale(builder, task, loop->step);
-        *range_of(&lowering, loop->index) = (Range){start, count_inside(builder, count, start, loop->step), !inner_loop(schedule, tasks.count + 1, loop->index)};
+        *range_of(&lowering, loop->index) = (Range){start, count_inside(builder, count, start, loop->step),
+                                                    !inner_loop(schedule, tasks.count + 1, loop->index)};
         PUSH(builder->arena, &tasks, task);
     }
     lower_from(lowering, tasks.count, add_task_loop(builder, nest, statements, tasks, true));

@@ -16,10 +16,10 @@ typedef struct {
     Nest *nest;
     const Stage *stage; /* With packed operands replaced. */
     Exprs indices;
-    Range *ranges;   /* For each of `indices`. */
-    Exprs guards;    /* The reduction's guards that no vector depends on, which become branches. */
-    Exprs tested;    /* Those that the statements so far have tested. */
-    Exprs totals;    /* If totals are kept in scratch memory: an access to each. */
+    Range *ranges;    /* For each of `indices`. */
+    Exprs guards;     /* The reduction's guards that no vector depends on, which become branches. */
+    Exprs tested;     /* Those that the statements so far have tested. */
+    Exprs totals;     /* If totals are kept in scratch memory: an access to each. */
     bool adds_totals; /* They hold the sums of earlier blocks. */
     Tensors accumulators;
     Map *made; /* Lane variables and windows, which the branches share. */

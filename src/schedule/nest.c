@@ -53,7 +53,8 @@ Statements *add_task_loop(Builder *builder, Nest *nest, Statements *statements, 
     Statements *body = &statements->items[statements->count - 1].body;
     Exprs values = unflatten(builder, task, variables);
     for (int n = 0; n < variables.count && variables.count > 1; n++)
-        PUSH(builder->arena, body, (Statement){.kind = STATEMENT_LET, .variable = variables.items[n], .value = values.items[n]});
+        PUSH(builder->arena, body,
+             (Statement){.kind = STATEMENT_LET, .variable = variables.items[n], .value = values.items[n]});
     return body;
 }
 
@@ -72,7 +73,8 @@ static void schedule_kernel(const Program *program, const Target *target, Kernel
     Builder *builder = program->graph->builder;
     Nest *nest = nest_new(builder);
     FOR_EACH (parameter, kernel->parameters)
-        nest_array(builder, nest, *parameter)->has_slack = program->buffers.items[(*parameter)->buffer].area >= AREA_PREPARED;
+        nest_array(builder, nest, *parameter)->has_slack =
+            program->buffers.items[(*parameter)->buffer].area >= AREA_PREPARED;
     measure(builder->arena, kernel);
 
     double cycles = kernel->operations / vector_lanes(target, DTYPE_F32) / target->arithmetic_per_cycle +
@@ -81,7 +83,8 @@ static void schedule_kernel(const Program *program, const Target *target, Kernel
     bool is_alone = kernel->stages.count == 1 && !kernel->shared.count;
     Text text = {.arena = builder->arena};
     for (int n = 0; n < kernel->stages.count; n++) {
-        const Schedule *schedule = default_schedule(builder, target, kernel->stages.items[n], is_alone ? target->threads : 1);
+        const Schedule *schedule =
+            default_schedule(builder, target, kernel->stages.items[n], is_alone ? target->threads : 1);
         if (kernel->stages.count > 1)
             text_format(&text, "# stage %d\n", n + 1);
         print_steps(&text, schedule->steps);

@@ -17,15 +17,15 @@ typedef struct {
 
 typedef struct {
     const Expr *target, *value;
-    const Expr *guard; /* Or NULL. */
-    const Expr *lane;  /* Its extent is the number of active lanes. NULL for a scalar. */
-    Op reducer;        /* Combines the value with the target. A scalar register is set to all the lanes combined. */
+    const Expr *guard;     /* Or NULL. */
+    const Expr *lane;      /* Its extent is the number of active lanes. NULL for a scalar. */
+    Op reducer;            /* Combines the value with the target. A scalar register is set to all the lanes combined. */
     bool keeps_idle_lanes; /* A register's inactive lanes must not change. */
 } Assignment;
 
 typedef enum {
-    STATEMENT_LOOP,  /* `variable` counts through its extent. Threads share a parallel loop in equal runs. */
-    STATEMENT_LET,   /* `variable` is `value` in the statements that follow. */
+    STATEMENT_LOOP, /* `variable` counts through its extent. Threads share a parallel loop in equal runs. */
+    STATEMENT_LET,  /* `variable` is `value` in the statements that follow. */
     STATEMENT_IF,
     STATEMENT_BLOCK, /* Assigns registers in order, or else stores: then its loads see what was there before. */
 } StatementKind;

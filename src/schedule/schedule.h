@@ -12,13 +12,13 @@
 
 /* The columns are the step's name, its number of loops (-1 for any), and whether a number follows them. */
 #define STEPS(X)                                                                                                       \
-    X(MERGE, "merge", 2, false)           /* The first loop takes in the second, as its inner part. */                 \
-    X(SPLIT, "split", 2, true)            /* The first keeps the outer part; the second is new, of that many trips. */ \
-    X(REORDER, "reorder", -1, false)      /* All the loops, outermost first. */                                        \
+    X(MERGE, "merge", 2, false)      /* The first loop takes in the second, as its inner part. */                      \
+    X(SPLIT, "split", 2, true)       /* The first keeps the outer part; the second is new, of that many trips. */      \
+    X(REORDER, "reorder", -1, false) /* All the loops, outermost first. */                                             \
     X(PARALLEL, "parallel", 1, false)                                                                                  \
     X(UNROLL, "unroll", 1, false)                                                                                      \
     X(VECTORIZE, "vectorize", 1, false)                                                                                \
-    X(PACK, "pack", 1, true)              /* Before the loop, copy what it reads through that load of the reduction. */ \
+    X(PACK, "pack", 1, true) /* Before the loop, copy what it reads through that load of the reduction. */             \
     X(ACCUMULATE, "accumulate", 1, false) /* Keep totals in scratch memory during the loop, and store after it. */
 
 #define X(NAME, name, loops, has_number) STEP_##NAME,

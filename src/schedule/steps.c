@@ -60,10 +60,13 @@ static void merge(Schedule *schedule, const Step *step) {
     if (outer == inner || loop_is_reduced(schedule, outer) != loop_is_reduced(schedule, inner))
         REFUSE(schedule, step->span, "only two reduced loops, or two that are not reduced, can merge");
     Exprs pair = {(const Expr *[]){outer->index, inner->index}, 2, 2};
-    if (!expr_is_constant(inner->index->extent) || bounds_another(stage, outer->index) || bounds_another(stage, inner->index) || stage->collides)
-        REFUSE(schedule, step->span, "%s and %s do not form a rectangle of independent points", outer->name, inner->name);
+    if (!expr_is_constant(inner->index->extent) || bounds_another(stage, outer->index) ||
+        bounds_another(stage, inner->index) || stage->collides)
+        REFUSE(schedule, step->span, "%s and %s do not form a rectangle of independent points", outer->name,
+               inner->name);
 
-    const Expr *merged = index_variable(builder, outer->name, index_multiply(builder, outer->index->extent, inner->index->extent));
+    const Expr *merged =
+        index_variable(builder, outer->name, index_multiply(builder, outer->index->extent, inner->index->extent));
     stage_substitute(builder, stage, pair, unflatten(builder, merged, pair).items);
     Exprs *indices = loop_is_reduced(schedule, outer) ? &stage->reduced : &stage->axes;
     /* The merged index takes the later place, after any index that its extent uses. */
@@ -78,8 +81,9 @@ static void split(Schedule *schedule, const Step *step) {
     Loop *outer = serial_loop(schedule, step, 0);
     if (schedule_find(schedule, step->loops.items[1]))
         REFUSE(schedule, step->span, "there is already a loop named %s", step->loops.items[1]);
-    if (step->number < 1 || step->number > INT32_MAX / outer->step || outer->reach % (outer->step * step->number))
-        REFUSE(schedule, step->span, "the factor must be positive, and divide the trips of a loop that came from a split");
+    if (step->number < 1 || step->number > INDEX_UNBOUNDED / outer->step || outer->reach % (outer->step * step->number))
+        REFUSE(schedule, step->span,
+               "the factor must be positive, and divide the trips of a loop that came from a split");
     Loop inner = {step->loops.items[1], outer->index, outer->step, outer->step * step->number, LOOP_SERIAL, {0}, false};
     outer->step = inner.reach;
     int position = (int)(outer - schedule->loops.items) + 1;
@@ -102,7 +106,8 @@ static void reorder(Schedule *schedule, const Step *step) {
             if (outer == loop)
                 REFUSE(schedule, step->span, "%s is named twice", loop->name);
             bool are_ordered = !separates_points(stage, outer->index) && !separates_points(stage, loop->index);
-            if (outer > loop && (outer->index == loop->index || expr_uses(outer->index->extent, loop->index) || are_ordered))
+            if (outer > loop &&
+                (outer->index == loop->index || expr_uses(outer->index->extent, loop->index) || are_ordered))
                 REFUSE(schedule, step->span, "%s depends on %s, so it must stay inside it", outer->name, loop->name);
         }
     }
@@ -122,7 +127,8 @@ static void parallel(Schedule *schedule, const Step *step) {
 static Loop *tile_loop(Schedule *schedule, const Step *step) {
     Loop *loop = serial_loop(schedule, step, 0);
     if (!loop->reach)
-        REFUSE(schedule, step->span, "only the inner loop of a split has a fixed number of trips; split %s first", loop->name);
+        REFUSE(schedule, step->span, "only the inner loop of a split has a fixed number of trips; split %s first",
+               loop->name);
     if (bounds_another(schedule->stage, loop->index) || !separates_points(schedule->stage, loop->index))
         REFUSE(schedule, step->span, "the trips of %s must run one at a time", loop->name);
     return loop;
@@ -191,7 +197,8 @@ static const Loop *next_of_index(const Schedule *schedule, const Loop *loop) {
 static void check_loop(const Schedule *schedule, const Loop *loop, Span span) {
     const Loop *inner = next_of_index(schedule, loop);
     if (loop > schedule->loops.items && (loop[-1].kind > loop->kind || loop[-1].kind == LOOP_VECTOR))
-        REFUSE(schedule, span, "%s is inside %s: parallel loops come first, then serial, unrolled and one vector loop", loop->name, loop[-1].name);
+        REFUSE(schedule, span, "%s is inside %s: parallel loops come first, then serial, unrolled and one vector loop",
+               loop->name, loop[-1].name);
     if (loop->kind != LOOP_SERIAL && (loop->packed.count || loop->accumulates))
         REFUSE(schedule, span, "%s must be serial to pack or accumulate at it", loop->name);
     if (inner && inner->kind > LOOP_SERIAL && loop->kind != LOOP_SERIAL && inner->kind != loop->kind + 1)
@@ -207,7 +214,8 @@ void schedule_check(const Schedule *schedule) {
         check_loop(schedule, loop, span);
         accumulating |= loop->accumulates;
         if (loop_is_reduced(schedule, loop) && loop < schedule->loops.items + registers && !accumulating)
-            REFUSE(schedule, span, "the reduced loop %s is outside others, so accumulate at it or further out", loop->name);
+            REFUSE(schedule, span, "the reduced loop %s is outside others, so accumulate at it or further out",
+                   loop->name);
         copies *= loop->kind == LOOP_UNROLLED ? loop->reach / loop->step : 1;
         if (copies > MOST_UNROLLED_COPIES)
             REFUSE(schedule, span, "unrolling makes more than %d copies", MOST_UNROLLED_COPIES);

@@ -87,7 +87,8 @@ static Step read_step(Reader *reader) {
     if (has_number && step.loops.count)
         step.number = strtoll(step.loops.items[--step.loops.count], &rest, 10);
     if (*rest || (loops >= 0 && step.loops.count != loops))
-        fail(reader->context, step.span, "%s takes %s%s", name, loops == 1 ? "a loop" : "two loops", has_number ? " and a number" : "");
+        fail(reader->context, step.span, "%s takes %s%s", name, loops == 1 ? "a loop" : "two loops",
+             has_number ? " and a number" : "");
     return step;
 }
 

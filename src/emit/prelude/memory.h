@@ -6,21 +6,26 @@
 /* A vector at any address. */
 #define AT(Type, address) (((struct __attribute__((packed, may_alias)) { Type vector; } *)(address))->vector)
 #define SPLAT(Type, x) ((x) - (Type){0})
-#define BITS(To, From, x) (((union { From from; To to; }){x}).to)
+#define BITS(To, From, x)                                                                                              \
+    (((union {                                                                                                         \
+         From from;                                                                                                    \
+         To to;                                                                                                        \
+     }){x})                                                                                                            \
+         .to)
 
 /* Guards are evaluated after their loads, and the last vector of a row overhangs it. So these two read only what lies
  * in [begin, end) of an array, and give 0 for the rest. */
 #define READ_WITHIN(array, at, begin, end) ((u64)((at) - (begin)) < (u64)((end) - (begin)) ? (array)[at] : 0)
 
-static __attribute__((noinline, cold, unused)) void copy_within(char *to, const char *array, i64 at, i64 count, i64 size,
-                                                                i64 begin, i64 end) {
+static __attribute__((noinline, cold, unused)) void copy_within(char *to, const char *array, i64 at, i64 count,
+                                                                i64 size, i64 begin, i64 end) {
     for (i64 n = 0; n < count * size; n++)
         to[n] = at + n / size >= begin && at + n / size < end ? array[at * size + n] : 0;
 }
 
 #define READ_VECTOR_WITHIN(Type, array, at, begin, end)                                                                \
     __extension__({                                                                                                    \
-        const i64 at_ = (at), lanes_ = sizeof(Type) / sizeof *(array), places_ = (end) - (begin) - lanes_ + 1;         \
+        const i64 at_ = (at), lanes_ = sizeof(Type) / sizeof *(array), places_ = (end) - (begin)-lanes_ + 1;           \
         Type vector_, edge_;                                                                                           \
         if (__builtin_expect((u64)(at_ - (begin)) < (u64)(places_ > 0 ? places_ : 0), 1)) {                            \
             vector_ = AT(Type, (array) + at_);                                                                         \
