@@ -39,11 +39,11 @@ static const Pass passes[] = {
     {"close", .plan = close_writes},
     {"inline", .plan = inline_producers},
     {"simplify", .plan = simplify_graph},
-    {"crop", .plan = crop_reductions},
-    {"concatenate", .plan = split_concatenations},
     {"phases", .plan = cut_phases},
     {"writes", .plan = place_writes},
     {"stages", .plan = form_stages, .ends_graph = true},
+    {"merge", .plan = merge_stages},
+    {"pieces", .plan = cut_pieces},
     {"merge", .plan = merge_stages},
     {"digits", .plan = split_digits},
     {"layout", .plan = choose_layouts}, /* After merging, so that a conversion is part of an epilogue. */

@@ -10,6 +10,12 @@ Command launch_of(Arena *arena, Stage *stage, Span span) {
     return (Command){.kind = COMMAND_LAUNCH, .kernel = kernel};
 }
 
+Command launch_for(Arena *arena, Stage *stage, const Command *origin) {
+    Command command = launch_of(arena, stage, NOWHERE);
+    kernel_add_spans(arena, command.kernel, origin->kernel);
+    return command;
+}
+
 Stage *only_stage(const Command *command) {
     return command->kernel && command->kernel->stages.count == 1 ? command->kernel->stages.items[0] : NULL;
 }

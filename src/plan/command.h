@@ -4,6 +4,8 @@
 #include "plan/stage.h"
 
 Command launch_of(Arena *arena, Stage *stage, Span span);
+/* The same, for a stage that does part of the work of `origin`. */
+Command launch_for(Arena *arena, Stage *stage, const Command *origin);
 /* The stage of a launch that has just one, or else NULL. */
 Stage *only_stage(const Command *command);
 void kernel_add_spans(Arena *arena, Kernel *kernel, const Kernel *other);

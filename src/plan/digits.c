@@ -5,7 +5,6 @@
 #include "plan/plan.h"
 
 #include "ir/index.h"
-#include "ir/rewrite.h"
 #include "plan/command.h"
 
 /* The period with which `part`, if it divides `index`, repeats; or else 0. */
@@ -51,9 +50,7 @@ static void split(Builder *builder, Stage *stage, Exprs *indices, int position, 
 }
 
 static bool split_one(Builder *builder, Stage *stage) {
-    Exprs expressions = stage_expressions(builder->arena, stage), parts = {0};
-    FOR_EACH (x, expressions)
-        parts = exprs_join(builder->arena, parts, expr_parts(builder->arena, *x));
+    Exprs parts = stage_parts(builder->arena, stage);
     Exprs *lists[] = {&stage->axes, &stage->reduced};
     for (int list = 0; list < COUNT_OF(lists); list++)
         for (int n = 0; n < lists[list]->count; n++) {

@@ -67,14 +67,12 @@ static Level *settling_level(const Arranger *arranger, Level *level, const Expr 
 
 static void add_copy_stage(Arranger *arranger, Level *level, const Command *reader, Stage *copy) {
     Arena *arena = arranger->builder->arena;
-    Command command = launch_of(arena, copy, NOWHERE);
-    kernel_add_spans(arena, command.kernel, reader->kernel);
     Tensor *tensor = copy->stores.items[0].target->tensor;
     tensor->depth = level->depth;
     if (level->outer)
         map_add(&arranger->changing, tensor);
     PUSH(arena, &level->written, tensor);
-    PUSH(arena, level->done, command);
+    PUSH(arena, level->done, launch_for(arena, copy, reader));
 }
 
 static void transpose(Arranger *arranger, Level *level, const Command *reader, const Tile *tile, const Expr *load) {

@@ -72,9 +72,7 @@ static void split_block(const Plan *plan, Commands *block, int depth) {
         const Expr *index = stage ? index_to_cut(plan, stage) : NULL;
         if (!index)
             continue;
-        Command rest = launch_of(arena, cut(plan, stage, index, depth), NOWHERE);
-        kernel_add_spans(arena, rest.kernel, command->kernel);
-        PUSH(arena, block, rest);
+        PUSH(arena, block, launch_for(arena, cut(plan, stage, index, depth), command));
         PUSH(arena, &command->kernel->shared, stage->axes.items[0]);
         stage->axes = exprs_copy(arena, (Exprs){stage->axes.items + 1, stage->axes.count - 1, 0});
     }

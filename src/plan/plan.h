@@ -18,14 +18,13 @@ void simplify_graph(Plan *plan);
 void inline_producers(Plan *plan);
 void absorb_updates(Plan *plan);
 void close_writes(Plan *plan);
-void crop_reductions(Plan *plan);
-void split_concatenations(Plan *plan);
 void cut_phases(Plan *plan);
 void place_writes(Plan *plan);
 
 /* On the host program. */
 void form_stages(Plan *plan);
 void merge_stages(Plan *plan);
+void cut_pieces(Plan *plan);
 void split_digits(Plan *plan);
 void choose_layouts(Plan *plan);
 void split_reductions(Plan *plan);

@@ -27,14 +27,16 @@ static const Expr *without_detach(Builder *builder, const Expr *x, void *data) {
 }
 
 static void drop_unit_indices(Builder *builder, Node *node) {
-    Map zeros = {.arena = builder->arena};
-    Exprs indices = exprs_join(builder->arena, node->axes, node->reduced), longer = {0};
-    FOR_EACH (index, indices)
-        if (expr_is((*index)->extent, 1))
-            map_put(&zeros, *index, index_constant(builder, 0));
-    if (!zeros.count)
-        return;
-    node_replace(builder, node, &zeros);
+    int count = node->axes.count + node->reduced.count;
+    for (int n = 0; n < count; n++) {
+        const Expr *index = n < node->axes.count ? node->axes.items[n] : node->reduced.items[n - node->axes.count];
+        if (!expr_is(index->extent, 1))
+            continue;
+        Map zero = {.arena = builder->arena};
+        map_put(&zero, index, index_constant(builder, 0));
+        node_replace(builder, node, &zero);
+    }
+    Exprs longer = {0};
     FOR_EACH (index, node->reduced)
         if (!expr_is((*index)->extent, 1))
             PUSH(builder->arena, &longer, *index);
@@ -48,7 +50,8 @@ static void simplify_node(Builder *builder, Node *node) {
     drop_unit_indices(builder, node);
     if (node->kind == NODE_UPDATE)
         return;
-    FOR_EACH (index, node->reduced)
+    Exprs reduced = node->reduced;
+    FOR_EACH (index, reduced)
         if ((*index)->extent->max <= 0) {
             DType dtype = node->value->dtype;
             node->value = expr_constant(builder, dtype, scalar_identity(node->reducer, dtype));

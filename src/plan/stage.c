@@ -147,6 +147,18 @@ Exprs stage_expressions(Arena *arena, const Stage *stage) {
     return all;
 }
 
+Exprs stage_parts(Arena *arena, const Stage *stage) {
+    Exprs expressions = stage_expressions(arena, stage), parts = {0};
+    Map seen = {.arena = arena};
+    FOR_EACH (x, expressions) {
+        Exprs own = expr_parts(arena, *x);
+        FOR_EACH (part, own)
+            if (map_add(&seen, *part))
+                PUSH(arena, &parts, *part);
+    }
+    return parts;
+}
+
 Exprs stage_loads(Arena *arena, const Stage *stage) {
     Exprs expressions = stage_expressions(arena, stage), loads = {0};
     FOR_EACH (x, expressions)

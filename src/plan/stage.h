@@ -48,6 +48,8 @@ void drop_unit_axes(Builder *builder, Stage *stage);
 Exprs stage_indices(Arena *arena, const Stage *stage);
 /* Its values, guards, targets and extents. */
 Exprs stage_expressions(Arena *arena, const Stage *stage);
+/* Their distinct subexpressions. */
+Exprs stage_parts(Arena *arena, const Stage *stage);
 /* The distinct loads from memory in the whole stage, and in its reductions alone. */
 Exprs stage_loads(Arena *arena, const Stage *stage);
 Exprs reduction_loads(Arena *arena, const Stage *stage);

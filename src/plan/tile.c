@@ -92,6 +92,13 @@ Exprs reduction_order(Arena *arena, const Stage *stage, const Tile *tile) {
     return exprs_join(arena, outer, inner);
 }
 
+const Expr *unit_axis(const Stage *stage) {
+    FOR_EACH (axis, stage->axes)
+        if (stride_along(stage->stores.items[0].target, *axis) == 1)
+            return *axis;
+    return NULL;
+}
+
 /* Accesses. */
 
 /* The constant by which one step of the merged `axes` moves an address, or INT64_MAX. */
@@ -176,10 +183,15 @@ static void add_access(Search *search, const Tile *tile, const Expr *access, boo
         Exprs axes = tile->vector_axes;
         bool is_natural = !(kind & WITH_VECTOR) ||
                           expr_uses(access->operands.items[access->operands.count - 1], axes.items[axes.count - 1]);
-        work->operations[kind] += is_natural ? 0 : 4;
+        work->operations[kind] += is_natural ? 0 : 2 * transposing_count(tile);
         return;
     }
     double shuffles = shuffle_count(search, tile, access, is_store);
+    /* A contraction's totals can wait in scratch memory, and be stored in any order. */
+    if (is_store && search->is_contraction && shuffles > 2 * transposing_count(tile) && unit_axis(search->stage)) {
+        work->operations[kind] += 2 * transposing_count(tile);
+        return;
+    }
     work->operations[kind] += shuffles;
     if (shuffles > transposing_count(tile) && probe(search, tile, access)->lanes.is_regular &&
         are_rows_adjacent(search, tile, access))
@@ -212,32 +224,68 @@ static bool can_transpose(const Search *search, const Tile *tile, const Expr *lo
     return search->freedom && !stage_writes(search->stage, load->tensor);
 }
 
+/* Whether the next few steps of the reduction read the same cache lines, or the ones that follow. */
 static bool is_compact(const Search *search, const Tile *tile, const Expr *load) {
-    FOR_EACH (index, search->stage->reduced)
-        if (expr_uses(load, *index) && stride_along(load, *index) <= 8 * tile->lanes)
+    double reach = expr_uses_any(load, tile->vector_axes) ? 8 * tile->lanes : 4;
+    FOR_EACH (index, search->stage->reduced) {
+        bool is_tested = false;
+        FOR_EACH (guard, search->guards)
+            is_tested |= expr_uses(*guard, *index);
+        if (expr_uses(load, *index) && !is_tested && stride_along(load, *index) <= reach)
             return true;
+    }
     return false;
 }
 
-/* Chooses how a load of the reduction becomes vectors. Returns the cycles that preparing it takes. */
+/* The cycles that a contraction waits for an operand that is not a vector, which it reads once for each block of
+ * panels. See schedule/default.c. */
+static double rereading_cycles(Search *search, const Tile *tile, const Expr *load) {
+    const Stage *stage = search->stage;
+    const Target *target = search->target;
+    double cache = (double)target->memories.items[1].bytes, passes = 1, slices = 1;
+    FOR_EACH (axis, stage->axes) {
+        bool is_batch = expr_uses(load, *axis);
+        FOR_EACH (other, search->body)
+            is_batch &= (*other)->op != OP_LOAD || !is_vector_operand(stage, tile, *other) || expr_uses(*other, *axis);
+        slices *= is_batch ? typical_value((*axis)->extent) : 1;
+        passes *= expr_uses(load, *axis) ? 1 : typical_value((*axis)->extent);
+    }
+    double bytes = typical_bytes(load->tensor) / fmax(1, slices), depth = fmin(typical_points(stage->reduced), 1024);
+    passes /= fmax(1, fmin(typical_points(tile->vector_axes), cache / 2 / depth / 4));
+    bool fills_lines = is_compact(search, tile, load);
+    double waste = fills_lines ? 1 : are_rows_adjacent(search, tile, load) ? 4 : 8;
+    return passes * slices * waste * streaming_cycles(target, bytes) / 2;
+}
+
+/* Chooses how a load of the reduction becomes vectors. Returns the cycles that it takes outside the tile. */
 static double add_operand(Search *search, Tile *tile, const Expr *load, Work *work) {
     const Stage *stage = search->stage;
+    const Target *target = search->target;
     Arena *arena = search->builder->arena;
-    double per_cycle = search->target->arithmetic_per_cycle, lanes = tile->lanes;
-    double points = fmax(1, typical_points(stage_indices(arena, stage))), used = points_used(arena, stage, load);
+    int kind = kind_of(tile, load);
+    if (!(kind & WITH_VECTOR)) {
+        work->loads[kind] += is_compact(search, tile, load) || are_rows_adjacent(search, tile, load) ? 1 : 1.5;
+        return search->is_contraction && expr_uses_any(load, stage->reduced) ? rereading_cycles(search, tile, load) : 0;
+    }
+    /* A contraction's vectors come from the second cache. */
+    work->loads[kind] +=
+        search->is_contraction
+            ? target->loads_per_cycle * target->vector_bytes / target->memories.items[1].bytes_per_cycle - 1
+            : 0;
+
+    double lanes = tile->lanes, used = points_used(arena, stage, load);
+    double reuse = fmax(1, typical_points(stage_indices(arena, stage))) / used;
     double shuffles = shuffle_count(search, tile, load, false);
     bool is_shared = is_vector_operand(stage, tile, load) && tile->row_axes.count && is_rectangular(arena, stage);
-    double direct = shuffles / per_cycle * points / lanes / (is_shared ? fmin(4, points / used) : 1);
-    double packed = (shuffles ? PACKING_CYCLES : PACKING_CYCLES / 2.0) * used / lanes;
-    double transposed =
-        can_transpose(search, tile, load)
-            ? 2 * PACKING_CYCLES * typical_elements(load->tensor) / lanes + search->target->launch_cycles / 4
-            : INFINITY;
+    double direct = shuffles / target->arithmetic_per_cycle * used / lanes * (is_shared ? fmax(1, reuse / 4) : reuse);
+    /* Guarded indices are outermost, which scatters what one panel takes. */
+    double packed = (!shuffles ? 0.5 : search->guards.count ? 3 : 1) * PACKING_CYCLES * used / lanes;
+    double transposed = can_transpose(search, tile, load)
+                            ? 2 * PACKING_CYCLES * typical_elements(load->tensor) / lanes + target->launch_cycles / 4
+                            : INFINITY;
     if (search->freedom && tensors_find(search->freedom->settled, load->tensor) >= 0)
         packed = 0;
-    bool is_reused = points / used >= PANEL_REUSE && !is_compact(search, tile, load);
-
-    int kind = kind_of(tile, load);
+    bool is_reused = reuse >= PANEL_REUSE && !is_compact(search, tile, load);
     if (is_shared && packed <= transposed && (packed <= direct || is_reused)) {
         tile->packs = true;
         work->loads[kind] += 1;
@@ -249,9 +297,6 @@ static double add_operand(Search *search, Tile *tile, const Expr *load, Work *wo
         return transposed;
     }
     add_access(search, tile, load, false, work);
-    /* Each of these loads touches a cache line that nothing else in the tile or the next few steps uses. */
-    if (!(kind & WITH_VECTOR) && !is_compact(search, tile, load) && !are_rows_adjacent(search, tile, load))
-        work->loads[kind] += 1;
     return 0;
 }
 
@@ -301,14 +346,10 @@ static double shape_cycles(const Search *search, const Tile *tile, const Pricing
     if (!search->stage->reductions.count)
         return tile_cycles(search, tile, &pricing->finish, vectors, rows) + rows;
     double step = fmax(tile_cycles(search, tile, &pricing->body, vectors, rows), search->target->arithmetic_latency);
-    if (search->is_contraction) /* The vectors stream from the second cache, and never quite for free. */
-        step += 0.12 * vectors * search->target->vector_bytes / search->target->memories.items[1].bytes_per_cycle;
     double cycles = (step + 0.25) * pricing->reduced_points * pricing->guarded_share + 4;
     if (pricing->reduces_lanes)
         return cycles - 4;
-    /* A contraction's totals can wait in memory until there are enough rows to transpose. */
-    double whole = search->is_contraction && pricing->row_points >= tile->lanes ? tile->lanes : rows;
-    return cycles + tile_cycles(search, tile, &pricing->finish, vectors, whole) * rows / whole;
+    return cycles + tile_cycles(search, tile, &pricing->finish, vectors, rows);
 }
 
 static double stage_cycles(const Search *search, const Tile *tile, const Pricing *pricing) {
@@ -406,7 +447,8 @@ static void add_groups(const Search *search, Exprs order, Groups *groups) {
         Exprs group = {0};
         for (int n = last; n >= 0 && group.count < LONGEST_GROUP; n--) {
             const Expr *index = order.items[n];
-            if (!may_tile(search->stage, index) || (group.count && !expr_is_constant(group.items[0]->extent)))
+            if (!may_tile(search->stage, index) ||
+                (group.count && (search->stage->collides || !expr_is_constant(group.items[0]->extent))))
                 break;
             if (search->is_contraction && !are_read_alike(search, index, order.items[last]))
                 continue;

@@ -27,5 +27,7 @@ bool is_vector_operand(const Stage *stage, const Tile *tile, const Expr *load);
 const Expr *operand_around(Arena *arena, const Stage *stage, const Expr *load);
 /* The reduced indices, outermost first: those that guards test, then by falling stride in what is not packed. */
 Exprs reduction_order(Arena *arena, const Stage *stage, const Tile *tile);
+/* The axis along which the first store is contiguous, or NULL. */
+const Expr *unit_axis(const Stage *stage);
 /* The access that moves the most memory: the one that loops should follow. */
 const Expr *main_access(Arena *arena, const Stage *stage);

@@ -25,6 +25,7 @@ typedef struct {
     Tile tile; /* Its axes are the merged ones. */
     int threads;
     double cycles;
+    const char *unit;             /* The loop along which stores are contiguous, unless that is the vectors'. */
     const char *vector, *row;     /* The loops that step from tile to tile, or NULL. */
     Words outer, inner, unrolled; /* The loops around the reduced ones; the reduced ones; and the tile's own. */
 } Scheduler;
@@ -115,8 +116,11 @@ static const char *unrolled(Scheduler *scheduler, const char *loop, int64_t copi
 
 static void make_tile(Scheduler *scheduler) {
     Tile *tile = &scheduler->tile;
+    const Expr *unit = unit_axis(scheduler->schedule->stage);
+    bool is_row = exprs_find(tile->row_axes, unit) >= 0, is_vector = exprs_find(tile->vector_axes, unit) >= 0;
     scheduler->vector = merge_all(scheduler, &tile->vector_axes);
     scheduler->row = merge_all(scheduler, &tile->row_axes);
+    scheduler->unit = is_row ? scheduler->row : is_vector ? NULL : loop_of(scheduler, unit);
     if (scheduler->row)
         PUSH(scheduler->arena, &scheduler->unrolled, unrolled(scheduler, scheduler->row, tile->rows));
     if (!scheduler->vector)
@@ -272,7 +276,7 @@ static void schedule_streaming(Scheduler *scheduler) {
 
 typedef struct {
     Words batch, rows; /* The loops that the vector operand moves with, and those that it does not. */
-    bool packs_rows, transposes;
+    bool packs_rows;
     double element_bytes;
 } Contraction;
 
@@ -300,8 +304,6 @@ static Contraction classify(Scheduler *scheduler) {
     FOR_EACH (load, loads)
         contraction.packs_rows |= is_row_operand(scheduler, *load) && stride_along(*load, innermost) >= 128 &&
                                   trips(scheduler, scheduler->vector) >= 4 && !reduction_guards(arena, stage).count;
-    FOR_EACH (store, stage->stores)
-        contraction.transposes |= stride_along(store->target, index_of(scheduler, scheduler->vector)) != 1;
     return contraction;
 }
 
@@ -356,27 +358,38 @@ static void schedule_contraction(Scheduler *scheduler) {
         row_parts *=
             ceil(row_count / row_parts * ceil(panels / blocks) * width * contraction.element_bytes / (4 * cache));
 
-    Words tasks = contraction.batch;
+    Words tasks = join(arena, contraction.batch, (Words){0});
     const char *columns = split(scheduler, scheduler->vector, "panel", (int64_t)ceil(panels / blocks));
     if (row_parts > 1 || !expr_is_constant(index_of(scheduler, rows->items[longest])->extent)) {
         insert(arena, &tasks, 0, rows->items[longest]);
         rows->items[longest] = split(scheduler, rows->items[longest], "part", (int64_t)ceil(along / row_parts));
     }
     PUSH(arena, &tasks, scheduler->vector);
+    /* Totals wait until there are enough along the contiguous axis to store whole vectors. */
+    const char *accumulating = is_epilogue_heavy(scheduler) ? columns : NULL;
+    Words serial = {0};
+    double totals_bytes = row_count / row_parts * trips(scheduler, columns) * width * contraction.element_bytes;
+    const char *unit = depth_blocks.count ? NULL : scheduler->unit;
+    for (int n = 0; unit && n < contraction.batch.count; n++)
+        if (contraction.batch.items[n] == unit && totals_bytes * tile->lanes <= cache)
+            PUSH(arena, &serial,
+                 accumulating =
+                     split(scheduler, unit, "run",
+                           even_block(trips(scheduler, unit), totals_bytes * 16 <= cache ? 16 : tile->lanes)));
+    for (int n = 0; unit && n < rows->count; n++)
+        if (index_of(scheduler, rows->items[n]) == index_of(scheduler, unit))
+            accumulating = rows->items[n];
+    if (unit && unit == scheduler->row) {
+        int64_t group = TRANSPOSED_ROWS / tile->rows, reach = (int64_t)trips(scheduler, accumulating);
+        while (schedule_find(scheduler->schedule, accumulating)->reach && reach % group)
+            group--;
+        if (reach > group && group * tile->rows >= tile->lanes)
+            PUSH(arena, rows, accumulating = split(scheduler, accumulating, "row", group));
+    }
     FOR_EACH (task, tasks)
         if (scheduler->threads > 1)
             apply(scheduler, STEP_PARALLEL, *task, NULL, 0);
-
-    const char *accumulating = is_epilogue_heavy(scheduler) ? columns : NULL;
-    if (contraction.transposes && !depth_blocks.count) {
-        const char *last = rows->items[rows->count - 1];
-        int64_t group = TRANSPOSED_ROWS / tile->rows, reach = (int64_t)trips(scheduler, last);
-        while (schedule_find(scheduler->schedule, last)->reach && reach % group)
-            group--;
-        accumulating = last;
-        if (reach > group && group * tile->rows >= tile->lanes)
-            PUSH(arena, rows, accumulating = split(scheduler, last, "row", group));
-    }
+    tasks = join(arena, tasks, serial);
     accumulating = depth_blocks.count ? depth_blocks.items[0] : accumulating;
     PUSH(arena, rows, columns);
     reorder(scheduler, join(arena, join(arena, tasks, depth_blocks), *rows));
