@@ -33,11 +33,15 @@ static bool solve(Builder *builder, const Node *update, const Expr *subscript, c
         const Expr *index = update->axes.items[found];
         int64_t step = index_coefficient(subscript, index);
         const Expr *start = index_subtract(builder, subscript, index_scale(builder, index, step));
-        const Expr *distance = index_scale(builder, index_subtract(builder, axis, start), step < 0 ? -1 : 1);
-        const Expr *value = inverse->values.items[found] = index_divide(builder, distance, llabs(step));
-        const Expr *remainder = index_modulo(builder, distance, llabs(step));
-        condition = expr_and(builder, index_equal(builder, remainder, index_constant(builder, 0)),
-                             index_within(builder, value, index->extent));
+        const Expr *along = index_scale(builder, axis, step < 0 ? -1 : 1),
+                   *origin = index_scale(builder, start, step < 0 ? -1 : 1);
+        /* Dividing each on its own gives interleaved writes the same quotient, so that they can share work. */
+        const Expr *value = inverse->values.items[found] = index_subtract(
+            builder, index_divide(builder, along, llabs(step)), index_divide(builder, origin, llabs(step)));
+        condition = expr_and(
+            builder,
+            index_equal(builder, index_modulo(builder, along, llabs(step)), index_modulo(builder, origin, llabs(step))),
+            index_within(builder, value, index->extent));
     }
     inverse->condition = expr_and(builder, inverse->condition, condition);
     return !subscript->has_load;

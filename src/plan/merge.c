@@ -14,6 +14,7 @@ enum {
     REACH = 32,       /* How many commands back to look, which keeps the pass linear. */
     MOST_STORES = 12, /* More streams than this overwhelm the first cache's ways and the prefetchers. */
     MOST_REDUCTIONS = 4,
+    MOST_PRODUCTS = 3, /* Their accumulators must fit one register tile. */
 };
 
 /* Matching points. Each of these gives `later`'s axes in terms of `earlier`'s, or returns false. */
@@ -141,6 +142,7 @@ static bool add_store(Builder *builder, Stage *merged, Exprs loads, Store store,
     return true;
 }
 
+/* Whether they read something alike that moves with every one of `indices`. */
 static bool share_a_stream(Exprs first, Exprs second, Exprs indices) {
     FOR_EACH (load, first) {
         bool moves_with_all = exprs_find(second, *load) >= 0;
@@ -156,8 +158,12 @@ static bool are_compatible(Arena *arena, const Stage *earlier, const Stage *late
     if (typical_points(earlier->axes) != typical_points(later->axes) || earlier->collides || later->collides ||
         earlier->stores.count + later->stores.count > MOST_STORES || !is_rectangular(arena, later))
         return false;
-    return !later->reductions.count || (earlier->reductions.count + later->reductions.count <= MOST_REDUCTIONS &&
-                                        !is_contraction(arena, earlier) && !is_contraction(arena, later));
+    if (!later->reductions.count)
+        return true;
+    bool contracts = is_contraction(arena, later);
+    return contracts == is_contraction(arena, earlier) && !reduction_guards(arena, earlier).count &&
+           !reduction_guards(arena, later).count &&
+           earlier->reductions.count + later->reductions.count <= (contracts ? MOST_PRODUCTS : MOST_REDUCTIONS);
 }
 
 static Stage *merge(Builder *builder, const Stage *earlier, const Stage *original) {
@@ -171,7 +177,9 @@ static Stage *merge(Builder *builder, const Stage *earlier, const Stage *origina
     Stage *merged = stage_copy(arena, earlier), *later = stage_copy(arena, original);
     stage_substitute(builder, later, indices, values);
     Exprs loads = stage_loads(arena, earlier);
-    bool is_related = share_a_stream(loads, stage_loads(arena, later), stage_indices(arena, earlier));
+    /* Products that share an operand are as good as one wider product. */
+    Exprs moving = is_contraction(arena, later) ? earlier->reduced : stage_indices(arena, earlier);
+    bool is_related = share_a_stream(loads, stage_loads(arena, later), moving);
     if (!forward_stores(builder, merged, later, &is_related))
         return NULL;
     FOR_EACH (store, later->stores)

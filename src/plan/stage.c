@@ -283,8 +283,12 @@ double points_used(Arena *arena, const Stage *stage, const Expr *x) {
 
 double stage_operations(Arena *arena, const Stage *stage) {
     double at_each_step = 0, at_each_point = 0;
+    Exprs guards = reduction_guards(arena, stage);
     FOR_EACH (reduction, stage->reductions)
-        at_each_step += 1 + arithmetic_count(arena, reduction->value);
+        at_each_step +=
+            1 + arithmetic_count(arena, guards.count ? reduction->value->operands.items[1] : reduction->value);
+    FOR_EACH (guard, guards)
+        at_each_step *= typical_share(*guard);
     FOR_EACH (store, stage->stores)
         at_each_point += (store->reducer != OP_NONE) + arithmetic_count(arena, store->value);
     return typical_points(stage->axes) * (at_each_point + at_each_step * typical_points(stage->reduced));

@@ -189,7 +189,7 @@ static void add_access(Search *search, const Tile *tile, const Expr *access, boo
     double shuffles = shuffle_count(search, tile, access, is_store);
     /* A contraction's totals can wait in scratch memory, and be stored in any order. */
     if (is_store && search->is_contraction && shuffles > 2 * transposing_count(tile) && unit_axis(search->stage)) {
-        work->operations[kind] += 2 * transposing_count(tile);
+        work->operations[kind] += (are_rows_adjacent(search, tile, access) ? 1.5 : 3) * transposing_count(tile);
         return;
     }
     work->operations[kind] += shuffles;
@@ -265,6 +265,8 @@ static double add_operand(Search *search, Tile *tile, const Expr *load, Work *wo
     int kind = kind_of(tile, load);
     if (!(kind & WITH_VECTOR)) {
         work->loads[kind] += is_compact(search, tile, load) || are_rows_adjacent(search, tile, load) ? 1 : 1.5;
+        if (kind == WITH_ROW && stride_along(load, tile->row_axes.items[tile->row_axes.count - 1]) > 16)
+            work->operations[kind] += 0.05; /* Each row is a stream of its own. */
         return search->is_contraction && expr_uses_any(load, stage->reduced) ? rereading_cycles(search, tile, load) : 0;
     }
     /* A contraction's vectors come from the second cache. */
@@ -377,7 +379,10 @@ static bool fits(const Search *search, const Tile *tile) {
         return tile->vectors <= 4 && (tile->vectors == 1 || copies <= 4) &&
                (copies == 1 || tile->rows == tile->lanes || search->forced_rows.count ||
                 copies * search->finish.count <= LARGEST_TILE_BODY);
-    int operands = tile->rows > 1 ? tile->vectors + 1 : 2, temporaries = search->is_multiply_add ? 0 : 2;
+    int shared = 0;
+    FOR_EACH (part, search->body)
+        shared += (*part)->op == OP_LOAD && kind_of(tile, *part) == WITH_VECTOR;
+    int operands = tile->rows > 1 ? shared * tile->vectors + 1 : 2, temporaries = search->is_multiply_add ? 0 : 2;
     return copies * reductions + operands + temporaries <= search->target->vector_registers &&
            (copies == 1 || copies * search->body.count <= 2 * LARGEST_TILE_BODY);
 }
