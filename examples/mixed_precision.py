@@ -13,7 +13,7 @@ from sklearn.model_selection import train_test_split
 import einloom
 
 network = einloom.load(Path(__file__).with_suffix(".ein"))
-WIDTHS, BATCH, RATE = (64, 128, 128, 10), 32, 0.2
+WIDTHS, BATCH = (64, 128, 128, 10), 32
 
 
 def train(dtype: torch.dtype, epochs: int = 20) -> float:
@@ -25,12 +25,13 @@ def train(dtype: torch.dtype, epochs: int = 20) -> float:
     torch.manual_seed(0)
     layers = [(torch.randn(after, before) * before**-0.5, torch.zeros(after)) for before, after in pairwise(WIDTHS)]
     scale = torch.tensor([2.0**24])  # Too large on purpose: the first steps overflow and bring it down.
-    for _ in range(epochs):
+    for epoch in range(epochs):
+        rate = 0.3 * (1 - epoch / epochs)
         for batch in torch.randperm(len(images)).split(BATCH)[:-1]:
             if dtype == torch.float16:
-                network.scaled_train_step(layers, images[batch], labels[batch], RATE, scale)
+                network.scaled_train_step(layers, images[batch], labels[batch], rate, scale)
             else:
-                network.train_step(layers, images[batch], labels[batch], RATE)
+                network.train_step(layers, images[batch], labels[batch], rate)
     return float((network.predict(layers, held_images) == held_labels).float().mean())
 
 
