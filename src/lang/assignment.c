@@ -22,12 +22,25 @@ static bool is_unpacking(const Syntax *target) {
     return target->kind == SYNTAX_TUPLE || target->kind == SYNTAX_LIST;
 }
 
+/* A tensor is unpacked along its first axis. */
+static Values unpacked(Elaborator *self, const Syntax *target, Value value) {
+    if (shape_of(value).count == 0)
+        return unrolled(self, target->span, value);
+    Values rows = {0};
+    for (int64_t n = 0, count = fixed(self, value.view->shape.items[0])->value.integer; n < count; n++) {
+        Value position = integer_value(self, n);
+        spend(self, STEPS_FOR_A_NODE);
+        PUSH(self->arena, &rows, read_subscript(self, target, value, (Values){&position, 1, 1}));
+    }
+    return rows;
+}
+
 static void pair_up(Elaborator *self, const Syntax *target, Value value, Pairs *pairs) {
     if (!is_unpacking(target)) {
         PUSH(self->arena, pairs, (Pair){target, value});
         return;
     }
-    Values items = unrolled(self, target->span, value);
+    Values items = unpacked(self, target, value);
     bool has_rest = false;
     FOR_EACH (item, target->parts)
         has_rest |= (*item)->kind == SYNTAX_STARRED;

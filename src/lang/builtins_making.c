@@ -12,6 +12,8 @@
 /* Fills. */
 
 static Value filled(Elaborator *self, Span span, Exprs shape, Value value, DType dtype) {
+    if (value.kind == VALUE_ELEMENT && shape.count == 0)
+        return cast(self, span, value, dtype);
     if (value.kind != VALUE_NUMBER)
         as_view(self, span, value);
     if (shape_of(value).count > shape.count || !broadcasts_to(self, shape_of(value), shape))

@@ -147,11 +147,22 @@ static Value call_builtin(Elaborator *self, const Syntax *call, const Builtin *b
     return result;
 }
 
+/* `sort` is not one: NumPy's method works in place, and PyTorch's does not. */
+static const Function *find_library_method(const Elaborator *self, const char *name) {
+    static const char *const methods[] = {"argsort", "clip", "cumsum", "topk"};
+    const Module *module = self->at.activation->function->module;
+    for (int n = 0; n < COUNT_OF(methods); n++)
+        if (strcmp(methods[n], name) == 0)
+            return module_find(module->library ? module->library : module, name);
+    return NULL;
+}
+
 static Value call_method(Elaborator *self, const Syntax *call) {
     const Syntax *attribute = part(call, 0);
     Value object = evaluate_syntax(self, part(attribute, 0));
     const Builtin *method = find_method(object, attribute->text);
-    if (!method) {
+    const Function *library_method = is_numeric(object) ? find_library_method(self, attribute->text) : NULL;
+    if (!method && !library_method) {
         Spelling spelling = {.name = attribute->text};
         consider_builtins(&spelling, BUILTIN_METHOD);
         bool is_function = is_numeric(object) && find_global(self, attribute->text).kind >= VALUE_FUNCTION;
@@ -164,7 +175,8 @@ static Value call_method(Elaborator *self, const Syntax *call) {
     PUSH(self->arena, &positional, object);
     FOR_EACH (argument, others)
         PUSH(self->arena, &positional, *argument);
-    return call_builtin(self, call, method, positional);
+    return method ? call_builtin(self, call, method, positional)
+                  : call_user_function(self, call, library_method, positional);
 }
 
 Value evaluate_call(Elaborator *self, const Syntax *call) {

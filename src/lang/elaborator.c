@@ -7,8 +7,6 @@
 
 #include <string.h>
 
-enum { STEPS_FOR_A_NODE = 20 };
-
 /* Errors. */
 
 Diagnostic locate(Elaborator *self, Span span, const char *message) {

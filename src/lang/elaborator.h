@@ -9,6 +9,7 @@ enum {
     MAX_EVALUATION_DEPTH = 2000,
     MAX_LOOP_DEPTH = 8, /* A body is elaborated twice, so the work doubles with each level. */
     MAX_STEPS = 10000000,
+    STEPS_FOR_A_NODE = 20,
 };
 
 #define MAX_ELEMENTS ((int64_t)1 << 48)

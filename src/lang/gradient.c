@@ -137,6 +137,8 @@ Value take_gradient(Elaborator *self, const BuiltinCall *call) {
     if (self->context->errors.count > 0) /* The nodes so far may be incomplete. */
         fail_again(self->context);
 
+    Map taken = {.arena = self->arena};
+    int first_new_tensor = self->builder->tensor_count;
     Tensors gradients = differentiate(self->builder, self->at.nodes, request);
     for (int n = 0, next = 0; n < leaves.count; n++) {
         if (leaves.items[n].kind == VALUE_NONE)
@@ -145,6 +147,9 @@ Value take_gradient(Elaborator *self, const BuiltinCall *call) {
         Tensor *gradient = gradients.items[next++];
         if (!gradient && !constant_flag(self, call->span, call->arguments[2]))
             reject_unused(self, call, spans.items[n], output, view->cell);
+        /* A later grad tells values apart by their tensors, so a seed or a repeated gradient is copied. */
+        if (gradient && (gradient->id < first_new_tensor || !map_add(&taken, gradient)))
+            gradient = copy_of(self, tensor_value(self, gradient).view);
         view->argument = NULL;
         view->cell = new_cell(self, gradient ? gradient : zeros_for(self, view->cell->version));
         leaves.items[n] = view_value(view);

@@ -113,7 +113,10 @@ def test_columns_count_characters_and_carets_follow_tabs():
         ("return " + "not " * 5000 + "x", "nested more than 100 deep"),
         ("return x" + " + x" * 5000, "a chain of more than 1000 operations"),
         ("return x" + ".T" * 5000, "a chain of more than 1000 operations"),
-        ("".join(f"for t{n} in range(2):\n" + "    " * (n + 2) for n in range(9)) + "x += 1", "nested more than 8 deep"),
+        (
+            "".join(f"for t{n} in range(2):\n" + "    " * (n + 2) for n in range(9)) + "x += 1",
+            "nested more than 8 deep",
+        ),
         ("for _ in [0] * 5000:\n        n = n * n + 1.0", "a chain of more than 2000 operations"),
     ],
     ids=["brackets", "signs", "nots", "sums", "attributes", "loops", "scalars"],

@@ -13,6 +13,7 @@ CASES = {
     ),
     "a view of the base's gradient": ("return grad(sum(x * x), x[::-2])", 2 * x[::-2]),
     "a seed": ("return grad(m * m, m, seed=m + 1)", 2 * m * (m + 1)),
+    "a gradient that equals its seed": ("g = grad(x + 1, x, seed=x)\nreturn grad(sum(g * x * 2), g)", 2 * x),
     "unused": ("return grad(sum(x), m, allow_unused=True)", np.zeros_like(m)),
     "cut": ("return grad(sum(x * stop_gradient(x)), x)", x),
     "the value at that point": ("y = copy(x)\ny *= 3\nreturn grad(sum(y * y), y, x)", (6 * x, 18 * x)),
@@ -34,7 +35,8 @@ CASES = {
         np.where(x > 0, 0.5 / np.sqrt(abs(x)), 0),
     ),
     "nor from a reduction there": (
-        "y[i, j] = sum(sqrt(x[i] * k) for k in range(1, 2)) if x[i] * (j + 1) > 0 else 0 * m[0, j]\nreturn grad(sum(y), x)",
+        "y[i, j] = sum(sqrt(x[i] * k) for k in range(1, 2)) if x[i] * (j + 1) > 0 else 0 * m[0, j]\n"
+        "return grad(sum(y), x)",
         np.where(x > 0, 2 / np.sqrt(abs(x)), 0),
     ),
     "nor from whole tensors there": ("y = sqrt(x) if min(x) > 0 else x\nreturn grad(sum(y), x)", np.ones(6)),

@@ -60,8 +60,14 @@ CASES = {
     "guard by or": ("y[i] = ids[i] == 0 or 4 // ids[i] == 1", [False, True, False]),
     "compared index": ("y[i] = x[i] + (w[i] if i < 3 else 0)", x + np.r_[w, 0, 0, 0, 0]),
     "guard on data": ("y[i] = w[2 * ids[i]] if ids[i] < 2 else 0", [0, w[0], 0]),
-    "reduction under a guard": ("y[i] = w[i] + (sum(m[i - 1, k] for k in range(4)) if i > 0 else 0)", w + np.r_[0, m[:2].sum(1)]),
-    "calls receive scalars": ("y[i] = relu(w[i]) + sigmoid(w[i]) + twice(w[i])", np.maximum(w, 0) + 1 / (1 + np.exp(-w)) + 2 * w),
+    "reduction under a guard": (
+        "y[i] = w[i] + (sum(m[i - 1, k] for k in range(4)) if i > 0 else 0)",
+        w + np.r_[0, m[:2].sum(1)],
+    ),
+    "calls receive scalars": (
+        "y[i] = relu(w[i]) + sigmoid(w[i]) + twice(w[i])",
+        np.maximum(w, 0) + 1 / (1 + np.exp(-w)) + 2 * w,
+    ),
     "two definitions": ("a[i], b[i] = w[i] + 1, w[i] * 2\ny = a, b", (w + 1, w * 2)),
     "a write reads first": ("y = copy(x)\ny[i + 1] = y[i]", np.r_[x[0], x[:-1]]),
     "a write through a view": ("y = copy(m)\nv = y.T[1:]\nv[j, i] *= w[i]", m * np.c_[np.ones(3), w, w, w]),
@@ -73,7 +79,10 @@ CASES = {
     "maxima accumulate": ("y = copy(x)\ny[ids[i]] = max(y[ids[i]], -w[i])", scattered(np.maximum, -w)),
     "minima accumulate": ("y = copy(x)\ny[ids] = min(w, y[ids])", scattered(np.minimum, w)),
     "halves accumulate in f32": ("y = full(1, 2048, f16)\ny[0 * ids[i]] += 1 + (i == 0)", [2052]),
-    "overlapping subscripts accumulate": ("y = zeros(6)\ny[i + j] += m[i, j]", [np.fliplr(m).trace(3 - k) for k in range(6)]),
+    "overlapping subscripts accumulate": (
+        "y = zeros(6)\ny[i + j] += m[i, j]",
+        [np.fliplr(m).trace(3 - k) for k in range(6)],
+    ),
     "the last write wins": ("y = zeros(3)\ny[ids[i]] = w[i]", [w[1], 0, w[2]]),
 }
 
@@ -106,3 +115,9 @@ def test_meaning_compiled(name):
 def test_an_index_is_i64_and_a_float_beside_it_is_f32():
     f = function("def f(x):\n    a[i], b[i], c[i] = x[i] + i, x[i] + 1, i * 0.5\n    return a, b, c")
     assert [y.dtype for y in f(np.ones(2, np.int8))] == [np.int64, np.int8, np.float32]
+
+
+def test_an_index_can_be_part_of_a_seed():
+    f = function("def f(n):\n    y: [3]\n    y[i] = uniform((), (n, i))\n    return y, uniform((), (n, 2))")
+    each, last = f(7)
+    assert each[2] == last != each[1]

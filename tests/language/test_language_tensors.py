@@ -8,8 +8,10 @@ import torch
 from language_support import assert_same, floats, function, integers
 
 NUMPY = {
-    **{name: getattr(np, name) for name in """sum prod mean any all argmax argmin abs sqrt exp where maximum stack
-        squeeze flip split diagonal broadcast_to reshape zeros ones full zeros_like arange copy floor sign""".split()},
+    **{
+        name: getattr(np, name)
+        for name in ["sum", "prod", "mean", "any", "all", "argmax", "argmin", "abs", "sqrt", "exp", "where", "maximum", "stack", "squeeze", "flip", "split", "diagonal", "broadcast_to", "reshape", "zeros", "ones", "full", "zeros_like", "arange", "copy", "floor", "sign"]
+    },
     "max": np.max,
     "min": np.min,
     "concat": np.concatenate,
@@ -56,9 +58,11 @@ EXPRESSIONS = [
     "max(t), t.min(1), argmax(t), argmin(t, axis=1), t.argmax(-1), any(m > 1, axis=0), all(m < 9), max(m > 0, axis=1)",
     "argmax(floor(m / 9), axis=1), argmin(sqrt(x)), argmax(sqrt(m), axis=0), max(sqrt(x))",
     "m @ m.T, x @ x, m @ x[:4], x[:3] @ m, t @ m.T, m.T @ t, t[:, None] @ transpose(t, 1, 2), m[:, :0] @ m[:0]",
-    "concat([x, x[:0], x[:1], x[::-1]]), concat([m, t[0]], axis=-1), stack([m, m * 2, t[1]], axis=1), stack([x[0], x[1]])",
+    "concat([x, x[:0], x[:1], x[::-1]]), concat([m, t[0]], axis=-1), stack([m, m * 2, t[1]], axis=1)",
+    "stack([x[0], x[1]]), m.cumsum(1), x.clip(-1, 0), x.argsort()",
     "pad(x, (2, 1)), pad(t, (1, 0), (0, 2), value=7), pad(x[:0], (1, 1))",
-    "zeros(3), ones((2, 1)), full((2,), n), zeros_like(m), arange(4), arange(5, 0, -2), arange(0, 1, 0.25), arange(n, n + 3)",
+    "zeros(3), ones((2, 1)), full((2,), n), zeros_like(m)",
+    "arange(4), arange(5, 0, -2), arange(0, 1, 0.25), arange(n, n + 3)",
     "tensor([[1, 2], [3, 4.5]]), tensor([n, 2]), tensor([x, x]), tensor(3), tensor([])",
     "where(m > 0, m, 0), where(m > 0, 1, 2.5), maximum(m, x[:4]), sign(m), m.astype(i64)",
     "m.shape, m.ndim, len(t), t.shape[1:] + (5,), 7 // -2, 7 % -2, 2 ** -1, 1 / 4, n + 0.5, True + True, n > 0",
@@ -94,8 +98,9 @@ STATEMENTS = [
     "h = 0\nfor k in range(3):\n    h = h * 0.5 + m[k]\nreturn h",
     "total = 0\nfor k in range(n + 1):\n    total += sum(m[k])\nreturn total",
     "a, b = 0, 1\nfor k in range(10):\n    a, b = b, a + b\nreturn a, b",
-    "count = 0\nfor k in range(3):\n    for j in range(k + 1):\n        count += 1\n        m[k, j] = count\nreturn count",
-    "state = {'h': x[:4], 'name': 'a'}\nfor k in range(3):\n    state = {'h': state['h'] * m[k], 'name': 'a'}\nreturn state",
+    "c = 0\nfor k in range(3):\n    for j in range(k + 1):\n        c += 1\n        m[k, j] = c\nreturn c",
+    "a, b, c = m\nb += a\nfirst, *rest = x\nx[0] = 9\nreturn first, rest",
+    "s = {'h': x[:4], 'name': 'a'}\nfor k in range(3):\n    s = {'h': s['h'] * m[k], 'name': 'a'}\nreturn s",
     "h = copy(x)\nfor k in range(3):\n    h[k] = 0\n    h = h + 1\nreturn h",
     "h = x\nfor k in range(n - 1):\n    h = h * 2\nreturn h + 0",
     "row = m[1]\nfor k in range(2):\n    x[:4] += row\n    m *= 2",

@@ -94,7 +94,9 @@ def test_a_changing_leading_size_gives_what_a_constant_one_does(body):
         assert_same(changing(floats(length, 4)), function(text)(floats(length, 4)))
 
 
-@pytest.mark.parametrize(("body", "expected"), [("return x[3]", "out of bounds"), ("y[i] = x[i + 3]\n    return y", "no room")])
+@pytest.mark.parametrize(
+    ("body", "expected"), [("return x[3]", "out of bounds"), ("y[i] = x[i + 3]\n    return y", "no room")]
+)
 def test_a_size_that_is_too_small_is_still_an_error(body, expected):
     f = function(program("def f(x):\n    " + body))
     for length in (9, 8):
