@@ -7,13 +7,11 @@ import pytest
 import torch
 from language_support import assert_same, floats, function, integers
 
+SAME_NAMES = """sum prod mean any all argmax argmin max min abs sqrt exp floor sign where maximum stack squeeze flip
+    split diagonal broadcast_to reshape zeros ones full zeros_like arange copy"""
+
 NUMPY = {
-    **{
-        name: getattr(np, name)
-        for name in ["sum", "prod", "mean", "any", "all", "argmax", "argmin", "abs", "sqrt", "exp", "where", "maximum", "stack", "squeeze", "flip", "split", "diagonal", "broadcast_to", "reshape", "zeros", "ones", "full", "zeros_like", "arange", "copy", "floor", "sign"]
-    },
-    "max": np.max,
-    "min": np.min,
+    **{name: getattr(np, name) for name in SAME_NAMES.split()},
     "concat": np.concatenate,
     "tensor": np.array,
     "transpose": np.swapaxes,
@@ -109,7 +107,7 @@ STATEMENTS = [
 ]
 
 
-@pytest.mark.filterwarnings("ignore:invalid value")
+@pytest.mark.filterwarnings("ignore:invalid value", "ignore:divide by zero")
 @pytest.mark.parametrize("expression", EXPRESSIONS)
 def test_expression(expression):
     check_like_numpy("return " + expression)
