@@ -1,4 +1,5 @@
 /* The commands that take a function and its inputs: check, run, explain and bench. */
+#include "api/module.h"
 #include "cli/values.h"
 #include "runtime/runtime.h"
 
@@ -9,7 +10,7 @@
 #include <unistd.h>
 
 /* Loads FILE of FILE[:FUNCTION], and returns FUNCTION or NULL. A file's own name may have a colon. */
-static const char *load_module(Session *session) {
+static const char *open_module(Session *session) {
     if (!session->operands.count)
         refuse_call(session, "name a file, and a function in it, as in ops.ein:layer");
     const char *path = session->operands.items[0], *colon = strrchr(path, ':');
@@ -40,7 +41,7 @@ static void bind_inputs(Session *session) {
 }
 
 static void prepare_call(Session *session) {
-    find_function(session, load_module(session));
+    find_function(session, open_module(session));
     bind_inputs(session);
 }
 
@@ -76,11 +77,11 @@ static void list_functions(Session *session) {
         einloom_function_free(session->function);
         session->function = NULL;
     }
-    say(session, "The syntax is right. Give a function's inputs to check its names, shapes and bounds too.\n");
+    say(session, "The syntax and names are right. Give a function's inputs to check its shapes and bounds too.\n");
 }
 
 void command_check(Session *session) {
-    const char *name = load_module(session);
+    const char *name = open_module(session);
     bool has_inputs = session->operands.count > 1;
     if (name || has_inputs)
         find_function(session, name);
@@ -88,6 +89,7 @@ void command_check(Session *session) {
         bind_inputs(session);
         describe_call(session, false);
     } else {
+        check_names(&session->context, session->module->parsed);
         list_functions(session);
     }
 }

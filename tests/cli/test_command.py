@@ -81,6 +81,11 @@ def test_check_lists_functions(command):
     assert command.json("check", "ops.ein")["functions"][0] == {"name": "layer", "parameters": ["x", "w"]}
 
 
+def test_check_finds_undefined_names_without_inputs(command):
+    (command.folder / "ops.ein").write_text("def f(x):\n    return sofmax(x)\n")
+    assert "did you mean `softmax`" in command("check", "ops.ein", status=1)
+
+
 def test_check_gives_shapes_and_writes_without_a_compiler(command):
     command.environment["CC"] = "no-such-compiler"
     report = command.json("check", "ops.ein:step", "w=f64[2, 3]", "g=f64[3]", "rate=0.1")
