@@ -4,7 +4,9 @@ A call is one node, whose backward pass is compiled with its forward pass. When 
 (create_graph), the function's derivative is called instead, as another such node.
 """
 
-from collections.abc import Sequence
+import operator
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -21,17 +23,19 @@ Bound = tuple[Call, tuple[Any, ...]]
 class _Record:
     """What a node keeps beside the tensors that autograd saves for it. Positions are as in _native.Call."""
 
-    __slots__ = ("arguments", "bits", "call", "function", "operands", "read", "unread", "written")
+    __slots__ = ("arguments", "bits", "call", "function", "operands", "overwritten", "read", "returned", "unread")
 
     function: Function
     call: Call
-    operands: tuple[Any, ...]  # What the call is bound to. Once it has run, only the NumPy arrays.
-    written: tuple[int, ...]
+    operands: tuple[Any, ...]  # What the call is bound to, until it has run.
     read: tuple[int, ...]
+    # The written arguments are either all outputs of the node, or else all changed in place behind its back.
+    returned: tuple[int, ...]
+    overwritten: dict[int, Tensor]  # Each one's old value.
     # For the derivative:
-    arguments: Any  # (args, kwargs), with slice(position) for each tensor.
+    arguments: Any  # (args, kwargs) with slice(position) for each tensor, or None if args is just the tensors.
     bits: Sequence[int] | None  # Each argument's EinloomTensor.gradients, unless that is just requires_grad.
-    unread: dict[int, tuple[Tensor, Tensor, int]]  # See _keep.
+    unread: dict[int, tuple[Any, Tensor | None, int]]  # See _keep.
 
 
 class EinloomCall(torch.autograd.Function):
@@ -43,8 +47,8 @@ class EinloomCall(torch.autograd.Function):
         context.set_materialize_grads(False)
         context.save_for_backward(*[x if isinstance(x := tensors[n], Tensor) else None for n in node.read])
         if constant:
-            context.mark_non_differentiable(*[tensors[n] for n in constant])
-        return (*[tensors[n] for n in node.written], *results) if node.written else results
+            context.mark_non_differentiable(*[tensors[n] for n in constant if n not in node.overwritten])
+        return (*[tensors[n] for n in node.returned], *results) if node.returned else results
 
     @staticmethod
     def backward(context: Any, *seeds: Tensor | None) -> tuple[Tensor | None, ...]:
@@ -52,6 +56,7 @@ class EinloomCall(torch.autograd.Function):
         node = context.node
         if not _keeps_graph():
             context.node = None
+        seeds = (None,) * len(node.overwritten) + seeds
         if torch.is_grad_enabled():
             return None, *_call_derivative(node, saved, seeds, context.needs_input_grad[1:])
         gradients: tuple[Tensor | None, ...] = node.call.backward(saved, seeds)
@@ -68,42 +73,47 @@ def record(
 ) -> Any:
     call, tensors = bound
     node = _Record()
-    node.function, node.call, node.operands, node.written, node.bits = function, call, tensors, call.written(), bits
-    holes = {id(x): slice(n) for n, x in enumerate(tensors)}
-    node.arguments = replace(Tensor, lambda x: holes[id(x)], (args, kwargs))
-    inputs = _redirect_writes(node) if node.written else tensors
+    node.function, node.call, node.operands, node.bits = function, call, tensors, bits
+    node.arguments, node.returned, node.overwritten = None, (), {}
+    if kwargs or len(args) != len(tensors) or not all(map(operator.is_, args, tensors)):
+        holes = {id(x): slice(n) for n, x in enumerate(tensors)}
+        node.arguments = replace(Tensor, lambda x: holes[id(x)], (args, kwargs))
+    inputs = tensors
+    if written := call.written():
+        for n in written:
+            _check_writable(call, n, tensors[n])
+        if call.written_with_gradient():
+            node.returned = written
+            inputs = _redirect_writes(node)
+        else:
+            node.overwritten = {n: _copy(tensors[n]) for n in written}
 
     outputs = _apply(node, *inputs)
-    node.operands, node.unread = (), {}
-    saved = set(node.read).difference(node.written)
-    for n, x in enumerate(inputs):
-        if not isinstance(x, Tensor):
-            node.operands += (x,)
-        elif n not in saved:
-            node.unread[n] = _keep(x)
-    for n, new in zip(node.written, outputs, strict=False):
+    node.operands = ()
+    saved = set(node.read).difference(written)
+    node.unread = {n: _keep(x) for n, x in enumerate(inputs) if n not in saved or not isinstance(x, Tensor)}
+    for n, new in zip(node.returned, outputs, strict=False):
         tensors[n].copy_(new)
-    return node.call.assemble(tensors + outputs[len(node.written) :])
+    return node.call.assemble(tensors + outputs[len(node.returned) :])
 
 
-def _keep(x: Tensor) -> tuple[Tensor, Tensor, int]:
-    """Keep an argument that only the derivative reads: its value, a witness to its version, and that version.
+def _keep(x: Any) -> tuple[Any, Tensor | None, int]:
+    """Keep an argument that autograd does not save: its value, a witness to its version, and that version.
 
     Holding `x` itself would make a cycle that nothing collects if a result were later added into it.
     """
-    if x.is_inference():
-        return x, x, -1
-    if x.is_leaf and x.requires_grad:
-        return x, x, x._version
-    witness = x.detach()
-    return _untracked_alias(x, x.shape) if x.requires_grad else witness, witness, x._version
+    if not isinstance(x, Tensor) or x.is_inference():
+        return x, None, 0
+    if not x.requires_grad:
+        return (witness := x.detach()), witness, x._version
+    return (x, x, x._version) if x.is_leaf else (_untracked_alias(x, x.shape), x.detach(), x._version)
 
 
-def _bind(node: _Record, function: Function, tensors: Sequence[Any], bits: Sequence[int], **more: Any) -> Any:
+def _bind(node: _Record, function: Function, tensors: Sequence[Any], bits: dict[int, int], **more: Any) -> Any:
     """Bind the node's arguments again, with these tensors. Returns the bound call, its args and its kwargs."""
-    args, kwargs = replace(slice, lambda hole: tensors[hole.stop], node.arguments)
+    args, kwargs = replace(slice, lambda hole: tensors[hole.stop], node.arguments or (tuple(tensors), None))
     kwargs = {**(kwargs or {}), **more}
-    return function._bind(args, kwargs, dict(zip(map(id, tensors), bits, strict=True))), args, kwargs
+    return function._bind(args, kwargs, bits), args, kwargs
 
 
 def _redirect_writes(node: _Record) -> tuple[Any, ...]:
@@ -111,35 +121,49 @@ def _redirect_writes(node: _Record) -> tuple[Any, ...]:
 
     Returns the node's inputs. Those whose version the assignment will change are copies too.
     """
-    inputs, operands = list(node.operands), list(node.operands)
-    for n in node.written:
-        _check_writable(node.call.name(n), node.operands[n])
-        for other, x in enumerate(node.operands):
-            if not isinstance(x, Tensor) or x.untyped_storage()._cdata != node.operands[n].untyped_storage()._cdata:
-                continue
-            if other != n and _shares_elements(x, node.operands[n]):
-                raise Error(
-                    f"error: `{node.call.name(n)}` is written, and overlaps `{node.call.name(other)}`, while autograd"
-                    " is recording\nhelp: pass the whole tensor once and slice it inside, or pass a clone"
-                )
-            if inputs[other] is x:
-                inputs[other] = operands[other] = restride(x.shape, x.stride(), x)
-    for n in node.written:
-        operands[n] = restride(inputs[n].shape, inputs[n].stride(), inputs[n].detach())
-    bits = [int(isinstance(x, Tensor) and x.requires_grad) for x in inputs]
+    inputs = list(node.operands)
+    for n in _sharing_storage(node.call, node.operands, node.returned):
+        inputs[n] = _copy(inputs[n])
+    operands = inputs.copy()
+    for n in node.returned:
+        operands[n] = _copy(inputs[n].detach())
+    bits = {id(operand): 1 for operand, x in zip(operands, inputs, strict=True) if getattr(x, "requires_grad", False)}
     (node.call, node.operands), _, _ = _bind(node, node.function, operands, bits)
     return tuple(inputs)
 
 
-def _check_writable(name: str, x: Any) -> None:
+def _sharing_storage(call: Call, tensors: Sequence[Any], written: Iterable[int]) -> set[int]:
+    """Return the positions of the tensors in a written one's storage, or raise Error if they cannot be copied apart."""
+    by_storage = defaultdict(list)
+    for n, x in enumerate(tensors):
+        if isinstance(x, Tensor):
+            by_storage[x.untyped_storage()._cdata].append(n)
+    sharing = set()
+    for n in written:
+        for other in by_storage[tensors[n].untyped_storage()._cdata]:
+            if other != n and _shares_elements(tensors[n], tensors[other]):
+                raise Error(
+                    f"error: `{call.name(n)}` is written, and overlaps `{call.name(other)}`, which autograd cannot"
+                    " follow\nhelp: pass the whole tensor once and slice it inside, or pass a clone"
+                )
+            sharing.add(other)
+    return sharing
+
+
+def _check_writable(call: Call, position: int, x: Any) -> None:
     if not isinstance(x, Tensor):
-        raise Error(f"error: the array `{name}` is written while autograd is recording\nhelp: pass a tensor")
-    base = x if x._base is None else x._base
-    if base.is_leaf and base.requires_grad:
         raise Error(
-            f"error: `{name}` is written in place, but it is a leaf that requires grad, or a view of one\n"
-            "help: call the function under torch.no_grad(), where `grad` still works inside it"
+            f"error: the array `{call.name(position)}` is written while autograd is recording\nhelp: pass a tensor"
         )
+    if x.requires_grad and (x if x._base is None else x._base).is_leaf:
+        raise Error(
+            f"error: `{call.name(position)}` is written in place, but it is a leaf that requires grad, or a view of"
+            " one\nhelp: call the function under torch.no_grad(), where `grad` still works inside it"
+        )
+
+
+def _copy(x: Tensor) -> Tensor:
+    return x.clone() if x.is_contiguous() else restride(x.shape, x.stride(), x)
 
 
 def _shares_elements(a: Tensor, b: Tensor) -> bool:
@@ -158,26 +182,32 @@ def restride(shape: Sequence[int], strides: Sequence[int], x: Tensor) -> Tensor:
     return copy
 
 
+def _original_arguments(node: _Record, saved: tuple[Tensor | None, ...], count: int) -> list[Any]:
+    tensors = dict(zip(node.read, saved, strict=True))
+    for n, (value, witness, version) in node.unread.items():
+        if witness is not None and witness._version != version and n not in node.overwritten:
+            raise Error(f"error: `{node.call.name(n)}` has been changed in place, but create_graph needs its old value")
+        tensors[n] = value
+    arguments = [tensors[n] for n in range(count)]
+    if node.overwritten:
+        _sharing_storage(node.call, arguments, node.overwritten)
+    return [node.overwritten.get(n, x) for n, x in enumerate(arguments)]
+
+
 def _call_derivative(
     node: _Record, saved: tuple[Tensor | None, ...], seeds: tuple[Tensor | None, ...], wanted: tuple[bool, ...]
 ) -> list[Tensor | None]:
-    tensors = dict(zip(node.read, saved, strict=True))
-    for n, (value, witness, version) in node.unread.items():
-        if version >= 0 and witness._version != version:
-            raise Error(f"error: `{node.call.name(n)}` has been changed in place, but create_graph needs its old value")
-        tensors[n] = value
-    arguments = [tensors.get(n) for n in range(len(wanted))]
-    bits = list(node.bits or map(int, wanted))
-
+    arguments = _original_arguments(node, saved, len(wanted))
     # Each seed is made an object of its own, since tensors are told apart by identity. Those of writes come last.
     own = [None if seed is None else seed.resolve_neg().view_as(seed) for seed in seeds]
-    own = own[len(node.written) :] + own[: len(node.written)]
+    writes = len(node.returned) + len(node.overwritten)
+    own = own[writes:] + own[:writes]
+
     derivative = node.function._derivative
-    arguments += [seed for seed in own if seed is not None]
-    bits += [0] * (len(arguments) - len(bits))
-    bits = [
-        old | (x is not None and x.requires_grad) << derivative._order for x, old in zip(arguments, bits, strict=True)
-    ]
-    bound, args, kwargs = _bind(node, derivative, arguments, bits, **{f"seeds.{derivative._order}": tuple(own)})
+    tensors = arguments + [seed for seed in own if seed is not None]
+    bits = [*(node.bits or map(int, wanted)), *[0] * (len(tensors) - len(arguments))]
+    bits = [old | getattr(x, "requires_grad", 0) << derivative._order for x, old in zip(tensors, bits, strict=True)]
+    by_identity = dict(zip(map(id, tensors), bits, strict=True))
+    bound, args, kwargs = _bind(node, derivative, arguments, by_identity, **{f"seeds.{derivative._order}": tuple(own)})
     gradients = iter(record(derivative, bound, args, kwargs, bits))
     return [next(gradients) if is_wanted else None for is_wanted in wanted]

@@ -33,6 +33,8 @@ class Call:
     """
 
     def written(self) -> tuple[int, ...]: ...
+    def written_with_gradient(self) -> tuple[int, ...]:
+        """Return the written arguments whose old or new value has a gradient."""
     def name(self, position: int, /) -> str: ...
     def forward(self) -> tuple[tuple[Any, ...], tuple[int, ...], tuple[int, ...]]:
         """Return the results, the positions that backward reads, and those of the outputs that have no gradient."""

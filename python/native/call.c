@@ -197,6 +197,10 @@ static bool is_written(const EinloomOperand *operand) {
     return operand->is_written;
 }
 
+static bool is_written_with_gradient(const EinloomOperand *operand) {
+    return operand->is_written && (operand->takes_seed || operand->tensor->gradients);
+}
+
 static bool is_read_by_backward(const EinloomOperand *operand) {
     return operand->is_read_by_backward;
 }
@@ -226,6 +230,11 @@ static PyObject *select_operands(const Runner *runner, Selector *selector) {
 static PyObject *call_written(CallObject *self, PyObject *unused) {
     (void)unused;
     return select_operands(&self->runner, is_written);
+}
+
+static PyObject *call_written_with_gradient(CallObject *self, PyObject *unused) {
+    (void)unused;
+    return select_operands(&self->runner, is_written_with_gradient);
 }
 
 static PyObject *call_name(CallObject *self, PyObject *position) {
@@ -341,6 +350,7 @@ static PyObject *call_report(CallObject *self, PyObject *form) {
 
 static PyMethodDef methods[] = {
     {"written", (PyCFunction)call_written, METH_NOARGS, NULL},
+    {"written_with_gradient", (PyCFunction)call_written_with_gradient, METH_NOARGS, NULL},
     {"name", (PyCFunction)call_name, METH_O, NULL},
     {"forward", (PyCFunction)call_forward, METH_NOARGS, NULL},
     {"assemble", (PyCFunction)call_assemble, METH_O, NULL},

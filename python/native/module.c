@@ -8,7 +8,7 @@ static PyObject *decode(const char *text) {
 PyObject *raise_error(State *state, EinloomError *error) {
     PyObject *message = decode(einloom_error_message(error));
     einloom_error_free(error);
-    if (message)
+    if (message && PyErr_CheckSignals() == 0) /* Ctrl-C stops the C compiler too, and is then the real cause. */
         PyErr_SetObject(state->Error, message);
     Py_XDECREF(message);
     return NULL;

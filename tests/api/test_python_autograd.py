@@ -39,6 +39,11 @@ def shift(x, to, source):
     to[...] = source
     return x * x
 
+def tracked(x, average):
+    y = x * x * average
+    average[...] = stop_gradient(x)
+    return y * average
+
 def step(x, w, rate):
     loss = sum((x * w) ** 2)
     w -= rate * grad(loss, w)
@@ -204,17 +209,31 @@ def test_a_written_tensor_joins_the_graph(ops):
     assert calls.item() == 1 and not calls.requires_grad
 
 
+@pytest.mark.parametrize("create_graph", [False, True])
+def test_a_write_without_gradients_is_in_place_and_backward_sees_both_values(ops, create_graph):
+    (x,), average = leaves(3), torch.full((3,), 5.0, dtype=torch.float64)
+    y = ops.tracked(x, average)
+    assert torch.equal(average, x) and average._version == 1 and not average.requires_grad
+    (first,) = grad(y.sum(), x, create_graph=create_graph)
+    close(first, 10 * x * x)
+    if create_graph:
+        close(grad(first.sum(), x)[0], 10 * x)
+
+
 def test_parts_of_one_tensor_may_be_written_and_read(ops):
     def run(x):
         base = x * 1
         return ops.scale_rows(base[:, :2], base[0, 2:])[0], base
 
     assert gradcheck(run, leaves((3, 4)))
-    base, calls = leaves((3, 2))[0] * 1, torch.zeros(3)
+    base, calls = leaves((3, 2))[0] * 1, torch.arange(3.0)
     with pytest.raises(einloom.Error, match="`x` overlaps another argument"):
         ops.scale_rows(base, base[0])
+    y = ops.shift(base, calls[1:], calls[:2]).sum()
+    assert calls.tolist() == [0, 0, 1]
+    close(grad(y, base, retain_graph=True)[0], 2 * base)
     with pytest.raises(einloom.Error, match="`to` is written, and overlaps `source`"):
-        ops.shift(base, calls[1:], calls[:2])
+        grad(y, base, create_graph=True)
 
 
 def test_parameters_are_updated_under_no_grad(ops):
