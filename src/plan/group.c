@@ -135,8 +135,20 @@ static double footprint(Arena *arena, const Group *group) {
     return bytes;
 }
 
-/* Whether an access keeps its reuse and its contiguous runs. */
-static bool is_unharmed(const Group *group, int n, const Expr *access, bool is_large, bool in_contraction) {
+/* The reuse that an operand of a contraction must keep in a tile. One that stays in the cache, and has vectors
+ * without packing, needs only that of a few register tiles. */
+static double least_reuse(const Target *target, const Stage *stage, const Expr *operand) {
+    bool has_vectors = false;
+    for (int axis = 0; axis < operand->operands.count; axis++)
+        has_vectors |= expr_is(operand->tensor->strides.items[axis], 1) &&
+                       expr_uses_any(operand->operands.items[axis], stage->axes);
+    return has_vectors && typical_bytes(operand->tensor) <= 0.6 * (double)target->memories.items[1].bytes
+               ? LEAST_REUSE / 6.0
+               : LEAST_REUSE;
+}
+
+/* Whether an access keeps `wanted` uses of each element, and, if it is large, its contiguous runs. */
+static bool is_unharmed(const Group *group, int n, const Expr *access, bool is_large, double wanted) {
     double reuse = 1, whole_reuse = 1;
     FOR_EACH (axis, group->stages[n]->axes) {
         double extent = extent_in_tile(group, n, *axis), whole = typical_value((*axis)->extent);
@@ -148,20 +160,21 @@ static bool is_unharmed(const Group *group, int n, const Expr *access, bool is_l
             return false;
         }
     }
-    return !in_contraction || reuse >= fmin(whole_reuse, LEAST_REUSE);
+    return reuse >= fmin(whole_reuse, wanted);
 }
 
-static bool are_stages_unharmed(Arena *arena, const Group *group) {
+static bool are_stages_unharmed(const Grouper *grouper, const Group *group) {
     double largest = 0;
     for (int n = 0; n < group->count; n++)
         FOR_EACH (access, group->accesses[n])
             largest = fmax(largest, typical_elements((*access)->tensor));
     for (int n = 0; n < group->count; n++) {
         const Stage *stage = group->stages[n];
-        bool contracts = is_contraction(arena, stage);
+        bool contracts = is_contraction(grouper->builder->arena, stage);
         FOR_EACH (access, group->accesses[n]) {
-            bool is_large = 4 * typical_elements((*access)->tensor) > largest;
-            if (!is_unharmed(group, n, *access, is_large, contracts && expr_uses_any(*access, stage->reduced)))
+            bool is_operand = contracts && expr_uses_any(*access, stage->reduced);
+            double wanted = is_operand ? least_reuse(grouper->plan->target, stage, *access) : 0;
+            if (!is_unharmed(group, n, *access, 4 * typical_elements((*access)->tensor) > largest, wanted))
                 return false;
         }
     }
@@ -194,6 +207,9 @@ static bool choose_tiles(const Grouper *grouper, Group *group) {
     const Target *target = grouper->plan->target;
     double threads = is_worth_threads(target, rough_cycles(arena, target, group)) ? target->threads : 1;
     double near = (double)target->memories.items[0].bytes / 2, far = (double)target->memories.items[1].bytes;
+    for (int n = 0; n < group->count; n++)
+        near =
+            is_contraction(arena, group->stages[n]) ? far / 4 : near; /* Its operands sweep the first cache anyway. */
     for (int n = 0; n < group->shared_count; n++)
         group->shared[n].tile = 0;
     double balance = 1 / threads;
@@ -203,7 +219,7 @@ static bool choose_tiles(const Grouper *grouper, Group *group) {
                                      (!shared->tile && !expr_is_constant(shared->axes[0]->extent)))) {
             int64_t before = shared->tile;
             shared->tile = smaller_tile(shared);
-            if (!are_stages_unharmed(arena, group)) {
+            if (!are_stages_unharmed(grouper, group)) {
                 shared->tile = before;
                 break;
             }

@@ -45,17 +45,17 @@ static bool uses_all(const Expr *x, Exprs variables) {
     return true;
 }
 
+static double traffic_of(Arena *arena, const Stage *stage, const Expr *access) {
+    /* Scratch memory is in the cache already, so the order of its accesses matters less. */
+    double weight = !has_layout(access->tensor) ? 0 : access->tensor->scope == SCOPE_GLOBAL ? 1 : 0.9;
+    return weight * points_used(arena, stage, access);
+}
+
 const Expr *main_access(Arena *arena, const Stage *stage) {
     Exprs accesses = stage_accesses(arena, stage);
     const Expr *main = stage->stores.items[0].target;
-    double most = has_layout(main->tensor) ? points_used(arena, stage, main) : 0;
-    FOR_EACH (access, accesses) {
-        double points = has_layout((*access)->tensor) ? points_used(arena, stage, *access) : 0;
-        if (points > most) {
-            most = points;
-            main = *access;
-        }
-    }
+    FOR_EACH (access, accesses)
+        main = traffic_of(arena, stage, *access) > traffic_of(arena, stage, main) ? *access : main;
     return main;
 }
 
@@ -287,7 +287,9 @@ static double add_operand(Search *search, Tile *tile, const Expr *load, Work *wo
                             : INFINITY;
     if (search->freedom && tensors_find(search->freedom->settled, load->tensor) >= 0)
         packed = 0;
-    bool is_reused = reuse >= PANEL_REUSE && !is_compact(search, tile, load);
+    /* From far away, packing also turns many short strided reads into long runs that the prefetcher follows. */
+    bool is_far = typical_bytes(load->tensor) > 4.0 * (double)target->memories.items[1].bytes;
+    bool is_reused = reuse >= (is_far ? PANEL_REUSE / 3 : PANEL_REUSE) && !is_compact(search, tile, load);
     if (is_shared && packed <= transposed && (packed <= direct || is_reused)) {
         tile->packs = true;
         work->loads[kind] += 1;
