@@ -51,6 +51,8 @@ def main():
             failures += 1
             if failures == options.stop_after:
                 break
+        if checked % 100 == 0:
+            print(f"{checked} checked", flush=True)
     print(f"{failures} of {checked} programs failed")
     sys.exit(failures > 0)
 
