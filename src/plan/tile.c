@@ -175,15 +175,23 @@ static double transposing_count(const Tile *tile) {
     return 2 * log2(tile->lanes);
 }
 
+/* Whether vectors along these axes would give a result an order that its operands do not have, which its readers may
+ * have to pay for. Rows that are contiguous along the reduction, like channels last, lead to such a result anyway. */
+static bool changes_layout(const Search *search, const Tile *tile, const Expr *target) {
+    FOR_EACH (part, search->body)
+        FOR_EACH (index, search->stage->reduced)
+            if ((*part)->op == OP_LOAD && stride_along(*part, *index) == 1 && !expr_uses_any(*part, tile->vector_axes))
+                return false;
+    return !expr_uses(target->operands.items[target->operands.count - 1],
+                      tile->vector_axes.items[tile->vector_axes.count - 1]);
+}
+
 static void add_access(Search *search, const Tile *tile, const Expr *access, bool is_store, Work *work) {
     int kind = kind_of(tile, access);
     work->loads[kind] += is_store ? 2 : 1;
     if (!has_layout(access->tensor)) {
-        /* Its readers may have to pay for another order than the natural one. */
-        Exprs axes = tile->vector_axes;
-        bool is_natural = !(kind & WITH_VECTOR) ||
-                          expr_uses(access->operands.items[access->operands.count - 1], axes.items[axes.count - 1]);
-        work->operations[kind] += is_natural ? 0 : 2 * transposing_count(tile);
+        work->operations[kind] +=
+            kind & WITH_VECTOR && changes_layout(search, tile, access) ? 2 * transposing_count(tile) : 0;
         return;
     }
     double shuffles = shuffle_count(search, tile, access, is_store);
