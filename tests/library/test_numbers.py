@@ -21,7 +21,7 @@ NATIVE = WIDEST.get(torch.backends.cpu.get_cpu_capability()) if platform.machine
 SPECIAL = [0.0, -0.0, 1.0, -1.0, 0.5, -2.5, 7.0, 1e-40, 3e38, np.inf, -np.inf, np.nan]
 
 
-@pytest.mark.parametrize("flags", filter(None, ["4", "16", NATIVE]))
+@pytest.mark.parametrize("flags", ["4", "16", NATIVE] if NATIVE else ["4", "16"])
 def test_prelude_alone(flags, tmp_path):
     """Covers the instruction sets that this machine's own target would not use."""
     compiler = shlex.split(f"{os.environ.get('CC', 'cc')} -O2 -ffp-contract=off -DVECTOR_BYTES={flags}")

@@ -87,6 +87,7 @@ def with_dtype(arguments, dtype):
     return [x.to(dtype) if x.is_floating_point() else x for x in arguments.values()]
 
 
+@pytest.mark.filterwarnings("ignore:Using padding='same'")
 @pytest.mark.parametrize("text", CASES)
 def test_meaning(text):
     assert_matches(*both(text, CASES[text]), *CASES[text].values())
@@ -142,6 +143,12 @@ def test_max_norm_shrinks_the_used_rows_in_place():
         ("conv2d(x, x[:, :3, :2, :2])", "channels"),
         ("conv2d(x, x, stride=2, padding='same')", "stride of 1"),
         ("conv2d(x, x, stride=(1, 2, 3))", "spatial axis"),
+        ("conv2d(x, x, stride=-1)", "stride must be at least 1, not -1"),
+        ("conv2d(x, x, padding=(0, -1))", "padding must be at least 0"),
+        ("conv2d(x, x, dilation=2)", "spans 17 of only 9"),
+        ("max_pool2d(x, 0)", "kernel_size must be at least 1"),
+        ("sgd(x, x, 0.1, momentum=0.9)", "needs a velocity"),
+        ("uniform(3, 0.5)", "seed must be an integer"),
         ("max_pool2d(x, 2, padding=2)", "half of its kernel"),
         ("avg_pool2d(x, 20)", "must fit"),
         ("layer_norm(x, 9)", "normalized_shape"),
