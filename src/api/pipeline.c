@@ -32,6 +32,7 @@ static const Pass passes[] = {
     {"simplify", .plan = simplify_graph},
     {"crop", .graph = crop_definitions},
     {"contract", .graph = order_contractions}, /* After inlining, which shows all the factors of a product. */
+    {"sink", .graph = sink_accumulations}, /* First, so that no term of a running sum is batched. */
     {"hoist", .graph = hoist_from_loops},
     {"sink", .graph = sink_accumulations},
     {"absorb", .plan = absorb_updates}, /* After inlining, so that it sees what each write reads. */

@@ -4,6 +4,7 @@
 #include "ir/index.h"
 #include "ir/rewrite.h"
 
+#include <assert.h>
 #include <math.h>
 #include <stdlib.h>
 
@@ -208,7 +209,9 @@ static int find_strided(Equation equation) {
 
 /* The x with a * x % modulus == 1, for coprime operands. */
 static int64_t modular_inverse(int64_t a, int64_t modulus) {
+    assert(modulus > 1);
     a -= modulus * floor_divide(a, modulus);
+    assert(a > 0);
     return a == 1 ? 1 : modulus - (modulus * modular_inverse(modulus, a) - 1) / a;
 }
 

@@ -24,7 +24,7 @@ static bool is_recomputable(const Tensor *tensor) {
 /* Whether it is a local of the sweep's loop or of one around it. */
 static bool varies(const Sweep *sweep, const Tensor *tensor) {
     for (; sweep && sweep->loop; sweep = sweep->outer)
-        if (tensors_find(loop_locals(sweep->builder->arena, sweep->loop), tensor) >= 0)
+        if (loop_defines(sweep->loop, tensor))
             return true;
     return false;
 }
@@ -102,7 +102,6 @@ typedef struct {
 typedef struct {
     const Sweep *sweep;
     Arena *arena;
-    Tensors locals;
     Map choices;
     Vertex source, sink;
     int search;
@@ -127,7 +126,7 @@ static void require(Network *network, Tensor *tensor, Vertex *user);
 static Choice *add_choice(Network *network, Tensor *tensor) {
     Choice *choice = NEW(network->arena, Choice);
     map_put(&network->choices, tensor, choice);
-    bool is_local = tensors_find(network->locals, tensor) >= 0;
+    bool is_local = loop_defines(network->sweep->loop, tensor);
     /* An enclosing loop keeps its own locals, once for all of this loop's iterations. */
     double sharers = is_local ? 1 : fmax(typical_value(network->sweep->loop->counter->extent), 1);
     connect(network, &choice->computed, &choice->available, ceil(cost_of_keeping(tensor) / sharers));
@@ -172,8 +171,7 @@ static double augment(Network *network, Vertex *vertex, double limit) {
 
 Restorations plan_restoration(const Sweep *body, Tensors needed) {
     Arena *arena = body->builder->arena;
-    Network network = {
-        .sweep = body, .arena = arena, .locals = loop_locals(arena, body->loop), .choices = {.arena = arena}};
+    Network network = {.sweep = body, .arena = arena, .choices = {.arena = arena}};
     FOR_EACH (tensor, needed)
         require(&network, *tensor, &network.sink);
     do
@@ -182,7 +180,8 @@ Restorations plan_restoration(const Sweep *body, Tensors needed) {
 
     /* The search that failed marked the source's side. */
     Restorations restorations = {0};
-    FOR_EACH (local, network.locals) {
+    Tensors locals = loop_locals(arena, body->loop);
+    FOR_EACH (local, locals) {
         const Choice *choice = map_get(&network.choices, *local);
         if (choice && choice->available.visit != network.search)
             PUSH(arena, &restorations, (Restoration){*local, choice->computed.visit != network.search});

@@ -157,10 +157,12 @@ static Passages open_passages(Reversal *reversal) {
     FOR_EACH (operand, operands)
         if (map_get(body->active, *operand))
             PUSH(arena, &passages, (Passage){*operand, *operand, *operand, *operand, NULL});
+    Map readers = loop_readers(arena, reversal->forward);
     FOR_EACH (carry, reversal->forward->carries) {
         if (!map_get(body->active, carry->current) && !map_get(body->active, carry->result))
             continue;
-        if (!map_get(body->active, carry->initial) && loop_collecting_write(body->builder, reversal->forward, *carry)) {
+        if (!map_get(body->active, carry->initial) &&
+            loop_collecting_write(body->builder, reversal->forward, &readers, *carry)) {
             /* No iteration overwrites another, so the result's gradient serves them all as it is. */
             map_put(body->active, carry->current, NULL);
             add_gradient(body, carry->next, gradient_or_zeros(reversal->outer, carry->result));

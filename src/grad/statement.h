@@ -4,6 +4,6 @@
 #include "grad/sweep.h"
 
 /* Passes the gradient of the node's result, if it has one, to what the node reads. */
-void reverse_statement(Sweep *sweep, const Node *node);
+void reverse_statement(Sweep *sweep, const Node *original);
 /* An update without collisions that combines with what it overwrites, as a plain assignment. Others are unchanged. */
 Node as_assignment(Builder *builder, const Node *update);

@@ -359,7 +359,7 @@ static Nodes nodes_of_phase(Arena *arena, const Graph *graph, Phase phase) {
 
 /* Copies between an array and the caller's memory for `input`, which has the caller's strides. */
 static void exchange(Interpreter *interpreter, Array *array, const Tensor *input, char *memory, bool reading) {
-    int64_t strides[MAX_RANK], bytes = dtype_bytes(array->dtype);
+    int64_t *strides = NEW_ARRAY(interpreter->arena, int64_t, array->rank), bytes = dtype_bytes(array->dtype);
     for (int axis = 0; axis < array->rank; axis++)
         strides[axis] = evaluate(input->strides.items[axis], &interpreter->environment).integer;
     for (int64_t position = 0; position < array->size; position++) {

@@ -79,20 +79,30 @@ Tensors loop_locals(Arena *arena, const Node *loop) {
     return locals;
 }
 
-int loop_count_readers(Arena *arena, const Node *loop, const Tensor *tensor) {
-    int count = 0;
+bool loop_defines(const Node *loop, const Tensor *tensor) {
     FOR_EACH (node, loop->body)
-        count += tensors_find(node_operands(arena, *node), tensor) >= 0;
-    FOR_EACH (carry, loop->carries)
-        count += carry->next == tensor;
-    return count;
+        if (*node == tensor->producer)
+            return true;
+    return tensor->producer == loop;
 }
 
-Node *loop_collecting_write(Builder *builder, const Node *loop, Carry carry) {
+Map loop_readers(Arena *arena, const Node *loop) {
+    Map readers = {.arena = arena};
+    FOR_EACH (node, loop->body) {
+        Tensors operands = node_operands(arena, *node);
+        FOR_EACH (operand, operands)
+            map_count(&readers, *operand);
+    }
+    FOR_EACH (carry, loop->carries)
+        map_count(&readers, carry->next);
+    return readers;
+}
+
+Node *loop_collecting_write(Builder *builder, const Node *loop, const Map *readers, Carry carry) {
     Arena *arena = builder->arena;
     Node *update = carry.next->producer;
     if (!update || update->kind != NODE_UPDATE || update->base != carry.current || update->reducer != OP_NONE ||
-        loop_count_readers(arena, loop, carry.current) != 1 || loop_count_readers(arena, loop, carry.next) != 1)
+        map_tally(readers, carry.current) != 1 || map_tally(readers, carry.next) != 1)
         return NULL;
     Exprs loads = {0}, place = exprs_prepend(arena, update->guard, update->subscripts);
     node_collect_loads(arena, update, &loads);

@@ -11,11 +11,13 @@ Tensor *loop_add_carry(Builder *builder, Node *loop, Tensor *initial, Tensor *cu
 void loop_remove_carry(Node *loop, int position);
 /* The carries' `current` tensors and the results of the body's nodes, in the order that they are computed. */
 Tensors loop_locals(Arena *arena, const Node *loop);
-/* How many of the body's nodes, and of the carries' `next`, read the tensor. */
-int loop_count_readers(Arena *arena, const Node *loop, const Tensor *tensor);
+/* Whether a tensor that the body can read is one of those. */
+bool loop_defines(const Node *loop, const Tensor *tensor);
+/* Tallies, for each tensor, the body's nodes and the carries' `next` that read it. */
+Map loop_readers(Arena *arena, const Node *loop);
 /* The assignment by which each iteration writes its own part of a carry, as in out[t] = h, if that is all that the
  * body does with the carry; or NULL. */
-Node *loop_collecting_write(Builder *builder, const Node *loop, Carry carry);
+Node *loop_collecting_write(Builder *builder, const Node *loop, const Map *readers, Carry carry);
 /* The counter's value when counting from the other end. */
 const Expr *loop_mirror(Builder *builder, const Expr *counter);
 

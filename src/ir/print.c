@@ -101,7 +101,7 @@ static void print_tensor(Printer *printer, const Tensor *tensor) {
 static void print_variable(Printer *printer, const Expr *variable) {
     text_add(printer->text, variable->name);
     int position = exprs_find(printer->scope, variable);
-    for (int n = 0; n < position; n++)
+    for (int n = 0; n < position && n < printer->scope.count; n++)
         if (strcmp(printer->scope.items[n]->name, variable->name) == 0)
             text_add(printer->text, "'");
 }

@@ -70,7 +70,7 @@ static Scalar wrap_to(uint64_t bits, DType dtype) {
 }
 
 static Scalar largest(DType dtype) {
-    return integer((int64_t)(UINT64_MAX >> (64 - bit_width(dtype) + is_signed(dtype))));
+    return integer((int64_t)(UINT64_MAX >> (64 - bit_width(dtype)) >> is_signed(dtype)));
 }
 
 static Scalar smallest(DType dtype) {

@@ -26,7 +26,7 @@ typedef LIST(Write) Writes;
 typedef struct {
     Batch batch;
     Nodes *nodes; /* The list that holds the loop. */
-    Tensors locals;
+    Map readers;
 } Sinking;
 
 /* Finding writes. */
@@ -40,7 +40,7 @@ static void collect_terms(Builder *builder, const Expr *x, bool negative, Exprs 
     }
 }
 
-static bool is_version_of(Builder *builder, const Node *loop, Carry carry, Tensor *tensor, Writes *writes);
+static bool is_version_of(const Sinking *sinking, Carry carry, Tensor *tensor, Writes *writes);
 
 static bool loads_tensor(Arena *arena, const Node *node, const Tensor *tensor) {
     Node reading = *node;
@@ -48,13 +48,14 @@ static bool loads_tensor(Arena *arena, const Node *node, const Tensor *tensor) {
     return tensors_find(node_operands(arena, &reading), tensor) >= 0;
 }
 
-static bool adds_terms(Builder *builder, const Node *loop, Carry carry, Node *define, Writes *writes) {
+static bool adds_terms(const Sinking *sinking, Carry carry, Node *define, Writes *writes) {
+    Builder *builder = sinking->batch.builder;
     Exprs terms = {0};
     collect_terms(builder, define->value, false, &terms);
     for (int held = 0; held < terms.count; held++) {
         Tensor *base = copied_tensor(define->axes, terms.items[held]);
         int earlier = writes->count;
-        bool adds = base && is_version_of(builder, loop, carry, base, writes);
+        bool adds = base && is_version_of(sinking, carry, base, writes);
         for (int n = 0; adds && n < terms.count; n++) {
             Write write = {define, *define, expr_integer(builder, base->dtype, 0)};
             for (int other = 0; other < terms.count; other++)
@@ -81,28 +82,27 @@ static bool adds_terms(Builder *builder, const Node *loop, Carry carry, Node *de
 }
 
 /* Whether `tensor` is the carry plus some terms, with no version on the way read for anything else. Appends those. */
-static bool is_version_of(Builder *builder, const Node *loop, Carry carry, Tensor *tensor, Writes *writes) {
+static bool is_version_of(const Sinking *sinking, Carry carry, Tensor *tensor, Writes *writes) {
     Node *node = tensor->producer;
-    if (tensor != carry.current &&
-        (!node || !node->result || tensors_find(loop_locals(builder->arena, loop), tensor) < 0))
+    Arena *arena = sinking->batch.builder->arena;
+    if (!loop_defines(sinking->batch.loop, tensor) || map_tally(&sinking->readers, tensor) != 1)
         return false;
-    if (loop_count_readers(builder->arena, loop, tensor) != 1)
-        return false;
-    if (tensor == carry.current)
-        return true;
+    if (node->kind == NODE_LOOP)
+        return tensor == carry.current;
     if (node->kind == NODE_DEFINE)
-        return !node->reduced.count && adds_terms(builder, loop, carry, node, writes);
-    PUSH(builder->arena, writes, (Write){node, *node, NULL});
-    return node->reducer == OP_ADD && !loads_tensor(builder->arena, node, node->base) &&
-           is_version_of(builder, loop, carry, node->base, writes);
+        return !node->reduced.count && adds_terms(sinking, carry, node, writes);
+    PUSH(arena, writes, (Write){node, *node, NULL});
+    return node->reducer == OP_ADD && !loads_tensor(arena, node, node->base) &&
+           is_version_of(sinking, carry, node->base, writes);
 }
 
-static Writes find_writes(Builder *builder, const Node *loop, Carry carry) {
+static Writes find_writes(const Sinking *sinking, Carry carry) {
+    Builder *builder = sinking->batch.builder;
     Writes writes = {0};
-    if (is_version_of(builder, loop, carry, carry.next, &writes))
+    if (is_version_of(sinking, carry, carry.next, &writes))
         return writes;
     writes.count = 0;
-    Node *update = loop_collecting_write(builder, loop, carry);
+    Node *update = loop_collecting_write(builder, sinking->batch.loop, &sinking->readers, carry);
     if (update)
         PUSH(builder->arena, &writes, (Write){update, *update, NULL});
     return writes;
@@ -137,14 +137,14 @@ static bool may_follow(const Sinking *sinking, Write write, Move move, Tensor *t
     Arena *arena = sinking->batch.builder->arena;
     Node others = {.value = write.remainder};
     return tensor->producer->reduced.count && (!move.summed || whole_sum(&write.update)) &&
-           loop_count_readers(arena, sinking->batch.loop, tensor) == 1 && !loads_tensor(arena, &others, tensor);
+           map_tally(&sinking->readers, tensor) == 1 && !loads_tensor(arena, &others, tensor);
 }
 
 static Tensors local_operands(const Sinking *sinking, const Node *node) {
     Arena *arena = sinking->batch.builder->arena;
     Tensors operands = node_operands(arena, node), locals = {0};
     FOR_EACH (operand, operands)
-        if (*operand != node->base && tensors_find(sinking->locals, *operand) >= 0)
+        if (*operand != node->base && loop_defines(sinking->batch.loop, *operand))
             PUSH(arena, &locals, *operand);
     return locals;
 }
@@ -286,9 +286,9 @@ static void sink_write(Sinking *sinking, int position, Write write, Move move) {
 static bool sink_one(Sinking *sinking) {
     Builder *builder = sinking->batch.builder;
     const Node *loop = sinking->batch.loop;
-    sinking->locals = loop_locals(builder->arena, loop);
+    sinking->readers = loop_readers(builder->arena, loop);
     for (int n = 0; n < loop->carries.count; n++) {
-        Writes writes = find_writes(builder, loop, loop->carries.items[n]);
+        Writes writes = find_writes(sinking, loop->carries.items[n]);
         FOR_EACH (write, writes) {
             Move move = plan_move(sinking, *write);
             if (is_worthwhile(sinking, loop->carries.items[n], *write, move)) {

@@ -62,8 +62,8 @@ static void **run(Context *context, const Graph *graph) {
 }
 
 static void plan_loops(Graph *graph) {
-    static void (*const passes[])(Graph *) = {prune_graph, crop_definitions, order_contractions, hoist_from_loops,
-                                              sink_accumulations};
+    static void (*const passes[])(Graph *) = {prune_graph,        crop_definitions, order_contractions,
+                                              sink_accumulations, hoist_from_loops, sink_accumulations};
     Plan plan = {.builder = graph->builder, .target = target_load(graph->builder->context, "avx2"), .graph = graph};
     for (int n = 0; n < COUNT_OF(passes); n++) {
         passes[n](graph);
@@ -148,6 +148,13 @@ int main(void) {
              "            table[i + 1, j + 1] = cost[i, j] + table[i, j] * table[i, j + 1] * tanh(table[i + 1, j])\n"
              "    return grad(table[N, M], cost)\n",
              {{20, 30}}, .largest_tensor = 21 * 31),
+        CASE("independent iterations leave no loop, and no gradient of their own",
+             "def f(x: [T, _, _], w):\n"
+             "    total = zeros((), f64)\n"
+             "    for t in range(T):\n"
+             "        total += sum(tanh(x[t] @ w))\n"
+             "    return grad(total, w)\n",
+             {{8, 2, 32}, {32, 32}}, .largest_tensor = 32 * 32),
         CASE("a long simulation is not stacked",
              "def f(start):\n"
              "    u, total = copy(start), zeros((), f64)\n"

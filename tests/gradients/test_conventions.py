@@ -57,6 +57,15 @@ def test_the_side_not_chosen_gives_no_nan(target):
     torch.testing.assert_close(gradients(lambda a, b: f(a, b, IDS), torch.float32), gradients(masked, torch.float32))
 
 
+@pytest.mark.parametrize("target", ["reference", None])
+def test_a_reduction_that_is_not_chosen_gives_no_nan(target):
+    f = function("y[i] = sum(log(a[i, j]) * b[i, j]) if i == 2 else b[i, 0]", target)
+    torch.testing.assert_close(
+        gradients(lambda a, b: f(a, b, IDS), torch.float32),
+        gradients(lambda a, b: torch.cat([b[:2, 0], (a[2:].log() * b[2:]).sum(1)]), torch.float32),
+    )
+
+
 def test_second_derivative_of_a_product_with_zeros():
     f = function("y[i] = prod(a[i, j]) * prod(b[i, k])", "reference")
     a, b = (torch.tensor(values, dtype=torch.float64, requires_grad=True) for values in (A, B))

@@ -70,3 +70,13 @@ def test_compiled_code_matches_the_interpreter(name, order):
     gradients = getattr(module, f"gradients_{order}")
     for compiled, interpreted in zip(gradients(**inputs), gradients.on("reference")(**inputs), strict=True):
         np.testing.assert_allclose(compiled, interpreted, rtol=1e-9, atol=1e-11)
+
+
+@pytest.mark.parametrize("name, key", [("recurrence", "x"), ("overlapping_pools", "x"), ("warping", "cost")])
+def test_a_leading_size_may_change_between_calls(name, key):
+    module, inputs, floats = prepare(name)
+    objective = module.objective_0.on("reference")
+    for size in (5, 8, 3):
+        inputs[key] = np.random.default_rng(size).normal(size=(size, *inputs[key].shape[1:]))
+        for wanted, gradient in zip(floats, module.gradients_0(**inputs), strict=True):
+            np.testing.assert_allclose(gradient, central_differences(objective, inputs, wanted), rtol=1e-5, atol=1e-6)
