@@ -209,9 +209,7 @@ static int find_strided(Equation equation) {
 
 /* The x with a * x % modulus == 1, for coprime operands. */
 static int64_t modular_inverse(int64_t a, int64_t modulus) {
-    assert(modulus > 1);
     a -= modulus * floor_divide(a, modulus);
-    assert(a > 0);
     return a == 1 ? 1 : modulus - (modulus * modular_inverse(modulus, a) - 1) / a;
 }
 
@@ -246,6 +244,7 @@ static void solve(System *system, Equation equation) {
         return;
     }
     int64_t factor = common_factor(equation, -1);
+    assert(factor > 0);
     FOR_EACH (coefficient, equation.coefficients)
         *coefficient /= factor;
     equation.target = divide_exactly(system, equation.target, factor);

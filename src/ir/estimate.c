@@ -46,7 +46,8 @@ static int64_t sample(const Expr *x, int point) {
         return (int64_t)((hash >> 33) % (uint64_t)fmax(1, typical_value(x->extent)));
     }
     if (op_info[x->op].arity == 2) {
-        Scalar left = {.integer = sample(x->operands.items[0], point)}, right = {.integer = sample(x->operands.items[1], point + 1000)};
+        Scalar left = {.integer = sample(x->operands.items[0], point)},
+               right = {.integer = sample(x->operands.items[1], point + 1000)};
         return scalar_apply(x->op, DTYPE_I64, left, right).integer;
     }
     if (x->op != OP_AFFINE)

@@ -59,7 +59,7 @@ def test_the_side_not_chosen_gives_no_nan(target):
 
 @pytest.mark.parametrize("target", ["reference", None])
 def test_a_reduction_that_is_not_chosen_gives_no_nan(target):
-    f = function("y[i] = sum(log(a[i, j]) * b[i, j]) if i == 2 else b[i, 0]", target)
+    f = function("y: [3]\n    y[i] = sum(log(a[i, j]) * b[i, j]) if i == 2 else b[i, 0]", target)
     torch.testing.assert_close(
         gradients(lambda a, b: f(a, b, IDS), torch.float32),
         gradients(lambda a, b: torch.cat([b[:2, 0], (a[2:].log() * b[2:]).sum(1)]), torch.float32),
