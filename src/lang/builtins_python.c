@@ -35,14 +35,19 @@ static Value run_range(Elaborator *self, const BuiltinCall *call) {
 }
 
 static Value run_zip(Elaborator *self, const BuiltinCall *call) {
+    LIST(Values) columns = {0};
+    int length = 0;
+    FOR_EACH (collection, call->rest) {
+        Values column = unrolled(self, call->span, *collection);
+        length = columns.count == 0 || column.count < length ? column.count : length;
+        PUSH(self->arena, &columns, column);
+    }
     Values rows = {0};
-    for (int column = 0; column < call->rest.count; column++) {
-        Values items = unrolled(self, call->span, call->rest.items[column]);
-        for (int n = 0; column == 0 && n < items.count; n++)
-            PUSH(self->arena, &rows, collection_value(self, VALUE_TUPLE, (Values){0}));
-        rows.count = items.count < rows.count ? items.count : rows.count;
-        for (int n = 0; n < rows.count; n++)
-            PUSH(self->arena, &rows.items[n].collection->items, items.items[n]);
+    for (int n = 0; n < length; n++) {
+        Values row = {0};
+        FOR_EACH (column, columns)
+            PUSH(self->arena, &row, column->items[n]);
+        PUSH(self->arena, &rows, collection_value(self, VALUE_TUPLE, row));
     }
     return collection_value(self, VALUE_LIST, rows);
 }

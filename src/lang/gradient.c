@@ -8,6 +8,8 @@
 #include "lang/notation.h"
 #include "lang/view.h"
 
+#include <assert.h>
+
 /* grad(y, a, b, ...) */
 
 /* The unfinished lists of nodes, outermost first, joined. */
@@ -188,6 +190,7 @@ static Value with_tensors(Elaborator *self, Value model, Tensors tensors, const 
     FOR_EACH (leaf, leaves) {
         if (!is_held(*leaf))
             continue;
+        assert(next < tensors.count);
         Tensor *tensor = tensors.items[next++];
         Strength strength = leaf->strength == STRENGTH_NUMBER ? STRENGTH_RANK_ZERO : leaf->strength;
         *leaf = axes ? element_value(self, expr_load(self->builder, tensor, axes->items), strength)

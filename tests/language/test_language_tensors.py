@@ -150,6 +150,7 @@ def test_overlapping_arguments_see_one_anothers_writes():
 DTYPES = [torch.bool, torch.uint8, torch.int8, torch.int32, torch.int64, torch.float16, torch.bfloat16, torch.float64]
 
 
+@pytest.mark.filterwarnings("ignore:`f` has been specialised")
 @pytest.mark.parametrize("ranks", [(1, 1), (1, 0), (0, 0)])
 def test_promotion_is_pytorchs(ranks):
     f = function("def f(a, b):\n    return a * b, a / b, a * 2, a * 0.5, where(a > 0, a, b)")
