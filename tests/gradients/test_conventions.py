@@ -1,8 +1,9 @@
 """Where finite differences cannot judge, at kinks, ties, zeros and in low precision, PyTorch does."""
 
-import einloom
 import pytest
 import torch
+
+import einloom
 
 A = [[0.0, 0.0, 2.0, -1.0], [0.0, 3.0, 3.0, -2.0], [1.0, 1.0, 1.0, 1.0]]
 B = [[0.0, 2.0, 0.0, -1.0], [1.0, 3.0, 2.0, 2.0], [0.5, 1.0, 0.0, 3.0]]

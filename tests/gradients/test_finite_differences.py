@@ -3,9 +3,10 @@
 import re
 from pathlib import Path
 
-import einloom
 import numpy as np
 import pytest
+
+import einloom
 
 SOURCE = Path(__file__).with_name("programs.ein").read_text()
 INPUTS = {name: inputs.split() for inputs, name in re.findall(r"^# inputs: (.*)\ndef (\w+)", SOURCE, re.MULTILINE)}

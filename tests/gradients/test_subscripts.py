@@ -2,9 +2,10 @@
 
 import random
 
-import einloom
 import numpy as np
 import pytest
+
+import einloom
 
 INDICES = "ijkm"
 
