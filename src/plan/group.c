@@ -136,15 +136,20 @@ static double footprint(Arena *arena, const Group *group) {
 }
 
 /* The reuse that an operand of a contraction must keep in a tile. One that stays in the cache, and has vectors
- * without packing, needs only that of a few register tiles. */
-static double least_reuse(const Target *target, const Stage *stage, const Expr *operand) {
+ * without packing, needs only that of a few register tiles. One that each tile must fetch anew needs much more. */
+static double least_reuse(const Target *target, const Group *group, int n, const Expr *operand) {
+    const Stage *stage = group->stages[n];
     bool has_vectors = false;
     for (int axis = 0; axis < operand->operands.count; axis++)
         has_vectors |= expr_is(operand->tensor->strides.items[axis], 1) &&
                        expr_uses_any(operand->operands.items[axis], stage->axes);
-    return has_vectors && typical_bytes(operand->tensor) <= 0.6 * (double)target->memories.items[1].bytes
-               ? LEAST_REUSE / 6.0
-               : LEAST_REUSE;
+    double share = typical_bytes(operand->tensor) / (double)target->memories.items[1].bytes;
+    FOR_EACH (axis, stage->axes)
+        if (expr_uses(operand, *axis))
+            share *= extent_in_tile(group, n, *axis) / fmax(1, typical_value((*axis)->extent));
+    if (share > 2)
+        return 5 * LEAST_REUSE;
+    return has_vectors && share <= 0.6 ? LEAST_REUSE / 6.0 : LEAST_REUSE;
 }
 
 /* Whether an access keeps `wanted` uses of each element, and, if it is large, its contiguous runs. */
@@ -173,7 +178,7 @@ static bool are_stages_unharmed(const Grouper *grouper, const Group *group) {
         bool contracts = is_contraction(grouper->builder->arena, stage);
         FOR_EACH (access, group->accesses[n]) {
             bool is_operand = contracts && expr_uses_any(*access, stage->reduced);
-            double wanted = is_operand ? least_reuse(grouper->plan->target, stage, *access) : 0;
+            double wanted = is_operand ? least_reuse(grouper->plan->target, group, n, *access) : 0;
             if (!is_unharmed(group, n, *access, 4 * typical_elements((*access)->tensor) > largest, wanted))
                 return false;
         }

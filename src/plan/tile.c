@@ -145,6 +145,14 @@ static int kind_of(const Tile *tile, const Expr *x) {
     return (expr_uses_any(x, tile->vector_axes) ? WITH_VECTOR : 0) | (expr_uses_any(x, tile->row_axes) ? WITH_ROW : 0);
 }
 
+/* Whether the vector operands move with this axis too. */
+static bool is_batch_axis(const Search *search, const Tile *tile, const Expr *axis) {
+    FOR_EACH (part, search->body)
+        if ((*part)->op == OP_LOAD && is_vector_operand(search->stage, tile, *part) && !expr_uses(*part, axis))
+            return false;
+    return true;
+}
+
 static bool are_rows_adjacent(Search *search, const Tile *tile, const Expr *access) {
     return tile->row_axes.count && merged_stride(probe(search, tile, access)->address, tile->row_axes) == 1;
 }
@@ -175,13 +183,22 @@ static double transposing_count(const Tile *tile) {
     return 2 * log2(tile->lanes);
 }
 
-/* Whether vectors along these axes would give a result an order that its operands do not have, which its readers may
- * have to pay for. Rows that are contiguous along the reduction, like channels last, lead to such a result anyway. */
+/* Whether a load is an image with its channels last: contiguous along the reduction, with several axes of its own. */
+static bool is_channels_last(const Search *search, const Tile *tile, const Expr *load) {
+    int own_axes = 0;
+    FOR_EACH (axis, search->stage->axes)
+        own_axes += expr_uses(load, *axis) && !is_batch_axis(search, tile, *axis);
+    FOR_EACH (index, search->stage->reduced)
+        if (stride_along(load, *index) == 1)
+            return own_axes > 1 && !expr_uses_any(load, tile->vector_axes);
+    return false;
+}
+
+/* Whether the vectors give a result an order that neither it nor its operands have, which its readers may pay for. */
 static bool changes_layout(const Search *search, const Tile *tile, const Expr *target) {
     FOR_EACH (part, search->body)
-        FOR_EACH (index, search->stage->reduced)
-            if ((*part)->op == OP_LOAD && stride_along(*part, *index) == 1 && !expr_uses_any(*part, tile->vector_axes))
-                return false;
+        if ((*part)->op == OP_LOAD && is_channels_last(search, tile, *part))
+            return false;
     return !expr_uses(target->operands.items[target->operands.count - 1],
                       tile->vector_axes.items[tile->vector_axes.count - 1]);
 }
@@ -191,13 +208,14 @@ static void add_access(Search *search, const Tile *tile, const Expr *access, boo
     work->loads[kind] += is_store ? 2 : 1;
     if (!has_layout(access->tensor)) {
         work->operations[kind] +=
-            kind & WITH_VECTOR && changes_layout(search, tile, access) ? 2 * transposing_count(tile) : 0;
+            kind & WITH_VECTOR && changes_layout(search, tile, access) ? 8 * transposing_count(tile) : 0;
         return;
     }
     double shuffles = shuffle_count(search, tile, access, is_store);
     /* A contraction's totals can wait in scratch memory, and be stored in any order. */
-    if (is_store && search->is_contraction && shuffles > 2 * transposing_count(tile) && unit_axis(search->stage)) {
-        work->operations[kind] += (are_rows_adjacent(search, tile, access) ? 1.5 : 3) * transposing_count(tile);
+    if (is_store && search->is_contraction && shuffles > 2 * transposing_count(tile) && unit_axis(search->stage) &&
+        exprs_find(tile->vector_axes, unit_axis(search->stage)) < 0) {
+        work->operations[kind] += (are_rows_adjacent(search, tile, access) ? 4 : 6) * transposing_count(tile);
         return;
     }
     work->operations[kind] += shuffles;
@@ -252,13 +270,12 @@ static double rereading_cycles(Search *search, const Tile *tile, const Expr *loa
     const Target *target = search->target;
     double cache = (double)target->memories.items[1].bytes, passes = 1, slices = 1;
     FOR_EACH (axis, stage->axes) {
-        bool is_batch = expr_uses(load, *axis);
-        FOR_EACH (other, search->body)
-            is_batch &= (*other)->op != OP_LOAD || !is_vector_operand(stage, tile, *other) || expr_uses(*other, *axis);
-        slices *= is_batch ? typical_value((*axis)->extent) : 1;
+        slices *= expr_uses(load, *axis) && is_batch_axis(search, tile, *axis) ? typical_value((*axis)->extent) : 1;
         passes *= expr_uses(load, *axis) ? 1 : typical_value((*axis)->extent);
     }
-    double bytes = typical_bytes(load->tensor) / fmax(1, slices), depth = fmin(typical_points(stage->reduced), 1024);
+    double elements = fmin(typical_elements(load->tensor), points_used(search->builder->arena, stage, load));
+    double bytes = elements * dtype_bytes(load->dtype) / fmax(1, slices),
+           depth = fmin(typical_points(stage->reduced), 1024);
     passes /= fmax(1, fmin(typical_points(tile->vector_axes), cache / 2 / depth / 4));
     bool fills_lines = is_compact(search, tile, load);
     double waste = fills_lines ? 1 : are_rows_adjacent(search, tile, load) ? 4 : 8;

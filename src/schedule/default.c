@@ -11,12 +11,13 @@
 #include <math.h>
 
 enum {
-    LONGEST_SUM = 1024,   /* Steps that one accumulator takes before it is added to a total, for precision. */
-    BLOCK_DEPTH = 384,    /* Steps in a block of a contraction: its rows then fit the first cache beside a panel. */
-    TASK_CYCLES = 1000,   /* The least work in one trip of a parallel loop. */
-    UNROLLED_STEPS = 9,   /* A window up to 3 x 3 is unrolled. */
-    LIGHT_EPILOGUE = 12,  /* Instructions. A longer one is not repeated for each accumulator, but gets a loop. */
-    TRANSPOSED_ROWS = 96, /* Rows whose totals wait to be stored together, where that needs a transposition. */
+    LONGEST_SUM = 1024,  /* Steps that one accumulator takes before it is added to a total, for precision. */
+    BLOCK_DEPTH = 384,   /* Steps in a block of a contraction: its rows then fit the first cache beside a panel. */
+    TASK_CYCLES = 1000,  /* The least work in one trip of a parallel loop. */
+    UNROLLED_STEPS = 9,  /* A window up to 3 x 3 is unrolled. */
+    LIGHT_EPILOGUE = 12, /* Instructions. A longer one is not repeated for each accumulator, but gets a loop. */
+    BLOCK_ROWS =
+        48, /* Rows that are packed or transposed together: whole cache lines, for every tile and vector width. */
 };
 
 typedef struct {
@@ -322,6 +323,21 @@ static double cut_balance(const Scheduler *scheduler, double tasks, double count
     return tasks * count / (ceil(tasks * ceil(count / block) / scheduler->threads) * scheduler->threads * block);
 }
 
+/* Returns the loop over the tiles of a few dozen rows, which it makes the last of `rows`. */
+static const char *block_rows(Scheduler *scheduler, Words *rows) {
+    const char *tiles = rows->items[rows->count - 1];
+    const Loop *loop = schedule_find(scheduler->schedule, tiles);
+    int64_t group = BLOCK_ROWS / scheduler->tile.rows;
+    if (trips(scheduler, tiles) <= (double)group && is_short(loop->index))
+        return tiles;
+    while (loop->reach % (group * loop->step))
+        group--;
+    if (group * scheduler->tile.rows < scheduler->tile.lanes)
+        return tiles;
+    PUSH(scheduler->arena, rows, tiles = split(scheduler, tiles, "row", group));
+    return tiles;
+}
+
 static void schedule_contraction(Scheduler *scheduler) {
     Arena *arena = scheduler->arena;
     const Tile *tile = &scheduler->tile;
@@ -362,7 +378,12 @@ static void schedule_contraction(Scheduler *scheduler) {
     const char *columns = split(scheduler, scheduler->vector, "panel", (int64_t)ceil(panels / blocks));
     if (row_parts > 1 || !expr_is_constant(index_of(scheduler, rows->items[longest])->extent)) {
         insert(arena, &tasks, 0, rows->items[longest]);
-        rows->items[longest] = split(scheduler, rows->items[longest], "part", (int64_t)ceil(along / row_parts));
+        /* Whole blocks of rows, where that leaves the parts about equal. */
+        double unit = rows->items[longest] == scheduler->row && along / row_parts >= 4.0 * BLOCK_ROWS / tile->rows
+                          ? floor((double)BLOCK_ROWS / tile->rows)
+                          : 1;
+        rows->items[longest] =
+            split(scheduler, rows->items[longest], "part", (int64_t)(ceil(along / row_parts / unit) * unit));
     }
     PUSH(arena, &tasks, scheduler->vector);
     /* Totals wait until there are enough along the contiguous axis to store whole vectors. */
@@ -379,13 +400,11 @@ static void schedule_contraction(Scheduler *scheduler) {
     for (int n = 0; unit && n < rows->count; n++)
         if (index_of(scheduler, rows->items[n]) == index_of(scheduler, unit))
             accumulating = rows->items[n];
-    if (unit && unit == scheduler->row) {
-        int64_t group = TRANSPOSED_ROWS / tile->rows, reach = (int64_t)trips(scheduler, accumulating);
-        while (schedule_find(scheduler->schedule, accumulating)->reach && reach % group)
-            group--;
-        if (reach > group && group * tile->rows >= tile->lanes)
-            PUSH(arena, rows, accumulating = split(scheduler, accumulating, "row", group));
-    }
+    const char *row_block = NULL;
+    if (contraction.packs_rows || (unit && unit == scheduler->row))
+        row_block = block_rows(scheduler, rows);
+    if (unit && unit == scheduler->row)
+        accumulating = row_block;
     FOR_EACH (task, tasks)
         if (scheduler->threads > 1)
             apply(scheduler, STEP_PARALLEL, *task, NULL, 0);
@@ -396,7 +415,7 @@ static void schedule_contraction(Scheduler *scheduler) {
     if (tile->packs)
         pack_operands(scheduler, rows->items[0], false);
     if (contraction.packs_rows)
-        pack_operands(scheduler, columns, true);
+        pack_operands(scheduler, row_block, true);
     if (accumulating)
         apply(scheduler, STEP_ACCUMULATE, accumulating, NULL, 0);
 }
