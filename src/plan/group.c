@@ -130,7 +130,7 @@ static double footprint(Arena *arena, const Group *group) {
             FOR_EACH (axis, group->stages[n]->axes)
                 if (expr_uses(*access, *axis))
                     share *= extent_in_tile(group, n, *axis) / fmax(1, typical_value((*axis)->extent));
-            bytes += share * typical_bytes(tensor);
+            bytes += share * elements_touched(arena, group->stages[n], *access) * dtype_bytes(tensor->dtype);
         }
     return bytes;
 }
@@ -169,17 +169,18 @@ static bool is_unharmed(const Group *group, int n, const Expr *access, bool is_l
 }
 
 static bool are_stages_unharmed(const Grouper *grouper, const Group *group) {
+    Arena *arena = grouper->builder->arena;
     double largest = 0;
     for (int n = 0; n < group->count; n++)
         FOR_EACH (access, group->accesses[n])
-            largest = fmax(largest, typical_elements((*access)->tensor));
+            largest = fmax(largest, elements_touched(arena, group->stages[n], *access));
     for (int n = 0; n < group->count; n++) {
         const Stage *stage = group->stages[n];
-        bool contracts = is_contraction(grouper->builder->arena, stage);
+        bool contracts = is_contraction(arena, stage);
         FOR_EACH (access, group->accesses[n]) {
             bool is_operand = contracts && expr_uses_any(*access, stage->reduced);
             double wanted = is_operand ? least_reuse(grouper->plan->target, group, n, *access) : 0;
-            if (!is_unharmed(group, n, *access, 4 * typical_elements((*access)->tensor) > largest, wanted))
+            if (!is_unharmed(group, n, *access, 4 * elements_touched(arena, stage, *access) > largest, wanted))
                 return false;
         }
     }

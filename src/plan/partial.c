@@ -11,7 +11,7 @@
 /* The reduced index to cut, or NULL if threads do better to share out the results. */
 static const Expr *index_to_cut(const Plan *plan, const Stage *stage) {
     /* Adding up the parts must be a small share of the work, and each thread's results should stay in its cache. */
-    enum { LEAST_DEPTH = 256, MOST_RESULTS = 16384 };
+    enum { LEAST_DEPTH = 256, MOST_RESULTS = 16384, LONG_RUN = 256 };
     Arena *arena = plan->builder->arena;
     const Target *target = plan->target;
     double results = typical_points(stage->axes), depth = typical_points(stage->reduced);
@@ -24,12 +24,14 @@ static const Expr *index_to_cut(const Plan *plan, const Stage *stage) {
         order = (Exprs){order.items + 1, order.count - 1, 0};
     if (!order.count)
         return NULL;
-    /* An axis that parts the main access into runs of a page or more serves as well. */
-    FOR_EACH (axis, stage->axes)
-        if (stride_along(main, *axis) * typical_value((*axis)->extent) >= 1024.0 * target->threads &&
-            typical_value((*axis)->extent) >= 4 * target->threads &&
-            depth < 4 * results * (is_contraction(arena, stage) ? 1 : depth))
+    /* An axis that parts the main access into long runs serves as well, unless each thread would then read all of a
+     * contraction's other, deep operand. */
+    bool is_deep = is_contraction(arena, stage) && depth >= 4 * results;
+    FOR_EACH (axis, stage->axes) {
+        double each = typical_value((*axis)->extent) / target->threads;
+        if (!is_deep && each >= 4 && each * stride_along(main, *axis) >= LONG_RUN)
             return NULL;
+    }
     return order.items[0];
 }
 

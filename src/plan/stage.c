@@ -281,6 +281,10 @@ double points_used(Arena *arena, const Stage *stage, const Expr *x) {
     return points;
 }
 
+double elements_touched(Arena *arena, const Stage *stage, const Expr *access) {
+    return fmin(points_used(arena, stage, access), typical_elements(access->tensor));
+}
+
 double stage_operations(Arena *arena, const Stage *stage) {
     double at_each_step = 0, at_each_point = 0;
     Exprs guards = reduction_guards(arena, stage);

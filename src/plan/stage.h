@@ -71,6 +71,7 @@ const Expr *value_under(Builder *builder, const Reduction *reduction, Exprs guar
 
 /* Estimates: the points of the indices that `x` uses, scalar instructions, and the global memory touched. */
 double points_used(Arena *arena, const Stage *stage, const Expr *x);
+double elements_touched(Arena *arena, const Stage *stage, const Expr *access);
 double stage_operations(Arena *arena, const Stage *stage);
 double stage_bytes(Arena *arena, const Stage *stage);
 

@@ -1,0 +1,200 @@
+/* Schedules a stage whose vectors are reused by many rows. A block of panels stays in the second cache while all the
+ * rows pass over it. For y[i, j] = sum(a[i, k] * b[k, j]) the loops are
+ *
+ *     parallel j:  for k:  pack b;  for i:  for j_panel:  for k_step:  the tile of i and j */
+#include "schedule/scheduler.h"
+
+#include "target/cost.h"
+
+#include <math.h>
+
+enum {
+    BLOCK_DEPTH = 384,   /* Steps in a block of the reduction: a tile's rows then fit the first cache. */
+    BLOCK_ROWS = 48,     /* Rows that are packed or transposed together: whole cache lines, for any tile. */
+    FAR_STRIDE = 128,    /* Elements between steps, from which rows are packed. */
+    LIGHT_EPILOGUE = 12, /* Instructions. A longer one is not repeated for each accumulator, but gets a loop. */
+};
+
+typedef struct {
+    Scheduler *scheduler;
+    double cache, element_bytes;
+    bool packs_rows;
+    /* The loops, outermost first. Vector operands move with `batch`, and not with `rows`. */
+    Words tasks, batch, runs, depth, rows;
+    const char *columns;
+} Contraction;
+
+static bool is_row_operand(const Scheduler *scheduler, const Expr *load) {
+    return !expr_uses_any(load, scheduler->tile.vector_axes) && expr_uses_any(load, scheduler->tile.row_axes) &&
+           expr_uses_any(load, scheduler->schedule->stage->reduced);
+}
+
+static Contraction classify(Scheduler *scheduler) {
+    Arena *arena = scheduler->arena;
+    const Stage *stage = scheduler->schedule->stage;
+    Exprs loads = reduction_loads(arena, stage);
+    Contraction contraction = {.scheduler = scheduler,
+                               .element_bytes = dtype_bytes(stage->reductions.items[0].value->dtype)};
+    contraction.cache = (double)scheduler->schedule->target->memories.items[1].bytes;
+    FOR_EACH (loop, scheduler->outer) {
+        bool is_batch = false;
+        FOR_EACH (load, loads)
+            is_batch |=
+                is_vector_operand(stage, &scheduler->tile, *load) && expr_uses(*load, index_of(scheduler, *loop));
+        if (!is_tiled(scheduler, *loop))
+            PUSH(arena, is_batch ? &contraction.batch : &contraction.rows, *loop);
+    }
+    PUSH(arena, &contraction.rows, scheduler->row);
+    const Expr *innermost = index_of(scheduler, scheduler->inner.items[scheduler->inner.count - 1]);
+    FOR_EACH (load, loads)
+        contraction.packs_rows |= is_row_operand(scheduler, *load) && stride_along(*load, innermost) >= FAR_STRIDE;
+    contraction.packs_rows &= trips_of(scheduler, scheduler->vector) >= 4 && !reduction_guards(arena, stage).count;
+    return contraction;
+}
+
+/* Of one row of one panel. */
+static double panel_width_bytes(const Contraction *contraction) {
+    const Tile *tile = &contraction->scheduler->tile;
+    return tile->lanes * tile->vectors * contraction->element_bytes;
+}
+
+static double row_count(const Contraction *contraction) {
+    return all_trips(contraction->scheduler, contraction->rows) * contraction->scheduler->tile.rows;
+}
+
+/* Tasks. */
+
+/* The share of the threads' time that is busy if the panels are cut into that many blocks. */
+static double block_balance(const Contraction *contraction, double blocks) {
+    const Scheduler *scheduler = contraction->scheduler;
+    double panels = trips_of(scheduler, scheduler->vector), block = ceil(panels / blocks), count = ceil(panels / block);
+    return thread_balance(all_trips(scheduler, contraction->batch) * count, scheduler->threads) * panels /
+           (count * block);
+}
+
+static const char **best_rows_to_part(const Contraction *contraction) {
+    const Scheduler *scheduler = contraction->scheduler;
+    const char **best = contraction->rows.items;
+    FOR_EACH (loop, contraction->rows)
+        if (thread_balance(trips_of(scheduler, *loop), scheduler->threads) >
+            thread_balance(trips_of(scheduler, *best), scheduler->threads) + 0.05)
+            best = loop;
+    return best;
+}
+
+static void part_rows(Contraction *contraction, const char **loop, double parts) {
+    Scheduler *scheduler = contraction->scheduler;
+    if (parts <= 1 && expr_is_constant(index_of(scheduler, *loop)->extent))
+        return;
+    /* Whole blocks of rows, where that leaves the parts about equal. */
+    double each = trips_of(scheduler, *loop) / parts, block = floor((double)BLOCK_ROWS / scheduler->tile.rows);
+    double unit = *loop == scheduler->row && each >= 4 * block ? block : 1;
+    PUSH(scheduler->arena, &contraction->tasks, *loop);
+    *loop = split_loop(scheduler, *loop, "part", (int64_t)(ceil(each / unit) * unit));
+}
+
+static void make_tasks(Contraction *contraction) {
+    Scheduler *scheduler = contraction->scheduler;
+    double panels = trips_of(scheduler, scheduler->vector), width = panel_width_bytes(contraction);
+    double fitting = floor(contraction->cache / 2 / (all_trips(scheduler, scheduler->inner) * width));
+    double fewest = ceil(panels / fmax(1, fitting)), blocks = fewest, parts = 1;
+    for (int extra = 1; extra < scheduler->threads && fewest + extra <= panels; extra++)
+        if (block_balance(contraction, fewest + extra) > block_balance(contraction, blocks) + 0.02)
+            blocks = fewest + extra;
+
+    /* Threads that part the rows each pack the same panels; threads that part the panels each read all the rows. */
+    const char **parted = best_rows_to_part(contraction);
+    double by_rows = thread_balance(trips_of(scheduler, *parted), scheduler->threads) - 8 / row_count(contraction);
+    double by_panels = block_balance(contraction, blocks) - (blocks > fewest ? 16 / (panels * width) : 0);
+    if (scheduler->threads > 1 && by_rows > by_panels) {
+        blocks = fewest;
+        parts = scheduler->threads;
+    }
+    if (contraction->depth.count) /* The totals of a task's rows wait in scratch memory, which should stay small. */
+        parts *= ceil(row_count(contraction) / parts * ceil(panels / blocks) * width / (4 * contraction->cache));
+
+    contraction->columns = split_loop(scheduler, scheduler->vector, "panel", (int64_t)ceil(panels / blocks));
+    part_rows(contraction, parted, parts);
+    contraction->tasks = words_join(scheduler->arena, contraction->tasks, contraction->batch);
+    PUSH(scheduler->arena, &contraction->tasks, scheduler->vector);
+}
+
+/* Totals and panels. */
+
+/* Returns the loop over the tiles of a few dozen rows, which it makes the last of the rows. */
+static const char *block_rows(Contraction *contraction) {
+    Scheduler *scheduler = contraction->scheduler;
+    const char *tiles = contraction->rows.items[contraction->rows.count - 1];
+    const Loop *loop = schedule_find(scheduler->schedule, tiles);
+    int64_t group = BLOCK_ROWS / scheduler->tile.rows;
+    if (trips_of(scheduler, tiles) <= (double)group && is_bounded(scheduler, tiles))
+        return tiles;
+    while (loop->reach % (group * loop->step))
+        group--;
+    if (group * scheduler->tile.rows >= scheduler->tile.lanes)
+        PUSH(scheduler->arena, &contraction->rows, tiles = split_loop(scheduler, tiles, "row", group));
+    return tiles;
+}
+
+static bool is_epilogue_heavy(const Scheduler *scheduler) {
+    double count = 0;
+    FOR_EACH (store, scheduler->schedule->stage->stores)
+        count += 1 + arithmetic_count(scheduler->arena, store->value);
+    return count > LIGHT_EPILOGUE && scheduler->tile.rows * scheduler->tile.vectors > 2;
+}
+
+/* Totals wait in scratch memory until the reduction ends, and until there are enough along the contiguous axis to
+ * store whole vectors. Returns the loop that they wait for, or NULL if they are stored straight from registers. */
+static const char *place_totals(Contraction *contraction, const char *row_block) {
+    Scheduler *scheduler = contraction->scheduler;
+    const char *unit = scheduler->unit;
+    if (contraction->depth.count)
+        return contraction->depth.items[0];
+    if (unit == scheduler->row)
+        return row_block;
+    FOR_EACH (loop, contraction->rows)
+        if (unit && index_of(scheduler, *loop) == index_of(scheduler, unit))
+            return *loop;
+    double bytes = row_count(contraction) * trips_of(scheduler, contraction->columns) * panel_width_bytes(contraction);
+    double run = fmin(MAX_LANES, contraction->cache / bytes);
+    if (unit && run >= scheduler->tile.lanes) {
+        PUSH(scheduler->arena, &contraction->runs,
+             split_loop(scheduler, unit, "run", even_block(trips_of(scheduler, unit), run)));
+        return contraction->runs.items[0];
+    }
+    return is_epilogue_heavy(scheduler) ? contraction->columns : NULL;
+}
+
+static void pack_operands(const Contraction *contraction, const char *row_block) {
+    Scheduler *scheduler = contraction->scheduler;
+    const Stage *stage = scheduler->schedule->stage;
+    Exprs loads = reduction_loads(scheduler->arena, stage);
+    for (int n = 0; n < loads.count; n++) {
+        if (scheduler->tile.packs && is_vector_operand(stage, &scheduler->tile, loads.items[n]))
+            take_step(scheduler, STEP_PACK, contraction->rows.items[0], NULL, n);
+        if (contraction->packs_rows && is_row_operand(scheduler, loads.items[n]))
+            take_step(scheduler, STEP_PACK, row_block, NULL, n);
+    }
+}
+
+void schedule_contraction(Scheduler *scheduler) {
+    Arena *arena = scheduler->arena;
+    Contraction contraction = classify(scheduler);
+    double steps = all_trips(scheduler, scheduler->inner);
+    double longest_whole = contraction.packs_rows ? 1.5 * BLOCK_DEPTH : 1.25 * LONGEST_SUM;
+    contraction.depth = block_reduction(scheduler, steps > longest_whole ? BLOCK_DEPTH : steps);
+    make_tasks(&contraction);
+    bool transposes_rows = scheduler->unit == scheduler->row && !contraction.depth.count;
+    const char *row_block = contraction.packs_rows || transposes_rows ? block_rows(&contraction) : NULL;
+    const char *accumulating = place_totals(&contraction, row_block);
+
+    Words outer = words_join(arena, words_join(arena, contraction.tasks, contraction.runs),
+                             words_join(arena, contraction.depth, contraction.rows));
+    PUSH(arena, &outer, contraction.columns);
+    nest_loops(scheduler, outer);
+    for (int n = 0; n < contraction.tasks.count && scheduler->threads > 1; n++)
+        take_step(scheduler, STEP_PARALLEL, contraction.tasks.items[n], NULL, 0);
+    pack_operands(&contraction, row_block);
+    if (accumulating)
+        take_step(scheduler, STEP_ACCUMULATE, accumulating, NULL, 0);
+}

@@ -1,0 +1,100 @@
+#include "schedule/scheduler.h"
+
+#include "ir/estimate.h"
+
+#include <math.h>
+
+void take_step(Scheduler *scheduler, StepKind kind, const char *first, const char *second, int64_t number) {
+    Step step = {.kind = kind, .number = number};
+    PUSH(scheduler->arena, &step.loops, first);
+    if (second)
+        PUSH(scheduler->arena, &step.loops, second);
+    schedule_apply(scheduler->schedule, step);
+}
+
+const char *split_loop(Scheduler *scheduler, const char *loop, const char *role, int64_t factor) {
+    const char *name = format_string(scheduler->arena, "%s_%s", loop, role);
+    while (schedule_find(scheduler->schedule, name))
+        name = format_string(scheduler->arena, "%s_", name);
+    take_step(scheduler, STEP_SPLIT, loop, name, factor);
+    return name;
+}
+
+const char *loop_of(const Scheduler *scheduler, const Expr *index) {
+    FOR_EACH (loop, scheduler->schedule->loops)
+        if (loop->index == index)
+            return loop->name;
+    return NULL;
+}
+
+const Expr *index_of(const Scheduler *scheduler, const char *loop) {
+    return schedule_find(scheduler->schedule, loop)->index;
+}
+
+double trips_of(const Scheduler *scheduler, const char *name) {
+    const Loop *loop = schedule_find(scheduler->schedule, name);
+    double extent = fmax(1, typical_value(loop->index->extent));
+    return ceil((loop->reach ? fmin(extent, (double)loop->reach) : extent) / (double)loop->step);
+}
+
+double all_trips(const Scheduler *scheduler, Words loops) {
+    double product = 1;
+    FOR_EACH (loop, loops)
+        product *= trips_of(scheduler, *loop);
+    return product;
+}
+
+Words words_join(Arena *arena, Words first, Words second) {
+    Words both = {0};
+    FOR_EACH (word, first)
+        PUSH(arena, &both, *word);
+    FOR_EACH (word, second)
+        PUSH(arena, &both, *word);
+    return both;
+}
+
+void words_insert(Arena *arena, Words *words, int position, const char *word) {
+    PUSH(arena, words, word);
+    for (int n = words->count - 1; n > position; n--)
+        words->items[n] = words->items[n - 1];
+    words->items[position] = word;
+}
+
+int64_t even_block(double count, double wanted) {
+    return (int64_t)ceil(count / ceil(count / fmax(1, floor(wanted))));
+}
+
+double thread_balance(double tasks, int threads) {
+    return tasks / (ceil(tasks / threads) * threads);
+}
+
+void nest_loops(Scheduler *scheduler, Words outer) {
+    Words all =
+        words_join(scheduler->arena, words_join(scheduler->arena, outer, scheduler->inner), scheduler->unrolled);
+    if (all.count > 1)
+        schedule_apply(scheduler->schedule, (Step){.kind = STEP_REORDER, .loops = all});
+}
+
+bool is_tiled(const Scheduler *scheduler, const char *loop) {
+    return loop == scheduler->vector || loop == scheduler->row;
+}
+
+bool is_bounded(const Scheduler *scheduler, const char *loop) {
+    return index_of(scheduler, loop)->extent->max < INT32_MAX;
+}
+
+Words block_reduction(Scheduler *scheduler, double depth) {
+    Words blocks = {0}, *inner = &scheduler->inner;
+    int n = inner->count - 1;
+    for (; n >= 0 && trips_of(scheduler, inner->items[n]) <= depth && is_bounded(scheduler, inner->items[n]); n--)
+        depth /= trips_of(scheduler, inner->items[n]);
+    if (n < 0)
+        return blocks;
+    for (int outer = 0; outer <= n; outer++)
+        PUSH(scheduler->arena, &blocks, inner->items[outer]);
+    const char *cut = inner->items[n];
+    int64_t steps = is_bounded(scheduler, cut) ? even_block(trips_of(scheduler, cut), depth) : (int64_t)fmax(1, depth);
+    inner->items[n] = split_loop(scheduler, cut, "step", steps);
+    *inner = (Words){inner->items + n, inner->count - n, 0};
+    return blocks;
+}

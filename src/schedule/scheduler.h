@@ -1,0 +1,46 @@
+/* What the two halves of the default scheduler share. Loops go by their names, as they do in steps. */
+#pragma once
+
+#include "plan/tile.h"
+#include "schedule/schedule.h"
+
+/* Steps that one accumulator takes before it is added to a total, for precision. */
+enum { LONGEST_SUM = 1024 };
+
+typedef struct {
+    Schedule *schedule;
+    Arena *arena;
+    Tile tile; /* Its axes are the merged ones. */
+    int threads;
+    double cycles;
+    const char *vector, *row;     /* The loops that step from tile to tile, or NULL. */
+    const char *unit;             /* The loop along which stores are contiguous, unless that is the vectors'. */
+    Words outer, inner, unrolled; /* The loops around the reduced ones; the reduced ones; and the tile's own. */
+} Scheduler;
+
+/* `second` may be NULL. */
+void take_step(Scheduler *scheduler, StepKind kind, const char *first, const char *second, int64_t number);
+/* Returns the new inner loop, which is named for its role. */
+const char *split_loop(Scheduler *scheduler, const char *loop, const char *role, int64_t factor);
+/* Puts these loops outside the inner and unrolled ones. */
+void nest_loops(Scheduler *scheduler, Words outer);
+/* Leaves at most about `depth` steps in the inner loops, and returns the loops that it moves out of them. */
+Words block_reduction(Scheduler *scheduler, double depth);
+
+/* The index's outermost loop, or NULL. */
+const char *loop_of(const Scheduler *scheduler, const Expr *index);
+const Expr *index_of(const Scheduler *scheduler, const char *loop);
+bool is_tiled(const Scheduler *scheduler, const char *loop);
+bool is_bounded(const Scheduler *scheduler, const char *loop);
+/* Typical numbers. */
+double trips_of(const Scheduler *scheduler, const char *name);
+double all_trips(const Scheduler *scheduler, Words loops);
+
+Words words_join(Arena *arena, Words first, Words second);
+void words_insert(Arena *arena, Words *words, int position, const char *word);
+/* A block size near `wanted` that cuts `count` into nearly equal parts. */
+int64_t even_block(double count, double wanted);
+/* The share of the threads' time that equal tasks keep busy. */
+double thread_balance(double tasks, int threads);
+
+void schedule_contraction(Scheduler *scheduler);
