@@ -40,12 +40,12 @@ static Contraction classify(Scheduler *scheduler) {
         bool is_batch = false;
         FOR_EACH (load, loads)
             is_batch |=
-                is_vector_operand(stage, &scheduler->tile, *load) && expr_uses(*load, index_of(scheduler, *loop));
+                is_vector_operand(stage, &scheduler->tile, *load) && expr_uses(*load, loop_index(scheduler, *loop));
         if (!is_tiled(scheduler, *loop))
             PUSH(arena, is_batch ? &contraction.batch : &contraction.rows, *loop);
     }
     PUSH(arena, &contraction.rows, scheduler->row);
-    const Expr *innermost = index_of(scheduler, scheduler->inner.items[scheduler->inner.count - 1]);
+    const Expr *innermost = loop_index(scheduler, scheduler->inner.items[scheduler->inner.count - 1]);
     FOR_EACH (load, loads)
         contraction.packs_rows |= is_row_operand(scheduler, *load) && stride_along(*load, innermost) >= FAR_STRIDE;
     contraction.packs_rows &= trips_of(scheduler, scheduler->vector) >= 4 && !reduction_guards(arena, stage).count;
@@ -84,7 +84,7 @@ static const char **best_rows_to_part(const Contraction *contraction) {
 
 static void part_rows(Contraction *contraction, const char **loop, double parts) {
     Scheduler *scheduler = contraction->scheduler;
-    if (parts <= 1 && expr_is_constant(index_of(scheduler, *loop)->extent))
+    if (parts <= 1 && expr_is_constant(loop_index(scheduler, *loop)->extent))
         return;
     /* Whole blocks of rows, where that leaves the parts about equal. */
     double each = trips_of(scheduler, *loop) / parts, block = floor((double)BLOCK_ROWS / scheduler->tile.rows);
@@ -153,7 +153,7 @@ static const char *place_totals(Contraction *contraction, const char *row_block)
     if (unit == scheduler->row)
         return row_block;
     FOR_EACH (loop, contraction->rows)
-        if (unit && index_of(scheduler, *loop) == index_of(scheduler, unit))
+        if (unit && loop_index(scheduler, *loop) == loop_index(scheduler, unit))
             return *loop;
     double bytes = row_count(contraction) * trips_of(scheduler, contraction->columns) * panel_width_bytes(contraction);
     double run = fmin(MAX_LANES, contraction->cache / bytes);

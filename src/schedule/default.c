@@ -20,7 +20,7 @@ static const char *merge_all(Scheduler *scheduler, Exprs *axes) {
     const char *merged = loop_of(scheduler, axes->items[0]);
     for (int n = 1; n < axes->count; n++)
         take_step(scheduler, STEP_MERGE, merged, loop_of(scheduler, axes->items[n]), 0);
-    *axes = index_of(scheduler, merged)->variables;
+    *axes = loop_index(scheduler, merged)->variables;
     return merged;
 }
 
@@ -80,7 +80,7 @@ static void unroll_window(Scheduler *scheduler) {
     double body = 1 + arithmetic_count(scheduler->arena, stage->reductions.items[0].value);
     for (int n = scheduler->inner.count - 1; n >= 0; n--) {
         const char *loop = scheduler->inner.items[n];
-        const Expr *index = index_of(scheduler, loop);
+        const Expr *index = loop_index(scheduler, loop);
         if (is_tiled(scheduler, loop) || !expr_is_constant(index->extent) || bounds_another(stage, index) ||
             (steps *= index->extent->max) > UNROLLED_STEPS ||
             body * (double)steps * scheduler->tile.rows * scheduler->tile.vectors > UNROLLED_OPERATIONS)
@@ -97,7 +97,7 @@ static void distribute(Scheduler *scheduler, Words *loops) {
     double tasks = 1;
     for (int n = 0; n < loops->count && scheduler->threads > 1; n++) {
         const char *loop = loops->items[n];
-        const Expr *index = index_of(scheduler, loop);
+        const Expr *index = loop_index(scheduler, loop);
         if (!separates_points(stage, index) || expr_uses_any(index->extent, stage->axes))
             return;
         double count = trips_of(scheduler, loop), each = scheduler->cycles / tasks / count;
@@ -126,7 +126,7 @@ static void distribute(Scheduler *scheduler, Words *loops) {
 static bool walks_columns(const Scheduler *scheduler, Words outer) {
     const Loop *last =
         outer.count && scheduler->vector ? schedule_find(scheduler->schedule, outer.items[outer.count - 1]) : NULL;
-    return last && last->kind == LOOP_SERIAL && last->index == index_of(scheduler, scheduler->vector) &&
+    return last && last->kind == LOOP_SERIAL && last->index == loop_index(scheduler, scheduler->vector) &&
            expr_is_constant(last->index->extent) && trips_of(scheduler, last->name) > 1 &&
            all_trips(scheduler, scheduler->inner) > 64 && is_rectangular(scheduler->arena, scheduler->schedule->stage);
 }
@@ -156,7 +156,7 @@ Schedule *default_schedule(Builder *builder, const Target *target, const Stage *
     make_tile(&scheduler);
     list_loops(&scheduler);
     stage = scheduler.schedule->stage;
-    bool has_columns = scheduler.vector && exprs_find(stage->axes, index_of(&scheduler, scheduler.vector)) >= 0;
+    bool has_columns = scheduler.vector && exprs_find(stage->axes, loop_index(&scheduler, scheduler.vector)) >= 0;
     if (has_columns && scheduler.row && is_rectangular(builder->arena, stage) &&
         (scheduler.tile.packs || is_contraction(builder->arena, stage)))
         schedule_contraction(&scheduler);

@@ -27,7 +27,7 @@ const char *loop_of(const Scheduler *scheduler, const Expr *index) {
     return NULL;
 }
 
-const Expr *index_of(const Scheduler *scheduler, const char *loop) {
+const Expr *loop_index(const Scheduler *scheduler, const char *loop) {
     return schedule_find(scheduler->schedule, loop)->index;
 }
 
@@ -80,7 +80,7 @@ bool is_tiled(const Scheduler *scheduler, const char *loop) {
 }
 
 bool is_bounded(const Scheduler *scheduler, const char *loop) {
-    return index_of(scheduler, loop)->extent->max < INT32_MAX;
+    return loop_index(scheduler, loop)->extent->max < INT32_MAX;
 }
 
 Words block_reduction(Scheduler *scheduler, double depth) {

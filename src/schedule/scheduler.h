@@ -29,7 +29,7 @@ Words block_reduction(Scheduler *scheduler, double depth);
 
 /* The index's outermost loop, or NULL. */
 const char *loop_of(const Scheduler *scheduler, const Expr *index);
-const Expr *index_of(const Scheduler *scheduler, const char *loop);
+const Expr *loop_index(const Scheduler *scheduler, const char *loop);
 bool is_tiled(const Scheduler *scheduler, const char *loop);
 bool is_bounded(const Scheduler *scheduler, const char *loop);
 /* Typical numbers. */
