@@ -6,6 +6,7 @@ PREFIX = /usr/local
 JOBS = $(shell nproc)
 
 RUN_PYTHON = PYTHONPATH="$(abspath $(BUILD))/python" "$(PYTHON)"
+USE_PYTHON = -DPython_EXECUTABLE="$$("$(PYTHON)" -c 'import sys; print(sys.executable)')"
 C_FILES = $(shell find $(wildcard include src python tests examples bench) -name '*.[ch]')
 needs = $(if $(filter .venv/bin/python,$(PYTHON)),.venv/has-$(1))
 
@@ -14,7 +15,7 @@ MAKEFLAGS += --no-print-directory
 .NOTPARALLEL:
 
 build: deps $(call needs,build)
-	cmake -B $(BUILD) --log-level=WARNING -DPython_EXECUTABLE="$$("$(PYTHON)" -c 'import sys; print(sys.executable)')"
+	cmake -B $(BUILD) --log-level=WARNING $(USE_PYTHON)
 	cmake --build $(BUILD) -j $(JOBS)
 
 deps:
@@ -40,9 +41,10 @@ bench: build $(call needs,bench)
 	$(RUN_PYTHON) bench/run.py
 
 # The C library, its headers and the command. For the Python package, use `pip install .`
-install:
-	@tools/install-system-packages build
-	cmake -B $(BUILD)-install --log-level=WARNING -DEINLOOM_PYTHON=OFF -DEINLOOM_TESTS=OFF -DCMAKE_INSTALL_PREFIX="$(PREFIX)"
+# Python is needed only to find ONNX's schema.
+install: deps $(call needs,build)
+	cmake -B $(BUILD)-install --log-level=WARNING $(USE_PYTHON) -DEINLOOM_PYTHON=OFF -DEINLOOM_TESTS=OFF \
+	    -DCMAKE_INSTALL_PREFIX="$(PREFIX)"
 	cmake --build $(BUILD)-install -j $(JOBS)
 	cmake --install $(BUILD)-install
 

@@ -121,6 +121,8 @@ EinloomValue einloom_named(const char *name, EinloomValue value);
 
 /* Modules. */
 
+/* A path that ends in ".onnx" is imported. Its function is `main`, with the weights frozen, and binding it reads the
+ * elements of any argument that decides a shape. */
 EinloomModule *einloom_load(const char *path, EinloomError **error);
 /* Errors name `path`, and imports are read from beside it. It need not exist, and may be NULL. */
 EinloomModule *einloom_compile(const char *text, const char *path, EinloomError **error);
@@ -131,6 +133,9 @@ void einloom_module_free(EinloomModule *module);
 const char *einloom_defined_name(const EinloomModule *module, int position);
 /* The same for the names that it calls without defining them, built-ins included. */
 const char *einloom_called_name(const EinloomModule *module, int position);
+/* For an ONNX model, the inputs and outputs of `main` in order, as JSON; otherwise NULL:
+ * {"inputs": [{"name": "x", "type": "tensor(float)", "shape": ["N", 3, null]}], "outputs": [...]} */
+const char *einloom_model_signature(const EinloomModule *module);
 /* Lets `module` call `function` by `name`, as an import would. Link before any of the module's functions is called. */
 bool einloom_link(EinloomModule *module, const char *name, const EinloomFunction *function, EinloomError **error);
 

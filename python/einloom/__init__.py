@@ -2,14 +2,14 @@
 
 import json as _json
 
-from . import _native
+from . import _native, onnx
 from ._einsum import einsum
 from ._explain import Explanation
 from ._function import Function, jit
 from ._module import Module, compile, load
 from ._native import Error
 
-__all__ = ["Error", "Explanation", "Function", "Module", "compile", "einsum", "jit", "load", "stats"]
+__all__ = ["Error", "Explanation", "Function", "Module", "compile", "einsum", "jit", "load", "onnx", "stats"]
 __version__ = _native.version
 
 

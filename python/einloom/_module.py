@@ -43,7 +43,7 @@ class Module:
 
 
 def load(path: str | os.PathLike[str], *, target: Target = None) -> Module:
-    """Read a .ein file. Each function is compiled when it is first called."""
+    """Read a .ein file or an .onnx model. Each function is compiled when it is first called."""
     return Module(_native.Module(None, os.fsencode(path)), target)
 
 

@@ -86,6 +86,11 @@ static PyObject *module_called(ModuleObject *self, PyObject *unused) {
     return list_names(self, einloom_called_name);
 }
 
+static PyObject *module_signature(ModuleObject *self, PyObject *unused) {
+    (void)unused;
+    return Py_BuildValue("z", einloom_model_signature(self->handle));
+}
+
 static PyObject *module_link(ModuleObject *self, PyObject *arguments) {
     const char *name;
     FunctionObject *function;
@@ -100,6 +105,7 @@ static PyObject *module_link(ModuleObject *self, PyObject *arguments) {
 static PyMethodDef module_methods[] = {
     {"defined", (PyCFunction)module_defined, METH_NOARGS, NULL},
     {"called", (PyCFunction)module_called, METH_NOARGS, NULL},
+    {"signature", (PyCFunction)module_signature, METH_NOARGS, NULL},
     {"link", (PyCFunction)module_link, METH_VARARGS, NULL},
     {0},
 };

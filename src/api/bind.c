@@ -2,6 +2,7 @@
  * takes no lock and allocates nothing. The oldest that fits is chosen, so a call always runs the same code. */
 #include "api/call.h"
 #include "api/error.h"
+#include "api/model.h"
 #include "api/value.h"
 
 #include <assert.h>
@@ -168,12 +169,7 @@ static Outcome bind_to_new(EinloomFunction *function, const EinloomValue *const 
     return outcome;
 }
 
-EinloomCall *einloom_bind(EinloomFunction *function, const EinloomValue *arguments, int count, EinloomError **error) {
-    if (!require(function, "function", error))
-        return NULL;
-    const EinloomValue *ordered[function->parameters.count + 1];
-    if (!order_arguments(function, arguments, count, ordered, error))
-        return NULL;
+static EinloomCall *bind_ordered(EinloomFunction *function, const EinloomValue *const *ordered, EinloomError **error) {
     EinloomCall *call = NULL;
     Outcome outcome = bind_to_any(function, ordered, &call);
     if (outcome == UNFIT) {
@@ -185,5 +181,20 @@ EinloomCall *einloom_bind(EinloomFunction *function, const EinloomValue *argumen
     }
     if (outcome == NO_MEMORY)
         report_no_memory(error);
+    return call;
+}
+
+EinloomCall *einloom_bind(EinloomFunction *function, const EinloomValue *arguments, int count, EinloomError **error) {
+    if (!require(function, "function", error))
+        return NULL;
+    const EinloomValue *ordered[function->parameters.count + 1];
+    if (!order_arguments(function, arguments, count, ordered, error))
+        return NULL;
+    if (!function->module->model_signature)
+        return bind_ordered(function, ordered, error);
+    Context values = {0};
+    EinloomCall *call =
+        model_take_by_value(&values, function, ordered, error) ? bind_ordered(function, ordered, error) : NULL;
+    arena_free(&values.arena);
     return call;
 }

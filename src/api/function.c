@@ -1,6 +1,7 @@
 #include "api/function.h"
 
 #include "api/error.h"
+#include "api/model.h"
 #include "api/specialization.h"
 #include "api/value.h"
 #include "base/diagnostic.h"
@@ -36,12 +37,15 @@ static void list_parameters(Context *context, EinloomFunction *function) {
 static void freeze_parameters(Context *context, EinloomFunction *function, const Recipe *recipe) {
     function->frozen = NEW_ARRAY(&context->arena, const EinloomValue *, function->parameters.count);
     for (int n = 0; n < function->parameters.count; n++) {
-        if (!recipe->model || n >= recipe->model->parameters.count || !recipe->frozen[n]) {
+        const EinloomValue *given = !recipe->model ? model_frozen_value(recipe->module, &function->parameters.items[n])
+                                    : n < recipe->model->parameters.count ? recipe->frozen[n]
+                                                                          : NULL;
+        if (!given) {
             PUSH(&context->arena, &function->open, n);
             continue;
         }
-        value_check(context, recipe->frozen[n], function->parameters.items[n].name);
-        EinloomValue value = value_freeze(&context->arena, recipe->frozen[n]);
+        value_check(context, given, function->parameters.items[n].name);
+        EinloomValue value = value_freeze(&context->arena, given);
         function->frozen[n] = arena_copy(&context->arena, &value, sizeof value);
     }
 }

@@ -2,7 +2,9 @@
 
 #include "api/error.h"
 #include "api/function.h"
+#include "api/model.h"
 #include "base/diagnostic.h"
+#include "onnx/onnx.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -17,6 +19,8 @@ static void parse(Context *context, void *data) {
     Parsing *parsing = data;
     EinloomModule *module = parsing->module;
     const char *path = format_string(&context->arena, "%s", parsing->path);
+    if (!parsing->text && is_onnx_path(path))
+        parsing->text = model_load(context, module, path);
     if (parsing->text) {
         size_t length = strlen(parsing->text);
         Source *source = NEW(&context->arena, Source);

@@ -12,6 +12,8 @@ struct EinloomModule {
     Module *parsed;
     Names called;
     LIST(EinloomModule *) linked;
+    const char *model_signature; /* NULL unless it was imported from ONNX. */
+    EinloomValue weights;
 };
 
 EinloomModule *module_retain(EinloomModule *module);

@@ -17,7 +17,8 @@ typedef struct {
 } FlagInfo;
 
 static const FlagInfo flag_info[FLAG_COUNT] = {
-    [FLAG_OUTPUT] = {"--output", "-o", "FOLDER", "save 0.npy, 1.npy, ... and NAME.npy for a written argument"},
+    [FLAG_OUTPUT] = {"--output", "-o", "FOLDER",
+                     "where to save; `run` writes 0.npy, 1.npy, ... and NAME.npy for a written argument"},
     [FLAG_SOURCE] = {"--source", NULL, NULL, "print the generated code instead"},
     [FLAG_SECONDS] = {"--seconds", NULL, "S", "measure for about this long; 1 by default"},
     [FLAG_CLEAR] = {"--clear", NULL, NULL, "remove every cached kernel"},
@@ -61,6 +62,11 @@ static const Command commands[] = {
      "  einloom explain ops.ein:layer 'x=f32[8,64]' 'w=f32[10,64]' --target neon --source\n"},
     {"bench", "FILE[:FUNCTION] INPUTS", "Time a call, and each of its kernels", command_bench, 1U << FLAG_SECONDS,
      inputs_help, "  einloom bench ops.ein:layer 'x=f32[512,1024]' 'w=f32[1024,1024]' --threads 2\n"},
+    {"import", "MODEL.onnx [-o FOLDER]", "Write an ONNX model as text and weights, to read, edit and run",
+     command_import, 1U << FLAG_OUTPUT,
+     "It writes MODEL.ein and MODEL.safetensors. The other commands also take MODEL.onnx as it is.\n",
+     "  einloom import model.onnx -o imported\n"
+     "  einloom run imported/model.ein x=images.npy weights=imported/model.safetensors\n"},
     {"targets", "[TARGET]", "List the targets, or check and show one", command_targets, 0, NULL,
      "  einloom targets\n"
      "  einloom targets avx2 > mine.target\n"

@@ -106,7 +106,7 @@ static const char *stored_name(Arena *arena, const char *name) {
     return text_string(&stored);
 }
 
-static void make_folder(Context *context, const char *path) {
+void make_folder(Context *context, const char *path) {
     for (size_t end = 1; end <= strlen(path); end++)
         if ((path[end] == '/' || !path[end]) && mkdir(arena_string(&context->arena, path, end), 0777) != 0 &&
             errno != EEXIST)

@@ -50,5 +50,6 @@ void command_check(Session *session);
 void command_run(Session *session);
 void command_explain(Session *session);
 void command_bench(Session *session);
+void command_import(Session *session);
 void command_targets(Session *session);
 void command_cache(Session *session);

@@ -12,6 +12,8 @@ Arrays result_arrays(Session *session);
 Arrays written_arrays(Session *session);
 /* Prints and records each one's dtype and shape, and with `has_elements` prints its first elements. */
 void describe_arrays(Session *session, const char *key, const char *label, Arrays arrays, bool has_elements);
+/* Makes the folders above it too. */
+void make_folder(Context *context, const char *path);
 /* Saves into a folder of .npy files, or into one file if its name ends in ".safetensors". */
 void save_arrays(Session *session, const char *destination, Arrays arrays);
 

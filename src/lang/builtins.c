@@ -27,7 +27,7 @@ static const Builtin *find_in(const Builtin *table, const char *name) {
 }
 
 const Builtin *find_builtin(const char *name) {
-    const Builtin *found = NULL;
+    const Builtin *found = find_in(private_builtins, name);
     for (int n = 0; !found && n < COUNT_OF(tables); n++)
         found = find_in(tables[n], name);
     return found;

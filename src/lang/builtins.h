@@ -28,7 +28,8 @@ struct Builtin {
     unsigned flags;
 };
 
-extern const Builtin math_builtins[], view_builtins[], making_builtins[], python_builtins[], dict_methods[];
+extern const Builtin math_builtins[], view_builtins[], making_builtins[], python_builtins[], private_builtins[],
+    dict_methods[];
 /* What calling `bool`, which is also a dtype, does. */
 extern const Builtin bool_conversion;
 

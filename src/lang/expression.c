@@ -24,10 +24,12 @@ static bool is_private(const char *name) {
 Value find_global(Elaborator *self, const char *name) {
     const Module *module = self->at.activation->function->module;
     const Function *function = module_find(module, name);
+    if (!function && is_private(name) && !module->source->is_library)
+        return (Value){0};
     const Builtin *builtin = function ? NULL : find_builtin(name);
     if (builtin)
         return (Value){.kind = VALUE_BUILTIN, .builtin = builtin};
-    if (!function && module->library && !is_private(name))
+    if (!function && module->library)
         function = module_find(module->library, name);
     return function ? (Value){.kind = VALUE_FUNCTION, .function = function} : builtin_constant(self, name);
 }

@@ -18,6 +18,8 @@ Module *parse_module(Context *context, const Source *source);
 Module *load_module(Context *context, const char *path);
 /* Reports the names that are undefined whatever a function is called with. Elaboration finds only those it meets. */
 void check_names(Context *context, const Module *module);
+/* Whether the word is one of Python's, and so cannot be a name. */
+bool is_keyword(const char *word);
 /* The functions that the module's own text defines, in order. */
 Functions module_functions(const Module *module);
 /* The function of that name, defined or imported, or NULL. */

@@ -24,6 +24,13 @@ static const char *const keywords[] = {
     "or",    "pass",     "raise", "return", "try",  "while",  "with",   "yield",
 };
 
+bool is_keyword(const char *word) {
+    for (int n = 0; n < COUNT_OF(keywords); n++)
+        if (keywords[n][0] == word[0] && strcmp(keywords[n], word) == 0)
+            return true;
+    return false;
+}
+
 /* Longest first. */
 static const char *const symbols[] = {
     "...", "**=", "//=", "<<=", ">>=", "**", "//", "<<", ">>", "<=", ">=", "==", "!=", "->", "+=", "-=",
@@ -240,9 +247,8 @@ static void lex_name(Lexer *lexer) {
         lexer->at++;
     Token token = {.kind = TOKEN_NAME, .span = span_from(lexer, start)};
     token.text = arena_string(&lexer->context->arena, lexer->source->text + start, (size_t)(lexer->at - start));
-    for (int n = 0; n < COUNT_OF(keywords); n++)
-        if (keywords[n][0] == token.text[0] && strcmp(keywords[n], token.text) == 0)
-            token.kind = TOKEN_SYMBOL;
+    if (is_keyword(token.text))
+        token.kind = TOKEN_SYMBOL;
     add_token(lexer, token);
 }
 

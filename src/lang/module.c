@@ -10,6 +10,7 @@
 typedef struct {
     Context *context;
     const Module *library;
+    Module *onnx;           /* The built-in module of ONNX's operators, once it is imported. */
     LIST(Module *) modules; /* Each file is read once, so imports may form a cycle. */
 } Loader;
 
@@ -65,18 +66,17 @@ static void declare_functions(Context *context, Module *module) {
     }
 }
 
-static bool is_library_file(const char *path) {
-    static const char folder[] = "library/";
+static bool is_library_file(const char *path, const char *folder) {
     const char *extension = strrchr(path, '.');
     return strncmp(path, folder, strlen(folder)) == 0 && !strchr(path + strlen(folder), '/') && extension &&
            strcmp(extension, ".ein") == 0;
 }
 
-/* The library's files share one namespace, and need no imports. */
-static const Module *parse_library(Context *context) {
+/* The files in one folder of the library share a namespace, and need no imports. */
+static Module *parse_library(Context *context, const char *folder) {
     Module *library = NEW(&context->arena, Module);
     for (const EmbeddedFile *file = embedded_files; file->path; file++) {
-        if (!is_library_file(file->path))
+        if (!is_library_file(file->path, folder))
             continue;
         Source source = {.name = file->path, .text = file->text, .length = file->length, .is_library = true};
         library->source = arena_copy(&context->arena, &source, sizeof source);
@@ -105,7 +105,19 @@ static Module *add_module(Loader *loader, const Source *source) {
     return module;
 }
 
+static const Module *onnx_module(Loader *loader) {
+    static const Source onnx_source = {.name = "onnx", .text = "", .is_library = true};
+    if (!loader->onnx) {
+        loader->onnx = parse_library(loader->context, "library/onnx/");
+        loader->onnx->source = &onnx_source;
+        loader->onnx->library = loader->library;
+    }
+    return loader->onnx;
+}
+
 static const Module *imported_module(Loader *loader, const Module *importer, const Syntax *file) {
+    if (strcmp(file->text, "onnx") == 0)
+        return onnx_module(loader);
     const char *beside = importer->source->name, *slash = strrchr(beside, '/');
     const char *path =
         format_string(&loader->context->arena, "%.*s%s.ein", slash ? (int)(slash + 1 - beside) : 0, beside, file->text);
@@ -116,7 +128,7 @@ static const Module *imported_module(Loader *loader, const Module *importer, con
 }
 
 Module *parse_module(Context *context, const Source *source) {
-    Loader loader = {.context = context, .library = parse_library(context)};
+    Loader loader = {.context = context, .library = parse_library(context, "library/")};
     Module *first = add_module(&loader, source);
     for (int n = 0; n < loader.modules.count; n++) {
         Module *module = loader.modules.items[n];

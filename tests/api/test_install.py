@@ -75,7 +75,7 @@ def test_wheel_from_a_git_url(tmp_path, monkeypatch):
     run("environment/bin/pip", "wheel", "--no-deps", f"git+{ROOT.as_uri()}")
     (wheel,) = tmp_path.glob("einloom-*-cp311-abi3-*.whl")
     libraries = {Path(name).name.split(".")[0] for name in zipfile.ZipFile(wheel).namelist() if "/lib/" in name}
-    assert {"libeinloom", "libisl", "libjansson", "libxxhash"} <= libraries
+    assert {"libeinloom", "libisl", "libjansson", "libprotobuf-c", "libxxhash"} <= libraries
     assert not any("omp" in name for name in libraries)
 
     run("environment/bin/pip", "install", wheel)

@@ -1,0 +1,60 @@
+/* A model between its file and its text: names are resolved, the model's own functions are inlined, and constants are
+ * values and not nodes. */
+#pragma once
+
+#include "onnx.pb-c.h"
+#include "onnx/onnx.h"
+#include "onnx/operators.h"
+
+typedef struct OnnxNode OnnxNode;
+typedef struct OnnxGraph OnnxGraph;
+typedef struct OnnxValue OnnxValue;
+typedef LIST(OnnxValue *) OnnxValues;
+
+struct OnnxValue {
+    const char *name;            /* The model's own, which may hold anything. */
+    const OnnxGraph *graph;      /* Where it is defined. */
+    const OnnxNode *producer;    /* For a node's output. */
+    const Array *constant;       /* For an initializer or a Constant. */
+    OnnxValue *initial;          /* For a subgraph's input: the input of its node that it starts as, or NULL. */
+    const Onnx__TypeProto *type; /* For an input of the model, if it states one. */
+    bool decides_shape;          /* Its elements must be known when compiling. */
+    const char *identifier;      /* What the text calls it. */
+};
+
+typedef struct {
+    const char *name;
+    const Onnx__AttributeProto *proto;
+    OnnxValue *tensor;
+    OnnxGraph *graph;
+} OnnxAttribute;
+
+struct OnnxNode {
+    const char *function;
+    const OnnxOperator *row;    /* NULL for a user's operator. */
+    OnnxValues inputs, outputs; /* One that is left out is NULL. */
+    LIST(OnnxAttribute) attributes;
+};
+
+struct OnnxGraph {
+    OnnxGraph *outer;
+    const char *identifier;
+    OnnxValues inputs, outputs;
+    OnnxValues captured; /* What it reads from the graphs around it, other than constants. */
+    LIST(OnnxNode *) nodes;
+};
+
+typedef struct {
+    const char *path;
+    const Onnx__ModelProto *proto;
+    LIST(OnnxGraph *) graphs; /* The model's own is first. */
+    const char *users_file;
+} OnnxModel;
+
+/* Fails with one error that lists every operator and type that is not supported. */
+OnnxModel onnx_read(Context *context, const char *path);
+/* Sets `decides_shape`. */
+void onnx_find_shape_deciders(Arena *arena, const OnnxModel *model);
+/* Gives the text and the weights. */
+ImportedModel onnx_print(Context *context, const OnnxModel *model);
+const char *onnx_signature(Context *context, const OnnxModel *model);

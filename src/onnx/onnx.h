@@ -1,0 +1,28 @@
+/* ONNX to text. A model becomes one function, `main`, with a line for each node:
+ *
+ *     from onnx import Gemm, Relu
+ *
+ *     def main(x: f32[N, 784], weights):
+ *         hidden = Gemm(x, weights["w"], weights["b"], transB=1)
+ *         y = Relu(hidden)
+ *         return copy(y)
+ *
+ * The operators are written in the language, in library/onnx/. */
+#pragma once
+
+#include "formats/array.h"
+
+/* The last parameter of each function: a dict of the model's weights. */
+#define ONNX_WEIGHTS "weights"
+/* The module, in a file beside the model, in which a user defines more operators. */
+#define ONNX_USERS_MODULE "operators"
+
+typedef struct {
+    const char *text;
+    Arrays weights;
+    const char *signature;  /* JSON: see einloom_model_signature. */
+    const char *users_file; /* The path of the user's operators, or NULL if the model uses none of them. */
+} ImportedModel;
+
+bool is_onnx_path(const char *path);
+ImportedModel onnx_import(Context *context, const char *path);

@@ -1,0 +1,28 @@
+/* The table of ONNX's operators. What each one computes is a function in library/onnx/. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+enum { NEWEST_OPSET = 26 };
+
+typedef struct {
+    const char *name;
+    int since; /* The row holds from this opset until that of the operator's next row. */
+    /* A letter for each input. Those beyond the end are `t`.
+     *   t  a tensor
+     *   c  its elements decide a shape, and must be known when compiling
+     *   k  the same, and its dtype matters too, so it is never passed as plain numbers
+     *   i  it is known when compiling if it is an input of the model, and otherwise need not be
+     *   s  only its shape and dtype are read
+     *   *  it and all that follow are passed as one list */
+    const char *inputs;
+    const char *function; /* If it is not `name`, because the meaning changed later. */
+} OnnxOperator;
+
+/* For the standard domain. NULL if there is no row. */
+const OnnxOperator *onnx_operator(const char *name, int64_t opset);
+/* The letter for an input. */
+char input_role(const OnnxOperator *row, int position);
+/* Whether a standard operator's integer attribute of this name is a type. */
+bool is_type_attribute(const char *name);

@@ -1,0 +1,70 @@
+/* A model's inputs and outputs as JSON, in the words that ONNX Runtime uses. */
+#include "onnx/file.h"
+#include "onnx/model.h"
+#include "onnx/names.h"
+
+#include <jansson.h>
+
+static const char *type_text(Arena *arena, const Onnx__TypeProto *type) {
+    switch (type ? type->value_case : ONNX__TYPE_PROTO__VALUE__NOT_SET) {
+    case ONNX__TYPE_PROTO__VALUE_TENSOR_TYPE:
+        return format_string(arena, "tensor(%s)", onnx_type_name(arena, type->tensor_type->elem_type));
+    case ONNX__TYPE_PROTO__VALUE_SEQUENCE_TYPE:
+        return format_string(arena, "seq(%s)", type_text(arena, type->sequence_type->elem_type));
+    case ONNX__TYPE_PROTO__VALUE_OPTIONAL_TYPE:
+        return format_string(arena, "optional(%s)", type_text(arena, type->optional_type->elem_type));
+    default:
+        return "tensor(undefined)";
+    }
+}
+
+static json_t *size_json(const Onnx__TensorShapeProto__Dimension *size) {
+    if (size->value_case == ONNX__TENSOR_SHAPE_PROTO__DIMENSION__VALUE_DIM_VALUE && size->dim_value >= 0)
+        return json_integer(size->dim_value);
+    bool is_named = size->value_case == ONNX__TENSOR_SHAPE_PROTO__DIMENSION__VALUE_DIM_PARAM;
+    json_t *name = is_named ? json_string(size->dim_param) : NULL;
+    return name ? name : json_null();
+}
+
+static json_t *shape_json(const Onnx__TypeProto *type) {
+    json_t *sizes = json_array();
+    bool has_shape = type && type->value_case == ONNX__TYPE_PROTO__VALUE_TENSOR_TYPE && type->tensor_type->shape;
+    for (size_t axis = 0; has_shape && axis < type->tensor_type->shape->n_dim; axis++)
+        json_array_append_new(sizes, size_json(type->tensor_type->shape->dim[axis]));
+    return sizes;
+}
+
+typedef struct {
+    const OnnxModel *model;
+    json_t *inputs, *outputs, *whole;
+    char *text;
+} Describing;
+
+static void add_port(Context *context, json_t *ports, const char *name, const Onnx__TypeProto *type) {
+    const char *type_name = type_text(&context->arena, type);
+    json_t *port = json_pack("{s:s, s:s, s:o}", "name", name, "type", type_name, "shape", shape_json(type));
+    if (json_array_append_new(ports, port) != 0)
+        fail(context, NOWHERE, "the name `%s` is not UTF-8", printable_name(&context->arena, name));
+}
+
+static void describe(Context *context, void *data) {
+    Describing *describing = data;
+    const Onnx__GraphProto *graph = describing->model->proto->graph;
+    FOR_EACH (input, describing->model->graphs.items[0]->inputs)
+        add_port(context, describing->inputs, (*input)->name, (*input)->type);
+    for (size_t n = 0; n < graph->n_output; n++)
+        add_port(context, describing->outputs, graph->output[n]->name, graph->output[n]->type);
+    size_t length = json_dumpb(describing->whole, NULL, 0, 0);
+    describing->text = NEW_ARRAY(&context->arena, char, length + 1);
+    json_dumpb(describing->whole, describing->text, length, 0);
+}
+
+const char *onnx_signature(Context *context, const OnnxModel *model) {
+    Describing describing = {.model = model, .inputs = json_array(), .outputs = json_array()};
+    describing.whole = json_pack("{s:o, s:o}", "inputs", describing.inputs, "outputs", describing.outputs);
+    bool succeeded = attempt(context, describe, &describing);
+    json_decref(describing.whole);
+    if (!succeeded)
+        fail_again(context);
+    return describing.text;
+}

@@ -1,0 +1,115 @@
+"""Runs ONNX's own node tests, from the installed package, through `einloom.onnx`.
+
+As a script it runs them all and prints what went wrong. With --write it also rewrites the table in docs/onnx.md.
+"""
+
+import argparse
+import re
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy
+import onnx
+from onnx import numpy_helper
+from onnx.backend.test.loader import load_model_tests
+
+import einloom
+
+DOCUMENT = Path(__file__).parents[2] / "docs" / "onnx.md"
+TABLE_START = "| Operator | Passed | Refused | For want of |\n"
+REFUSAL = re.compile(r"(?:operators|types) that are not supported: ([^;\n]+)|(random numbers) are not supported")
+# These expect 1.9e-7, the rounding error of NumPy's transform in f32, where the exact answer is 0.
+WIDER_TOLERANCES = {"test_dft_inverse": 1e-6, "test_dft_inverse_opset19": 1e-6}
+CASES = {case.name: case for case in load_model_tests(kind="node")}
+
+
+@dataclass
+class Outcome:
+    operator: str | None  # None for a test of several.
+    lacking: list[str]  # Empty if it passed.
+
+
+def read_value(path, declared):
+    kind = declared.type.WhichOneof("value")
+    proto, convert = {
+        "tensor_type": (onnx.TensorProto, numpy_helper.to_array),
+        "sequence_type": (onnx.SequenceProto, numpy_helper.to_list),
+        "optional_type": (onnx.OptionalProto, numpy_helper.to_optional),
+    }[kind]
+    return convert(proto.FromString(path.read_bytes()))
+
+
+def assert_close(result, expected, rtol, atol):
+    if isinstance(expected, list):
+        assert len(result) == len(expected)
+        for part, expected_part in zip(result, expected, strict=True):
+            assert_close(part, expected_part, rtol, atol)
+    elif expected is None:
+        assert result is None
+    else:
+        numpy.testing.assert_allclose(result, expected, rtol, atol, strict=True)
+
+
+def check_data(prepared, graph, folder, case):
+    inputs = [read_value(folder / f"input_{n}.pb", declared) for n, declared in enumerate(graph.input)]
+    expected = [read_value(folder / f"output_{n}.pb", declared) for n, declared in enumerate(graph.output)]
+    assert_close(prepared.run(inputs), expected, case.rtol, WIDER_TOLERANCES.get(case.name, case.atol))
+
+
+def run_case(name, target):
+    """Raises unless the test passes, or is refused by the name of what it needs."""
+    case = CASES[name]
+    path = Path(case.model_dir, "model.onnx")
+    graph = onnx.load(path).graph
+    is_single = len(graph.node) == 1 and "_expanded" not in name
+    outcome = Outcome(graph.node[0].op_type if is_single else None, [])
+    try:
+        prepared = einloom.onnx.prepare(path, target=target)
+        for folder in sorted(path.parent.glob("test_data_set_*")):
+            check_data(prepared, graph, folder, case)
+    except einloom.Error as error:
+        refusals = REFUSAL.findall(str(error))
+        if not refusals:
+            raise
+        outcome.lacking = [name for names in refusals for name in "".join(names).split(", ")]
+    return outcome
+
+
+def table(outcomes):
+    groups = defaultdict(list)
+    for outcome in outcomes:
+        groups[outcome.operator or "(several in one test)"].append(outcome)
+    rows = []
+    for operator, group in sorted(groups.items()):
+        refused = sum(bool(outcome.lacking) for outcome in group)
+        names = {re.sub(r"^float8.*", "float8", name) for outcome in group for name in outcome.lacking}
+        lacking = "the operator" if any(name.endswith(operator) for name in names) else ", ".join(sorted(names))
+        rows.append(f"| {operator} | {len(group) - refused} | {refused} | {lacking} |\n")
+    refused = sum(bool(outcome.lacking) for outcome in outcomes)
+    return TABLE_START + "".join(rows) + f"| **All** | **{len(outcomes) - refused}** | **{refused}** | |\n"
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("pattern", nargs="?", default="", help="run only the tests whose names match")
+    parser.add_argument("--target", help="by default this machine; `reference` is much quicker")
+    parser.add_argument("--write", action="store_true")
+    options = parser.parse_args()
+    outcomes, counts = [], Counter()
+    for name in filter(re.compile(options.pattern).search, sorted(CASES)):
+        try:
+            outcomes.append(run_case(name, options.target))
+            counts["refused" if outcomes[-1].lacking else "passed"] += 1
+        except (AssertionError, einloom.Error) as error:
+            counts["failed"] += 1
+            print(name, " ".join(str(error).split())[:300], flush=True)
+    print(dict(counts))
+    if counts["failed"]:
+        raise SystemExit(1)
+    if options.write:
+        DOCUMENT.write_text(DOCUMENT.read_text().partition(TABLE_START)[0] + table(outcomes))
+
+
+if __name__ == "__main__":
+    main()
