@@ -6,7 +6,7 @@ from textwrap import indent
 
 import numpy as np
 from numpy_meaning import namespace
-from random_program import Code, Program, code
+from random_program import Code, Program, code, names_in
 
 SMOOTH_FORMS = ("tanh({})", "sin({})", "cos({})", "exp(-abs({}))", "log(2 + sin({}))", "sqrt(1 + ({}) ** 2)")
 INTEGER_FORMS = ("({} // 3)", "({} % 5)", "({} >> 1)", "({} & 6)", "({} ^ {})", "{}.astype(i8).astype(DTYPE)")
@@ -33,6 +33,7 @@ class Generator:
         self.setup, self.statements, self.tensors = [], [], []
         self.counters = {}  # The loops that are open: each variable's number of iterations.
         self.count = 0
+        self.batch_size = None
 
     def pick(self, *choices):
         return self.source.choice(choices)
@@ -192,18 +193,21 @@ class IndexNotation(Generator):
         value = self.reduction(outer, inner) if inner else self.arithmetic(lambda: self.element(outer), 2)
         if inner and self.chance(0.4):
             value = code(self.pick("{} + {}", "maximum({}, {})", "{} * {}"), value, self.element(outer))
+        return self.define(value, outer, inner, list(outer.values()))
+
+    def define(self, value, outer, inner, stated_shape):
         for index in outer:
-            if f"{index}" not in value.source.replace("[", " ").replace("]", " ").replace(",", " ").split():
+            if index not in names_in(value.source):
                 value = code("{} + ({} % 3).astype({})", value, index, self.dtype)
         name = self.new_name("y")
         statement = code(
             "{0}: [{1}]\n{0}[{2}] = {3}",
             name,
-            joined(list(outer.values())),
+            joined(stated_shape),
             ", ".join(outer),
             value,
             ", ".join(outer | inner),
-            joined(sizes),
+            joined([*outer.values(), *inner.values()]),
             oracle="{4}, = grids({5})\n{0} = defined({3}, {2})",
         )
         return self.add(statement, name)
@@ -345,21 +349,75 @@ class Views(IndexNotation):
         return self.add(self.loop_statement(carried))
 
 
+class Batches(IndexNotation):
+    """Programs that suit any length of a leading axis. Its index is n, and no other axis is as long as it."""
+
+    def __init__(self, seed, is_large):
+        super().__init__(seed, is_large)
+        self.batch_size = self.pick(211, 1009) if is_large else self.pick(6, 11, 23, 37)
+        self.first = self.argument((self.batch_size,))
+
+    def element(self, indices):
+        others = {index: extent for index, extent in indices.items() if index != "n"}
+        if self.chance(0.5):
+            tensor = self.recent_tensor()
+            subscripts = [self.old_subscript(size, others) for size in self.values[tensor].shape]
+        else:
+            subscripts = ["n"] * self.chance(0.6) + self.source.sample(list(others), self.pick(1, len(others)))
+            tensor = self.argument([indices[index] for index in subscripts])
+        return code("{}[{}]", tensor, ", ".join(subscripts), oracle="read({}, {})")
+
+    def old_subscript(self, size, others):
+        if size == self.batch_size:
+            return self.pick("n", "n", "n", f"{self.first}.shape[0] - 1 - n", "n // 2")
+        index, extent = self.pick(*others.items())
+        return index if extent <= size else f"{index} % {size}"
+
+    def definition(self):
+        """n is either the result's first index or is reduced."""
+        sizes = [self.pick(1, 3, 4, 8, 16, 19, 40) for _ in range(3)]
+        outer = dict(zip("ij", sizes[: self.pick(1, 1, 2)], strict=False))
+        inner = {"k": sizes[2]} if self.chance(0.6) else {}
+        batch = {"n": self.batch_size}
+        outer, inner = (batch | outer, inner) if self.chance(0.7) else (outer, batch | inner)
+        indices = outer | inner
+        limits = indices | {"n": f"{self.first}.shape[0]"}
+        value = code("({} * {})", self.element(indices), self.arithmetic(lambda: self.element(indices), 1))
+        if inner:
+            ranges = " ".join(f"for {index} in range({limits[index]})" for index in inner)
+            parts = self.pick("sum", "sum", "max"), value, ranges, tuple(range(len(outer), len(indices)))
+            oracle = "reduced('{0}', {1}, {3}, True, {4})"
+            value = code("{0}({1} {2})", *parts, ", ".join(indices), oracle=oracle)
+        return self.define(value, outer, inner, [limits[index] for index in outer])
+
+
+def indices_steps(maker):
+    kinds = [maker.definition] * 6 + [maker.indexed_write, maker.view]
+    return [maker.definition, *maker.source.choices(kinds, k=maker.source.randint(0, 3))]
+
+
+def views_steps(maker):
+    for _ in range(maker.pick(1, 2)):
+        maker.argument(maker.extents(maker.pick(1, 2, 2, 3), 600))
+    if maker.chance(0.3):
+        maker.overlapping_argument()
+    kinds = [maker.view] * 3 + [maker.write] * 5 + [maker.computation] * 3 + [maker.loop] * 2
+    return maker.source.choices([*kinds, maker.indexed_write, maker.definition], k=maker.source.randint(2, 7))
+
+
+def batches_steps(maker):
+    return [maker.definition] * maker.source.randint(1, 3)
+
+
+FAMILIES = {"indices": (Views, indices_steps), "views": (Views, views_steps), "batches": (Batches, batches_steps)}
+
+
 def generate(family, seed, is_large=False):
-    """`family` is "indices" or "views". Each has a little of the other."""
-    maker = Views(f"{family} {seed}", is_large)
-    if family == "views":
-        for _ in range(maker.pick(1, 2)):
-            maker.argument(maker.extents(maker.pick(1, 2, 2, 3), 600))
-        if maker.chance(0.3):
-            maker.overlapping_argument()
-        kinds = [maker.view] * 3 + [maker.write] * 5 + [maker.computation] * 3 + [maker.loop] * 2
-        steps = maker.source.choices([*kinds, maker.indexed_write, maker.definition], k=maker.source.randint(2, 7))
-    else:
-        kinds = [maker.definition] * 6 + [maker.indexed_write, maker.view]
-        steps = [maker.definition, *maker.source.choices(kinds, k=maker.source.randint(0, 3))]
+    kind, choose_steps = FAMILIES[family]
+    maker = kind(f"{family} {seed}", is_large)
     with np.errstate(all="ignore"):
-        if not all(step() for step in steps):
+        if not all(step() for step in choose_steps(maker)):
             return generate(family, f"{seed}'", is_large)
     results = [name for name in maker.tensors[:-1] if name[0] == "y" and maker.chance(0.4)] + maker.tensors[-1:]
-    return Program(tuple(maker.setup), tuple(maker.statements), tuple(results), maker.dtype, maker.is_exact)
+    parts = tuple(maker.setup), tuple(maker.statements), tuple(results)
+    return Program(*parts, maker.dtype, maker.is_exact, maker.batch_size)

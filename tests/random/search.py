@@ -9,7 +9,7 @@ import sys
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 
-from random_generator import generate
+from random_generator import FAMILIES, generate
 from random_program import fault, shrink
 
 
@@ -33,7 +33,7 @@ class Worker:
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("family", choices=("indices", "views"))
+    parser.add_argument("family", choices=FAMILIES)
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--count", type=int, default=1000)
     parser.add_argument("--target", help="reference, or a target's name or file; by default this machine")

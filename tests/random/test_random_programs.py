@@ -1,10 +1,8 @@
 """A quick sample of the programs that search.py runs by the thousand."""
 
 import pytest
-from random_generator import generate
+from random_generator import FAMILIES, generate
 from random_program import fault, shrink
-
-FAMILIES = ("indices", "views")
 
 
 def check(program, target):
@@ -18,7 +16,7 @@ def test_reference_agrees_with_numpy(family):
 
 
 @pytest.mark.parametrize("family", FAMILIES)
-@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize("seed", range(15))
 def test_compiled_code_agrees_with_numpy(family, seed):
     check(generate(family, seed, is_large=seed % 5 == 4), None)
 
