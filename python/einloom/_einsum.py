@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from typing import Any
 
-from ._function import Function
+from ._function import Function, is_traced
 from ._module import compile
 from ._native import Error
 
@@ -18,6 +18,10 @@ def einsum(subscripts: str, /, *operands: Any) -> Any:
         ones = tuple([tuple([size == 1 for size in operand.shape]) for operand in operands])
     except AttributeError:
         raise Error("error: the operands of einsum must be arrays or tensors") from None
+    if is_traced():
+        from ._dynamo.calls import call_by_key, einsum_key
+
+        return call_by_key(einsum_key(subscripts, ones), operands, {})
     return _function(subscripts, ones)(*operands)
 
 

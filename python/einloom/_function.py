@@ -20,10 +20,27 @@ def target_name(target: Target) -> str | None:
     return None if target is None else os.fspath(target)
 
 
+def is_traced() -> bool:
+    """Whether torch.compile is reading the caller's code instead of running it."""
+    torch = sys.modules.get("torch")
+    return torch is not None and torch.compiler.is_dynamo_compiling()
+
+
+_call = _native.Function.__call__
+
+
 class Function(_native.Function):
     """A function in the language. Call it with NumPy arrays or PyTorch tensors."""
 
     _order = 0  # How many times it was differentiated.
+    _thawed: tuple["Function", list[str], dict[str, Any]] | None = None  # Its origin, its parameters, what is frozen.
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if is_traced():
+            from ._dynamo.calls import call_while_tracing
+
+            return call_while_tracing(self, args, kwargs)
+        return _call(self, *args, **kwargs)
 
     def explain(self, /, *args: Any, **kwargs: Any) -> Explanation:
         """Describe the kernels, memory and writes of this call, without compiling or running it."""
@@ -46,13 +63,16 @@ class Function(_native.Function):
         name = target_name(target)
         if name not in self._by_target:
             self._by_target[name] = self._linked()._on(name)
+            self._by_target[name]._thawed = self._thawed
         return self._by_target[name]
 
     def freeze(self, /, **arguments: Any) -> "Function":
         """Return the function of the remaining parameters. The tensors given here must never change."""
         if torch := sys.modules.get("torch"):
             arguments = replace(torch.Tensor, torch.Tensor.detach, arguments)
-        return self._linked()._freeze(arguments)
+        frozen = self._linked()._freeze(arguments)
+        frozen._thawed = self, frozen._describe()[2], arguments
+        return frozen
 
     def _linked(self) -> "Function":
         return self
@@ -82,7 +102,7 @@ class Function(_native.Function):
 class _Unlinked(Function):
     """What `jit` returns. The functions that it calls may be defined later, so they are looked up at its first use.
 
-    It then becomes a plain Function, whose calls run no Python code.
+    It then becomes a plain Function.
     """
 
     _module: _native.Module
@@ -90,7 +110,7 @@ class _Unlinked(Function):
     _linking = threading.Lock()
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return self._linked()(*args, **kwargs)
+        return Function.__call__(self if is_traced() else self._linked(), *args, **kwargs)
 
     def _linked(self) -> Function:
         with _Unlinked._linking:

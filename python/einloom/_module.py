@@ -4,7 +4,7 @@ import os
 from typing import Any
 
 from . import _native
-from ._function import Function, Target, target_name
+from ._function import Function, Target, is_traced, target_name
 from ._native import Error
 
 
@@ -22,6 +22,11 @@ class Module:
     def __getattr__(self, name: str) -> Function:
         if name.startswith(("__", "_Module__")):
             raise AttributeError(name)
+        if is_traced():
+            from ._dynamo.calls import load_attribute
+
+            load_attribute(id(self), name)
+            return getattr(self, name)  # type: ignore[no-any-return]
         try:
             function = Function(self.__native, name, self.__target)
         except Error as error:

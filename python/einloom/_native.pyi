@@ -39,6 +39,8 @@ class Call:
     def name(self, position: int, /) -> str: ...
     def forward(self) -> tuple[tuple[Any, ...], tuple[int, ...], tuple[int, ...]]:
         """Return the results, the positions that backward reads, and those of the outputs that have no gradient."""
+    def allocate(self) -> tuple[Any, ...]:
+        """Return the results that `forward` would, without running it to fill them."""
     def assemble(self, tensors: tuple[Any, ...], /) -> Any:
         """Build what the function returns from a tensor for each position."""
     def backward(self, saved: tuple[Any, ...], seeds: tuple[Any, ...], /) -> tuple[Any, ...]:

@@ -253,6 +253,11 @@ static PyObject *call_forward(CallObject *self, PyObject *unused) {
                          select_operands(&self->runner, is_constant_output));
 }
 
+static PyObject *call_allocate(CallObject *self, PyObject *unused) {
+    (void)unused;
+    return allocate_results(&self->runner);
+}
+
 static PyObject *call_assemble(CallObject *self, PyObject *tensors) {
     const Runner *runner = &self->runner;
     for (int n = 0, position = 0; n < runner->operands.count; n++) {
@@ -353,6 +358,7 @@ static PyMethodDef methods[] = {
     {"written_with_gradient", (PyCFunction)call_written_with_gradient, METH_NOARGS, NULL},
     {"name", (PyCFunction)call_name, METH_O, NULL},
     {"forward", (PyCFunction)call_forward, METH_NOARGS, NULL},
+    {"allocate", (PyCFunction)call_allocate, METH_NOARGS, NULL},
     {"assemble", (PyCFunction)call_assemble, METH_O, NULL},
     {"backward", (PyCFunction)call_backward, METH_VARARGS, NULL},
     {"profile", (PyCFunction)call_profile, METH_VARARGS, NULL},

@@ -1,6 +1,6 @@
 """Operators in terms of others: ours, where PyTorch has none or has one that loses a view, and then PyTorch's."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from itertools import accumulate
 from typing import Any
 
@@ -31,6 +31,15 @@ def _crop_and_pad(x: Tensor, amounts: list[int], value: float = 0) -> Tensor:
     for axis, (before, after) in enumerate(zip(amounts[::2], amounts[1::2], strict=True)):
         x = aten.slice(x, -1 - axis, max(-before, 0), x.shape[-1 - axis] + min(after, 0))
     return F.pad(x, [max(amount, 0) for amount in amounts], value=value) if amounts else x.clone()
+
+
+def _roll(x: Tensor, shifts: list[int], dims: Sequence[int] = ()) -> Tensor:
+    if not dims:
+        return _roll(x.flatten(), shifts, [0]).view(x.shape)
+    for shift, dim in zip(shifts, dims, strict=True):
+        cut = -shift % max(x.shape[dim], 1)
+        x = torch.cat([aten.slice(x, dim, cut), aten.slice(x, dim, 0, cut)], dim)
+    return x
 
 
 def _broadcast_in_dim(x: Tensor, shape: list[int], kept: list[int]) -> Tensor:
@@ -102,6 +111,7 @@ _OURS: dict[str, Callable[..., Any]] = {
     "aten::unsafe_split_with_sizes": _split_with_sizes,
     "aten::unbind": _unbind,
     "aten::constant_pad_nd": _crop_and_pad,
+    "aten::roll": _roll,
     "aten::var_mean": _variance_and_mean,
     "aten::convolution": _transposed_convolution_1d,
     "aten::_native_multi_head_attention": _multi_head_attention,

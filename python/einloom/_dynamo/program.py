@@ -186,7 +186,7 @@ class _Writer:
         numbers = [self.with_symbols(symbol) for symbol in symbols if symbol not in sizes]
         weights = [value for value in segment.parameters if self.is_frozen(value, segment)]
         tensors = [self.make(value) for value in segment.parameters if value not in weights]
-        annotated = [name if name == SEED or name.startswith("z") else f"{name}: int" for name in numbers]
+        annotated = [name if name.startswith((SEED, "real")) else f"{name}: int" for name in numbers]
         if not tensors:  # Results are PyTorch's only if an argument is.
             annotated, numbers = [*annotated, "_"], [*numbers, "torch.bool"]
         header = f"def main({', '.join([*tensors, *annotated, *(value.name for value in weights)])})"

@@ -12,7 +12,14 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode, unset_fake_temporarily
+from torch._subclasses.fake_tensor import (
+    DataDependentOutputException,
+    DynamicOutputShapeException,
+    FakeTensor,
+    FakeTensorMode,
+    unset_fake_temporarily,
+)
+from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 from torch.fx.node import map_aggregate
 from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -35,6 +42,7 @@ class Recorder(TorchDispatchMode):
         self.fake_mode = fake_mode
         self.steps: list[Step] = []
         self.constants: dict[Value, Tensor] = {}
+        self.inputs: list[Any] = []  # Values, and numbers.
         self._values: dict[int, tuple[Tensor, Value]] = {}  # By identity, which holding the tensor keeps unique.
         self._uses = Counter[str]()
         self._decomposing: list[Any] = []
@@ -113,6 +121,8 @@ class Recorder(TorchDispatchMode):
             return self._literal(operator, args[0])
         if torch.Tag.inplace_view in operator.tags:
             return self._view_in_place(operator, args, kwargs)
+        if operator is aten.copy_.default and _is_same_view(*args[:2]):  # As at the end of `x[1:] += 1`.
+            return args[0]
         for attempt in (self._by_rule, self._by_decomposition):
             try:
                 return attempt(operator, args, kwargs)
@@ -125,6 +135,8 @@ class Recorder(TorchDispatchMode):
         return self._record(operator, args, kwargs, is_translated=True)
 
     def _by_decomposition(self, operator: Any, args: Any, kwargs: Any) -> Any:
+        if operator in (aten.dropout.default, aten.dropout_.default) and (not args[2] or args[1] == 0):
+            return args[0]  # PyTorch's Python decomposition would copy.
         if decompositions.is_composite(operator):
             with self:
                 return operator.decompose(*args, **kwargs)
@@ -138,6 +150,8 @@ class Recorder(TorchDispatchMode):
                 require(result is not NotImplemented)
                 if not any(returned.alias_info for returned in operator._schema.returns):
                     result = _without_aliases(result, (args, kwargs))
+        except (DataDependentOutputException, DynamicOutputShapeException, GuardOnDataDependentSymNode):
+            raise Unsupported from None
         finally:
             self._decomposing.pop()
         # A decomposition that is only partly translated would be slower than the operator, and hide its name.
@@ -199,14 +213,12 @@ class Recorder(TorchDispatchMode):
     def _view_in_place(self, operator: Any, args: Any, kwargs: Any) -> Any:
         """After `x.t_()`, the tensor stands for a view of the value that it stood for before."""
         name = plain_name(operator)
-        if name in ("resize", "resize_as", "set") or self._value(args[0]).root.name in self.input_names:
+        if name in ("resize", "resize_as", "set") or any(self._value(args[0]) is item for item in self.inputs):
             raise Untraceable(str(operator))
         with self:
-            view = getattr(getattr(aten, name), operator._overloadname)(*args, **kwargs)
+            view = getattr(aten, name)(*args, **kwargs)
         self._values[id(args[0])] = args[0], self._value(view)
         return operator(*args, **kwargs)
-
-    input_names: frozenset[str] = frozenset()
 
 
 def is_expressible(value: Value) -> bool:
@@ -220,6 +232,11 @@ def _is_new_number(item: Any) -> bool:
 
 def _shares_memory(tensor: Tensor, others: Any) -> bool:
     return any(isinstance(other, Tensor) and torch._C._is_alias_of(tensor, other) for other in leaves(others))
+
+
+def _is_same_view(a: Tensor, b: Tensor) -> bool:
+    first, second = ([x.storage_offset(), *x.shape, *x.stride()] for x in (a, b))
+    return _shares_memory(a, b) and a.dtype == b.dtype and str(first) == str(second)
 
 
 def _without_aliases(result: Any, arguments: Any) -> Any:

@@ -41,7 +41,7 @@ def require(condition: Any) -> None:
         raise Unsupported
 
 
-def _is(number: Any, constant: int) -> bool:
+def is_known(number: Any, constant: int) -> bool:
     return not isinstance(number, Operand) and number is not None and statically_known_true(number == constant)
 
 
@@ -59,9 +59,9 @@ def _subscript(call: Call, subscript: str) -> str:
 def _scaled(symbol: str, logical: str = "") -> Rule:
     def rule(call: Call) -> str:
         if call.dtype == torch.bool:
-            require(logical and _is(call.alpha or 1, 1))
+            require(logical and is_known(call.alpha or 1, 1))
             return f"{{x}} {logical} {{other}}"
-        return f"{{x}} {symbol} {{other}}" + ("" if call.alpha is None or _is(call.alpha, 1) else " * {alpha}")
+        return f"{{x}} {symbol} {{other}}" + ("" if call.alpha is None or is_known(call.alpha, 1) else " * {alpha}")
 
     return rule
 
@@ -83,7 +83,7 @@ ELEMENTWISE: dict[str, Rule] = {
     **{name: name + "({x})" for name in _SAME_NAME.split()},
     "add": _scaled("+", "|"),
     "sub": _scaled("-"),
-    "rsub": lambda call: "{other} - {x}" + ("" if _is(call.alpha, 1) else " * {alpha}"),
+    "rsub": lambda call: "{other} - {x}" + ("" if is_known(call.alpha, 1) else " * {alpha}"),
     "mul": _scaled("*", "&"),
     "div": _divide,
     "floor_divide": "{x} // {other}",
@@ -172,7 +172,8 @@ def _logical_reduction(name: str) -> Rule:
 
 def _extreme(name: str) -> Rule:
     def rule(call: Call) -> str:
-        require(call.other is None)
+        if call.other is not None:
+            return f"{name}({call.x.to(call.dtype)}, {call.other.to(call.dtype)})"
         if call.dim is None:
             return name + "({x})"
         require(call.x.ndim > 0)
@@ -220,13 +221,13 @@ def _pool(name: str, rest: str) -> Rule:
 
 
 def _attention(call: Call) -> str:
-    require(_is(call.dropout_p, 0))
+    require(is_known(call.dropout_p, 0))
     pair = "shared_heads({key}, {x}), shared_heads({value}, {x})" if call.enable_gqa else "{key}, {value}"
     return f"attention({{x}}, {pair}, {{attn_mask}}, {{is_causal}}, {{scale}})"
 
 
 def _dropout(call: Call) -> str:
-    require(call.train and not _is(call.p, 0))  # Otherwise the result is the argument itself.
+    require(call.train and not is_known(call.p, 0))  # Otherwise the result is the argument itself.
     return "dropout({x}, {p}, {seed})"
 
 
@@ -244,8 +245,10 @@ def _embedding(call: Call) -> str:
 
 def _added_product(first: str, second: str) -> Rule:
     def rule(call: Call) -> str:
-        product = f"{{{first}}} @ {{{second}}}" + ("" if _is(call.alpha, 1) else " * {alpha}")
-        return product if _is(call.beta, 0) else product + " + {x}" + ("" if _is(call.beta, 1) else " * {beta}")
+        product = f"{{{first}}} @ {{{second}}}" + ("" if is_known(call.alpha, 1) else " * {alpha}")
+        return (
+            product if is_known(call.beta, 0) else product + " + {x}" + ("" if is_known(call.beta, 1) else " * {beta}")
+        )
 
     return rule
 
@@ -337,6 +340,7 @@ EXPRESSIONS: dict[str, Rule] = {
     "cumsum": _on_axis("cumsum({x}, {dim}).astype({dtype})"),
     **dict.fromkeys(["softmax", "_softmax"], _on_axis("softmax({x}, {dim})")),
     **dict.fromkeys(["log_softmax", "_log_softmax"], _on_axis("log_softmax({x}, {dim})")),
+    "_safe_softmax": _on_axis("safe_softmax({x}, {dim})"),
     "sort": _needs_axis("chosen({x}, {dim}, argsort({x}, {dim}, {descending}), True)"),
     "topk": _needs_axis("topk({x}, {k}, {dim}, {largest})"),
     "matmul": "{x} @ {other}",
@@ -392,9 +396,9 @@ UNDECLARED_WRITES = dict.fromkeys(["batch_norm", "native_batch_norm"], ("running
 
 
 def _slice(call: Call) -> str:
-    start = "" if call.start is None or _is(call.start, 0) else "{start}"
-    end = "" if call.end is None or _is(call.end, 2**63 - 1) else "{end}"
-    return _subscript(call, f"{start}:{end}" + ("" if _is(call.step, 1) else ":{step}"))
+    start = "" if call.start is None or is_known(call.start, 0) else "{start}"
+    end = "" if call.end is None or is_known(call.end, 2**63 - 1) else "{end}"
+    return _subscript(call, f"{start}:{end}" + ("" if is_known(call.step, 1) else ":{step}"))
 
 
 def _squeeze(call: Call) -> str:

@@ -7,7 +7,7 @@ import torch
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 from torch.fx.node import map_aggregate
 
-from .rules import COMPARISONS, ELEMENTWISE, EXPRESSIONS, VIEWS, WRITES, Call, Rule, require
+from .rules import COMPARISONS, ELEMENTWISE, EXPRESSIONS, VIEWS, WRITES, Call, Rule, is_known, require
 from .steps import Operand, Step, Unsupported, Value
 
 _COMPOUND = ("+", "-", "*", "/")
@@ -112,10 +112,12 @@ def translate(step: Step, target: Value | None, number: int) -> str:
     require(results and all(value.is_supported for value in (*step.operands, *results)))
     if results[0].view is step:
         require(name in VIEWS)
-        call = _call(step, results[0], number, lambda value: Operand(value.name, value.shape, value.dtype))
+        call = _call(step, results[0], number, Value.operand)
         return f"{results[0].name} = {_apply(VIEWS[name], call)}"
 
     call = _call(step, results[0], number, lambda value: read(value, step.is_grad_enabled))
+    if target is None and len(results) == 1 and any(is_known(size, 0) for size in results[0].shape):
+        return f"{results[0].name} = {_apply(EXPRESSIONS['empty'], call)}"
     if target is None:
         expression = _expression(name, call, is_write=False)
         names = ", ".join(value.name for value in results)
@@ -123,6 +125,6 @@ def translate(step: Step, target: Value | None, number: int) -> str:
     require(len(results) == 1)
     if name in WRITES:
         require(target is step.args[0])
-        call["x"] = Operand(target.name, target.shape, target.dtype)
+        call["x"] = target.operand()
         return _apply(WRITES[name], call)
     return _assignment(target.name, _expression(name, call, is_write=True))

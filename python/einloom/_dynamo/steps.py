@@ -14,8 +14,9 @@ from .._pytorch import dtypes
 DTYPE_NAMES = dict(zip(dtypes, "bool i8 i16 i32 i64 u8 u16 u32 u64 f16 bf16 f32 f64".split(), strict=True))  # noqa: SIM905
 Symbolic = torch.SymInt | torch.SymFloat | torch.SymBool
 SEED = "seed"
-# PyTorch's names for sizes, and for integers and floats that are read from tensors. No value is named like these.
-_SYMBOL = re.compile(rf"\b(?:(?:s|u|zf|zuf)\d+|{SEED})\b")
+# PyTorch's prefixes for symbols, and ours, since `u8` is a dtype here. No value is named like these.
+_PREFIXES = {"s": "size", "u": "integer", "zf": "real", "zuf": "real_item"}
+_SYMBOL = re.compile(rf"\b(?:(?:{'|'.join(_PREFIXES.values())})\d+|{SEED})\b")
 
 
 class Unsupported(Exception):
@@ -45,6 +46,9 @@ class Value:
     @property
     def is_tracked(self) -> bool:
         return self.root.requires_grad and not self.is_detached
+
+    def operand(self) -> "Operand":
+        return Operand(self.name, self.shape, self.dtype)
 
     def memory_order(self) -> tuple[int, ...] | None:
         """Return the axes from outermost to innermost in PyTorch's layout, or None if that is row-major."""
@@ -84,12 +88,13 @@ def leaves(nested: Any) -> Iterator[Any]:
 
 
 def python_expression(number: Any) -> str:
-    return str(PythonPrinter().doprint(number.node.expr))
+    printed = PythonPrinter().doprint(number.node.expr)
+    return re.sub(rf"\b({'|'.join(_PREFIXES)})(?=\d)", lambda prefix: _PREFIXES[prefix[0]], printed)
 
 
 def symbol_of(number: Any) -> str | None:
     """Return the name of a number that is one bare symbol."""
-    return str(number.node.expr) if isinstance(number, Symbolic) and number.node.expr.is_Symbol else None
+    return python_expression(number) if isinstance(number, Symbolic) and number.node.expr.is_Symbol else None
 
 
 def symbols_in(source: str) -> list[str]:
@@ -105,6 +110,8 @@ def text(value: Any) -> str:
         return expression if expression.isalnum() else f"({expression})"
     if isinstance(value, tuple | list):
         return f"({', '.join(map(text, value))}{',' * (len(value) == 1)})"
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{key!r}: {text(item)}" for key, item in value.items()) + "}"
     if isinstance(value, torch.dtype) and value in DTYPE_NAMES:
         return DTYPE_NAMES[value]
     if isinstance(value, bool | int | float | str | None):

@@ -12,11 +12,13 @@ from torch._ops import HigherOrderOperator
 from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
 from torch.fx import GraphModule, Interpreter, Node
 from torch.utils._python_dispatch import _pop_mode_temporarily
+from torch.utils._pytree import keystr, tree_leaves_with_path
 
+from . import calls
 from .recorder import Recorder, Untraceable
 from .source import Body
 from .statements import read
-from .steps import Step, Symbolic, Unsupported, Value, leaves
+from .steps import Step, Symbolic, Unsupported, Value, leaves, text
 
 _INLINED = ("tag_activation_checkpoint", "wrap_activation_checkpoint", "wrap")
 # These need autograd itself, which is off while tracing.
@@ -42,9 +44,9 @@ def trace(graph: GraphModule, examples: list[Any]) -> Trace:
     ]
     fake_modes = [fake.fake_mode for fake in fakes if isinstance(fake, FakeTensor)]
     recorder = Recorder(fake_modes[0] if fake_modes else detect_fake_mode() or FakeTensorMode())
-    inputs = [_input(recorder, *each) for each in zip(placeholders, fakes, examples, strict=True)]
-    recorder.input_names = frozenset(value.name for value in inputs if isinstance(value, Value))
+    inputs = recorder.inputs = [_input(recorder, *each) for each in zip(placeholders, fakes, examples, strict=True)]
     starts_with_grad = torch.is_grad_enabled()
+    torch.clear_autocast_cache()  # It holds the casts that Dynamo made of the same fake weights.
     with (
         torch.set_grad_enabled(starts_with_grad),
         torch._C._AutoDispatchBelowAutograd(),
@@ -91,6 +93,8 @@ class _Interpreter(Interpreter):
         return result
 
     def call_function(self, target: Any, args: Any, kwargs: Any) -> Any:
+        if target is calls.call_in_graph:
+            return self._language_function(*args)
         if not isinstance(target, HigherOrderOperator):
             return target(*args, **kwargs)
         if target.name() in _INLINED:
@@ -112,6 +116,29 @@ class _Interpreter(Interpreter):
         self.recorder.define_results(step, result, target.name())
         self.recorder.commit(step)
         return result
+
+    def _language_function(self, key: str, given: Any, named: Any) -> Any:
+        recorder = self.recorder
+        site, tensors = calls.bind(key, given, named)
+        step = recorder.begin(None, tuple(tensors), {})
+        step.written = [step.operands[n] for n in site.call.written()]
+        with _pop_mode_temporarily():
+            fresh = site.empty_results()
+        recorder.define_results(step, fresh + [tensors[n] for n in site.call.written()], "result")
+        recorder.commit(step)
+        result = site.assemble(tensors + fresh)
+
+        name, whole = recorder.name(site.function.__name__), recorder.name("returned")
+        args, kwargs = site.fill(
+            [value.operand() if value in step.written else read(value, step.is_grad_enabled) for value in step.operands]
+        )
+        arguments = [*map(text, args), *(f"{parameter}={text(value)}" for parameter, value in kwargs.items())]
+        lines = [f"{whole} = {name}({', '.join(arguments)})"]
+        for path, item in tree_leaves_with_path(result):
+            if any(item is tensor for tensor in fresh):
+                lines.append(f"{recorder.values(item).name} = copy({whole}{keystr(path)})")
+        step.statement, step.definitions = "\n    ".join(lines), {name: site.function}
+        return calls.tensors_in(result)
 
     def _custom_function(self, forward: GraphModule, backward: GraphModule, *args: Any, **options: Any) -> Any:
         """Write a user's autograd.Function as a function with a `@gradient`, which repeats the forward steps."""
