@@ -24,9 +24,10 @@ deps:
 demo: build $(call needs,demo)
 	$(RUN_PYTHON) examples/capsule_digits.py
 
+# The workers share the cores, so a thread that waits must sleep.
 test: build $(call needs,test)
 	ctest --test-dir $(BUILD) --output-on-failure -j $(JOBS)
-	@$(RUN_PYTHON) -m pytest -q
+	OMP_WAIT_POLICY=passive $(RUN_PYTHON) -m pytest -q -n $(JOBS) --dist worksteal
 
 lint: build $(call needs,lint)
 	@tools/install-system-packages lint
