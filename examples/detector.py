@@ -36,7 +36,9 @@ def random_outputs(count: int = 8400, classes: int = 80) -> tuple[Tensor, Tensor
     """Stands in for a network's outputs: anchors, offsets from them, and class logits."""
     corner = torch.rand(count, 2) * 400
     anchors = torch.cat([corner, corner + 60 + torch.rand(count, 2) * 150], 1)
-    return anchors, 0.2 * torch.randn(count, 4), 1.5 * torch.randn(count, classes) - 5
+    logits = torch.randn(count, classes) - 6
+    logits[:, :3] += 4  # A picture holds only a few classes.
+    return anchors, 0.2 * torch.randn(count, 4), logits
 
 
 if __name__ == "__main__":

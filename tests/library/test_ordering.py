@@ -12,7 +12,7 @@ def tied_values(*shape):
 
 
 @pytest.mark.parametrize(
-    ("target", "length"), [*(("reference", n) for n in (0, 1, 7, 128, 129, 256, 300)), (None, 50), (None, 5000)]
+    ("target", "length"), [*(("reference", n) for n in (0, 1, 7, 512, 513, 1024)), (None, 50), (None, 5000)]
 )
 def test_sorting_is_stable_with_nan_last(target, length):
     def theirs(x):
@@ -22,20 +22,29 @@ def test_sorting_is_stable_with_nan_last(target, length):
     assert_matches(ours, theirs, tied_values(2, length))
 
 
-@pytest.mark.parametrize("dtype", [np.bool_, np.uint8, np.int64, np.float16])
+@pytest.mark.parametrize("dtype", [np.bool_, np.int8, np.uint32, np.int64, np.uint64, np.float16, np.float64])
 def test_sorting_any_dtype_along_any_axis(dtype):
-    x = np.random.default_rng(0).integers(0, 4, (3, 9, 2)).astype(dtype)
+    x = np.random.default_rng(0).integers(-2, 3, (3, 9, 2)).astype(dtype)
     values, order = expression("sort(x, 1), argsort(x, axis=0)", "x")(x)
     np.testing.assert_array_equal(values, np.sort(x, 1), strict=True)
     np.testing.assert_array_equal(order, np.argsort(x, 0, kind="stable"), strict=True)
 
 
-@pytest.mark.parametrize("length", [9, 200])
+@pytest.mark.parametrize("length", [9, 600])
 def test_topk(length):
     def theirs(x):
         return *x.topk(3), *x.topk(2, 0, largest=False)
 
     assert_matches(expression("topk(x, 3), topk(x, 2, 0, largest=False)", "x"), theirs, normal(4, length))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_topk_of_a_long_axis_with_ties(target, dtype):
+    def theirs(x):
+        return x.argsort(stable=True, descending=True)[:, :300], x.argsort(stable=True)[:, :5], x.argsort()[:, :0]
+
+    ours = expression("topk(x, 300)[1], topk(x, 5, largest=False)[1], topk(x, 0)[1]", "x", target)
+    assert_matches(ours, theirs, tied_values(2, 700).to(dtype))
 
 
 def test_topk_prefers_the_earlier_of_equals():
