@@ -27,6 +27,7 @@ typedef struct {
 } Pass;
 
 static const Pass passes[] = {
+    {"list", .plan = list_writes},
     {"simplify", .plan = simplify_graph},
     {"inline", .plan = inline_producers},
     {"simplify", .plan = simplify_graph},
@@ -41,6 +42,7 @@ static const Pass passes[] = {
     {"inline", .plan = inline_producers},
     {"simplify", .plan = simplify_graph},
     {"phases", .plan = cut_phases},
+    {"recompute", .plan = recompute_large},
     {"writes", .plan = place_writes},
     {"stages", .plan = form_stages, .ends_graph = true},
     {"merge", .plan = merge_stages},

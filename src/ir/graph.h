@@ -72,7 +72,9 @@ struct Node {
     const Expr *guard;
     bool may_collide; /* Two points may write one element. */
 
-    const Expr *counter; /* Its extent, the number of iterations, loads only tensors of rank 0 and may be negative. */
+    bool is_reported; /* The user wrote it, so `explain` says whether it is in place. */
+
+ const Expr *counter; /* Its extent, the number of iterations, loads only tensors of rank 0 and may be negative. */
     LIST(Carry) carries;
     Nodes body;
 

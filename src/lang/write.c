@@ -72,6 +72,7 @@ const View *write_elements(Elaborator *self, Span span, Selection selection, Op 
     }
     update.value = stored(self, span, value, update.base->dtype);
 
+    update.is_reported = true;
     bool replaces_all = is_whole(target) && !cell->input && expr_is(self->at.guard, true);
     Tensor *version = replaces_all ? emit_define(self, update.axes, update.value) : emit_update(self, update);
     set_version(self, cell, emit_cast(self, version, dtype), self->at.statement);

@@ -232,7 +232,8 @@ static bool choose_tiles(const Grouper *grouper, Group *group) {
             balance = count_tiles(group) / (ceil(count_tiles(group) / threads) * threads);
         }
     }
-    return balance >= 0.8 && footprint(arena, group) <= 2 * far;
+    /* Tiles that outgrow the cache still save memory, if there are many of them. */
+    return balance >= 0.8 && (footprint(arena, group) <= 2 * far || count_tiles(group) >= 4 * threads);
 }
 
 /* Building the kernel. */

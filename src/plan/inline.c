@@ -176,7 +176,8 @@ static bool is_cheaper_inlined(Inliner *inliner, const Entry *producer, const Fa
     const Target *target = inliner->target;
     double bandwidth = target->memories.items[target->memories.count - 2].bytes_per_cycle;
     double arithmetic = arithmetic_cycles(inliner, producer->node), bytes = typical_bytes(tensor);
-    double stored = STAGE_CYCLES + arithmetic + (bytes + operand_bytes(producer, NULL)) / bandwidth;
+    /* A store moves its bytes twice, since the cache first reads each line. */
+    double stored = STAGE_CYCLES + arithmetic + (2 * bytes + operand_bytes(producer, NULL)) / bandwidth;
     double inlined = 0, most_repeated = 0;
     FOR_EACH (item, facts->readers) {
         const Entry *reader = *item;
@@ -190,7 +191,9 @@ static bool is_cheaper_inlined(Inliner *inliner, const Entry *producer, const Fa
         most_repeated = fmax(most_repeated, times * runs);
     }
     bool is_broadcast = typical_elements(tensor) >= BROADCAST_RATIO * facts->source;
-    return inlined <= stored || (is_broadcast && most_repeated <= 2);
+    /* A mask or a ramp is as quick to compute as to load, and as a guard it can skip work. */
+    bool is_pattern = is_fill(producer->node) && arithmetic_count(inliner->builder->arena, producer->node->value) <= 2;
+    return inlined <= stored || is_pattern || (is_broadcast && most_repeated <= 2);
 }
 
 static bool can_inline(Inliner *inliner, const Entry *producer, const Entry *reader) {

@@ -127,7 +127,8 @@ static bool forward_stores(Builder *builder, const Stage *merged, Stage *later, 
 
 static bool add_store(Builder *builder, Stage *merged, Exprs loads, Store store, bool *is_related) {
     FOR_EACH (load, loads)
-        if (!same_element(builder, *load, store.target) && may_overlap(builder, merged, *load, store.target))
+        if (!(same_element(builder, *load, store.target) && expr_is(store.guard, true)) &&
+            may_overlap(builder, merged, *load, store.target))
             return false;
     FOR_EACH (other, merged->stores) {
         *is_related |= other->target->tensor == store.target->tensor;

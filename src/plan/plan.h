@@ -14,11 +14,13 @@ typedef struct {
 } Plan;
 
 /* On the graph. */
+void list_writes(Plan *plan);
 void simplify_graph(Plan *plan);
 void inline_producers(Plan *plan);
 void absorb_updates(Plan *plan);
 void close_writes(Plan *plan);
 void cut_phases(Plan *plan);
+void recompute_large(Plan *plan);
 void place_writes(Plan *plan);
 
 /* On the host program. */

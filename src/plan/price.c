@@ -241,6 +241,7 @@ static double add_vector_operand(Search *search, Tile *tile, const Expr *load, W
     /* From far away, packing also turns many short strided reads into long runs that the prefetcher follows. */
     bool is_far = typical_bytes(load->tensor) > 4.0 * (double)target->memories.items[1].bytes;
     bool is_reused = reuse >= (is_far ? PANEL_REUSE / 3 : PANEL_REUSE) && !is_compact(search, tile, load);
+    is_reused |= reuse >= PANEL_REUSE / 3.0 && dtype_is_half(load->dtype); /* The panel holds it widened. */
     if (is_shared && packed <= transposed && (packed <= direct || is_reused)) {
         tile->packs = true;
         work->loads[kind] += 1;

@@ -33,7 +33,6 @@ typedef struct {
     Node *writer;
     const Node *reader;
     Tensor *old, *whole_copy;
-    WriteReport report;
 } Write;
 
 static void mark_homed(Placer *placer, Tensor *last) {
@@ -65,10 +64,28 @@ static Tensor *duplicate(Block *block, Tensor *tensor, Span span, Phase phase) {
     return placed(block, add_copy(builder, &block->done, span, tensor), phase);
 }
 
-static void blame(Write *write, Span reader) {
-    if (write->report.in_place)
-        write->report.reader = reader;
-    write->report.in_place = false;
+static WriteReport *report_of(const Program *program, Span span) {
+    FOR_EACH (report, program->writes)
+        if (report->span.source == span.source && report->span.start == span.start)
+            return report;
+    return NULL;
+}
+
+/* A write that later passes absorb or drop has copied nothing, so each starts as in place. */
+void list_writes(Plan *plan) {
+    Nodes all = {0};
+    collect_nodes(plan->builder->arena, plan->graph->nodes, &all);
+    FOR_EACH (node, all)
+        if ((*node)->is_reported && !report_of(plan->program, (*node)->span))
+            PUSH(plan->builder->arena, &plan->program->writes,
+                 (WriteReport){(*node)->span, (*node)->result->name, true, NOWHERE});
+}
+
+static void blame(const Write *write, Span reader) {
+    WriteReport *report =
+        write->writer->is_reported ? report_of(write->block->placer->plan->program, write->writer->span) : NULL;
+    if (report && report->in_place)
+        *report = (WriteReport){report->span, report->name, false, reader};
 }
 
 static Tensor *whole_copy(Write *write, Span reader) {
@@ -138,7 +155,7 @@ static bool may_overwrite(const Block *block, const Node *writer, const Tensor *
 /* Lets `writer` turn `*old` into `new` in place. */
 static void claim(Block *block, Node *writer, Tensor **old, const Tensor *new) {
     Placer *placer = block->placer;
-    Write write = {block, writer, NULL, *old, NULL, {writer->span, new->name, true, NOWHERE}};
+    Write write = {block, writer, NULL, *old, NULL};
     if (!may_overwrite(block, writer, *old, new)) {
         *old = whole_copy(&write, NOWHERE);
     } else {
@@ -157,8 +174,6 @@ static void claim(Block *block, Node *writer, Tensor **old, const Tensor *new) {
             if (**end == write.old)
                 **end = whole_copy(&write, NOWHERE);
     }
-    if (writer->kind == NODE_UPDATE && writer->span.source)
-        PUSH(placer->builder->arena, &placer->plan->program->writes, write.report);
 }
 
 static void place_block(Placer *placer, Nodes *nodes, Ends ends);

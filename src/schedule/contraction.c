@@ -47,7 +47,8 @@ static Contraction classify(Scheduler *scheduler) {
     PUSH(arena, &contraction.rows, scheduler->row);
     const Expr *innermost = loop_index(scheduler, scheduler->inner.items[scheduler->inner.count - 1]);
     FOR_EACH (load, loads)
-        contraction.packs_rows |= is_row_operand(scheduler, *load) && stride_along(*load, innermost) >= FAR_STRIDE;
+        contraction.packs_rows |= is_row_operand(scheduler, *load) && (stride_along(*load, innermost) >= FAR_STRIDE ||
+                                                                       operand_around(arena, stage, *load) != *load);
     contraction.packs_rows &= trips_of(scheduler, scheduler->vector) >= 4 && !reduction_guards(arena, stage).count;
     return contraction;
 }
