@@ -334,6 +334,30 @@ static bool is_groupable(const Command *command) {
     return only_stage(command) && !command->kernel->shared.count;
 }
 
+/* Whether a command writes much more than it reads, which makes its results worth keeping out of memory. */
+static bool expands(Effects effects) {
+    double bytes = 0;
+    FOR_EACH (tensor, effects.writes)
+        bytes += typical_bytes(*tensor);
+    FOR_EACH (tensor, effects.reads)
+        bytes -= 2 * typical_bytes(*tensor);
+    return bytes >= 0;
+}
+
+/* Moves each such command down to just before the first that needs it. */
+static void delay_expansions(Arena *arena, Commands block) {
+    for (int start = block.count - 2; start >= 0; start--) {
+        Command moved = block.items[start];
+        Effects effects = command_effects(arena, &moved);
+        int place = start;
+        for (; is_groupable(&moved) && expands(effects) && place + 1 < block.count && place < start + REACH &&
+               !effects_conflict(effects, command_effects(arena, &block.items[place + 1]));
+             place++)
+            block.items[place] = block.items[place + 1];
+        block.items[place] = moved;
+    }
+}
+
 /* Moves the first of the next few commands that can join the group to just after it. */
 static bool take_next(const Grouper *grouper, Group *group, Command *start, const Command *end) {
     Arena *arena = grouper->builder->arena;
@@ -343,7 +367,12 @@ static bool take_next(const Grouper *grouper, Group *group, Command *start, cons
          command++) {
         Effects effects = command_effects(arena, command);
         Effects passed = command_effects(arena, &(Command){.body = {next, (int)(command - next), 0}});
-        if (!is_groupable(command) || !effects_conflict(held, effects) || effects_conflict(passed, effects))
+        /* A stage that the group has nothing to do with yet may still feed the one after it. */
+        Effects following =
+            command + 1 < end && is_groupable(command + 1) ? command_effects(arena, command + 1) : (Effects){0};
+        bool is_related = effects_conflict(held, effects) || (expands(effects) && effects_conflict(held, following) &&
+                                                              effects_conflict(effects, following));
+        if (!is_groupable(command) || !is_related || effects_conflict(passed, effects))
             continue;
         Group larger = *group;
         add_stage(arena, &larger, only_stage(command));
@@ -363,6 +392,7 @@ static bool take_next(const Grouper *grouper, Group *group, Command *start, cons
 static void group_block(const Grouper *grouper, Commands *block, int depth) {
     if (!block->count)
         return;
+    delay_expansions(grouper->builder->arena, *block);
     Command *end = block->items + block->count;
     int kept = 0;
     for (Command *start = block->items; start < end;) {
