@@ -20,16 +20,18 @@ def distance_layer(x, centers):
     y[b, j] = -mean(abs(x[b, k] - centers[j, k]))
     return y
 """)
-BATCH, WIDTH = 32, 64
+BATCH, WIDTH = 32, 640
 
 
-class DistanceLayer(nn.Module):
-    def __init__(self, inputs: int, outputs: int) -> None:
+class Network(nn.Module):
+    def __init__(self) -> None:
         super().__init__()
-        self.centers = nn.Parameter(torch.randn(outputs, inputs))
+        self.features = nn.Sequential(nn.Linear(WIDTH, WIDTH), nn.GELU(), nn.Linear(WIDTH, WIDTH))
+        self.centers = nn.Parameter(torch.randn(WIDTH, WIDTH) / 4)
+        self.head = nn.Sequential(nn.LayerNorm(WIDTH), nn.Linear(WIDTH, 4))
 
     def forward(self, x: Tensor) -> Tensor:
-        y: Tensor = ops.distance_layer(x, self.centers)
+        y: Tensor = self.head(ops.distance_layer(self.features(x), self.centers))
         return y
 
 
@@ -41,18 +43,16 @@ def main() -> None:
     arguments = parser.parse_args()
 
     torch.manual_seed(0)
-    network = nn.Sequential(
-        nn.Linear(WIDTH, WIDTH), nn.GELU(), nn.Linear(WIDTH, WIDTH), DistanceLayer(WIDTH, WIDTH), nn.Linear(WIDTH, 4)
-    )
+    network = Network()
     model: nn.Module = network
     rank, ranks = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
     if ranks > 1:
         dist.init_process_group("gloo")
         # Buckets this small cut even this model in pieces, whose gradients are sent while the next is computed.
-        model = DistributedDataParallel(network, bucket_cap_mb=0.01)
+        model = DistributedDataParallel(network, bucket_cap_mb=1)
     run = model if arguments.eager else torch.compile(model, backend="einloom", options={"strict": True})
 
-    optimizer = torch.optim.SGD(network.parameters(), lr=0.1, momentum=0.9)
+    optimizer = torch.optim.SGD(network.parameters(), lr=0.005, momentum=0.9)
     for step in range(arguments.steps):
         x = torch.randn(BATCH, WIDTH).chunk(ranks)[rank]
         loss = nn.functional.cross_entropy(run(x), x[:, :4].argmax(1))

@@ -7,9 +7,9 @@ trace through it to the operator einloom::call, which writes no argument and ret
 import ctypes
 import itertools
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
@@ -23,6 +23,10 @@ from .._function import Function
 from .._native import Call, Error
 from .._values import replace
 from .steps import Symbolic, leaves
+
+_Decorated = TypeVar("_Decorated")
+_constant: Callable[[_Decorated], _Decorated] = torch.compiler.assume_constant_result
+_in_graph: Callable[[_Decorated], _Decorated] = torch.compiler.allow_in_graph
 
 # Graphs hold keys, which are random because Inductor keeps graphs on disk for other processes.
 _functions: dict[str, Function] = {}
@@ -84,23 +88,23 @@ def _object_at(identity: int) -> Any:
     return ctypes.cast(identity, ctypes.py_object).value
 
 
-@torch.compiler.assume_constant_result
+@_constant
 def function_key(identity: int) -> str:
     return _register(_object_at(identity))
 
 
-@torch.compiler.assume_constant_result
+@_constant
 def einsum_key(subscripts: str, ones: tuple[tuple[bool, ...], ...]) -> str:
     return _register(_einsum._function(subscripts, ones))
 
 
-@torch.compiler.assume_constant_result
+@_constant
 def load_attribute(identity: int, name: str) -> None:
     """Look a module's function up outside the trace. It is a plain attribute from then on."""
     getattr(_object_at(identity), name)
 
 
-@torch.compiler.assume_constant_result
+@_constant
 def _result_structure(key: str) -> Any:
     return _structures[key]
 
@@ -134,7 +138,7 @@ def call_by_key(key: str, args: Any, kwargs: dict[str, Any]) -> Any:
     return _put_together(_result_structure(key), tensors)
 
 
-@torch.compiler.allow_in_graph
+@_in_graph
 def call_in_graph(key: str, args: Any, kwargs: Any) -> tuple[Tensor, ...]:
     """Return the result's tensors, since a graph holds no dicts."""
     site, tensors = bind(key, args, kwargs)

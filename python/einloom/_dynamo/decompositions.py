@@ -76,7 +76,7 @@ def _attend(inputs: tuple[Tensor, ...], heads: int, layers: list[Tensor], mask: 
 
 def _multi_head_attention(query: Tensor, key: Tensor, value: Tensor, _width: int, heads: int, *rest: Any) -> Any:
     layers, given = list(rest[:4]), rest[4:]
-    mask, need_weights, average, kind = *given, *(None, True, True, None)[len(given) :]
+    mask, need_weights, average, kind = given + (None, True, True, None)[len(given) :]
     result, query, key, mask = _attend((query, key, value), heads, layers, mask, kind)
     if not need_weights:
         return result, None

@@ -61,9 +61,11 @@ class Recorder(TorchDispatchMode):
         return value
 
     def values(self, nested: Any) -> Any:
-        return map_aggregate(nested, lambda item: self._value(item) if isinstance(item, Tensor) else item)
+        return map_aggregate(nested, self._value)
 
-    def _value(self, tensor: Any) -> Value:
+    def _value(self, tensor: Any) -> Any:
+        if not isinstance(tensor, Tensor):
+            return tensor
         if id(tensor) not in self._values:
             if isinstance(tensor, FakeTensor):
                 raise Untraceable("a tensor that no operator made")
@@ -231,7 +233,8 @@ def _is_new_number(item: Any) -> bool:
 
 
 def _shares_memory(tensor: Tensor, others: Any) -> bool:
-    return any(isinstance(other, Tensor) and torch._C._is_alias_of(tensor, other) for other in leaves(others))
+    is_alias = torch._C._is_alias_of  # type: ignore[attr-defined]
+    return any(isinstance(other, Tensor) and is_alias(tensor, other) for other in leaves(others))
 
 
 def _is_same_view(a: Tensor, b: Tensor) -> bool:

@@ -59,7 +59,7 @@ def _subscript(call: Call, subscript: str) -> str:
 def _scaled(symbol: str, logical: str = "") -> Rule:
     def rule(call: Call) -> str:
         if call.dtype == torch.bool:
-            require(logical and is_known(call.alpha or 1, 1))
+            require(logical and (call.alpha is None or is_known(call.alpha, 1)))
             return f"{{x}} {logical} {{other}}"
         return f"{{x}} {symbol} {{other}}" + ("" if call.alpha is None or is_known(call.alpha, 1) else " * {alpha}")
 
@@ -118,7 +118,7 @@ ELEMENTWISE: dict[str, Rule] = {
     "gelu": "gelu({x}, {approximate})",
     "softplus": "softplus({x}, {beta}, {threshold})",
     "leaky_relu": "where({x} > 0, {x}, {x} * {negative_slope})",
-    "hardtanh": "hardtanh({x}, {min_val}, {max_val})",
+    "hardtanh": lambda call: "hardtanh({x}, {min_val}, {max_val})" if call.dtype.is_floating_point else _decline(),
     "hardsigmoid": "hardtanh({x} + 3, 0, 6) / 6",
     "hardswish": "{x} * hardtanh({x} + 3, 0, 6) / 6",
     "elu": lambda call: "elu({x}, {alpha})" if call.scale == call.input_scale == 1 else _decline(),
@@ -159,7 +159,12 @@ def _along(call: Call) -> str:
 
 
 def _reduction(name: str) -> Rule:
-    return lambda call: f"{name}({call.x.to(call.dtype)}{_along(call)})"
+    def rule(call: Call) -> str:
+        reduced = f"{name}({call.x.to(call.dtype)}{_along(call)})"
+        is_widened = name in ("sum", "prod") and not call.dtype.is_floating_point and call.dtype.itemsize < 4
+        return reduced + ".astype({dtype})" if is_widened else reduced
+
+    return rule
 
 
 def _logical_reduction(name: str) -> Rule:
@@ -245,6 +250,7 @@ def _embedding(call: Call) -> str:
 
 def _added_product(first: str, second: str) -> Rule:
     def rule(call: Call) -> str:
+        require(call.dtype.is_floating_point)
         product = f"{{{first}}} @ {{{second}}}" + ("" if is_known(call.alpha, 1) else " * {alpha}")
         return (
             product if is_known(call.beta, 0) else product + " + {x}" + ("" if is_known(call.beta, 1) else " * {beta}")
