@@ -236,14 +236,15 @@ static double add_vector_operand(Search *search, Tile *tile, const Expr *load, W
     double transposed = can_transpose(search, tile, load)
                             ? 2 * PACKING_CYCLES * typical_elements(load->tensor) / lanes + target->launch_cycles / 4
                             : INFINITY;
-    if (search->freedom && tensors_find(search->freedom->settled, load->tensor) >= 0)
-        packed = 0;
+    bool is_settled = search->freedom && tensors_find(search->freedom->settled, load->tensor) >= 0;
+    packed = is_settled ? 0 : packed;
     /* From far away, packing also turns many short strided reads into long runs that the prefetcher follows. */
     bool is_far = typical_bytes(load->tensor) > 4.0 * (double)target->memories.items[1].bytes;
     bool is_reused = reuse >= (is_far ? PANEL_REUSE / 3 : PANEL_REUSE) && !is_compact(search, tile, load);
     is_reused |= reuse >= PANEL_REUSE / 3.0 && dtype_is_half(load->dtype); /* The panel holds it widened. */
     if (is_shared && packed <= transposed && (packed <= direct || is_reused)) {
         tile->packs = true;
+        tile->is_packing_free = is_settled;
         work->loads[kind] += 1;
         return packed;
     }
@@ -303,7 +304,8 @@ static double shape_cycles(const Search *search, const Tile *tile, const Pricing
                            double rows) {
     if (!search->stage->reductions.count)
         return tile_cycles(search, tile, &pricing->finish, vectors, rows) + rows;
-    double step = fmax(tile_cycles(search, tile, &pricing->body, vectors, rows), search->target->arithmetic_latency);
+    double step =
+        fmax(tile_cycles(search, tile, &pricing->body, vectors, rows), search->target->arithmetic_latency + 0.5);
     double cycles = (step + 0.25) * pricing->reduced_points * pricing->guarded_share;
     return pricing->reduces_lanes ? cycles : cycles + 4 + tile_cycles(search, tile, &pricing->finish, vectors, rows);
 }

@@ -48,12 +48,24 @@ const Expr *operand_around(Arena *arena, const Stage *stage, const Expr *load) {
     return operand;
 }
 
-Exprs reduction_order(Arena *arena, const Stage *stage, const Tile *tile) {
-    const Expr *leader = main_access(arena, stage);
-    Exprs loads = reduction_loads(arena, stage), guards = reduction_guards(arena, stage), outer = {0}, inner = {0};
+/* The operand whose memory the reduction follows: vectors that are read in place; else the rows, unless packing has
+ * more to read than they have. */
+static const Expr *leading_operand(Arena *arena, const Stage *stage, const Tile *tile) {
+    Exprs loads = reduction_loads(arena, stage);
+    const Expr *vectors = NULL, *rows = NULL;
     FOR_EACH (load, loads)
-        if (tile->packs && !is_vector_operand(stage, tile, *load) && uses_all(*load, stage->reduced))
-            leader = *load;
+        if (uses_all(*load, stage->reduced))
+            *(is_vector_operand(stage, tile, *load) ? &vectors : &rows) = *load;
+    if (!vectors || !rows || !is_contraction(arena, stage))
+        return main_access(arena, stage);
+    bool packs_more =
+        !tile->is_packing_free && elements_touched(arena, stage, vectors) > 2 * elements_touched(arena, stage, rows);
+    return !tile->packs || packs_more ? vectors : rows;
+}
+
+Exprs reduction_order(Arena *arena, const Stage *stage, const Tile *tile) {
+    const Expr *leader = leading_operand(arena, stage, tile);
+    Exprs guards = reduction_guards(arena, stage), outer = {0}, inner = {0};
     Exprs order = is_rectangular(arena, stage) ? sort_by_stride(arena, stage->reduced, leader) : stage->reduced;
     FOR_EACH (index, order) {
         bool is_tested = false;

@@ -8,9 +8,10 @@ typedef struct {
     /* Each list is merged into one index, outermost first. Either may be empty. Only the first may be reduced. */
     Exprs vector_axes, row_axes;
     int lanes, vectors, rows;
-    bool packs;       /* The loads for which `is_vector_operand` holds are copied into panels first. */
-    Exprs transposed; /* Loads whose tensors are first copied with the vector axes innermost. */
-    double cycles;    /* For the whole stage. */
+    bool packs;           /* The loads for which `is_vector_operand` holds are copied into panels first. */
+    bool is_packing_free; /* The planner can do that once for many runs. */
+    Exprs transposed;     /* Loads whose tensors are first copied with the vector axes innermost. */
+    double cycles;        /* For the whole stage. */
 } Tile;
 
 /* What the planner, unlike the scheduler, may still change. It may also lay out a tensor that has no strides. */
@@ -25,7 +26,7 @@ Tile choose_tile(Builder *builder, const Target *target, const Stage *stage, con
 bool is_vector_operand(const Stage *stage, const Tile *tile, const Expr *load);
 /* The largest part of the stage's reductions that holds this load and depends on no further index. */
 const Expr *operand_around(Arena *arena, const Stage *stage, const Expr *load);
-/* The reduced indices, outermost first: those that guards test, then by falling stride in what is not packed. */
+/* The reduced indices, outermost first: those that guards test, then as an operand lies in memory. */
 Exprs reduction_order(Arena *arena, const Stage *stage, const Tile *tile);
 /* The axis along which the first store is contiguous, or NULL. */
 const Expr *unit_axis(const Stage *stage);

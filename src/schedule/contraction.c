@@ -178,6 +178,18 @@ static void pack_operands(const Contraction *contraction, const char *row_block)
     }
 }
 
+/* Whether the innermost step reads what a neighbouring row did. Unrolled, the compiler would hold all such values at
+ * once, and spill the totals. */
+static bool slides_along_rows(const Scheduler *scheduler) {
+    const Expr *innermost = loop_index(scheduler, scheduler->inner.items[scheduler->inner.count - 1]);
+    Exprs loads = reduction_loads(scheduler->arena, scheduler->schedule->stage);
+    FOR_EACH (load, loads)
+        FOR_EACH (subscript, (*load)->operands)
+            if (expr_uses(*subscript, innermost) && expr_uses_any(*subscript, scheduler->tile.row_axes))
+                return true;
+    return false;
+}
+
 void schedule_contraction(Scheduler *scheduler) {
     Arena *arena = scheduler->arena;
     Contraction contraction = classify(scheduler);
@@ -188,6 +200,10 @@ void schedule_contraction(Scheduler *scheduler) {
     bool transposes_rows = scheduler->unit == scheduler->row && !contraction.depth.count;
     const char *row_block = contraction.packs_rows || transposes_rows ? block_rows(&contraction) : NULL;
     const char *accumulating = place_totals(&contraction, row_block);
+    if (scheduler->inner.count > 1 && !slides_along_rows(scheduler)) /* So few steps would be mostly loop. */
+        unroll_window(
+            scheduler,
+            (int64_t)fmin(UNROLLED_EXTENT, trips_of(scheduler, scheduler->inner.items[scheduler->inner.count - 1])));
 
     Words outer = words_join(arena, words_join(arena, contraction.tasks, contraction.runs),
                              words_join(arena, contraction.depth, contraction.rows));

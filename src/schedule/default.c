@@ -7,9 +7,8 @@
 #include <math.h>
 
 enum {
-    TASK_CYCLES = 1000,        /* The least work in one trip of a parallel loop. */
-    UNROLLED_STEPS = 9,        /* A window up to 3 x 3 is unrolled, */
-    UNROLLED_OPERATIONS = 512, /* if that does not make too much code. */
+    TASK_CYCLES = 1000, /* The least work in one trip of a parallel loop. */
+    UNROLLED_STEPS = 9, /* A window up to 3 x 3 is unrolled. */
 };
 
 /* The register tile. */
@@ -24,12 +23,6 @@ static const char *merge_all(Scheduler *scheduler, Exprs *axes) {
     return merged;
 }
 
-static const char *unrolled(Scheduler *scheduler, const char *loop, int64_t copies) {
-    const char *inner = split_loop(scheduler, loop, "copy", copies);
-    take_step(scheduler, STEP_UNROLL, inner, NULL, 0);
-    return inner;
-}
-
 static void make_tile(Scheduler *scheduler) {
     Tile *tile = &scheduler->tile;
     const Expr *unit = unit_axis(scheduler->schedule->stage);
@@ -38,13 +31,13 @@ static void make_tile(Scheduler *scheduler) {
     scheduler->row = merge_all(scheduler, &tile->row_axes);
     scheduler->unit = is_row ? scheduler->row : is_vector ? NULL : loop_of(scheduler, unit);
     if (scheduler->row)
-        PUSH(scheduler->arena, &scheduler->unrolled, unrolled(scheduler, scheduler->row, tile->rows));
+        PUSH(scheduler->arena, &scheduler->unrolled, unroll_loop(scheduler, scheduler->row, tile->rows));
     if (!scheduler->vector)
         return;
     const char *lane = split_loop(scheduler, scheduler->vector, "lane", tile->lanes);
     take_step(scheduler, STEP_VECTORIZE, lane, NULL, 0);
     if (tile->vectors > 1)
-        PUSH(scheduler->arena, &scheduler->unrolled, unrolled(scheduler, scheduler->vector, tile->vectors));
+        PUSH(scheduler->arena, &scheduler->unrolled, unroll_loop(scheduler, scheduler->vector, tile->vectors));
     PUSH(scheduler->arena, &scheduler->unrolled, lane);
 }
 
@@ -72,21 +65,6 @@ static void list_loops(Scheduler *scheduler) {
         PUSH(arena, &scheduler->outer, loop_of(scheduler, *axis));
     FOR_EACH (index, reduced)
         PUSH(arena, &scheduler->inner, loop_of(scheduler, *index));
-}
-
-static void unroll_window(Scheduler *scheduler) {
-    const Stage *stage = scheduler->schedule->stage;
-    int64_t steps = 1;
-    double body = 1 + arithmetic_count(scheduler->arena, stage->reductions.items[0].value);
-    for (int n = scheduler->inner.count - 1; n >= 0; n--) {
-        const char *loop = scheduler->inner.items[n];
-        const Expr *index = loop_index(scheduler, loop);
-        if (is_tiled(scheduler, loop) || !expr_is_constant(index->extent) || bounds_another(stage, index) ||
-            (steps *= index->extent->max) > UNROLLED_STEPS ||
-            body * (double)steps * scheduler->tile.rows * scheduler->tile.vectors > UNROLLED_OPERATIONS)
-            return;
-        words_insert(scheduler->arena, &scheduler->unrolled, 0, unrolled(scheduler, loop, index->extent->max));
-    }
 }
 
 /* Threads. */
@@ -135,7 +113,7 @@ static void schedule_streaming(Scheduler *scheduler) {
     Words outer = scheduler->outer, blocks = {0};
     distribute(scheduler, &outer);
     if (scheduler->schedule->stage->reductions.count) {
-        unroll_window(scheduler);
+        unroll_window(scheduler, UNROLLED_STEPS);
         double root = sqrt(all_trips(scheduler, scheduler->inner));
         /* Down a column, each step is on another page: a few rows at a time keep the prefetcher's streams alive. */
         bool is_by_rows = walks_columns(scheduler, outer);

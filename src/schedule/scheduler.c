@@ -1,6 +1,6 @@
 #include "schedule/scheduler.h"
 
-#include "ir/estimate.h"
+#include "target/cost.h"
 
 #include <math.h>
 
@@ -97,4 +97,29 @@ Words block_reduction(Scheduler *scheduler, double depth) {
     inner->items[n] = split_loop(scheduler, cut, "step", steps);
     *inner = (Words){inner->items + n, inner->count - n, 0};
     return blocks;
+}
+
+const char *unroll_loop(Scheduler *scheduler, const char *loop, int64_t copies) {
+    const char *inner = split_loop(scheduler, loop, "copy", copies);
+    take_step(scheduler, STEP_UNROLL, inner, NULL, 0);
+    return inner;
+}
+
+void unroll_window(Scheduler *scheduler, int64_t most_steps) {
+    enum { MOST_OPERATIONS = 512 }; /* More code than this costs more to compile than it gains. */
+    const Stage *stage = scheduler->schedule->stage;
+    double body = (1 + arithmetic_count(scheduler->arena, stage->reductions.items[0].value)) * scheduler->tile.rows *
+                  scheduler->tile.vectors;
+    int64_t steps = 1;
+    for (int n = scheduler->inner.count - 1; n >= 0; n--) {
+        const Loop *loop = schedule_find(scheduler->schedule, scheduler->inner.items[n]);
+        const Expr *extent = loop->index->extent;
+        if (is_tiled(scheduler, loop->name) || loop->reach || !expr_is_constant(extent) || extent->max < 1 ||
+            bounds_another(stage, loop->index))
+            return;
+        steps *= extent->max;
+        if (steps > most_steps || body * (double)steps > MOST_OPERATIONS)
+            return;
+        words_insert(scheduler->arena, &scheduler->unrolled, 0, unroll_loop(scheduler, loop->name, extent->max));
+    }
 }

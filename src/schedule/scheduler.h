@@ -22,6 +22,10 @@ typedef struct {
 void take_step(Scheduler *scheduler, StepKind kind, const char *first, const char *second, int64_t number);
 /* Returns the new inner loop, which is named for its role. */
 const char *split_loop(Scheduler *scheduler, const char *loop, const char *role, int64_t factor);
+/* Splits off an unrolled loop, and returns it. */
+const char *unroll_loop(Scheduler *scheduler, const char *loop, int64_t copies);
+/* Unrolls the innermost reduced loops, while together they take at most that many steps. */
+void unroll_window(Scheduler *scheduler, int64_t most_steps);
 /* Puts these loops outside the inner and unrolled ones. */
 void nest_loops(Scheduler *scheduler, Words outer);
 /* Leaves at most about `depth` steps in the inner loops, and returns the loops that it moves out of them. */
