@@ -21,7 +21,7 @@ struct Namespace {
     int depth;
     const Onnx__FunctionProto *function;
     const Onnx__NodeProto *call;
-    const Namespace *caller;
+    Namespace *caller;
 };
 
 typedef struct {
@@ -157,20 +157,30 @@ static const Onnx__AttributeProto *find_attribute(Onnx__AttributeProto *const *l
     return NULL;
 }
 
-/* Follows references to the attributes of calls. NULL if a call left it out and there is no default. */
-static const Onnx__AttributeProto *resolve_attribute(const Namespace *space, const Onnx__AttributeProto *attribute) {
+typedef struct {
+    const Onnx__AttributeProto *proto; /* NULL if a call left it out and there is no default. */
+    Namespace *space;                  /* Where it was written. */
+} Resolved;
+
+/* Follows references to the attributes of calls. */
+static Resolved resolve_attribute(Namespace *space, const Onnx__AttributeProto *attribute) {
     const char *name = or_empty(attribute->ref_attr_name);
     if (!*name || !space->call)
-        return attribute;
+        return (Resolved){attribute, space};
     const Onnx__AttributeProto *given = find_attribute(space->call->attribute, space->call->n_attribute, name);
-    given = given ? resolve_attribute(space->caller, given) : NULL;
-    return given ? given : find_attribute(space->function->attribute_proto, space->function->n_attribute_proto, name);
+    Resolved resolved = given ? resolve_attribute(space->caller, given) : (Resolved){0};
+    if (resolved.proto)
+        return resolved;
+    return (Resolved){find_attribute(space->function->attribute_proto, space->function->n_attribute_proto, name),
+                      space};
 }
 
-static OnnxGraph *read_graph(Reader *reader, Namespace *outer, const Onnx__GraphProto *proto);
+/* `user` has the node that the graph belongs to, and `outer` the names that it sees. */
+static OnnxGraph *read_graph(Reader *reader, const Namespace *user, Namespace *outer, const Onnx__GraphProto *proto);
 
 static void read_attribute(Reader *reader, Namespace *space, OnnxNode *node, const Onnx__AttributeProto *written) {
-    OnnxAttribute attribute = {.name = or_empty(written->name), .proto = resolve_attribute(space, written)};
+    Resolved resolved = resolve_attribute(space, written);
+    OnnxAttribute attribute = {.name = or_empty(written->name), .proto = resolved.proto};
     const Onnx__AttributeProto *proto = attribute.proto;
     if (!proto)
         return;
@@ -180,7 +190,7 @@ static void read_attribute(Reader *reader, Namespace *space, OnnxNode *node, con
         attribute.tensor = new_value(reader, space, attribute.name);
         attribute.tensor->constant = read_tensor(reader, proto->t);
     } else if (proto->type == ATTRIBUTE(GRAPH) && proto->g) {
-        attribute.graph = read_graph(reader, space, proto->g);
+        attribute.graph = read_graph(reader, space, resolved.space, proto->g);
         attribute.graph->identifier = attribute.name;
         for (int n = 0; n < attribute.graph->inputs.count && n < node->inputs.count; n++)
             attribute.graph->inputs.items[n]->initial = node->inputs.items[n];
@@ -355,15 +365,15 @@ static void read_inputs(Reader *reader, Namespace *space, const Onnx__GraphProto
     }
 }
 
-static OnnxGraph *read_graph(Reader *reader, Namespace *outer, const Onnx__GraphProto *proto) {
+static OnnxGraph *read_graph(Reader *reader, const Namespace *user, Namespace *outer, const Onnx__GraphProto *proto) {
     OnnxGraph *graph = NEW(reader->arena, OnnxGraph);
-    graph->outer = outer->graph;
+    graph->outer = user->graph;
     PUSH(reader->arena, &reader->model.graphs, graph);
     Namespace space = *outer;
     space.outer = outer;
     space.values = (Map){.arena = reader->arena};
     space.graph = graph;
-    space.depth++;
+    space.depth = user->depth + 1;
     read_inputs(reader, &space, proto);
     for (size_t n = 0; n < proto->n_node; n++)
         read_node(reader, &space, proto->node[n]);
@@ -392,7 +402,7 @@ OnnxModel onnx_read(Context *context, const char *path) {
                        NEWEST_OPSET);
     if (access(reader.users_file, F_OK) == 0)
         reader.users_functions = module_functions(load_module(context, reader.users_file));
-    read_graph(&reader, &model, proto->graph);
+    read_graph(&reader, &model, &model, proto->graph);
     require_nothing_missing(&reader);
     return reader.model;
 }

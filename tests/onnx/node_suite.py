@@ -9,10 +9,10 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy
 import onnx
 from onnx import numpy_helper
 from onnx.backend.test.loader import load_model_tests
+from onnx_judge import assert_close, model_of, run_onnx_runtime
 
 import einloom
 
@@ -21,6 +21,8 @@ TABLE_START = "| Operator | Passed | Refused | For want of |\n"
 REFUSAL = re.compile(r"(?:operators|types) that are not supported: ([^;\n]+)|(random numbers) are not supported")
 # These expect 1.9e-7, the rounding error of NumPy's transform in f32, where the exact answer is 0.
 WIDER_TOLERANCES = {"test_dft_inverse": 1e-6, "test_dft_inverse_opset19": 1e-6}
+# These expect an int8 result to wrap round. The specification and ONNX Runtime saturate it, so that is the judge.
+JUDGED_BY_ONNX_RUNTIME = re.compile(r"test_qlinearmatmul_.D_int8_")
 CASES = {case.name: case for case in load_model_tests(kind="node")}
 
 
@@ -40,20 +42,18 @@ def read_value(path, declared):
     return convert(proto.FromString(path.read_bytes()))
 
 
-def assert_close(result, expected, rtol, atol):
-    if isinstance(expected, list):
-        assert len(result) == len(expected)
-        for part, expected_part in zip(result, expected, strict=True):
-            assert_close(part, expected_part, rtol, atol)
-    elif expected is None:
-        assert result is None
-    else:
-        numpy.testing.assert_allclose(result, expected, rtol, atol, strict=True)
+def saturated_product(graph, inputs):
+    """ONNX Runtime has QLinearMatMul only in opset 10, whose scales are f32."""
+    wide = [x.astype("float32") if x.dtype.kind == "f" else x for x in inputs]
+    feed = {declared.name: x for declared, x in zip(graph.input, wide, strict=True)}
+    return run_onnx_runtime(model_of(graph.node, feed, opset=10), feed)
 
 
 def check_data(prepared, graph, folder, case):
     inputs = [read_value(folder / f"input_{n}.pb", declared) for n, declared in enumerate(graph.input)]
     expected = [read_value(folder / f"output_{n}.pb", declared) for n, declared in enumerate(graph.output)]
+    if JUDGED_BY_ONNX_RUNTIME.match(case.name):
+        expected = saturated_product(graph, inputs)
     assert_close(prepared.run(inputs), expected, case.rtol, WIDER_TOLERANCES.get(case.name, case.atol))
 
 
