@@ -104,13 +104,13 @@ def draw_chart(results: dict[str, dict[str, Row]], path: Path) -> None:
         axes.bar_label(bars, [f"{speedup:.1f}×" for speedup in speedups.values()], padding=3, fontsize=8)
     axes.set_xscale("log", base=2)
     axes.xaxis.set_major_formatter("{x:g}×")
-    axes.set_xlabel("Einloom's speed over the fastest of eager PyTorch, Inductor and ONNX Runtime")
+    axes.set_xlabel("Speed-up over the fastest of eager, Inductor and ONNX Runtime")
     axes.axvline(1, color="black", linewidth=0.8)
     axes.use_sticky_edges = False
     axes.margins(x=0.12, y=0.01)
     axes.invert_yaxis()
     axes.spines[["top", "right"]].set_visible(False)
-    axes.legend(frameon=False)
+    chart.legend(loc="outside upper center", ncols=len(results), frameon=False)
     chart.savefig(path)
 
 
