@@ -20,6 +20,7 @@ static const char *const fixed_flags[] = {
     "-fno-trapping-math",
     "-fwrapv",
     "-fno-strict-aliasing",
+    "-fno-delete-null-pointer-checks", /* gcc 12 can base an address on 0, and then take the kernel for dead code. */
     "-fno-tree-vectorize",
     "-fno-stack-protector",
     "-fPIC",
