@@ -103,11 +103,13 @@ def difference(program, got, wanted):
     return None
 
 
-def for_any_batch(program, function):
+def for_any_batch(program, function, target):
     """Shows the function a longer batch, so that the next call compiles it for any length."""
+    function = function.on(target)
     if program.batch_size:
         _, arguments, _ = program.fresh()
-        function.explain(*(np.concatenate([x, x]) if len(x) == program.batch_size else x for x in arguments))
+        show = function if target == "reference" else function.explain  # Explaining compiles nothing.
+        show(*(np.concatenate([x, x]) if len(x) == program.batch_size else x for x in arguments))
     return function
 
 
@@ -115,7 +117,7 @@ def value_fault(program, module, target):
     names, arguments, buffers = program.fresh()
     wanted = [*names["program"](*arguments), *buffers]
     _, arguments, buffers = program.fresh()
-    got = [*for_any_batch(program, module.program.on(target))(*arguments), *buffers]
+    got = [*for_any_batch(program, module.program, target)(*arguments), *buffers]
     labels = [*program.returned, *["an argument's memory"] * len(buffers)]
     for label, ours, theirs in zip(labels, got, wanted, strict=True):
         if found := difference(program, ours, theirs):
@@ -126,7 +128,7 @@ def value_fault(program, module, target):
 def gradient_fault(program, module, target):
     """Compares each gradient, along a random direction, with a central difference of the NumPy version."""
     names, arguments, _ = program.fresh()
-    gradients = for_any_batch(program, module.gradients.on(target))(*arguments)
+    gradients = for_any_batch(program, module.gradients, target)(*arguments)
     floats = [position for position, argument in enumerate(arguments) if argument.dtype == np.float64]
     for position, gradient in zip(floats, gradients, strict=True):
         direction = np.random.default_rng(position).normal(size=gradient.shape)
