@@ -12,8 +12,8 @@
 enum {
     PACKING_CYCLES = 8, /* To transpose one vector into a panel. */
     MOST_VECTORS = 8,
-    LARGEST_TILE_BODY = 320, /* Operations after unrolling, which bounds the time to compile. */
-    PANEL_REUSE = 48,        /* From this many uses of each element, a contiguous operand gains from a panel too. */
+    LARGEST_TILE_BODY = 96, /* Operations after unrolling, which bounds the time to compile. */
+    PANEL_REUSE = 48,       /* From this many uses of each element, a contiguous operand gains from a panel too. */
 };
 
 /* Instructions for one copy of each part of a tile, by what the part varies with. */
@@ -332,7 +332,7 @@ static double stage_cycles(const Search *search, const Tile *tile, const Pricing
 /* Without a reduction, rows are for interleaving, transposing or a little sharing. */
 static bool suits_map(const Search *search, const Tile *tile) {
     if (search->forced_rows.count || tile->rows == tile->lanes)
-        return tile->vectors == 1 || tile->rows * tile->vectors <= UNROLLED_EXTENT;
+        return tile->vectors == 1;
     int copies = tile->vectors * tile->rows;
     return copies == 1 || (copies <= UNROLLED_EXTENT && copies * search->finish.count <= LARGEST_TILE_BODY);
 }
@@ -343,8 +343,10 @@ static bool fits_registers(const Search *search, const Tile *tile) {
     FOR_EACH (part, search->body)
         shared += (*part)->op == OP_LOAD && kind_of(tile, *part) == WITH_VECTOR;
     int operands = tile->rows > 1 ? shared * tile->vectors + 1 : 2, temporaries = search->is_multiply_add ? 0 : 2;
+    /* A contraction's long epilogue gets a loop of its own. */
+    int code = copies * (search->is_contraction ? search->body.count : 2 * search->body.count + search->finish.count);
     return copies * reductions + operands + temporaries <= search->target->vector_registers &&
-           (copies == 1 || copies * search->body.count <= 2 * LARGEST_TILE_BODY);
+           (copies <= 2 || code <= (search->is_contraction ? 6 : 2) * LARGEST_TILE_BODY);
 }
 
 static Pricing price_axes(Search *search, Tile *tile) {

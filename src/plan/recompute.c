@@ -9,6 +9,8 @@
 #include "plan/edit.h"
 #include "target/cost.h"
 
+#include <math.h>
+
 enum {
     LEAST_SAVING = 2, /* The tensor's size, over that of what is kept in its place. */
     DEEPEST_REDUCTION = 128,
@@ -19,7 +21,7 @@ typedef struct {
     Arena *arena;
     const Map *avoided;
     double elements; /* Of the tensor in question. */
-    double kept;
+    double kept, largest_kept;
     Nodes nodes;
     Map seen;
 } Chain;
@@ -32,6 +34,7 @@ static bool follow(Chain *chain, const Tensor *tensor) {
         return false;
     if (LEAST_SAVING * typical_elements(tensor) <= chain->elements) {
         chain->kept += typical_elements(tensor);
+        chain->largest_kept = fmax(chain->largest_kept, typical_elements(tensor));
         return true;
     }
     if (!node || node->kind != NODE_DEFINE || node->phase != PHASE_FORWARD ||
@@ -43,6 +46,12 @@ static bool follow(Chain *chain, const Tensor *tensor) {
             return false;
     PUSH(chain->arena, &chain->nodes, node);
     return chain->nodes.count <= LONGEST_CHAIN;
+}
+
+/* It must grow with the product of two large operands. A layer that only widens one by a small weight would be
+ * stored again in the backward phase, and gain nothing. */
+static bool is_worth_it(const Chain *chain) {
+    return LEAST_SAVING * chain->kept <= chain->elements && chain->largest_kept <= 0.9 * chain->kept;
 }
 
 /* A sum may round differently the second time, so nothing that is tested for equality is recomputed. Nor is anything
@@ -80,7 +89,7 @@ void recompute_large(Plan *plan) {
         FOR_EACH (operand, operands) {
             Chain chain = {arena, &avoided, typical_elements(*operand), .seen.arena = arena};
             bool is_large = typical_bytes(*operand) > (double)plan->target->memories.items[1].bytes / 2;
-            if (!is_large || !follow(&chain, *operand) || LEAST_SAVING * chain.kept > chain.elements)
+            if (!is_large || !follow(&chain, *operand) || !is_worth_it(&chain))
                 continue;
             FOR_EACH (node, chain.nodes)
                 if (!map_get(&renaming.tensors, (*node)->result)) {

@@ -106,7 +106,7 @@ const char *unroll_loop(Scheduler *scheduler, const char *loop, int64_t copies) 
 }
 
 void unroll_window(Scheduler *scheduler, int64_t most_steps) {
-    enum { MOST_OPERATIONS = 512 }; /* More code than this costs more to compile than it gains. */
+    enum { MOST_OPERATIONS = 192 }; /* More code than this costs more to compile than it gains. */
     const Stage *stage = scheduler->schedule->stage;
     double body = (1 + arithmetic_count(scheduler->arena, stage->reductions.items[0].value)) * scheduler->tile.rows *
                   scheduler->tile.vectors;
