@@ -36,7 +36,7 @@ class Function(_native.Function):
     _thawed: tuple["Function", list[str], dict[str, Any]] | None = None  # Its origin, its parameters, what is frozen.
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if is_traced():
+        if is_traced():  # The reason for this method: Dynamo cannot trace one that is written in C.
             from ._dynamo.calls import call_while_tracing
 
             return call_while_tracing(self, args, kwargs)

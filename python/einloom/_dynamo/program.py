@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 
+from .._function import Function
 from . import source
 from .frozen import Frozen
 from .source import Body
@@ -194,7 +195,8 @@ class _Writer:
         function = source.load(segment.function(header, returned, opening), segment.definitions, self.options.target)
 
         names = [value.name for value in weights]
-        callee = f"{self.refer(Frozen(function, names))}({', '.join(names)})" if weights else self.refer(function)
+        direct = super(Function, function).__call__  # Dynamo never traces this call, so it skips the check for that.
+        callee = f"{self.refer(Frozen(function, names))}({', '.join(names)})" if weights else self.refer(direct)
         self.set_grad_enabled(segment.is_grad_enabled)
         call = f"{callee}({', '.join(tensors + numbers)})"
         self.lines.append(f"{', '.join(value.name for value in results)} = {call}" if results else call)
