@@ -316,6 +316,10 @@ double stage_bytes(Arena *arena, const Stage *stage) {
 
 /* Addresses. */
 
+bool has_close_bound(const Expr *extent) {
+    return expr_is_constant(extent) || (double)extent->max <= 4 * fmax(16, typical_value(extent));
+}
+
 bool has_layout(const Tensor *tensor) {
     return tensor->strides.count == tensor->shape.count;
 }

@@ -75,6 +75,8 @@ double elements_touched(Arena *arena, const Stage *stage, const Expr *access);
 double stage_operations(Arena *arena, const Stage *stage);
 double stage_bytes(Arena *arena, const Stage *stage);
 
+/* Whether memory can be sized by the extent's `max`. One that depends on a run-time size may be astronomical. */
+bool has_close_bound(const Expr *extent);
 bool has_layout(const Tensor *tensor);
 /* If the access's tensor has no strides yet, orders its axes as `order` orders the indices in their subscripts.
  * Axes of run-time size stay outermost, which keeps strides constant. */

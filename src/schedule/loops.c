@@ -101,7 +101,7 @@ static void lower_serial(const Lowering *lowering, int position, Statements *sta
 /* The most values of the loop's index that it covers. It is made of symbols. */
 static const Expr *capacity(Builder *builder, const Loop *loop) {
     const Expr *extent = loop->index->extent;
-    if (loop->reach || extent->max < INT32_MAX)
+    if (loop->reach || has_close_bound(extent))
         return index_constant(builder, loop->reach && loop->reach < extent->max ? loop->reach : extent->max);
     for (;;) {
         Exprs counting = {0};

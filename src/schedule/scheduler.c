@@ -80,7 +80,7 @@ bool is_tiled(const Scheduler *scheduler, const char *loop) {
 }
 
 bool is_bounded(const Scheduler *scheduler, const char *loop) {
-    return loop_index(scheduler, loop)->extent->max < INT32_MAX;
+    return has_close_bound(loop_index(scheduler, loop)->extent);
 }
 
 Words block_reduction(Scheduler *scheduler, double depth) {
