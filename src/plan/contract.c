@@ -3,6 +3,7 @@
 #include "ir/estimate.h"
 #include "ir/loop.h"
 #include "ir/rename.h"
+#include "plan/stage.h"
 
 #include <math.h>
 
@@ -23,6 +24,7 @@ typedef struct {
 
 typedef struct {
     Builder *builder;
+    Advisor *advisor;
     Nodes *before;
     const Node *node;
     const Expr *guard;
@@ -99,7 +101,14 @@ static double points_of(const Contraction *contraction, IndexSet set) {
     return points;
 }
 
-/* Needs the groupings of the set's subsets. `needed` holds the indices that something outside the product uses. */
+/* Both need the groupings of the set's subsets. `needed` holds the indices that something outside the product uses. */
+static Grouping grouping_at(const Contraction *contraction, FactorSet set, FactorSet left, IndexSet kept) {
+    Grouping first = contraction->groupings[left], second = contraction->groupings[set & ~left];
+    IndexSet both = first.kept | second.kept;
+    double storing = both == kept ? 0 : COST_PER_STORED_ELEMENT * points_of(contraction, kept);
+    return (Grouping){first.cost + second.cost + points_of(contraction, both) + storing, left, kept, both & ~kept};
+}
+
 static Grouping best_grouping(const Contraction *contraction, FactorSet set, IndexSet needed) {
     IndexSet own = indices_of(contraction, set), kept = own & (needed | indices_of(contraction, ~set));
     double storing = COST_PER_STORED_ELEMENT * points_of(contraction, kept);
@@ -107,13 +116,30 @@ static Grouping best_grouping(const Contraction *contraction, FactorSet set, Ind
         return (Grouping){own == kept ? 0 : points_of(contraction, own) + storing, 0, kept, own & ~kept};
     Grouping best = {.cost = INFINITY};
     for (FactorSet left = (set - 1) & set; left; left = (left - 1) & set) {
-        Grouping first = contraction->groupings[left], second = contraction->groupings[set & ~left];
-        IndexSet both = first.kept | second.kept;
-        double cost = first.cost + second.cost + points_of(contraction, both) + (both == kept ? 0 : storing);
-        if (!best.left || cost < best.cost)
-            best = (Grouping){cost, left, kept, both & ~kept};
+        Grouping grouping = grouping_at(contraction, set, left, kept);
+        if (!best.left || grouping.cost < best.cost)
+            best = grouping;
     }
     return best;
+}
+
+/* Counts of work miss how well each product suits the machine, so the tuner may choose among the last products that
+ * are nearly as cheap. A value is the set of factors on one side. */
+static Grouping choose_last_product(const Contraction *contraction, FactorSet whole) {
+    Builder *builder = contraction->builder;
+    const Node *node = contraction->node;
+    Grouping best = contraction->groupings[whole];
+    if (!contraction->advisor)
+        return best;
+    Integers sides = {0};
+    PUSH(builder->arena, &sides, best.left);
+    for (FactorSet left = whole - 1; left > (whole & ~left); left--)
+        if (grouping_at(contraction, whole, left, best.kept).cost <= 3 * best.cost)
+            PUSH(builder->arena, &sides, left);
+    Stage *stage = stage_map(builder, node->axes, expr_load(builder, node->result, node->axes.items), node->value);
+    stage->reduced = node->reduced;
+    Knobs *knobs = knobs_at(contraction->advisor, builder->arena, "contract", &stage, 1);
+    return grouping_at(contraction, whole, (FactorSet)knob_choose(knobs, "last", sides.items, sides.count), best.kept);
 }
 
 /* The product of a set, after its subsets are contracted. Takes what they sum over out of `remaining`. */
@@ -156,12 +182,13 @@ static void reorder(Contraction *contraction, const Expr **product, Exprs *reduc
         contraction->groupings[set] = best_grouping(contraction, set, needed);
     if (2 * contraction->groupings[whole].cost >= points_of(contraction, all))
         return;
+    contraction->groupings[whole] = choose_last_product(contraction, whole);
     *product = multiply(contraction, whole, &remaining);
     *reduced = list_of(contraction, remaining);
 }
 
-static void contract_node(Builder *builder, Node *node, Nodes *before) {
-    Contraction contraction = {.builder = builder, .before = before, .node = node, .guard = expr_bool(builder, true)};
+static void contract_node(Builder *builder, Advisor *advisor, Node *node, Nodes *before) {
+    Contraction contraction = {builder, advisor, before, node, .guard = expr_bool(builder, true)};
     contraction.indices = exprs_join(builder->arena, node->axes, node->reduced);
     contraction.scale = expr_integer(builder, node->value->dtype, 1);
     const Expr *product = node->value, *zero = expr_integer(builder, product->dtype, 0);
@@ -184,17 +211,17 @@ static void contract_node(Builder *builder, Node *node, Nodes *before) {
     node->reducer = node->reduced.count ? OP_ADD : OP_NONE;
 }
 
-static void contract_within(Builder *builder, Nodes *nodes) {
+static void contract_within(Builder *builder, Advisor *advisor, Nodes *nodes) {
     Nodes extended = {0};
     FOR_EACH (node, *nodes) {
-        contract_within(builder, &(*node)->body);
+        contract_within(builder, advisor, &(*node)->body);
         if ((*node)->reduced.count && (*node)->reducer == OP_ADD && (*node)->value->dtype != DTYPE_BOOL)
-            contract_node(builder, *node, &extended);
+            contract_node(builder, advisor, *node, &extended);
         PUSH(builder->arena, &extended, *node);
     }
     *nodes = extended;
 }
 
-void order_contractions(Graph *graph) {
-    contract_within(graph->builder, &graph->nodes);
+void order_contractions(Plan *plan) {
+    contract_within(plan->builder, plan->program->advisor, &plan->graph->nodes);
 }

@@ -5,6 +5,6 @@
  * Only a finite constant leaves a guard, since any other factor could turn the guard's zero into NaN. */
 #pragma once
 
-#include "ir/graph.h"
+#include "plan/plan.h"
 
-void order_contractions(Graph *graph);
+void order_contractions(Plan *plan);

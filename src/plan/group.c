@@ -208,7 +208,7 @@ static int64_t smaller_tile(const Shared *shared) {
 
 /* Shrinks the tile, outer axes first, until it fits the cache or would harm a stage. Returns whether the group is
  * then at least as good as its stages are apart. */
-static bool choose_tiles(const Grouper *grouper, Group *group) {
+static bool choose_tiles(const Grouper *grouper, Group *group, Knobs *knobs) {
     Arena *arena = grouper->builder->arena;
     const Target *target = grouper->plan->target;
     double threads = is_worth_threads(target, rough_cycles(arena, target, group)) ? target->threads : 1;
@@ -216,6 +216,7 @@ static bool choose_tiles(const Grouper *grouper, Group *group) {
     for (int n = 0; n < group->count; n++)
         near =
             is_contraction(arena, group->stages[n]) ? far / 4 : near; /* Its operands sweep the first cache anyway. */
+    near = knob_scale(knobs, "tile", near);
     for (int n = 0; n < group->shared_count; n++)
         group->shared[n].tile = 0;
     double balance = 1 / threads;
@@ -376,7 +377,8 @@ static bool take_next(const Grouper *grouper, Group *group, Command *start, cons
             continue;
         Group larger = *group;
         add_stage(arena, &larger, only_stage(command));
-        if (!choose_tiles(grouper, &larger))
+        Knobs *knobs = knobs_at(grouper->plan->program->advisor, arena, "group", larger.stages, larger.count);
+        if (!choose_tiles(grouper, &larger, knobs) || !knob_flag(knobs, "joins", true))
             continue;
         *group = larger;
         Command taken = *command;

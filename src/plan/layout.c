@@ -128,13 +128,16 @@ static void pack(Arranger *arranger, Level *level, const Command *reader, const 
 
 static void arrange_reduction(Arranger *arranger, Level *level, const Command *command) {
     Builder *builder = arranger->builder;
-    const Stage *stage = only_stage(command);
+    Stage *stage = only_stage(command);
     Freedom freedom = {0};
     Exprs loads = reduction_loads(builder->arena, stage);
     FOR_EACH (load, loads)
         if (settling_level(arranger, level, *load))
             PUSH(builder->arena, &freedom.settled, (*load)->tensor);
+    if (is_contraction(builder->arena, stage))
+        stage->knobs = knobs_at(arranger->plan->program->advisor, builder->arena, "layout", &stage, 1);
     Tile tile = choose_tile(builder, arranger->plan->target, stage, &freedom);
+    stage->knobs = NULL;
     lay_out_stores(builder, stage, is_contraction(builder->arena, stage) ? &tile : NULL);
     FOR_EACH (load, loads) {
         const Expr *operand = operand_around(builder->arena, stage, *load);

@@ -210,7 +210,14 @@ static bool touch_same_tensor(Effects first, Effects second) {
     return effects_conflict(first, second) || effects_conflict((Effects){.writes = first.reads}, second);
 }
 
-static void merge_last(Builder *builder, Slot *slots, Slot *last) {
+/* Beside a reduction, more code may cost more registers than it saves traffic. */
+static bool is_wanted(const Plan *plan, Stage *merged) {
+    return !merged->reductions.count ||
+           knob_flag(knobs_at(plan->program->advisor, plan->builder->arena, "merge", &merged, 1), "merges", true);
+}
+
+static void merge_last(const Plan *plan, Slot *slots, Slot *last) {
+    Builder *builder = plan->builder;
     for (Slot *other = last; other > slots && last - other < REACH;) {
         other--;
         if (other->gone || !only_stage(&other->command) || !touch_same_tensor(other->effects, last->effects))
@@ -219,7 +226,7 @@ static void merge_last(Builder *builder, Slot *slots, Slot *last) {
         if (!rises && !can_pass(other, other + 1, last))
             continue;
         Stage *merged = merge(builder, only_stage(&other->command), only_stage(&last->command));
-        if (!merged)
+        if (!merged || !is_wanted(plan, merged))
             continue;
         Slot *kept = rises ? other : last;
         kernel_add_spans(builder->arena, other->command.kernel, last->command.kernel);
@@ -231,14 +238,15 @@ static void merge_last(Builder *builder, Slot *slots, Slot *last) {
     }
 }
 
-static void merge_block(Builder *builder, Commands *block) {
+static void merge_block(const Plan *plan, Commands *block) {
+    Builder *builder = plan->builder;
     Slot *slots = NEW_ARRAY(builder->arena, Slot, block->count);
     int count = block->count;
     for (int n = 0; n < count; n++) {
-        merge_block(builder, &block->items[n].body);
+        merge_block(plan, &block->items[n].body);
         slots[n] = (Slot){block->items[n], command_effects(builder->arena, &block->items[n]), false};
         if (only_stage(&slots[n].command))
-            merge_last(builder, slots, &slots[n]);
+            merge_last(plan, slots, &slots[n]);
     }
     block->count = 0;
     for (int n = 0; n < count; n++)
@@ -271,7 +279,7 @@ void merge_stages(Plan *plan) {
     FOR_EACH (result, plan->results)
         map_add(&needed, *result);
     for (Phase phase = 0; phase < PHASE_COUNT; phase++) {
-        merge_block(plan->builder, &phases[phase]);
+        merge_block(plan, &phases[phase]);
         FOR_EACH (command, phases[phase]) {
             Effects effects = command_effects(arena, command);
             FOR_EACH (tensor, effects.reads)

@@ -9,7 +9,7 @@
 #include "target/cost.h"
 
 /* The reduced index to cut, or NULL if threads do better to share out the results. */
-static const Expr *index_to_cut(const Plan *plan, const Stage *stage) {
+static const Expr *index_to_cut(const Plan *plan, Stage *stage) {
     /* Adding up the parts must be a small share of the work, and each thread's results should stay in its cache. */
     enum { LEAST_DEPTH = 256, MOST_RESULTS = 16384, LONG_RUN = 256 };
     Arena *arena = plan->builder->arena;
@@ -26,13 +26,13 @@ static const Expr *index_to_cut(const Plan *plan, const Stage *stage) {
         return NULL;
     /* An axis that parts the main access into long runs serves as well, unless each thread would then read all of a
      * contraction's other, deep operand. */
-    bool is_deep = is_contraction(arena, stage) && depth >= 4 * results;
+    bool is_deep = is_contraction(arena, stage) && depth >= 4 * results, has_runs = false;
     FOR_EACH (axis, stage->axes) {
         double each = typical_value((*axis)->extent) / target->threads;
-        if (!is_deep && each >= 4 && each * stride_along(main, *axis) >= LONG_RUN)
-            return NULL;
+        has_runs |= each >= 4 && each * stride_along(main, *axis) >= LONG_RUN;
     }
-    return order.items[0];
+    Knobs *knobs = knobs_at(plan->program->advisor, arena, "partial", &stage, 1);
+    return knob_flag(knobs, "cuts", is_deep || !has_runs) ? order.items[0] : NULL;
 }
 
 static Stage *cut(const Plan *plan, Stage *first, const Expr *index, int depth) {

@@ -397,5 +397,7 @@ void try_tile(Search *search, Tile tile) {
             tile.cycles = (stage_cycles(search, &tile, &pricing) + pricing.preparing) * handicap(search, &tile);
             if (tile.cycles < search->best.cycles)
                 search->best = tile;
+            if (stage->knobs)
+                PUSH(search->builder->arena, &search->candidates, tile);
         }
 }

@@ -16,6 +16,7 @@ typedef struct {
     bool is_contraction, is_multiply_add;
     Map patterns; /* What is known of each access along the vector axes in hand. */
     Tile best;
+    LIST(Tile) candidates; /* All of them, if the stage has knobs. */
 } Search;
 
 /* Prices each shape of a tile with these axes and lanes, and keeps any that beats the best so far. */

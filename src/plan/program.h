@@ -2,6 +2,7 @@
 #pragma once
 
 #include "ir/graph.h"
+#include "plan/knobs.h"
 
 typedef enum {
     AREA_INPUT,
@@ -22,8 +23,6 @@ typedef struct {
     const Expr *offset; /* In bytes from the start of its area, for the last three. Made of symbols. */
 } Buffer;
 
-typedef struct Stage Stage;
-
 /* Generated code exports one function of this type for each kernel. If it is `threaded`, each of `threads` threads
  * calls it with its own number and scratch memory; otherwise one thread calls it, as thread 0 of 1. */
 typedef void KernelFunction(void *const *buffers, const int64_t *integers, char *scratch, int thread, int threads);
@@ -40,6 +39,7 @@ typedef struct Kernel {
 
     /* From scheduling and emitting. Kernels with equal hashes have equal values here. */
     const char *schedule;
+    Knobs *knobs; /* What its schedules were told and asked for, or NULL. */
     const struct Nest *nest;
     bool threaded;
     const Expr *scratch_bytes; /* For each thread. Made of symbols. */
@@ -71,6 +71,7 @@ typedef struct {
 
 typedef struct {
     const Graph *graph;
+    Advisor *advisor; /* NULL if nothing is tuned. */
     LIST(Buffer) buffers;
     LIST(Kernel *) kernels; /* One for each launch command, in order. */
     Commands phases[PHASE_COUNT];

@@ -25,6 +25,7 @@ Stage *stage_map(Builder *builder, Exprs axes, const Expr *target, const Expr *v
 Stage *stage_copy(Arena *arena, const Stage *stage) {
     Stage *copy = NEW(arena, Stage);
     *copy = (Stage){exprs_copy(arena, stage->axes), exprs_copy(arena, stage->reduced), .collides = stage->collides};
+    copy->knobs = stage->knobs;
     FOR_EACH (reduction, stage->reductions)
         PUSH(arena, &copy->reductions, *reduction);
     FOR_EACH (store, stage->stores)

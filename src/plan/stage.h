@@ -27,6 +27,7 @@ struct Stage {
     LIST(Reduction) reductions;
     LIST(Store) stores;
     bool collides;
+    Knobs *knobs; /* For the pass that is at work on it, or NULL. */
 };
 
 Reduction reduction_new(Builder *builder, Op reducer, const Expr *value);

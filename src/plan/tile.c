@@ -214,6 +214,62 @@ static void survey(Search *search) {
     search->forced_rows = find_forced_rows(search);
 }
 
+/* Knobs. Each narrows the candidates down by one of their traits, and lists its values from the cheapest on. */
+
+typedef enum { TRAIT_VECTOR_AXES, TRAIT_ROW_AXES, TRAIT_VECTORS, TRAIT_ROWS, TRAIT_COUNT } Trait;
+
+/* Axes are their positions in the stage, from 1, in two digits each. */
+static int64_t trait_of(Exprs indices, const Tile *tile, Trait trait) {
+    if (trait >= TRAIT_VECTORS)
+        return trait == TRAIT_ROWS ? tile->rows : tile->vectors;
+    Exprs axes = trait == TRAIT_ROW_AXES ? tile->row_axes : tile->vector_axes;
+    int64_t digits = 0;
+    FOR_EACH (axis, axes)
+        digits = 100 * digits + exprs_find(indices, *axis) + 1;
+    return digits;
+}
+
+static Tile narrow_down(Search *search, Tile best, Trait trait) {
+    static const char *const names[TRAIT_COUNT] = {"vector_axes", "row_axes", "vectors", "rows"};
+    Arena *arena = search->builder->arena;
+    Exprs indices = stage_indices(arena, search->stage);
+    Integers values = {0};
+    PUSH(arena, &values, trait_of(indices, &best, trait));
+    FOR_EACH (tile, search->candidates)
+        PUSH(arena, &values, trait_of(indices, tile, trait));
+    int64_t chosen = knob_choose(search->stage->knobs, names[trait], values.items, values.count);
+    int kept = 0;
+    FOR_EACH (tile, search->candidates)
+        if (trait_of(indices, tile, trait) == chosen)
+            search->candidates.items[kept++] = *tile;
+    search->candidates.count = kept;
+    return chosen == values.items[0] ? best : search->candidates.items[0];
+}
+
+static Tile turn_knobs(Search *search) {
+    /* The model is seldom wrong by more than the first factor. A tile that was measured on another shape may leave
+     * large remainders on this one, so it gets less credit. */
+    Knobs *knobs = search->stage->knobs;
+    double most_cycles = (knobs->is_borrowed ? 1.3 : 2) * search->best.cycles;
+    Tile *tiles = search->candidates.items, best = search->best;
+    int kept = 0;
+    for (int n = 0; n < search->candidates.count; n++) {
+        Tile tile = tiles[n];
+        if (tile.cycles > most_cycles)
+            continue;
+        int place = kept++;
+        for (; place > 0 && tiles[place - 1].cycles > tile.cycles; place--)
+            tiles[place] = tiles[place - 1];
+        tiles[place] = tile;
+    }
+    search->candidates.count = kept;
+    /* Only the scheduler has a use for the number of rows. */
+    for (Trait trait = 0; trait < (search->freedom ? TRAIT_ROWS : TRAIT_COUNT); trait++)
+        best = narrow_down(search, best, trait);
+    knobs->cycles += best.cycles;
+    return best;
+}
+
 Tile choose_tile(Builder *builder, const Target *target, const Stage *stage, const Freedom *freedom) {
     Search search = {.builder = builder, .target = target, .stage = stage, .freedom = freedom};
     search.best = (Tile){.lanes = 1, .vectors = 1, .rows = 1, .cycles = INFINITY};
@@ -224,5 +280,5 @@ Tile choose_tile(Builder *builder, const Target *target, const Stage *stage, con
         try_vector_axes(&search, *group, groups);
     FOR_EACH (group, reduced)
         try_vector_axes(&search, *group, groups);
-    return search.best;
+    return stage->knobs ? turn_knobs(&search) : search.best;
 }

@@ -60,6 +60,7 @@ Statements *add_task_loop(Builder *builder, Nest *nest, Statements *statements, 
 
 static void measure(Arena *arena, Kernel *kernel) {
     double tiles = typical_points(kernel->shared), bytes = 0, most_bytes = 0;
+    kernel->operations = 0;
     FOR_EACH (stage, kernel->stages) {
         kernel->operations += tiles * stage_operations(arena, *stage);
         bytes += tiles * stage_bytes(arena, *stage);
@@ -83,6 +84,9 @@ static void schedule_kernel(const Program *program, const Target *target, Kernel
     bool is_alone = kernel->stages.count == 1 && !kernel->shared.count;
     Text text = {.arena = builder->arena};
     for (int n = 0; n < kernel->stages.count; n++) {
+        kernel->stages.items[n]->knobs = kernel->knobs;
+        if (kernel->knobs)
+            kernel->knobs->scope = kernel->stages.count > 1 ? format_string(builder->arena, "%d", n + 1) : NULL;
         const Schedule *schedule =
             default_schedule(builder, target, kernel->stages.items[n], is_alone ? target->threads : 1);
         if (kernel->stages.count > 1)
@@ -96,7 +100,30 @@ static void schedule_kernel(const Program *program, const Target *target, Kernel
     kernel->scratch_bytes = nest->scratch_bytes;
 }
 
+typedef struct {
+    const Program *program;
+    const Target *target;
+    Kernel *kernel;
+} Scheduling;
+
+static void try_settings(Context *context, void *data) {
+    const Scheduling *scheduling = data;
+    (void)context;
+    schedule_kernel(scheduling->program, scheduling->target, scheduling->kernel);
+}
+
+/* Settings that lead to an illegal step are ignored. */
 void schedule_kernels(Program *program, const Target *target) {
-    FOR_EACH (kernel, program->kernels)
-        schedule_kernel(program, target, *kernel);
+    Context *context = program->graph->builder->context;
+    FOR_EACH (item, program->kernels) {
+        Kernel *kernel = *item;
+        int errors = context->errors.count;
+        kernel->knobs =
+            knobs_at(program->advisor, &context->arena, "schedule", kernel->stages.items, kernel->stages.count);
+        if (kernel->knobs && attempt(context, try_settings, &(Scheduling){program, target, kernel}))
+            continue;
+        context->errors.count = errors;
+        kernel->knobs = NULL;
+        schedule_kernel(program, target, kernel);
+    }
 }

@@ -61,8 +61,12 @@ static void **run(Context *context, const Graph *graph) {
     return frame.outputs;
 }
 
+static void order_untuned(Graph *graph) {
+    order_contractions(&(Plan){.builder = graph->builder, .graph = graph, .program = &(Program){0}});
+}
+
 static void plan_loops(Graph *graph) {
-    static void (*const passes[])(Graph *) = {prune_graph,        crop_definitions, order_contractions,
+    static void (*const passes[])(Graph *) = {prune_graph,        crop_definitions, order_untuned,
                                               sink_accumulations, hoist_from_loops, sink_accumulations};
     Plan plan = {.builder = graph->builder, .target = target_load(graph->builder->context, "avx2"), .graph = graph};
     for (int n = 0; n < COUNT_OF(passes); n++) {
