@@ -30,7 +30,7 @@ find_package(PkgConfig REQUIRED)
 find_package(Threads REQUIRED)
 pkg_check_modules(DEPENDENCIES REQUIRED IMPORTED_TARGET isl jansson libprotobuf-c libxxhash)
 
-file(GLOB_RECURSE embedded_files CONFIGURE_DEPENDS library/* src/emit/prelude/*)
+file(GLOB_RECURSE embedded_files CONFIGURE_DEPENDS library/* src/*/prelude/*)
 list(SORT embedded_files)
 file(CONFIGURE OUTPUT embedded.txt CONTENT "${embedded_files}")
 add_custom_command(

@@ -18,6 +18,7 @@ ORDER = [
     "emit",
     "device",
     "runtime",
+    "export",
     "tune",
     "report",
     "api",

@@ -40,7 +40,7 @@ static void bind_inputs(Session *session) {
         (void)fprintf(stderr, "warning: %s\n", warning);
 }
 
-static void prepare_call(Session *session) {
+void prepare_call(Session *session) {
     find_function(session, open_module(session));
     bind_inputs(session);
 }

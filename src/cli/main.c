@@ -21,6 +21,9 @@ static const FlagInfo flag_info[FLAG_COUNT] = {
                      "where to save; `run` writes 0.npy, 1.npy, ... and NAME.npy for a written argument"},
     [FLAG_SOURCE] = {"--source", NULL, NULL, "print the generated code instead"},
     [FLAG_SECONDS] = {"--seconds", NULL, "S", "measure for about this long; 1 by default"},
+    [FLAG_WEIGHTS] = {"--weights", NULL, "NAMES", "put these parameters' tensors in the weights file, as in w,b"},
+    [FLAG_DYNAMIC] = {"--dynamic", NULL, "NAMES", "let these parameters' leading size vary from call to call"},
+    [FLAG_NAME] = {"--name", NULL, "NAME", "what the files and their C names start with"},
     [FLAG_CLEAR] = {"--clear", NULL, NULL, "remove every cached kernel"},
     [FLAG_TARGET] = {"--target", NULL, "TARGET", "a name from `einloom targets`, or a target file"},
     [FLAG_THREADS] = {"--threads", NULL, "N", "use N threads; by default OMP_NUM_THREADS, or every core"},
@@ -67,6 +70,10 @@ static const Command commands[] = {
      "It writes MODEL.ein and MODEL.safetensors. The other commands also take MODEL.onnx as it is.\n",
      "  einloom import model.onnx -o imported\n"
      "  einloom run imported/model.ein x=images.npy weights=imported/model.safetensors\n"},
+    {"export", "FILE[:FUNCTION] INPUTS [-o FOLDER]", "Write a call as C and weights, which need only a C compiler",
+     command_export, 1U << FLAG_OUTPUT | 1U << FLAG_WEIGHTS | 1U << FLAG_DYNAMIC | 1U << FLAG_NAME, inputs_help,
+     "  einloom export ops.ein:layer 'x=f32[8,64]' w=w.npy --weights w --dynamic x -o exported\n"
+     "  einloom export model.onnx 'x=f32[1,3,224,224]' --target neon --threads 4\n"},
     {"targets", "[TARGET]", "List the targets, or check and show one", command_targets, 0, NULL,
      "  einloom targets\n"
      "  einloom targets avx2 > mine.target\n"

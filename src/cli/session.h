@@ -13,6 +13,9 @@ typedef enum {
     FLAG_OUTPUT,
     FLAG_SOURCE,
     FLAG_SECONDS,
+    FLAG_WEIGHTS,
+    FLAG_DYNAMIC,
+    FLAG_NAME,
     FLAG_CLEAR,
     FLAG_TARGET,
     FLAG_THREADS,
@@ -45,11 +48,15 @@ json_t *json_text(const char *text);
 void require_success(Session *session, bool succeeded);
 _Noreturn void refuse_call(Session *session, const char *format, ...) PRINTF_LIKE(2);
 
+/* Loads the function that the operands name, and binds their inputs to it. */
+void prepare_call(Session *session);
+
 /* The commands. */
 void command_check(Session *session);
 void command_run(Session *session);
 void command_explain(Session *session);
 void command_bench(Session *session);
 void command_import(Session *session);
+void command_export(Session *session);
 void command_targets(Session *session);
 void command_cache(Session *session);

@@ -5,6 +5,9 @@
 
 extern const EinloomDevice cpu_device;
 
+/* What any build of kernels passes to the C compiler, before the target's flags. It ends in NULL. */
+extern const char *const cpu_code_flags[];
+
 /* The entries of its table that deal with the C compiler. */
 bool cpu_identify(const EinloomDevice *device, EinloomDeviceBytes *identity, EinloomDeviceError *error);
 bool cpu_compile(const EinloomDevice *device, const char *source, const char *const *flags, int flag_count,

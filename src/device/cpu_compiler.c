@@ -13,7 +13,7 @@
 #include <unistd.h>
 
 /* Kernels spell out their own vectors and multiply-adds, and rely on integers that wrap. */
-static const char *const fixed_flags[] = {
+const char *const cpu_code_flags[] = {
     "-O2",
     "-ffp-contract=off",
     "-fno-math-errno",
@@ -22,13 +22,10 @@ static const char *const fixed_flags[] = {
     "-fno-strict-aliasing",
     "-fno-delete-null-pointer-checks", /* gcc 12 can base an address on 0, and then take the kernel for dead code. */
     "-fno-tree-vectorize",
-    "-fno-stack-protector",
-    "-fPIC",
-    "-pipe",
-    "-w",
-    "-shared",
-    "-nostdlib",
+    NULL,
 };
+
+static const char *const module_flags[] = {"-fno-stack-protector", "-fPIC", "-pipe", "-w", "-shared", "-nostdlib"};
 
 /* The C library is left out, which saves time: the process that loads the module has it. */
 static const char *const libraries[] = {"-lgcc", "-lm"};
@@ -104,8 +101,10 @@ static void identify(Context *context, void *data) {
         if (find_program(&context->arena, *word, &status))
             text_format(&identity, "%lld %lld\n", (long long)status.st_size, (long long)status.st_mtime);
     }
-    for (int n = 0; n < COUNT_OF(fixed_flags); n++)
-        text_format(&identity, "%s\n", fixed_flags[n]);
+    for (const char *const *flag = cpu_code_flags; *flag; flag++)
+        text_format(&identity, "%s\n", *flag);
+    for (int n = 0; n < COUNT_OF(module_flags); n++)
+        text_format(&identity, "%s\n", module_flags[n]);
     hand_over(context, data, identity.bytes, identity.length);
 }
 
@@ -147,7 +146,8 @@ static void compile(Context *context, void *data) {
     Arena *arena = &context->arena;
     Words command = compiler_command(context);
     write_source(context, job);
-    add_words(arena, &command, fixed_flags, COUNT_OF(fixed_flags));
+    add_words(arena, &command, cpu_code_flags, COUNT_OF(cpu_code_flags) - 1);
+    add_words(arena, &command, module_flags, COUNT_OF(module_flags));
     add_words(arena, &command, job->flags, job->flag_count);
     add_words(arena, &command, (const char *[]){job->source_path, "-o", job->library_path}, 3);
     add_words(arena, &command, libraries, COUNT_OF(libraries));

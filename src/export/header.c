@@ -1,0 +1,122 @@
+/* Prints the exported header. */
+#include "export/exporter.h"
+
+#include "ir/index.h"
+#include "ir/print.h"
+#include "ir/rewrite.h"
+
+#include <ctype.h>
+#include <inttypes.h>
+
+/* Nothing in the text can end the comment. */
+static void print_commentary(Text *text, const char *commentary) {
+    for (const char *at = commentary; *at; at++)
+        text_format(text,
+                    at > commentary && (at[0] == '/' ? at[-1] == '*' : at[0] == '*' && at[-1] == '/') ? " %c" : "%c",
+                    *at);
+}
+
+static const Expr *name_by_field(Builder *builder, const Expr *x, void *exporter) {
+    if (x->op != OP_VARIABLE)
+        return x;
+    return index_variable(builder, field_of_symbol(exporter, x)->name, index_constant(builder, INT32_MAX));
+}
+
+static void describe_result(const Exporter *exporter, Text *text, const Result *result) {
+    if (result->kind != DATUM_TENSOR && result->kind != DATUM_VIEW) {
+        text_add(text, "One number");
+        return;
+    }
+    Builder *builder = exporter->export->program->graph->builder;
+    text_format(text, "%s[", dtype_name(result->kind == DATUM_VIEW ? result->argument->dtype : result->dtype));
+    FOR_EACH (extent, result->shape) {
+        text_add(text, extent > result->shape.items ? ", " : "");
+        print_expr(text, expr_rewrite(builder, *extent, name_by_field, (void *)exporter));
+    }
+    text_add(text, "]");
+}
+
+static void describe_argument(const Exporter *exporter, Text *text, const Argument *argument) {
+    bool is_row_major = true;
+    int64_t packed = 1;
+    for (int axis = argument->rank - 1; axis >= 0; packed *= argument->shape[axis--])
+        is_row_major &= argument->strides[axis] == packed || !argument_size(argument);
+    text_format(text, "%s[", dtype_name(argument->dtype));
+    for (int axis = 0; axis < argument->rank; axis++)
+        if (axis == 0 && argument->slot >= 0)
+            text_add(text, field_of_symbol(exporter, &(Expr){.slot = argument->slot})->name);
+        else
+            text_format(text, "%s%" PRId64, axis ? ", " : "", argument->shape[axis]);
+    text_add(text, "]");
+    for (int axis = 0; axis < argument->rank && !is_row_major; axis++)
+        text_format(text, "%s %" PRId64, axis ? "," : ", with strides", argument->strides[axis]);
+}
+
+static void print_field(const Exporter *exporter, Text *text, const Field *field) {
+    text_format(text, "    %s%s;%s", field->type, field->name, field->kind == FIELD_NUMBER ? "\n" : " /* ");
+    if (field->kind == FIELD_TENSOR)
+        describe_argument(exporter, text, field->argument);
+    else if (field->kind == FIELD_RESULT)
+        describe_result(exporter, text, field->result);
+    else if (field->kind == FIELD_SIZE)
+        text_add(text, "2 or more");
+    text_add(text, field->kind == FIELD_NUMBER ? "" : " */\n");
+}
+
+static int64_t padded(const Expr *bytes) {
+    return (divide_up(bytes->value.integer, BUFFER_ALIGNMENT) + 1) * BUFFER_ALIGNMENT;
+}
+
+static void print_sizes(const Exporter *exporter, Text *text) {
+    const Expr *shared = exporter->export->program->workspace_bytes[PHASE_FORWARD];
+    text_format(text, "#define %s_WEIGHTS_BYTES %" PRId64 "\n", exporter->capitals, exporter->weights_bytes);
+    if (expr_is_constant(shared) && expr_is_constant(exporter->scratch_bytes))
+        text_format(text, "#define %s_WORKSPACE_BYTES(threads) (%" PRId64 " + (size_t)(threads) * %" PRId64 ")\n",
+                    exporter->capitals, BUFFER_ALIGNMENT + WORKSPACE_STAND_IN_BYTES + padded(shared),
+                    padded(exporter->scratch_bytes));
+    if (exporter->writes_weights)
+        text_add(text, "\n/* Where the tensors that a call writes lie in the weights, in bytes. */\n");
+    FOR_EACH (stored, exporter->stored) {
+        if (!stored->exported->argument->is_written)
+            continue;
+        text_format(text, "#define %s_", exporter->capitals);
+        for (const char *at = stored->name; *at; at++)
+            text_format(text, "%c", toupper((unsigned char)*at));
+        text_format(text, " %" PRId64 " /* ", stored->offset);
+        describe_argument(exporter, text, stored->exported->argument);
+        text_add(text, " */\n");
+    }
+}
+
+const char *print_header(const Exporter *exporter) {
+    const char *name = exporter->export->name;
+    Text text = {.arena = exporter->arena};
+    text_add(&text, "/* Written by Einloom. Build it with gcc or clang, and add -fopenmp for threads:\n *\n");
+    print_commentary(&text, format_string(text.arena, " *     cc %s %s.c ... -lm", exporter->flags, name));
+    text_format(&text,
+                "\n */\n#ifndef %s_EINLOOM_H\n#define %s_EINLOOM_H\n\n"
+                "#include <stdbool.h>\n#include <stddef.h>\n#include <stdint.h>\n\n"
+                "#ifdef __cplusplus\nextern \"C\" {\n#endif\n\n",
+                exporter->capitals, exporter->capitals);
+    print_sizes(exporter, &text);
+    text_format(&text,
+                "\n/* Tensors are row-major unless strides are given. Memory that is written overlaps no other. */\n"
+                "typedef struct {\n"
+                "    %svoid *weights; /* The contents of %s.weights, at a multiple of 8. One of 64 is faster. */\n"
+                "    size_t weights_bytes;\n"
+                "    void *workspace; /* For one call at a time. It holds nothing between calls. */\n"
+                "    size_t workspace_bytes;\n"
+                "    int threads; /* The most to use. 0 means 1. */\n\n",
+                exporter->writes_weights ? "" : "const ", name);
+    FOR_EACH (field, exporter->fields)
+        print_field(exporter, &text, field);
+    text_format(&text,
+                "\n    char error[256];\n} %s_call;\n\n"
+                "/* What the call needs, given its threads, sizes and integers. */\n"
+                "size_t %s_workspace_bytes(const %s_call *call);\n"
+                "/* If it fails, it returns false and says why in `error`. */\n"
+                "bool %s_run(%s_call *call);\n\n"
+                "#ifdef __cplusplus\n}\n#endif\n\n#endif\n",
+                name, name, name, name, name);
+    return text.bytes;
+}
