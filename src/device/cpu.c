@@ -31,8 +31,8 @@ static void release(const EinloomDevice *device, void *buffer) {
 }
 
 static bool copy(const EinloomDevice *device, void *to, const void *from, size_t length, EinloomCopyDirection direction,
-                 EinloomDeviceError *error) {
-    (void)device, (void)direction, (void)error;
+                 void *stream, EinloomDeviceError *error) {
+    (void)device, (void)direction, (void)stream, (void)error;
     memcpy(to, from, length);
     return true;
 }

@@ -45,7 +45,7 @@ static Scalar read_scalar(const Tensor *tensor, void *data) {
     int64_t element = 0;
     EinloomDeviceError error;
     if (!device->copy(device, &element, walker->call->addresses[tensor->buffer], (size_t)dtype_bytes(tensor->dtype),
-                      EINLOOM_COPY_TO_HOST, &error)) {
+                      EINLOOM_COPY_TO_HOST, NULL, &error)) {
         stop(walker, NULL, &error);
         walker->failed_to_read = true;
     }
@@ -68,7 +68,13 @@ static bool launch(Walker *walker, const Step *step, int threads) {
         walker->buffers[n] = addresses[step->buffers[n]];
     for (int n = 0; n < step->integer_count; n++)
         walker->integers[n] = walker->slots[step->slots[n]];
-    EinloomLaunch share = {walker->buffers, walker->integers, walker->scratch, walker->thread, threads};
+    EinloomLaunch share = {.buffers = walker->buffers,
+                           .integers = walker->integers,
+                           .buffer_count = step->buffer_count,
+                           .integer_count = step->integer_count,
+                           .scratch = walker->scratch,
+                           .thread = walker->thread,
+                           .threads = threads};
     EinloomDeviceError error;
     return table->device->launch(table->device, table->entries[step->kernel], &share, &error) ||
            stop(walker, NULL, &error);
