@@ -1,0 +1,219 @@
+"""Builds what `export` writes, with a C compiler alone, and compares its results with the interpreter's."""
+
+import json
+import re
+import shlex
+import shutil
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+
+import einloom
+
+PAGE = Path(__file__).parents[2] / "docs" / "export.md"
+STRICT = ["-std=c11", "-Wall", "-Wextra", "-Werror"]
+PROGRAMS = """
+def train_step(x, labels, layers, rate):
+    loss = cross_entropy(linear(tanh(linear(x, layers["hidden"])), layers["out"]), labels)
+    sgd(layers, grad(loss, layers), rate)
+    return loss
+
+def recur(x, w, ids, state):
+    for t in range(x.shape[0]):
+        state[...] = tanh(x[t] + state @ w) * tensor([0.5])
+    picked[i] = state[0, ids[i]]
+    return picked, x[:, ::-2, 1], x.shape[0]
+"""
+CLASSIFIER = """<ir_version: 10, opset_import: ["": 21]>
+classifier (float[N, 3, 20, 20] x) => (float[N, 10] y) {
+    a = Conv<pads = [1, 1, 1, 1]>(x, first)
+    b = BatchNormalization(a, scale, shift, shift, scale)
+    c = Relu(b)
+    d = Conv<pads = [1, 1, 1, 1]>(c, second)
+    e = MaxPool<kernel_shape = [2, 2], strides = [2, 2]>(d)
+    f = GlobalAveragePool(e)
+    g = Flatten(f)
+    h = Gemm(g, last)
+    y = Softmax(h)
+}"""
+# Each pointer of the call gets the contents of the file of its name, which is written back afterwards.
+MAIN = """#include "model.h"
+#include <stdio.h>
+#include <stdlib.h>
+
+static struct { const char *name; void *bytes; size_t length; } files[32];
+static int count;
+
+static void *load(const char *name, size_t length) {
+    FILE *file = fopen(name, "rb");
+    void *bytes = malloc(length);
+    if (fread(bytes, 1, length, file) != length || fclose(file))
+        abort();
+    files[count].name = name, files[count].bytes = bytes, files[count++].length = length;
+    return bytes;
+}
+
+int main(void) {
+    model_call call = {FIELDS};
+    size_t needed = model_workspace_bytes(&call);
+    char *memory = malloc(needed + 1);
+    call.workspace = memory + 1;
+    call.workspace_bytes = call.workspace_bytes ? call.workspace_bytes : needed;
+    if (!model_run(&call))
+        printf("%s", call.error);
+    for (int n = 0; n < count; n++) {
+        FILE *file = fopen(files[n].name, "wb");
+        fwrite(files[n].bytes, 1, files[n].length, file);
+        fclose(file);
+        free(files[n].bytes);
+    }
+    free(memory);
+}
+"""
+
+
+def floats(*shape):
+    return np.random.default_rng(shape).standard_normal(shape).astype("float32")
+
+
+class Exported:
+    def __init__(self, command, *words, compiler=("cc",), runner=()):
+        self.folder, self.compiler, self.runner = command.folder / "exported", compiler, runner
+        report = command.json("export", *words, "--name", "model", "-o", "exported", "--threads", "2")
+        self.shell(*compiler, *STRICT, *report["flags"].split(), "-c", "model.c")
+        self.header = (self.folder / "model.h").read_text()
+        self.weights = np.fromfile(self.folder / "model.weights", "uint8")
+
+    def shell(self, *words):
+        done = subprocess.run(words, cwd=self.folder, capture_output=True, text=True, check=False)
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    def __call__(self, **members):
+        """Writes to the arrays as the call does, and returns its error."""
+        members = {"weights": self.weights, "weights_bytes": self.weights.size, "threads": 2} | members
+        arrays = {name: x for name, x in members.items() if isinstance(x, np.ndarray)}
+        for name, x in arrays.items():
+            x.tofile(self.folder / name)
+            members[name] = f'load("{name}", {x.nbytes})'
+        fields = ", ".join(f".{name} = {value}" for name, value in members.items())
+        (self.folder / "main.c").write_text(MAIN.replace("FIELDS", fields))
+        self.shell(*self.compiler, *STRICT, "main.c", "model.o", "-lm", "-o", "main")
+        error = self.shell(*self.runner, "./main")
+        for name, x in arrays.items():
+            x[...] = np.fromfile(self.folder / name, x.dtype).reshape(x.shape)
+        return error
+
+
+@pytest.fixture
+def classifier(command):
+    model = onnx.parser.parse_model(CLASSIFIER)
+    weights = {"first": floats(32, 3, 3, 3) / 5, "second": floats(32, 32, 3, 3) / 17, "last": floats(32, 10) / 6}
+    weights |= {"scale": abs(floats(32)) + 0.5, "shift": floats(32)}
+    model.graph.initializer.extend(onnx.numpy_helper.from_array(x, name) for name, x in weights.items())
+    onnx.save(model, command.folder / "classifier.onnx")
+    return einloom.load(command.folder / "classifier.onnx").main.on("reference")
+
+
+@pytest.fixture
+def programs(command):
+    (command.folder / "programs.ein").write_text(PROGRAMS)
+    return einloom.compile(PROGRAMS)
+
+
+@pytest.mark.parametrize(
+    ("flags", "compiler", "runner"),
+    [
+        ([], ["cc", "-fopenmp"], []),
+        (["--target", "plain"], ["clang"], []),
+        (["--target", "neon"], ["aarch64-linux-gnu-gcc", "-static"], ["qemu-aarch64"]),
+    ],
+    ids=["threads", "plain", "neon"],
+)
+def test_a_classifier_gives_the_same_outputs(command, classifier, flags, compiler, runner):
+    if missing := [tool for tool in (compiler[0], *runner) if not shutil.which(tool)]:
+        pytest.skip(f"needs {missing[0]}")
+    exported = Exported(command, "classifier.onnx", "x=f32[2,3,20,20]", *flags, compiler=compiler, runner=runner)
+    x, y = floats(2, 3, 20, 20), np.zeros((2, 10), "float32")
+    assert exported(in_x=x, out_0=y) == ""
+    np.testing.assert_allclose(y, classifier(x), rtol=1e-4)
+    needed = set(exported.shell("nm", "--undefined-only", "--format=just-symbols", "model.o").split())
+    assert not {name for name in needed if re.search("alloc|free|mmap|einloom", name)}
+    assert ("GOMP_parallel" in needed) == ("-fopenmp" in compiler)
+
+
+def test_a_training_step_updates_its_weights(command, programs):
+    layers = {"hidden": floats(24, 16) / 4, "out": floats(5, 24) / 5}
+    for name, w in layers.items():
+        np.save(command.folder / f"{name}.npy", w)
+    words = ["x=f32[8,16]", "labels=i64[8]:0..5", "layers={hidden=hidden.npy,out=out.npy}", "rate=0.1"]
+    exported = Exported(command, "programs.ein:train_step", *words, "--weights", "layers", "--dynamic", "x,labels")
+    for size, rate in [(8, 0.5), (37, 0.25)]:
+        x, labels, loss = floats(size, 16), np.arange(size) % 5, np.zeros((), "float32")
+        assert exported(size_x=size, in_x=x, in_labels=labels, in_rate=rate, out_0=loss) == ""
+        np.testing.assert_allclose(loss, programs.train_step.on("reference")(x, labels, layers, rate), rtol=1e-5)
+    for name, w in layers.items():
+        offset = int(re.search(rf"MODEL_OFFSET_LAYERS_{name.upper()} (\d+)", exported.header)[1])
+        np.testing.assert_allclose(exported.weights[offset:][: w.nbytes].view("float32"), w.ravel(), atol=1e-5)
+
+
+def test_loops_views_checks_and_wrong_calls(command, programs):
+    w = floats(96, 96) / 10
+    np.save(command.folder / "w.npy", w)
+    words = ["x=f32[6,40,96]", "w=w.npy", "ids=i32[3]", "state=f32[40,96]", "--weights", "w", "--dynamic", "x"]
+    exported = Exported(command, "programs.ein:recur", *words, compiler=["cc", "-fopenmp", "-fsanitize=address"])
+    x, ids, state, expected_state = floats(9, 40, 96), np.int32([95, 0, 7]), floats(40, 96), floats(40, 96)
+    results = {"out_0": np.zeros(3, "float32"), "out_1": np.zeros((9, 20), "float32"), "out_2": np.zeros((), "int64")}
+    call = {"size_x": 9, "in_x": x, "in_ids": ids, "inout_state": state, "threads": 3, **results}
+    assert exported(**call) == ""
+    expected = programs.recur.on("reference")(x, w, ids, expected_state)
+    for got, wanted in zip([state, *results.values()], [expected_state, *expected], strict=True):
+        np.testing.assert_allclose(got, wanted, atol=1e-5)
+
+    foreign = exported.weights.copy()
+    foreign[16] ^= 1
+    for change, message in [
+        ({"in_ids": np.int32([1, 96, 2])}, "96"),
+        ({"in_x": 0}, "`in_x` is NULL"),
+        ({"size_x": 1}, "`size_x` must be from 2"),
+        ({"workspace_bytes": 100}, "the workspace needs"),
+        ({"weights": foreign}, "other code"),
+        ({"weights_bytes": 100}, "cut short"),
+    ]:
+        assert message in exported(**call | change)
+
+
+def test_new_values_change_only_the_weights(command):
+    files = []
+    for folder, w in [("first", "w=f32[10,64]:0..1"), ("second", "w=f32[10,64]:1..2")]:
+        report = command.json("export", "ops.ein:layer", "x=f32[8,64]", w, "--weights", "w", "-o", folder)
+        files.append([(command.folder / report[key]).read_bytes() for key in ("source", "header", "weights")])
+    assert [first == second for first, second in zip(*files, strict=True)] == [True, True, False]
+
+
+@pytest.mark.parametrize(
+    ("words", "status", "message"),
+    [
+        (["--weights", "w,bias"], 1, "no parameter `bias`"),
+        (["--weights", "w", "--dynamic", "w"], 1, "among the weights"),
+        (["--name", "my model"], 2, "letters, digits and underscores"),
+        (["--target", "reference"], 1, "for a CPU"),
+        (["-o", "ops.ein"], 1, "ops.ein"),
+    ],
+)
+def test_a_wrong_export_says_why(command, words, status, message):
+    assert message in command("export", "ops.ein:layer", "x=f32[8,64]", "w=f32[10,64]", *words, status=status)
+    assert [path.name for path in command.folder.iterdir()] == ["ops.ein"]
+
+
+def test_the_example_in_the_manual_runs(command):
+    first = {kind: text for kind, text in reversed(re.findall(r"```(\w+)\n(.*?)```", PAGE.read_text(), re.DOTALL))}
+    (command.folder / "digits.ein").write_text(first["python"])
+    (command.folder / "main.c").write_text(first["c"])
+    export, build, run = map(shlex.split, first["sh"].splitlines())
+    command(*export[1:])
+    subprocess.run(build, cwd=command.folder, check=True)
+    assert 0 < json.loads(subprocess.check_output(run, cwd=command.folder)) < 1
