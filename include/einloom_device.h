@@ -34,17 +34,17 @@ typedef enum { EINLOOM_COPY_TO_DEVICE, EINLOOM_COPY_TO_HOST } EinloomCopyDirecti
 
 /* One start of a generated kernel. The arrays last only until `launch` returns. */
 typedef struct {
+    void *kernel;
     void *const *buffers; /* Addresses in the device's memory. */
     const int64_t *integers;
     int buffer_count, integer_count;
     void *scratch; /* Device memory for this launch alone. */
-    void *stream;
 
     /* The CPU launches a kernel once on each of its threads. Any other device is thread 0 of 1. */
     int thread, threads;
-    /* For a target whose parallel levels are a grid of blocks; otherwise all are 1, and no memory is shared. */
-    int64_t grid[3], block[3];
-    size_t shared_bytes;
+    /* For a target whose parallel levels are a grid of blocks. Otherwise both are 0. */
+    int64_t blocks;
+    int block_threads;
 } EinloomLaunch;
 
 /* One use of a vendor operator. It lasts only until `prepare` returns. */
@@ -81,8 +81,8 @@ struct EinloomDevice {
 
     /* Memory. A device without this group computes in the host's memory, and nothing is transferred. */
 
-    /* Returns a multiple of 64, or NULL if there is no room. Einloom adds offsets to it, and never reads through it. */
-    void *(*allocate)(const EinloomDevice *device, size_t length);
+    /* Returns a multiple of 64. Einloom adds offsets to it, and never reads through it. */
+    void *(*allocate)(const EinloomDevice *device, size_t length, EinloomDeviceError *error);
     void (*release)(const EinloomDevice *device, void *address);
     bool (*copy)(const EinloomDevice *device, void *to, const void *from, size_t length, EinloomCopyDirection direction,
                  void *stream, EinloomDeviceError *error);
@@ -115,7 +115,10 @@ struct EinloomDevice {
     void (*unload)(const EinloomDevice *device, void *module);
     /* Returns a kernel that lasts as long as its module, or NULL if the module has none of that name. */
     void *(*find)(const EinloomDevice *device, void *module, const char *name);
-    bool (*launch)(const EinloomDevice *device, void *kernel, const EinloomLaunch *launch, EinloomDeviceError *error);
+    bool (*launch)(const EinloomDevice *device, const EinloomLaunch *launch, void *stream, EinloomDeviceError *error);
+    /* Optional. If given, it takes each run of consecutive launches, which a device may replay as one. */
+    bool (*launch_many)(const EinloomDevice *device, const EinloomLaunch *const *launches, int count, void *stream,
+                        EinloomDeviceError *error);
 
     /* Vendor operators. Of two that cost the same, the earlier is used. */
 

@@ -15,13 +15,15 @@
 enum { HUGE_PAGE_BYTES = 2 << 20 };
 
 /* Huge pages spare page faults and TLB misses. From half of one on, no more is wasted than is used. */
-static void *allocate(const EinloomDevice *device, size_t length) {
+static void *allocate(const EinloomDevice *device, size_t length, EinloomDeviceError *error) {
     (void)device;
     size_t alignment = length >= HUGE_PAGE_BYTES / 2 ? HUGE_PAGE_BYTES : BUFFER_ALIGNMENT;
     size_t rounded = (length + alignment - 1) & ~(alignment - 1);
     void *buffer = rounded < length ? NULL : aligned_alloc(alignment, rounded);
     if (buffer && alignment == HUGE_PAGE_BYTES)
         (void)madvise(buffer, rounded, MADV_HUGEPAGE);
+    if (!buffer && error)
+        device_failure(error, "out of memory");
     return buffer;
 }
 
@@ -77,9 +79,9 @@ static void *find(const EinloomDevice *device, void *module, const char *name) {
     return dlsym(module, name);
 }
 
-static bool launch(const EinloomDevice *device, void *kernel, const EinloomLaunch *share, EinloomDeviceError *error) {
-    (void)device, (void)error;
-    ((KernelFunction *)kernel)(share->buffers, share->integers, share->scratch, share->thread, share->threads);
+static bool launch(const EinloomDevice *device, const EinloomLaunch *share, void *stream, EinloomDeviceError *error) {
+    (void)device, (void)stream, (void)error;
+    ((KernelFunction *)share->kernel)(share->buffers, share->integers, share->scratch, share->thread, share->threads);
     return true;
 }
 

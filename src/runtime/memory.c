@@ -43,7 +43,7 @@ char *workspace_take(const EinloomDevice *device, size_t bytes) {
         return current.bytes;
     workspace_release();
     size_t capacity = bytes < LEAST_WORKSPACE ? LEAST_WORKSPACE : bytes;
-    char *larger = device->allocate(device, capacity);
+    char *larger = device->allocate(device, capacity, NULL);
     if (larger) {
         workspace = (Workspace){device, larger, capacity};
         pthread_setspecific(thread_end, larger);
@@ -64,7 +64,7 @@ void *pool_take(Pool *pool, const EinloomDevice *device, size_t bytes) {
         if (block)
             device->release(device, block);
     }
-    size_t *block = device->allocate(device, BUFFER_ALIGNMENT + bytes);
+    size_t *block = device->allocate(device, BUFFER_ALIGNMENT + bytes, NULL);
     if (block)
         *block = bytes;
     return block;

@@ -65,7 +65,7 @@ static bool allocate_lasting_area(Executable *executable, Phase phase, Frame *fr
     const Program *program = executable->program;
     if (phase == PHASE_PREPARE && !executable->prepared) {
         size_t bytes = area_bytes(program->prepared_bytes, frame->slots);
-        executable->prepared = device->allocate(device, bytes);
+        executable->prepared = device->allocate(device, bytes, NULL);
         return executable->prepared || lacks_memory(errors, bytes);
     }
     if (phase != PHASE_FORWARD)

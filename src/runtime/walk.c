@@ -68,7 +68,8 @@ static bool launch(Walker *walker, const Step *step, int threads) {
         walker->buffers[n] = addresses[step->buffers[n]];
     for (int n = 0; n < step->integer_count; n++)
         walker->integers[n] = walker->slots[step->slots[n]];
-    EinloomLaunch share = {.buffers = walker->buffers,
+    EinloomLaunch share = {.kernel = table->entries[step->kernel],
+                           .buffers = walker->buffers,
                            .integers = walker->integers,
                            .buffer_count = step->buffer_count,
                            .integer_count = step->integer_count,
@@ -76,8 +77,7 @@ static bool launch(Walker *walker, const Step *step, int threads) {
                            .thread = walker->thread,
                            .threads = threads};
     EinloomDeviceError error;
-    return table->device->launch(table->device, table->entries[step->kernel], &share, &error) ||
-           stop(walker, NULL, &error);
+    return table->device->launch(table->device, &share, NULL, &error) || stop(walker, NULL, &error);
 }
 
 /* A shared kernel is timed from when all threads are ready until all have finished. */
