@@ -28,7 +28,7 @@ endif()
 include(GNUInstallDirs)
 find_package(PkgConfig REQUIRED)
 find_package(Threads REQUIRED)
-pkg_check_modules(DEPENDENCIES REQUIRED IMPORTED_TARGET isl jansson libprotobuf-c libxxhash)
+pkg_check_modules(DEPENDENCIES REQUIRED IMPORTED_TARGET isl jansson libprotobuf-c libxxhash sqlite3)
 
 file(GLOB_RECURSE embedded_files CONFIGURE_DEPENDS library/* src/*/prelude/*)
 list(SORT embedded_files)

@@ -1,5 +1,6 @@
 #include "api/call.h"
 
+#include "api/build.h"
 #include "api/value.h"
 #include "ir/index.h"
 
@@ -139,12 +140,18 @@ void einloom_call_free(EinloomCall *call) {
     free(call->seconds);
     call->seconds = NULL;
     call->warning = NULL;
-    free(atomic_exchange(&specialization->spare, call));
+    call_destroy(atomic_exchange(&specialization->spare, call));
+}
+
+void call_destroy(EinloomCall *call) {
+    if (call)
+        build_release(call->build);
+    free(call);
 }
 
 void call_drop_saved(EinloomCall *call) {
-    if (call->frame.saved && call->specialization->executable)
-        executable_recycle(call->specialization->executable, call->frame.saved);
+    if (call->frame.saved && call->build)
+        executable_recycle(call->build->executable, call->frame.saved);
     else
         free(call->frame.saved);
     call->frame.saved = NULL;

@@ -6,6 +6,7 @@
 
 struct EinloomCall {
     Specialization *specialization;
+    Build *build; /* What it last ran with, or NULL. */
     const char *warning;
     bool has_run;
     bool knows_backward_reads;
@@ -23,6 +24,8 @@ struct EinloomCall {
 
 /* A call whose arguments are not filled in yet, or NULL if memory ran out. */
 EinloomCall *call_take(Specialization *specialization);
+/* Frees a call that einloom_call_free has emptied. Takes NULL too. */
+void call_destroy(EinloomCall *call);
 /* Completes the description of the results, once the arguments are filled in. */
 void call_describe_results(EinloomCall *call);
 /* Forgets the last run, and what it kept for the backward pass. */

@@ -1,10 +1,12 @@
 #include "api/execute.h"
 
-#include "api/detach.h"
+#include "api/build.h"
 #include "api/error.h"
 #include "ir/interpret.h"
 
+#include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 typedef struct {
     const Graph *graph;
@@ -17,71 +19,68 @@ static void run_interpreter(Context *context, void *data) {
     interpret(context, interpretation->graph, interpretation->phase, interpretation->frame);
 }
 
-static bool run_executable(const Specialization *specialization, Phase phase, Frame *frame, double *seconds,
-                           Context *errors) {
+static bool run_executable(const EinloomCall *call, Phase phase, Frame *frame, double *seconds, Context *errors) {
     /* Passes may have added loop counters since the call was laid out. */
-    int64_t slots[specialization->program->graph->builder->slot_count + 1];
+    int64_t slots[call->build->program->graph->builder->slot_count + 1];
     memset(slots, 0, sizeof slots);
-    memcpy(slots, frame->slots, sizeof *slots * (size_t)specialization->slot_count);
+    memcpy(slots, frame->slots, sizeof *slots * (size_t)call->specialization->slot_count);
     Frame widened = {.inputs = frame->inputs, .outputs = frame->outputs, .slots = slots, .saved = frame->saved};
-    bool succeeded = executable_run(specialization->executable, phase, &widened, seconds, errors);
+    bool succeeded = executable_run(call->build->executable, phase, &widened, seconds, errors);
     frame->saved = widened.saved;
     return succeeded;
 }
 
-bool execute(Specialization *specialization, Phase phase, Frame *frame, double *seconds, EinloomError **error) {
+bool execute(const EinloomCall *call, Phase phase, Frame *frame, double *seconds, EinloomError **error) {
     Context context = {0};
-    bool succeeded = specialization->executable
-                         ? run_executable(specialization, phase, frame, seconds, &context)
-                         : attempt(&context, run_interpreter, &(Interpretation){specialization->graph, phase, frame});
+    bool succeeded =
+        call->build ? run_executable(call, phase, frame, seconds, &context)
+                    : attempt(&context, run_interpreter, &(Interpretation){call->specialization->graph, phase, frame});
     if (!succeeded)
         report_context(error, &context);
     arena_free(&context.arena);
     return succeeded;
 }
 
-static void context_reset(Context *context) {
-    arena_free(&context->arena);
-    *context = (Context){0};
-}
-
-static void plan(Context *context, void *data) {
-    Specialization *specialization = data;
-    Graph *graph = specialization->graph ? specialization->graph : specialization_elaborate(context, specialization);
-    specialization->program = specialization_plan(specialization, graph);
-}
-
-static void build(Context *context, void *data) {
-    Specialization *specialization = data;
-    specialization->program = detach_program(&context->arena, specialization->program);
-    specialization->executable = executable_build(context, specialization->program, specialization->function->target);
-    FOR_EACH (kernel, specialization->program->kernels)
-        (*kernel)->code = NULL;
-}
-
-static bool compile(Specialization *specialization, EinloomError **error) {
-    bool succeeded = attempt_or_report(&specialization->graph_context, plan, specialization, error) &&
-                     attempt_or_report(&specialization->code_context, build, specialization, error);
+static void compile(Specialization *specialization, EinloomError **error) {
+    specialization->build = build_new(specialization, &specialization->graph_context, specialization->graph, error);
     specialization->graph = NULL;
-    context_reset(&specialization->graph_context);
-    if (!succeeded)
-        context_reset(&specialization->code_context);
-    return succeeded;
+    arena_free(&specialization->graph_context.arena);
+    specialization->graph_context = (Context){0};
 }
 
-bool make_ready(Specialization *specialization, Frame *frame, EinloomError **error) {
-    if (specialization->is_ready || !specialization->function->target)
-        return true;
+static void take_latest_build(EinloomCall *call, EinloomError **error) {
+    Specialization *specialization = call->specialization;
+    build_release(call->build);
+    free(call->seconds);
+    call->seconds = NULL;
+    call->knows_backward_reads = false;
     pthread_mutex_lock(&specialization->compiling);
-    if (!specialization->is_ready && (specialization->executable || compile(specialization, error)))
-        specialization->is_ready = execute(specialization, PHASE_PREPARE, frame, NULL, error);
-    bool is_ready = specialization->is_ready;
+    if (!specialization->build)
+        compile(specialization, error);
+    Build *build = call->build = specialization->build;
+    if (build && !build->is_prepared)
+        build->is_prepared = execute(call, PHASE_PREPARE, &call->frame, NULL, error);
+    call->build = build && build->is_prepared ? build_retain(build) : NULL;
     pthread_mutex_unlock(&specialization->compiling);
-    return is_ready;
 }
 
-bool backward_reads(const Specialization *specialization, const Port *port) {
-    const Program *program = specialization->program;
+bool make_ready(EinloomCall *call, EinloomError **error) {
+    enum { NAP_MICROSECONDS = 2000 };
+    Specialization *specialization = call->specialization;
+    while (specialization->paused_until > 0 && monotonic_seconds() < specialization->paused_until) {
+        specialization->has_paused = true;
+        usleep(NAP_MICROSECONDS);
+    }
+    if (!specialization->function->target)
+        return true;
+    if (!call->build || call->build != specialization->build)
+        take_latest_build(call, error);
+    return call->build;
+}
+
+bool backward_reads(const EinloomCall *call, const Port *port) {
+    const Specialization *specialization = call->specialization;
+    const Program *program = call->build ? call->build->program : NULL;
     if (!program || port->view_of >= 0)
         return false;
     if (port->result)

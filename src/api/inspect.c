@@ -1,4 +1,5 @@
 /* Reports on a call, and on the process. A specialisation keeps no graph, so a report plans it afresh. */
+#include "api/build.h"
 #include "api/call.h"
 #include "api/error.h"
 #include "api/execute.h"
@@ -11,6 +12,7 @@ typedef const char *Writer(const Explanation *explanation);
 
 typedef struct {
     const EinloomCall *call;
+    const Build *build; /* What the plan must repeat, or NULL. */
     Writer *writer;
     const char *text;
 } Inspection;
@@ -18,7 +20,9 @@ typedef struct {
 static void plan_and_write(Context *context, void *data) {
     Inspection *inspection = data;
     const Specialization *specialization = inspection->call->specialization;
-    Program *program = specialization_plan(specialization, specialization_elaborate(context, specialization));
+    Advice *advice = inspection->build ? advice_repeating(&context->arena, inspection->build->records)
+                                       : advice_from_database(context, specialization->function->target);
+    Program *program = specialization_plan(specialization, specialization_elaborate(context, specialization), advice);
     inspection->text = inspection->writer(&(Explanation){.context = context,
                                                          .program = program,
                                                          .target = specialization->function->target,
@@ -30,9 +34,11 @@ static char *inspect(const EinloomCall *call, Writer *writer, EinloomError **err
     if (!require(call, "call", error) || !require_kernels(call->specialization, error))
         return NULL;
     Context context = {0};
-    Inspection inspection = {.call = call, .writer = writer};
+    Build *build = call->seconds ? build_retain(call->build) : build_current(call->specialization);
+    Inspection inspection = {.call = call, .build = build, .writer = writer};
     bool succeeded = attempt_or_report(&context, plan_and_write, &inspection, error);
     char *text = succeeded ? export_text(inspection.text, error) : NULL;
+    build_release(build);
     arena_free(&context.arena);
     return text;
 }

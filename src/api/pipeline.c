@@ -72,10 +72,11 @@ static void dump(const Plan *plan, const char *folder, const Pass *pass, bool is
         fail(plan->builder->context, NOWHERE, "cannot write %s: %s", path, strerror(errno));
 }
 
-Program *pipeline_compile(Graph *graph, const Target *target, const char *dump_folder) {
+Program *pipeline_compile(Graph *graph, const Target *target, Advisor *advisor, const char *dump_folder) {
     Plan plan = {.builder = graph->builder, .target = target, .graph = graph};
     plan.program = NEW(graph->builder->arena, Program);
     plan.program->graph = graph;
+    plan.program->advisor = advisor;
     bool is_graph = true;
     for (const Pass *pass = passes; pass < passes + COUNT_OF(passes); pass++) {
         clock_t start = clock();

@@ -5,5 +5,5 @@
 #include "target/target.h"
 
 /* Rewrites the graph's nodes, but keeps its inputs, symbols and the order of its outputs. If `dump_folder` is not
- * NULL, the IR after each pass is written there. */
-Program *pipeline_compile(Graph *graph, const Target *target, const char *dump_folder);
+ * NULL, the IR after each pass is written there. `advisor` may be NULL too. */
+Program *pipeline_compile(Graph *graph, const Target *target, Advisor *advisor, const char *dump_folder);

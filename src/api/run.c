@@ -1,4 +1,5 @@
 /* The forward and backward passes of a bound call. */
+#include "api/build.h"
 #include "api/call.h"
 #include "api/error.h"
 #include "api/execute.h"
@@ -73,21 +74,24 @@ static void read_numbers(EinloomCall *call) {
     }
 }
 
-static bool run_forward(EinloomCall *call, double *seconds, EinloomError **error) {
-    Specialization *specialization = call->specialization;
+static bool prepare_to_run(EinloomCall *call, EinloomError **error) {
     call_drop_saved(call);
-    if (!place_operands(call, error) || !make_ready(specialization, &call->frame, error) ||
-        !execute(specialization, PHASE_FORWARD, &call->frame, seconds, error))
+    return place_operands(call, error) && make_ready(call, error);
+}
+
+static bool run_forward(EinloomCall *call, double *seconds, EinloomError **error) {
+    const Specialization *specialization = call->specialization;
+    if (!execute(call, PHASE_FORWARD, &call->frame, seconds, error))
         return false;
     read_numbers(call);
     for (int n = 0; n < specialization->ports.count && !call->knows_backward_reads; n++)
-        call->operands[n].is_read_by_backward = backward_reads(specialization, &specialization->ports.items[n]);
+        call->operands[n].is_read_by_backward = backward_reads(call, &specialization->ports.items[n]);
     call->has_run = call->knows_backward_reads = true;
     return true;
 }
 
 bool einloom_run(EinloomCall *call, EinloomError **error) {
-    return require(call, "call", error) && run_forward(call, NULL, error);
+    return require(call, "call", error) && prepare_to_run(call, error) && run_forward(call, NULL, error);
 }
 
 EinloomCall *einloom_call(EinloomFunction *function, const EinloomValue *arguments, int count, EinloomError **error) {
@@ -149,7 +153,7 @@ static bool run_backward(const EinloomCall *call, const EinloomAdjoint *adjoints
     for (int n = 0; n < specialization->ports.count && succeeded; n++)
         succeeded = place_adjoint(&backward, &specialization->ports.items[n], &call->operands[n],
                                   adjoints ? adjoints[n] : (EinloomAdjoint){0}, error);
-    succeeded = succeeded && execute(specialization, PHASE_BACKWARD, &backward.frame, seconds, error);
+    succeeded = succeeded && execute(call, PHASE_BACKWARD, &backward.frame, seconds, error);
     for (int n = 0; n < backward.stand_in_count; n++)
         free(stand_ins[n]);
     return succeeded;
@@ -168,16 +172,18 @@ bool einloom_profile(EinloomCall *call, int runs, EinloomError **error) {
         return false;
     if (runs < 1)
         return report_error(error, "error: a profile needs at least one run, not %d", runs);
-    if (!place_operands(call, error) || !make_ready(call->specialization, &call->frame, error))
+    if (!prepare_to_run(call, error))
         return false;
-    int count = call->specialization->program->kernels.count;
+    int count = call->build->program->kernels.count;
     free(call->seconds);
     call->seconds = calloc((size_t)count + 1, sizeof *call->seconds);
     if (!call->seconds)
         return report_no_memory(error);
-    for (int run = 0; run < runs; run++)
+    for (int run = 0; run < runs; run++) {
+        call_drop_saved(call);
         if (!run_forward(call, call->seconds, error) || !run_backward(call, NULL, call->seconds, error))
             return false;
+    }
     for (int n = 0; n < count; n++)
         call->seconds[n] /= runs;
     return true;

@@ -1,5 +1,7 @@
 #include "api/specialization.h"
 
+#include "api/build.h"
+#include "api/call.h"
 #include "api/detach.h"
 #include "api/error.h"
 #include "api/history.h"
@@ -217,10 +219,8 @@ Specialization *specialize(EinloomFunction *function, const EinloomValue *const 
 }
 
 void specialization_free(Specialization *specialization) {
-    free(specialization->spare);
-    if (specialization->executable)
-        executable_free(specialization->executable);
-    arena_free(&specialization->code_context.arena);
+    call_destroy(specialization->spare);
+    build_release(specialization->build);
     arena_free(&specialization->graph_context.arena);
     arena_free(&specialization->context.arena);
     pthread_mutex_destroy(&specialization->compiling);
@@ -240,7 +240,8 @@ Graph *specialization_elaborate(Context *context, const Specialization *speciali
     return elaborate(context, call_of(function, arguments)).graph;
 }
 
-Program *specialization_plan(const Specialization *specialization, Graph *graph) {
+Program *specialization_plan(const Specialization *specialization, Graph *graph, Advice *advice) {
     const char *dump_folder = getenv("EINLOOM_DUMP");
-    return pipeline_compile(graph, specialization->function->target, dump_folder && *dump_folder ? dump_folder : NULL);
+    return pipeline_compile(graph, specialization->function->target, advisor_of(advice),
+                            dump_folder && *dump_folder ? dump_folder : NULL);
 }

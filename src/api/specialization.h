@@ -3,6 +3,9 @@
 
 #include "api/function.h"
 #include "runtime/runtime.h"
+#include "tune/advice.h"
+
+typedef struct Build Build;
 
 /* A tensor among the arguments or results. */
 typedef struct {
@@ -32,12 +35,12 @@ struct Specialization {
     Context graph_context;
     Graph *graph;
 
-    /* What it runs. All of this is ready once `is_ready` is set. */
     pthread_mutex_t compiling;
-    atomic_bool is_ready;
-    Context code_context;
-    Program *program;
-    Executable *executable;
+    Build *_Atomic build; /* What it runs, once it is compiled. It changes only under that lock. */
+
+    /* So that a search in the background has the machine to itself while it measures. */
+    _Atomic double paused_until; /* By monotonic_seconds, or 0. */
+    atomic_bool has_paused;      /* A call is waiting for that. */
 };
 
 /* Adds a specialisation for these arguments, one for each parameter. The caller holds the function's lock. */
@@ -47,4 +50,4 @@ void specialization_free(Specialization *specialization);
 /* A new graph for the specialisation, with the same inputs, outputs and slots as its first. */
 Graph *specialization_elaborate(Context *context, const Specialization *specialization);
 /* Plans a graph for the specialisation's target. */
-Program *specialization_plan(const Specialization *specialization, Graph *graph);
+Program *specialization_plan(const Specialization *specialization, Graph *graph, Advice *advice);

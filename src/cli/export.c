@@ -116,7 +116,9 @@ static Export plan_export(Session *session) {
             fail_with_help(context, NOWHERE, "name every argument that shares the size, or export each size apart",
                            "`%s` needs the leading size of `%s` to be a constant", einloom_function_name(function),
                            exported->name);
-    return (Export){.program = specialization_plan(specialization, elaboration.graph),
+    return (Export){.program =
+                        specialization_plan(specialization, elaboration.graph,
+                                            advice_from_database(&session->context, specialization->function->target)),
                     .target = function->target,
                     .arguments = lister.arguments,
                     .result = arena_copy(&context->arena, &elaboration.result, sizeof elaboration.result)};
