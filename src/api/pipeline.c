@@ -10,7 +10,7 @@
 #include "plan/hoist.h"
 #include "plan/plan.h"
 #include "plan/sink.h"
-#include "schedule/nest.h"
+#include "schedule/kernels.h"
 
 #include <errno.h>
 #include <string.h>

@@ -7,6 +7,7 @@
 #include "ir/scalar.h"
 #include "target/cost.h"
 
+#include <inttypes.h>
 #include <string.h>
 #include <xxhash.h>
 
@@ -131,12 +132,37 @@ static void open_loop(Printer *printer, const Statement *loop) {
         OPEN(printer, "for (i64 %s = 0; %s < %s; %s++) {", name, name, trips, name);
 }
 
+static const char *print_filling(Printer *printer, const Filling *filling) {
+    const Expr *x = filling->value;
+    if (!filling->is_address)
+        return print_value(printer, x);
+    const char *name = c_name(printer, map_get(&printer->nest->array_of, x->tensor), x->tensor->name);
+    return FORMAT(printer, "(%s + %s)", name, print_value(printer, x->operands.items[0]));
+}
+
+static void print_spelt(Printer *printer, const Statement *statement) {
+    Text line = {.arena = printer->builder->arena};
+    const char *rest = statement->spelling;
+    for (const char *mark; (mark = strchr(rest, '$'));) {
+        size_t length = strspn(mark + 1, PLACEHOLDER_LETTERS);
+        text_append(&line, rest, (size_t)(mark - rest));
+        FOR_EACH (filling, statement->fillings)
+            if (strlen(filling->placeholder) == length && strncmp(filling->placeholder, mark + 1, length) == 0)
+                text_add(&line, print_filling(printer, filling));
+        rest = mark + 1 + length;
+    }
+    print_line(printer, "%s%s", text_string(&line), rest);
+}
+
 static void print_statements(Printer *printer, Statements statements) {
     FOR_EACH (statement, statements) {
         begin_statement(printer, statement);
         switch (statement->kind) {
         case STATEMENT_BLOCK:
             print_block(printer, statement);
+            continue;
+        case STATEMENT_SPELT:
+            print_spelt(printer, statement);
             continue;
         case STATEMENT_LET:
             print_line(printer, "i64 %s = %s;", c_name(printer, statement->variable, statement->variable->name),
@@ -195,6 +221,14 @@ const char *emit_prelude(Arena *arena, const Target *target) {
         for (DType dtype = DTYPE_I8; dtype < DTYPE_INDEX; dtype++)
             text_format(&text, "typedef %s %sx%d __attribute__((vector_size(%d)));\n", dtype_name(dtype),
                         dtype_name(dtype), lanes, lanes * dtype_bytes(dtype));
+    if (target->scratchpads.count) {
+        text_add(&text, "#define SCRATCHPAD_BYTES");
+        FOR_EACH (memory, target->scratchpads)
+            text_format(&text, "%s %" PRId64, memory > target->scratchpads.items ? "," : "", memory->bytes);
+        text_add(&text, "\n");
+    }
+    FOR_EACH (line, target->prelude)
+        text_format(&text, "%s\n", *line);
     return text.bytes;
 }
 

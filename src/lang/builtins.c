@@ -33,6 +33,13 @@ const Builtin *find_builtin(const char *name) {
     return found;
 }
 
+const Builtin *find_in_dialect(const Builtin *const *dialect, const char *name) {
+    const Builtin *found = NULL;
+    for (; dialect && *dialect && !found; dialect++)
+        found = find_in(*dialect, name);
+    return found;
+}
+
 const Builtin *find_method(Value object, const char *name) {
     if (object.kind == VALUE_DICT)
         return find_in(dict_methods, name);

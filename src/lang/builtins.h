@@ -17,6 +17,7 @@ typedef enum {
     BUILTIN_WHOLE = 2,   /* It works on whole tensors, even when index notation calls it. */
     BUILTIN_REDUCES = 4, /* The variant is a ReductionKind. */
     BUILTIN_TYPE = 8,    /* For isinstance and annotations. The variant is a ValueKind, or a number's DType. */
+    BUILTIN_VALUE = 16,  /* Its name alone runs it. */
 } BuiltinFlag;
 
 struct Builtin {
@@ -35,6 +36,7 @@ extern const Builtin bool_conversion;
 
 /* These return NULL, or ABSENT, if there is none. */
 const Builtin *find_builtin(const char *name);
+const Builtin *find_in_dialect(const Builtin *const *dialect, const char *name);
 const Builtin *find_method(Value object, const char *name);
 /* A dtype, inf, nan or pi. */
 Value builtin_constant(Elaborator *self, const char *name);

@@ -38,9 +38,9 @@ typedef struct {
     Tensor *output, *wanted;
 } InnerGradient;
 
-typedef struct Loop Loop;
-struct Loop {
-    Loop *outer;
+typedef struct RangeLoop RangeLoop;
+struct RangeLoop {
+    RangeLoop *outer;
     int depth;
     const Activation *activation;
     Node *node;
@@ -54,7 +54,7 @@ typedef struct {
     Activation *activation;
     Span statement; /* The innermost one that the user wrote. */
     Nodes *nodes;
-    Loop *loop;
+    RangeLoop *loop;
     const Expr *guard;  /* The run-time condition under which whole tensors are computed and written. */
     Notation *notation; /* Inside a statement with indices. */
     int depth;
@@ -84,6 +84,8 @@ struct Elaborator {
     bool is_derivative;     /* Writes to arguments do not reach the caller. */
     bool must_stop;         /* No statement recovers: a size was fixed, or a limit was reached. */
     int64_t steps;
+    /* For a schedule: tables of further built-ins, and then NULL. Its ranges unroll, and its dicts have attributes. */
+    const Builtin *const *dialect;
 };
 
 /* Errors. One inside the library is reported at the user's call. `help` may be NULL. */

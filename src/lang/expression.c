@@ -26,7 +26,10 @@ Value find_global(Elaborator *self, const char *name) {
     const Function *function = module_find(module, name);
     if (!function && is_private(name) && !module->source->is_library)
         return (Value){0};
-    const Builtin *builtin = function ? NULL : find_builtin(name);
+    const Builtin *builtin = function ? NULL : find_in_dialect(self->dialect, name);
+    if (builtin && builtin->flags & BUILTIN_VALUE)
+        return builtin->run(self, NULL);
+    builtin = function || builtin ? builtin : find_builtin(name);
     if (builtin)
         return (Value){.kind = VALUE_BUILTIN, .builtin = builtin};
     if (!function && module->library)
@@ -45,6 +48,9 @@ const char *suggest_name(Elaborator *self, const char *name) {
             if (module->library || !is_private(global->name))
                 spelling_consider(&spelling, global->name);
     consider_builtins(&spelling, 0);
+    for (const Builtin *const *table = self->dialect; table && *table; table++)
+        for (const Builtin *builtin = *table; builtin->name; builtin++)
+            spelling_consider(&spelling, builtin->name);
     return spelling_help(self->arena, &spelling);
 }
 
@@ -179,6 +185,12 @@ static Value evaluate_attribute(Elaborator *self, const Syntax *syntax) {
             return view_value(reverse_axes(self, as_view(self, syntax->span, object)));
     }
     Spelling spelling = {.name = name};
+    if (self->dialect && object.kind == VALUE_DICT) {
+        if (find_key(object, name) >= 0)
+            return object.collection->items.items[find_key(object, name)];
+        FOR_EACH (key, object.collection->keys)
+            spelling_consider(&spelling, *key);
+    }
     for (int n = 0; n < COUNT_OF(attributes); n++)
         spelling_consider(&spelling, attributes[n]);
     reject(self, syntax->span, spelling_help(self->arena, &spelling), "%s has no attribute `%s`",

@@ -13,7 +13,7 @@
 /* grad(y, a, b, ...) */
 
 /* The unfinished lists of nodes, outermost first, joined. */
-static Nodes nodes_so_far(Elaborator *self, const Loop *loop, const Nodes *innermost) {
+static Nodes nodes_so_far(Elaborator *self, const RangeLoop *loop, const Nodes *innermost) {
     Nodes nodes = loop ? nodes_so_far(self, loop->outer, loop->around) : (Nodes){0};
     FOR_EACH (node, *innermost)
         PUSH(self->arena, &nodes, *node);
@@ -37,7 +37,7 @@ static _Noreturn void reject_crossing(Elaborator *self, Span span, const Tensor 
            "this gradient would cross the iterations of its loop, through `%s`", carried->name);
 }
 
-void require_no_crossing(Elaborator *self, const Loop *loop) {
+void require_no_crossing(Elaborator *self, const RangeLoop *loop) {
     FOR_EACH (gradient, loop->gradients) {
         Map sources = sources_of(self, gradient->output), dependents = set_of(self, gradient->wanted);
         mark_dependents(self->arena, nodes_so_far(self, self->at.loop, self->at.nodes), &sources, &dependents);
@@ -56,7 +56,7 @@ static _Noreturn void reject_unused(Elaborator *self, const BuiltinCall *call, S
                                     const Cell *cell) {
     Map sources = sources_of(self, output);
     const char *result = call->syntax->parts.count > 1 ? quote(self, part(call->syntax, 1)->span) : "y";
-    for (const Loop *loop = self->at.loop; loop; loop = loop->outer)
+    for (const RangeLoop *loop = self->at.loop; loop; loop = loop->outer)
         FOR_EACH (carry, loop->node->carries)
             if (cell->version->id < loop->first_tensor && map_get(&sources, carry->current))
                 reject_crossing(self, call->span, carry->current);
@@ -87,7 +87,7 @@ static Tensor *shaped_like(Elaborator *self, Span span, Value value, const Tenso
     return emit_define(self, axes, stored(self, span, broadcast_element(self, value, axes), model->dtype));
 }
 
-static void add_enclosing(Elaborator *self, const Loop *loop, GradientRequest *request) {
+static void add_enclosing(Elaborator *self, const RangeLoop *loop, GradientRequest *request) {
     if (!loop)
         return;
     add_enclosing(self, loop->outer, request);
@@ -133,7 +133,7 @@ Value take_gradient(Elaborator *self, const BuiltinCall *call) {
                    describe(self, leaf));
         Tensor *wanted = leaf.view->cell->version;
         PUSH(self->arena, &request.wanted, wanted);
-        for (Loop *loop = self->at.loop; loop && wanted->id < loop->first_tensor; loop = loop->outer)
+        for (RangeLoop *loop = self->at.loop; loop && wanted->id < loop->first_tensor; loop = loop->outer)
             PUSH(self->arena, &loop->gradients, (InnerGradient){call->span, output, wanted});
     }
     if (self->context->errors.count > 0) /* The nodes so far may be incomplete. */

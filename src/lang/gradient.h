@@ -8,4 +8,4 @@ Value take_gradient(Elaborator *self, const BuiltinCall *call);
 /* Runs a function that has a @gradient, and attaches that to its results. */
 Value call_with_gradient(Elaborator *self, Span span, const Function *function, Value *arguments);
 /* For a loop that has just joined its list: no `grad` in it may pass from one iteration to another. */
-void require_no_crossing(Elaborator *self, const Loop *loop);
+void require_no_crossing(Elaborator *self, const RangeLoop *loop);

@@ -30,7 +30,7 @@ typedef struct {
 typedef struct {
     Elaborator *self;
     const Syntax *syntax;
-    Loop loop;
+    RangeLoop loop;
     Variable *before, *at_start;
     int first_write;
     LIST(ReboundName) names;

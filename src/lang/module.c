@@ -86,7 +86,7 @@ static Module *parse_library(Context *context, const char *folder) {
     return library;
 }
 
-static const Source *read_source(Context *context, Span span, const char *path) {
+const Source *read_source(Context *context, Span span, const char *path) {
     Source *source = NEW(&context->arena, Source);
     source->name = arena_string(&context->arena, path, strlen(path));
     source->text = file_read(context, path, &source->length);

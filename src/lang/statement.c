@@ -40,7 +40,7 @@ static void execute_if(Elaborator *self, const Syntax *statement) {
 /* A function that index notation calls works on scalars, which no loop node can carry. */
 static void execute_for(Elaborator *self, const Syntax *statement) {
     Value collection = evaluate_syntax(self, part(statement, 1));
-    if (collection.kind == VALUE_RANGE && !self->at.notation) {
+    if (collection.kind == VALUE_RANGE && !self->at.notation && !self->dialect) {
         execute_range_loop(self, statement, collection);
         return;
     }

@@ -112,6 +112,8 @@ struct Module {
     const Module *library; /* NULL in the library itself. */
 };
 
+/* Fails at `span` if the file cannot be read. */
+const Source *read_source(Context *context, Span span, const char *path);
 /* Appends a source's functions and imports to the module. */
 void parse_source(Context *context, const Source *source, Module *module);
 

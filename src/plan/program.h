@@ -37,9 +37,10 @@ typedef struct Kernel {
     LIST(Span) spans;         /* The statements that it computes. */
     double operations, bytes; /* Arithmetic and memory traffic; run-time sizes count as typical ones. */
 
-    /* From scheduling and emitting. Kernels with equal hashes have equal values here. */
-    const char *schedule;
-    Knobs *knobs; /* What its schedules were told and asked for, or NULL. */
+    /* From scheduling and emitting. */
+    const char *schedule; /* As functions of the schedule language. */
+    const char *origin;   /* The user's schedule function that made it, or NULL. */
+    Knobs *knobs;         /* What its schedules were told and asked for, or NULL. */
     const struct Nest *nest;
     bool threaded;
     const Expr *scratch_bytes; /* For each thread. Made of symbols. */
@@ -69,8 +70,11 @@ typedef struct {
     Span reader; /* If it is not in place: the statement that still needs the old values. */
 } WriteReport;
 
+typedef LIST(const struct Module *) ScheduleFiles;
+
 typedef struct {
     const Graph *graph;
+    ScheduleFiles schedule_files;
     Advisor *advisor; /* NULL if nothing is tuned. */
     LIST(Buffer) buffers;
     LIST(Kernel *) kernels; /* One for each launch command, in order. */

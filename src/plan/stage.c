@@ -350,6 +350,18 @@ void lay_out_along(Builder *builder, const Expr *access, Exprs order) {
         lay_out(builder, tensor, places);
 }
 
+const Expr *bounds_condition(Builder *builder, const Expr *access, Exprs facts) {
+    const Expr *needed = expr_bool(builder, true);
+    for (int axis = 0; axis < access->operands.count; axis++) {
+        const Expr *subscript = access->operands.items[axis];
+        const Expr *sides[] = {index_nonnegative(builder, subscript),
+                               index_less(builder, subscript, access->tensor->shape.items[axis])};
+        for (int n = 0; n < COUNT_OF(sides); n++)
+            needed = exprs_find(facts, sides[n]) < 0 ? expr_and(builder, needed, sides[n]) : needed;
+    }
+    return needed;
+}
+
 const Expr *address_of(Builder *builder, const Expr *load) {
     const Expr *address = index_constant(builder, 0);
     for (int axis = load->operands.count - 1; axis >= 0; axis--)

@@ -82,6 +82,8 @@ bool has_layout(const Tensor *tensor);
 /* If the access's tensor has no strides yet, orders its axes as `order` orders the indices in their subscripts.
  * Axes of run-time size stay outermost, which keeps strides constant. */
 void lay_out_along(Builder *builder, const Expr *access, Exprs order);
+/* The conditions, beyond the facts, under which an access is in bounds. */
+const Expr *bounds_condition(Builder *builder, const Expr *access, Exprs facts);
 /* The distance in elements from the tensor's first element to the one that a load reads. */
 const Expr *address_of(Builder *builder, const Expr *load);
 /* The typical distance, without its sign, that one step of `index` moves a load by. */

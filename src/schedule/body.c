@@ -5,23 +5,6 @@
 #include "ir/rewrite.h"
 #include "ir/scalar.h"
 
-/* One copy of the tile's work. */
-typedef struct {
-    Exprs values;     /* Of the stage's indices. */
-    const Expr *lane; /* Or NULL. */
-    int result;       /* Its number among the tile's results. */
-    int vector;       /* If the vector loop is reduced: which of the result's accumulators it adds to. */
-} Point;
-
-typedef LIST(Point) Points;
-
-Statements *add_branch(Arena *arena, Statements *statements, const Expr *condition) {
-    if (expr_is_constant(condition))
-        return condition->value.integer ? statements : NULL;
-    PUSH(arena, statements, (Statement){.kind = STATEMENT_IF, .value = condition});
-    return &statements->items[statements->count - 1].body;
-}
-
 static const Loop *find_loop(const Schedule *schedule, const Expr *index, LoopKind kind) {
     FOR_EACH (loop, schedule->loops)
         if (loop->kind == kind && (!index || loop->index == index))
@@ -40,6 +23,8 @@ static bool reduces_lanes(const Schedule *schedule) {
 }
 
 Exprs branch_guards(const Schedule *schedule) {
+    if (schedule->factors.instruction)
+        return schedule->factors.guards;
     const Loop *vector = find_loop(schedule, NULL, LOOP_VECTOR);
     Exprs guards = reduction_guards(schedule->builder->arena, schedule->stage), scalar = {0};
     FOR_EACH (guard, guards)
@@ -57,25 +42,24 @@ bool is_decided(const Lowering *lowering, const Expr *guard) {
     return true;
 }
 
+const Expr *remaining_guard(const Lowering *lowering, Exprs *branching) {
+    Builder *builder = lowering->builder;
+    const Expr *condition = expr_bool(builder, true);
+    FOR_EACH (guard, lowering->guards)
+        if (exprs_find(lowering->tested, *guard) < 0)
+            condition = expr_and(builder, condition, *guard);
+    FOR_EACH (index, lowering->indices)
+        if (expr_uses(condition, *index) && !is_decided(lowering, *index))
+            PUSH(builder->arena, branching, *index);
+    return condition;
+}
+
 /* Addresses. */
 
 typedef struct {
     const Lowering *lowering;
     Exprs facts;
 } Flattening;
-
-/* The conditions, beyond the facts, under which an access is in bounds. */
-static const Expr *bounds_condition(Builder *builder, const Expr *access, Exprs facts) {
-    const Expr *needed = expr_bool(builder, true);
-    for (int axis = 0; axis < access->operands.count; axis++) {
-        const Expr *subscript = access->operands.items[axis];
-        const Expr *sides[] = {index_nonnegative(builder, subscript),
-                               index_less(builder, subscript, access->tensor->shape.items[axis])};
-        for (int n = 0; n < COUNT_OF(sides); n++)
-            needed = exprs_find(facts, sides[n]) < 0 ? expr_and(builder, needed, sides[n]) : needed;
-    }
-    return needed;
-}
 
 static const Expr *flatten_load(Builder *builder, const Expr *x, void *data) {
     const Flattening *flattening = data;
@@ -89,11 +73,11 @@ static const Expr *flatten_load(Builder *builder, const Expr *x, void *data) {
     return expr_load(builder, is_proven ? array->proven : array->unproven, &address);
 }
 
-static const Expr *flattened(const Lowering *lowering, const Expr *x, Exprs facts) {
+const Expr *flattened(const Lowering *lowering, const Expr *x, Exprs facts) {
     return x->has_load ? expr_rewrite(lowering->builder, x, flatten_load, &(Flattening){lowering, facts}) : x;
 }
 
-static const Expr *at_point(const Lowering *lowering, const Expr *x, const Point *point) {
+const Expr *at_point(const Lowering *lowering, const Expr *x, const Point *point) {
     return expr_substitute(lowering->builder, x, lowering->indices, point->values.items);
 }
 
@@ -128,7 +112,8 @@ static Points expand(const Lowering *lowering, Points points, const Loop *loop) 
     int position = exprs_find(lowering->indices, loop->index);
     const Range *range = &lowering->ranges[position];
     bool is_vector = find_loop(lowering->schedule, loop->index, LOOP_VECTOR);
-    int64_t step = is_vector ? lanes_of(lowering->schedule) : 1, copies = divide_up(range->count->max, step);
+    int64_t step = is_vector ? lanes_of(lowering->schedule) : index_granule(lowering->schedule, loop->index);
+    int64_t copies = divide_up(range->count->max, step);
     Points expanded = {0};
     FOR_EACH (point, points)
         for (int copy = 0; copy < copies; copy++) {
@@ -150,7 +135,7 @@ static Points expand(const Lowering *lowering, Points points, const Loop *loop) 
     return expanded;
 }
 
-static Points tile_points(const Lowering *lowering, bool with_reduced) {
+Points tile_points(const Lowering *lowering, bool with_reduced) {
     const Schedule *schedule = lowering->schedule;
     Points points = {0};
     PUSH(lowering->builder->arena, &points, first_point(lowering));
@@ -197,7 +182,7 @@ static void add_block(const Lowering *lowering, Statements *statements, Assignme
              (Statement){.kind = STATEMENT_BLOCK, .assignments = assignments, .lanes = lanes_of(lowering->schedule)});
 }
 
-void start_totals(Lowering *lowering, Statements *statements) {
+static void start_totals(Lowering *lowering, Statements *statements) {
     Builder *builder = lowering->builder;
     const Expr *lane = lanes_of(lowering->schedule) > 1 ? whole_lane(lowering) : NULL;
     int count = tile_points(lowering, false).count * vectors_per_result(lowering->schedule);
@@ -232,22 +217,17 @@ static void share_loads(const Lowering *lowering, Exprs values, Exprs branching,
     add_block(lowering, statements, assignments);
 }
 
-void add_to_totals(const Lowering *lowering, Statements *statements) {
+static void add_to_totals(const Lowering *lowering, Statements *statements) {
     Builder *builder = lowering->builder;
     Arena *arena = builder->arena;
-    Exprs values = {0}, branching = {0}, untested = exprs_without(arena, lowering->guards, lowering->tested);
+    Exprs values = {0}, branching = {0};
     FOR_EACH (reduction, lowering->stage->reductions)
         PUSH(arena, &values, flattened(lowering, value_under(builder, reduction, lowering->guards), lowering->guards));
-    const Expr *condition = expr_bool(builder, true);
-    FOR_EACH (guard, untested)
-        condition = expr_and(builder, condition, *guard);
-    FOR_EACH (index, lowering->indices)
-        if (expr_uses(condition, *index) && !is_decided(lowering, *index))
-            PUSH(arena, &branching, *index);
+    const Expr *condition = remaining_guard(lowering, &branching);
 
     Points points = tile_points(lowering, true);
     Map shared = {.arena = arena};
-    if (untested.count)
+    if (branching.count)
         share_loads(lowering, values, branching, points, &shared, statements);
     Assignments assignments = {0};
     for (int p = 0; p < points.count; p++) {
@@ -256,7 +236,7 @@ void add_to_totals(const Lowering *lowering, Statements *statements) {
             const Reduction *reduction = &lowering->stage->reductions.items[n];
             const Expr *value = at_point(lowering, values.items[n], point);
             Assignment assignment = {accumulator(lowering, point, n),
-                                     untested.count ? expr_replace(builder, value, &shared) : value,
+                                     branching.count ? expr_replace(builder, value, &shared) : value,
                                      NULL,
                                      point->lane,
                                      reduction->reducer,
@@ -313,7 +293,7 @@ static Assignments flat_stores(const Lowering *lowering) {
     return stores;
 }
 
-void store_results(const Lowering *lowering, Statements *statements) {
+static void store_results(const Lowering *lowering, Statements *statements) {
     Builder *builder = lowering->builder;
     Assignments stores = flat_stores(lowering), folds = {0}, assignments = {0};
     Points points = tile_points(lowering, false);
@@ -335,3 +315,5 @@ void store_results(const Lowering *lowering, Statements *statements) {
     add_block(lowering, statements, folds);
     add_block(lowering, statements, assignments);
 }
+
+const TileLowering vector_tile = {start_totals, add_to_totals, store_results};

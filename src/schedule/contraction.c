@@ -1,7 +1,7 @@
 /* Schedules a stage whose vectors are reused by many rows. A block of panels stays in the second cache while all the
  * rows pass over it. For y[i, j] = sum(a[i, k] * b[k, j]) the loops are
  *
- *     parallel j:  for k:  pack b;  for i:  for j_panel:  for k_step:  the tile of i and j */
+ *     parallel j:  for k:  stage b;  for i:  for j_panel:  for k_step:  the tile of i and j */
 #include "schedule/scheduler.h"
 
 #include "target/cost.h"
@@ -24,9 +24,19 @@ typedef struct {
     const char *columns;
 } Contraction;
 
-static bool is_row_operand(const Scheduler *scheduler, const Expr *load) {
-    return !expr_uses_any(load, scheduler->tile.vector_axes) && expr_uses_any(load, scheduler->tile.row_axes) &&
-           expr_uses_any(load, scheduler->schedule->stage->reduced);
+bool is_row_operand(const Stage *stage, const Tile *tile, const Expr *load) {
+    return !expr_uses_any(load, tile->vector_axes) && expr_uses_any(load, tile->row_axes) &&
+           expr_uses_any(load, stage->reduced);
+}
+
+bool packs_rows(Arena *arena, const Stage *stage, const Tile *tile, const Expr *innermost) {
+    Exprs loads = reduction_loads(arena, stage);
+    bool is_costly = false;
+    FOR_EACH (load, loads)
+        is_costly |= is_row_operand(stage, tile, *load) &&
+                     (stride_along(*load, innermost) >= FAR_STRIDE || operand_around(arena, stage, *load) != *load);
+    return is_costly && typical_points(tile->vector_axes) > 3.0 * tile->lanes * tile->vectors &&
+           !reduction_guards(arena, stage).count;
 }
 
 static Contraction classify(Scheduler *scheduler) {
@@ -46,10 +56,7 @@ static Contraction classify(Scheduler *scheduler) {
     }
     PUSH(arena, &contraction.rows, scheduler->row);
     const Expr *innermost = loop_index(scheduler, scheduler->inner.items[scheduler->inner.count - 1]);
-    FOR_EACH (load, loads)
-        contraction.packs_rows |= is_row_operand(scheduler, *load) && (stride_along(*load, innermost) >= FAR_STRIDE ||
-                                                                       operand_around(arena, stage, *load) != *load);
-    contraction.packs_rows &= trips_of(scheduler, scheduler->vector) >= 4 && !reduction_guards(arena, stage).count;
+    contraction.packs_rows = packs_rows(arena, stage, &scheduler->tile, innermost);
     return contraction;
 }
 
@@ -169,12 +176,12 @@ static const char *place_totals(Contraction *contraction, const char *row_block)
 static void pack_operands(const Contraction *contraction, const char *row_block) {
     Scheduler *scheduler = contraction->scheduler;
     const Stage *stage = scheduler->schedule->stage;
-    Exprs loads = reduction_loads(scheduler->arena, stage);
+    Exprs loads = scheduler->schedule->operands;
     for (int n = 0; n < loads.count; n++) {
         if (scheduler->tile.packs && is_vector_operand(stage, &scheduler->tile, loads.items[n]))
-            take_step(scheduler, STEP_PACK, contraction->rows.items[0], NULL, n);
-        if (contraction->packs_rows && is_row_operand(scheduler, loads.items[n]))
-            take_step(scheduler, STEP_PACK, row_block, NULL, n);
+            take_step(scheduler, STEP_COMPUTE, contraction->rows.items[0], NULL, n);
+        if (contraction->packs_rows && is_row_operand(stage, &scheduler->tile, loads.items[n]))
+            take_step(scheduler, STEP_COMPUTE, row_block, NULL, n);
     }
 }
 
@@ -210,7 +217,7 @@ void schedule_contraction(Scheduler *scheduler) {
     PUSH(arena, &outer, contraction.columns);
     nest_loops(scheduler, outer);
     for (int n = 0; n < contraction.tasks.count && scheduler->threads > 1; n++)
-        take_step(scheduler, STEP_PARALLEL, contraction.tasks.items[n], NULL, 0);
+        take_step(scheduler, STEP_BIND, contraction.tasks.items[n], NULL, 0);
     pack_operands(&contraction, row_block);
     if (accumulating)
         take_step(scheduler, STEP_ACCUMULATE, accumulating, NULL, 0);

@@ -2,6 +2,7 @@
  * other stage nothing is reused for long, so the loops simply follow memory. */
 #include "schedule/scheduler.h"
 
+#include "schedule/script.h"
 #include "target/cost.h"
 
 #include <math.h>
@@ -41,16 +42,13 @@ static void make_tile(Scheduler *scheduler) {
     PUSH(scheduler->arena, &scheduler->unrolled, lane);
 }
 
-static void list_loops(Scheduler *scheduler) {
-    Arena *arena = scheduler->arena;
-    const Stage *stage = scheduler->schedule->stage;
-    Exprs axes = stage->axes, reduced = reduction_order(arena, stage, &scheduler->tile);
+Exprs axis_order(Arena *arena, const Stage *stage, const Expr *vector_axis) {
+    Exprs axes = stage->axes;
     if (stage->collides) {
         /* Threads need an axis that separates points outermost, and vectors need theirs innermost. */
         Exprs separate = {0};
         FOR_EACH (axis, axes)
-            if (separates_points(stage, *axis) && !expr_uses_any((*axis)->extent, axes) &&
-                loop_of(scheduler, *axis) != scheduler->vector)
+            if (separates_points(stage, *axis) && !expr_uses_any((*axis)->extent, axes) && *axis != vector_axis)
                 PUSH(arena, &separate, *axis);
         axes = exprs_join(arena, separate, exprs_without(arena, axes, separate));
     } else if (is_rectangular(arena, stage)) {
@@ -61,6 +59,14 @@ static void list_loops(Scheduler *scheduler) {
                 PUSH(arena, &unused, *axis);
         axes = exprs_join(arena, unused, sort_by_stride(arena, exprs_without(arena, axes, unused), leader));
     }
+    return axes;
+}
+
+static void list_loops(Scheduler *scheduler) {
+    Arena *arena = scheduler->arena;
+    const Stage *stage = scheduler->schedule->stage;
+    Exprs axes = axis_order(arena, stage, scheduler->vector ? loop_index(scheduler, scheduler->vector) : NULL);
+    Exprs reduced = reduction_order(arena, stage, &scheduler->tile);
     FOR_EACH (axis, axes)
         PUSH(arena, &scheduler->outer, loop_of(scheduler, *axis));
     FOR_EACH (index, reduced)
@@ -92,7 +98,7 @@ static void distribute(Scheduler *scheduler, Words *loops) {
                 is_split = false;
             }
         }
-        take_step(scheduler, STEP_PARALLEL, loop, NULL, 0);
+        take_step(scheduler, STEP_BIND, loop, NULL, 0);
         tasks *= trips_of(scheduler, loop);
         if (is_split || (thread_balance(tasks, scheduler->threads) > 0.93 && expr_is_constant(index->extent)) ||
             n + 1 == loops->count || schedule_find(scheduler->schedule, loops->items[n + 1])->reach)
@@ -126,9 +132,20 @@ static void schedule_streaming(Scheduler *scheduler) {
         take_step(scheduler, STEP_ACCUMULATE, blocks.items[0], NULL, 0);
 }
 
+/* The library's schedule for products serves every tensor instruction. */
+static Schedule *schedule_instruction(Builder *builder, const Target *target, const Stage *stage, int threads) {
+    const Module *file = load_schedules(builder->context, NULL, "product");
+    Schedule *schedule =
+        run_schedules(&(Occasion){builder, target, stage, .is_alone = threads > 1}, (ScheduleFiles){&file, 1, 1});
+    schedule->origin = NULL;
+    return schedule;
+}
+
 Schedule *default_schedule(Builder *builder, const Target *target, const Stage *stage, int threads) {
     Scheduler scheduler = {.schedule = schedule_new(builder, target, stage), .arena = builder->arena};
     scheduler.tile = choose_tile(builder, target, stage, NULL);
+    if (better_factors(builder, target, stage, &scheduler.tile).instruction)
+        return schedule_instruction(builder, target, stage, threads);
     scheduler.cycles = scheduler.tile.cycles + streaming_cycles(target, stage_bytes(builder->arena, stage));
     scheduler.threads = is_worth_threads(target, scheduler.cycles) ? threads : 1;
     make_tile(&scheduler);

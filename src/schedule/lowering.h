@@ -1,4 +1,5 @@
-/* What the two halves of lowering share: loops.c makes the loops, and body.c what runs inside them. */
+/* What the parts of lowering share. loops.c makes the loops, windows.c what is staged at them, and body.c what runs
+ * inside them. For a tensor instruction, blocks.c and multiply.c take the place of the last two. */
 #pragma once
 
 #include "schedule/nest.h"
@@ -6,7 +7,7 @@
 /* The part of an index's range that the loops so far have left: [start, start + count). */
 typedef struct {
     const Expr *start, *count;
-    bool is_fixed; /* Only unrolled and vector loops are left, or none. */
+    bool is_fixed; /* Only the tile's loops are left, or none. */
 } Range;
 
 /* A copy is cheap, and each branch of the nest changes its own. */
@@ -14,27 +15,102 @@ typedef struct {
     Builder *builder;
     const Schedule *schedule;
     Nest *nest;
-    const Stage *stage; /* With packed operands replaced. */
+    const Stage *stage;     /* With staged operands replaced. */
+    const Expr *factors[2]; /* The same, for an instruction's. */
     Exprs indices;
     Range *ranges;    /* For each of `indices`. */
+    const Expr *trip; /* Of the serial loop that was opened last. */
     Exprs guards;     /* The reduction's guards that no vector depends on, which become branches. */
     Exprs tested;     /* Those that the statements so far have tested. */
     Exprs totals;     /* If totals are kept in scratch memory: an access to each. */
     bool adds_totals; /* They hold the sums of earlier blocks. */
     Tensors accumulators;
-    Map *made; /* Lane variables and windows, which the branches share. */
+    Map *made;         /* Lane variables and windows, which the branches share. */
+    int64_t *occupied; /* Bytes, in each of the target's scratchpads. */
 } Lowering;
 
+/* Loops (loops.c). */
+
+Range *range_of(const Lowering *lowering, const Expr *index);
+/* The extent, rounded up to whole instructions. */
+const Expr *padded_extent(const Schedule *schedule, const Expr *index);
+const Expr *count_of(const Lowering *lowering, const Expr *index);
+
+/* Windows (windows.c): scratch memory with an element for each point that the loops from one position inwards visit. */
+
+typedef struct {
+    Exprs axes, values;      /* A stage over its points, and the outer stage's indices there. */
+    Exprs shape, subscripts; /* Of the window, and of its element for the outer stage's indices. */
+    const Expr *half;        /* Which of two buffers is meant, or NULL if there is one. */
+} Window;
+
+/* The most values of the loop's index that it covers. It is made of symbols. */
+const Expr *loop_capacity(const Schedule *schedule, const Loop *loop);
+Window start_window(const Lowering *lowering, int position);
+/* One step along the axis moves the loop's index by `step`. */
+void add_window_axis(const Lowering *lowering, Window *window, const Loop *loop, int64_t step, const Expr *count,
+                     const Expr *size, const Expr *subscript);
+/* An element of the window's tensor for `key`, which every branch of the nest shares. */
+const Expr *window_element(const Lowering *lowering, const Window *window, const void *key, const Staging *staging,
+                           DType dtype, Exprs subscripts);
+void lower_map(const Lowering *lowering, Stage *stage, Statements *statements);
+
+/* The first copies what is staged before the loop at `position`, and the second makes the nest read those copies. */
+void fill_windows(const Lowering *lowering, int position, Statements *statements);
+void read_windows(Lowering *lowering, int position, Statements *statements);
+/* These go before and after the loop at which totals accumulate. */
+Window open_totals(Lowering *lowering, int position, Statements *statements);
+void close_totals(const Lowering *lowering, Window window, Statements *statements);
+
+/* Blocks (blocks.c): the windows of a tensor instruction. */
+
+/* `value` is the factor, and becomes what to put at each point of the window: zero where it is padding. */
+Window open_blocks(const Lowering *lowering, int position, Role role, const Expr **value);
+Window open_total_blocks(const Lowering *lowering, int position);
+
+/* Transfers (transfers.c). Each takes a window's element at its axes, in a memory that only DMA reaches. */
+
+bool is_behind_dma(const Lowering *lowering, const Tensor *tensor);
+/* In bytes from the start of its memory. */
+const Expr *scratchpad_address(const Lowering *lowering, const Expr *element);
+void transfer_in(const Lowering *lowering, const Window *window, const Expr *element, const Staging *staging,
+                 const Expr *value, Statements *statements);
+/* Starts the stage's stores if transfers can do them, and returns NULL. Otherwise returns a copy in main memory. */
+const Expr *transfer_out(const Lowering *lowering, const Window *window, const Expr *element, const Stage *stores,
+                         Statements *statements);
+/* Waits for the transfers that touch the window. */
+void await_window(const Lowering *lowering, const Window *window, const Expr *element, Statements *statements);
+void await_transfers(const Lowering *lowering, Statements *statements);
+
+/* The register tile (body.c and multiply.c). */
+
+/* One copy of the tile's work. */
+typedef struct {
+    Exprs values;     /* Of the stage's indices. */
+    const Expr *lane; /* Or NULL. */
+    int result;       /* Its number among the tile's results. */
+    int vector;       /* If the vector loop is reduced: which of the result's accumulators it adds to. */
+} Point;
+
+typedef LIST(Point) Points;
+
+Points tile_points(const Lowering *lowering, bool with_reduced);
+const Expr *at_point(const Lowering *lowering, const Expr *x, const Point *point);
+/* Gives each load a flat address. `facts` are known to hold. */
+const Expr *flattened(const Lowering *lowering, const Expr *x, Exprs facts);
 /* The value of an expression of the stage's indices, all of which are fixed and have a single value, in the nest. */
 const Expr *lower_scalar(const Lowering *lowering, const Expr *x);
 /* Whether a guard can be tested here, once for the whole tile. */
 bool is_decided(const Lowering *lowering, const Expr *guard);
+/* The guards that are still untested, as one condition, and the indices by which that differs within the tile. */
+const Expr *remaining_guard(const Lowering *lowering, Exprs *branching);
 Exprs branch_guards(const Schedule *schedule);
 
-/* Each appends the statements for one register tile. */
-void start_totals(Lowering *lowering, Statements *statements);
-void add_to_totals(const Lowering *lowering, Statements *statements);
-void store_results(const Lowering *lowering, Statements *statements);
+/* Each appends the statements for one tile. */
+typedef struct {
+    void (*start)(Lowering *lowering, Statements *statements);
+    void (*add)(const Lowering *lowering, Statements *statements);
+    void (*store)(const Lowering *lowering, Statements *statements);
+} TileLowering;
 
-/* Appends a branch, unless the condition is constant. Returns where to put what it guards, or NULL for nowhere. */
-Statements *add_branch(Arena *arena, Statements *statements, const Expr *condition);
+extern const TileLowering vector_tile, instruction_tile;

@@ -1,11 +1,12 @@
 #include "schedule/nest.h"
 
 #include "ir/index.h"
-#include "target/cost.h"
 
 Nest *nest_new(Builder *builder) {
     Nest *nest = NEW(builder->arena, Nest);
-    *nest = (Nest){.array_of.arena = builder->arena, .scratch_bytes = index_constant(builder, 0)};
+    *nest = (Nest){.array_of.arena = builder->arena,
+                   .placement_of.arena = builder->arena,
+                   .scratch_bytes = index_constant(builder, 0)};
     return nest;
 }
 
@@ -58,72 +59,17 @@ Statements *add_task_loop(Builder *builder, Nest *nest, Statements *statements, 
     return body;
 }
 
-static void measure(Arena *arena, Kernel *kernel) {
-    double tiles = typical_points(kernel->shared), bytes = 0, most_bytes = 0;
-    kernel->operations = 0;
-    FOR_EACH (stage, kernel->stages) {
-        kernel->operations += tiles * stage_operations(arena, *stage);
-        bytes += tiles * stage_bytes(arena, *stage);
-    }
-    FOR_EACH (parameter, kernel->parameters)
-        most_bytes += typical_bytes(*parameter);
-    kernel->bytes = bytes < most_bytes ? bytes : most_bytes;
+Statements *add_branch(Arena *arena, Statements *statements, const Expr *condition) {
+    if (expr_is_constant(condition))
+        return condition->value.integer ? statements : NULL;
+    PUSH(arena, statements, (Statement){.kind = STATEMENT_IF, .value = condition});
+    return &statements->items[statements->count - 1].body;
 }
 
-static void schedule_kernel(const Program *program, const Target *target, Kernel *kernel) {
-    Builder *builder = program->graph->builder;
-    Nest *nest = nest_new(builder);
-    FOR_EACH (parameter, kernel->parameters)
-        nest_array(builder, nest, *parameter)->has_slack =
-            program->buffers.items[(*parameter)->buffer].area >= AREA_PREPARED;
-    measure(builder->arena, kernel);
-
-    double cycles = kernel->operations / vector_lanes(target, DTYPE_F32) / target->arithmetic_per_cycle +
-                    streaming_cycles(target, kernel->bytes);
-    Statements *body = add_task_loop(builder, nest, &nest->body, kernel->shared, is_worth_threads(target, cycles));
-    bool is_alone = kernel->stages.count == 1 && !kernel->shared.count;
-    Text text = {.arena = builder->arena};
-    for (int n = 0; n < kernel->stages.count; n++) {
-        kernel->stages.items[n]->knobs = kernel->knobs;
-        if (kernel->knobs)
-            kernel->knobs->scope = kernel->stages.count > 1 ? format_string(builder->arena, "%d", n + 1) : NULL;
-        const Schedule *schedule =
-            default_schedule(builder, target, kernel->stages.items[n], is_alone ? target->threads : 1);
-        if (kernel->stages.count > 1)
-            text_format(&text, "# stage %d\n", n + 1);
-        print_steps(&text, schedule->steps);
-        lower_schedule(schedule, nest, body);
-    }
-    kernel->nest = nest;
-    kernel->schedule = text_string(&text);
-    kernel->threaded = nest->is_threaded;
-    kernel->scratch_bytes = nest->scratch_bytes;
-}
-
-typedef struct {
-    const Program *program;
-    const Target *target;
-    Kernel *kernel;
-} Scheduling;
-
-static void try_settings(Context *context, void *data) {
-    const Scheduling *scheduling = data;
-    (void)context;
-    schedule_kernel(scheduling->program, scheduling->target, scheduling->kernel);
-}
-
-/* Settings that lead to an illegal step are ignored. */
-void schedule_kernels(Program *program, const Target *target) {
-    Context *context = program->graph->builder->context;
-    FOR_EACH (item, program->kernels) {
-        Kernel *kernel = *item;
-        int errors = context->errors.count;
-        kernel->knobs =
-            knobs_at(program->advisor, &context->arena, "schedule", kernel->stages.items, kernel->stages.count);
-        if (kernel->knobs && attempt(context, try_settings, &(Scheduling){program, target, kernel}))
-            continue;
-        context->errors.count = errors;
-        kernel->knobs = NULL;
-        schedule_kernel(program, target, kernel);
-    }
+void add_spelt(Arena *arena, Statements *statements, const char *spelling, const Filling *fillings, int count) {
+    Statement statement = {.kind = STATEMENT_SPELT, .spelling = spelling};
+    for (int n = 0; n < count; n++)
+        if (fillings[n].placeholder)
+            PUSH(arena, &statement.fillings, fillings[n]);
+    PUSH(arena, statements, statement);
 }

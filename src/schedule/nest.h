@@ -23,11 +23,25 @@ typedef struct {
     bool keeps_idle_lanes; /* A register's inactive lanes must not change. */
 } Assignment;
 
+/* What takes the place of `$placeholder` in a spelling: a scalar, a register, or the address of what a load reads. */
+typedef struct {
+    const char *placeholder;
+    const Expr *value;
+    bool is_address;
+} Filling;
+
+/* Where a window lies in a scratchpad. */
+typedef struct {
+    const Memory *memory;
+    int64_t offset; /* In bytes. */
+} Placement;
+
 typedef enum {
     STATEMENT_LOOP, /* `variable` counts through its extent. Threads share a parallel loop in equal runs. */
     STATEMENT_LET,  /* `variable` is `value` in the statements that follow. */
     STATEMENT_IF,
     STATEMENT_BLOCK, /* Assigns registers in order, or else stores: then its loads see what was there before. */
+    STATEMENT_SPELT, /* A line of C from the target. */
 } StatementKind;
 
 typedef struct Statement Statement;
@@ -41,11 +55,14 @@ struct Statement {
     Statements body;
     Assignments assignments;
     int lanes; /* Of a block's vectors. */
+    const char *spelling;
+    LIST(Filling) fillings;
 };
 
 typedef struct Nest {
     LIST(Array *) arrays;
-    Map array_of; /* From a tensor, or either of its names, to its Array. */
+    Map array_of;     /* From a tensor, or either of its names, to its Array. */
+    Map placement_of; /* From a window that is in a scratchpad to its Placement. */
     Statements body;
     const Expr *scratch_bytes;
     bool is_threaded;
@@ -55,8 +72,11 @@ Nest *nest_new(Builder *builder);
 Array *nest_array(Builder *builder, Nest *nest, const Tensor *tensor);
 /* Adds a loop over all the points of `variables`, and returns its body. */
 Statements *add_task_loop(Builder *builder, Nest *nest, Statements *statements, Exprs variables, bool is_parallel);
+/* Appends a branch, unless the condition is constant. Returns where to put what it guards, or NULL for nowhere. */
+Statements *add_branch(Arena *arena, Statements *statements, const Expr *condition);
+/* Fillings without a placeholder are left out. */
+void add_spelt(Arena *arena, Statements *statements, const char *spelling, const Filling *fillings, int count);
+#define ADD_SPELT(arena, statements, spelling, ...)                                                                    \
+    add_spelt(arena, statements, spelling, (const Filling[]){__VA_ARGS__}, COUNT_OF(((const Filling[]){__VA_ARGS__})))
 /* Appends the loops of a checked schedule. */
 void lower_schedule(const Schedule *schedule, Nest *nest, Statements *statements);
-
-/* Schedules and lowers every kernel. */
-void schedule_kernels(Program *program, const Target *target);

@@ -1,41 +1,46 @@
 /* A schedule: how one stage becomes loops. It starts as one serial loop for each index, and changes only by steps,
- * each of which is checked. Steps are data, and print and parse:
- *
- *     split(j, j_lane, 8)
- *     reorder(j, i, k, j_lane)
- *     vectorize(j_lane)
+ * each of which is checked. Steps are data: they print as calls in the schedule language (script.h), which takes them.
  */
 #pragma once
 
-#include "plan/stage.h"
-#include "target/target.h"
+#include "plan/factors.h"
 
-/* The columns are the step's name, its number of loops (-1 for any), and whether a number follows them. */
-#define STEPS(X)                                                                                                       \
-    X(MERGE, "merge", 2, false)      /* The first loop takes in the second, as its inner part. */                      \
-    X(SPLIT, "split", 2, true)       /* The first keeps the outer part; the second is new, of that many trips. */      \
-    X(REORDER, "reorder", -1, false) /* All the loops, outermost first. */                                             \
-    X(PARALLEL, "parallel", 1, false)                                                                                  \
-    X(UNROLL, "unroll", 1, false)                                                                                      \
-    X(VECTORIZE, "vectorize", 1, false)                                                                                \
-    X(PACK, "pack", 1, true) /* Before the loop, copy what it reads through that load of the reduction. */             \
-    X(ACCUMULATE, "accumulate", 1, false) /* Keep totals in scratch memory during the loop, and store after it. */
+/* In the order of `step_builtins`, which has their names and parameters. */
+typedef enum {
+    STEP_MERGE,   /* The first loop takes in the second, as its inner part. */
+    STEP_SPLIT,   /* The first keeps the outer part; the second is new, of that many trips. */
+    STEP_REORDER, /* The loops change places, to this order. */
+    STEP_BIND,    /* The units of that parallel level share its trips. */
+    STEP_UNROLL,
+    STEP_VECTORIZE,
+    STEP_USE,           /* A tensor instruction does the work of the three loops. */
+    STEP_STAGE,         /* Copies what the loop reads of that operand. */
+    STEP_COMPUTE,       /* The same, with the arithmetic that depends on it alone. */
+    STEP_ACCUMULATE,    /* Keeps totals in memory during the loop, and stores after it. */
+    STEP_DOUBLE_BUFFER, /* What is staged for the loop is copied one outer trip ahead. */
+    STEP_KIND_COUNT,
+} StepKind;
 
-#define X(NAME, name, loops, has_number) STEP_##NAME,
-typedef enum { STEPS(X) STEP_KIND_COUNT } StepKind;
-#undef X
-
+/* A merge of one loop makes it: a loop of one trip, which is reduced if `number` is 1. */
 typedef struct {
     StepKind kind;
     Words loops;
-    int64_t number;
+    int64_t number;   /* A factor, a level or an operand. */
+    const char *name; /* An instruction, or a memory by name or role. NULL for ordinary scratch memory. */
     Span span;
 } Step;
 
 typedef LIST(Step) Steps;
 
 /* In the order that they nest. */
-typedef enum { LOOP_PARALLEL, LOOP_SERIAL, LOOP_UNROLLED, LOOP_VECTOR } LoopKind;
+typedef enum { LOOP_PARALLEL, LOOP_SERIAL, LOOP_UNROLLED, LOOP_VECTOR, LOOP_TENSOR } LoopKind;
+
+typedef struct {
+    const Expr *value;
+    const Memory *memory; /* NULL for ordinary scratch memory. */
+    Span span;
+    Role role; /* If the schedule uses an instruction. */
+} Staging;
 
 typedef struct {
     const char *name;
@@ -43,31 +48,47 @@ typedef struct {
     int64_t step;      /* How far one trip moves the index. */
     int64_t reach;     /* How far all its trips do, or 0 for the index's outermost loop. */
     LoopKind kind;
-    Exprs packed;
-    bool accumulates;
+    int level; /* If it is parallel. */
+    LIST(Staging) staged;
+    bool accumulates, is_double_buffered;
+    Span span; /* The last step that changed it. */
 } Loop;
 
 typedef struct {
     Builder *builder;
     const Target *target;
-    Stage *stage;
+    const Stage *given;
+    Stage *stage;     /* With the merges done. */
+    Exprs operands;   /* The loads of its reductions, as steps number them. */
     LIST(Loop) loops; /* Outermost first. */
+    Staging totals;   /* Where they accumulate. It has no value. */
+    Factors factors;  /* If it uses an instruction. Each dimension has one index. */
     Steps steps;
+    Words first_names;  /* Of the loops before any step. */
+    const char *origin; /* The user's function that took the steps, or NULL. */
 } Schedule;
 
 Schedule *schedule_new(Builder *builder, const Target *target, const Stage *stage);
 /* Fails, with the reason, if the step is not legal. */
 void schedule_apply(Schedule *schedule, Step step);
-/* Fails unless the loops, as the steps have left them, can be lowered. */
+/* Fails unless the loops, as the steps have left them, can be lowered. Only lowering finds that a memory overflows. */
 void schedule_check(const Schedule *schedule);
+
 /* Returns NULL if there is none. */
 Loop *schedule_find(const Schedule *schedule, const char *name);
+/* The next loop of the index from that position inwards, or NULL. */
+const Loop *inner_loop(const Schedule *schedule, int position, const Expr *index);
+/* `wanted`, changed if need be into a name that no loop has and that the language lets a loop have. */
+const char *fresh_loop_name(const Schedule *schedule, const char *wanted);
 bool loop_is_reduced(const Schedule *schedule, const Loop *loop);
+/* Whether the next loop of its index is unrolled or a vector, so that its last trip is lowered apart. */
+bool holds_tiles(const Schedule *schedule, const Loop *loop);
 /* The position of the loop before which totals start in registers: the innermost run of serial, reduced loops. */
 int register_position(const Schedule *schedule);
-
-void print_steps(Text *text, Steps steps);
-Steps parse_steps(Context *context, const Source *source);
+/* The values of an index that one tensor instruction takes, or 1. Its extent is padded to a multiple of this. */
+int64_t index_granule(const Schedule *schedule, const Expr *index);
+/* Where the schedule puts an operand of its instruction, or NULL if that is read in place. */
+const Staging *staging_of(const Schedule *schedule, Role role);
 
 /* The steps that Einloom chooses by itself, applied. Only with `threads` above 1 are loops made parallel. */
 Schedule *default_schedule(Builder *builder, const Target *target, const Stage *stage, int threads);

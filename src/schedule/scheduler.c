@@ -13,9 +13,7 @@ void take_step(Scheduler *scheduler, StepKind kind, const char *first, const cha
 }
 
 const char *split_loop(Scheduler *scheduler, const char *loop, const char *role, int64_t factor) {
-    const char *name = format_string(scheduler->arena, "%s_%s", loop, role);
-    while (schedule_find(scheduler->schedule, name))
-        name = format_string(scheduler->arena, "%s_", name);
+    const char *name = fresh_loop_name(scheduler->schedule, format_string(scheduler->arena, "%s_%s", loop, role));
     take_step(scheduler, STEP_SPLIT, loop, name, factor);
     return name;
 }

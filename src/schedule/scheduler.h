@@ -47,4 +47,11 @@ int64_t even_block(double count, double wanted);
 /* The share of the threads' time that equal tasks keep busy. */
 double thread_balance(double tasks, int threads);
 
+/* The axes, outermost first, as memory would have them. `vector_axis` may be NULL. */
+Exprs axis_order(Arena *arena, const Stage *stage, const Expr *vector_axis);
+
+/* Whether each row of the tile reads its own values from this load, and uses them in every lane. */
+bool is_row_operand(const Stage *stage, const Tile *tile, const Expr *load);
+/* Whether those are worth staging: they are far apart or need arithmetic, and serve several panels. */
+bool packs_rows(Arena *arena, const Stage *stage, const Tile *tile, const Expr *innermost);
 void schedule_contraction(Scheduler *scheduler);

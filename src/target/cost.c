@@ -35,6 +35,11 @@ double streaming_cycles(const Target *target, double bytes) {
     return bytes / memory->bytes_per_cycle;
 }
 
+double plain_cycles(const Target *target, double operations, double bytes) {
+    return operations / vector_lanes(target, DTYPE_F32) / target->arithmetic_per_cycle +
+           streaming_cycles(target, bytes);
+}
+
 bool is_worth_threads(const Target *target, double cycles) {
     /* Besides the launch, data has to move between the cores' caches, so the break-even is several launches. */
     return target->threads > 1 && cycles > 4 * target->launch_cycles;

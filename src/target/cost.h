@@ -15,5 +15,7 @@ double instruction_count(const Expr *x);
 double arithmetic_count(Arena *arena, const Expr *x);
 /* The time to stream this many bytes from the nearest memory that holds them all. */
 double streaming_cycles(const Target *target, double bytes);
+/* With full vectors, and no overlap of the two. */
+double plain_cycles(const Target *target, double operations, double bytes);
 /* Whether this much work gains from threads. */
 bool is_worth_threads(const Target *target, double cycles);

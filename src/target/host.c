@@ -16,19 +16,22 @@ enum { SAVES_YMM = 0x06, SAVES_ZMM = 0xe6 };
 
 static const struct {
     const char *name;
-    unsigned leaf, word, bit, saved;
+    unsigned leaf, subleaf, word, bit, saved;
 } features[] = {
-    {"ssse3", 1, ECX, 9, 0},
-    {"sse4_1", 1, ECX, 19, 0},
-    {"sse4_2", 1, ECX, 20, 0},
-    {"fma", 1, ECX, 12, SAVES_YMM},
-    {"avx", 1, ECX, 28, SAVES_YMM},
-    {"f16c", 1, ECX, 29, SAVES_YMM},
-    {"avx2", 7, EBX, 5, SAVES_YMM},
-    {"avx512f", 7, EBX, 16, SAVES_ZMM},
-    {"avx512dq", 7, EBX, 17, SAVES_ZMM},
-    {"avx512bw", 7, EBX, 30, SAVES_ZMM},
-    {"avx512vl", 7, EBX, 31, SAVES_ZMM},
+    {"ssse3", 1, 0, ECX, 9, 0},
+    {"sse4_1", 1, 0, ECX, 19, 0},
+    {"sse4_2", 1, 0, ECX, 20, 0},
+    {"fma", 1, 0, ECX, 12, SAVES_YMM},
+    {"avx", 1, 0, ECX, 28, SAVES_YMM},
+    {"f16c", 1, 0, ECX, 29, SAVES_YMM},
+    {"avx2", 7, 0, EBX, 5, SAVES_YMM},
+    {"avx_vnni", 7, 1, EAX, 4, SAVES_YMM},
+    {"avx512f", 7, 0, EBX, 16, SAVES_ZMM},
+    {"avx512dq", 7, 0, EBX, 17, SAVES_ZMM},
+    {"avx512bw", 7, 0, EBX, 30, SAVES_ZMM},
+    {"avx512vl", 7, 0, EBX, 31, SAVES_ZMM},
+    {"avx512_vnni", 7, 0, ECX, 11, SAVES_ZMM},
+    {"avx512_bf16", 7, 1, EAX, 5, SAVES_ZMM},
 };
 
 static unsigned saved_registers(void) {
@@ -45,7 +48,7 @@ bool host_has_feature(const char *name) {
         if (strcmp(features[n].name, name) != 0)
             continue;
         unsigned words[4] = {0};
-        __get_cpuid_count(features[n].leaf, 0, &words[EAX], &words[EBX], &words[ECX], &words[EDX]);
+        __get_cpuid_count(features[n].leaf, features[n].subleaf, &words[EAX], &words[EBX], &words[ECX], &words[EDX]);
         return words[features[n].word] >> features[n].bit & 1 && !(features[n].saved & ~saved_registers());
     }
     return strcmp(name, "x86_64") == 0;
@@ -55,7 +58,8 @@ bool host_has_feature(const char *name) {
 #include <sys/auxv.h>
 
 bool host_has_feature(const char *name) {
-    return strcmp(name, "aarch64") == 0 || (strcmp(name, "asimd") == 0 && getauxval(AT_HWCAP) & HWCAP_ASIMD);
+    unsigned long bit = strcmp(name, "asimd") == 0 ? HWCAP_ASIMD : strcmp(name, "asimddp") == 0 ? HWCAP_ASIMDDP : 0;
+    return strcmp(name, "aarch64") == 0 || getauxval(AT_HWCAP) & bit;
 }
 
 #else

@@ -10,17 +10,32 @@
 
 enum { FORMAT_VERSION = 1, LONGEST_FILE = 1 << 20 };
 
-typedef enum { SECTION_TOP, SECTION_VECTOR, SECTION_PARALLEL, SECTION_MEMORY, SECTION_COUNT } Section;
+typedef enum {
+    SECTION_TOP,
+    SECTION_VECTOR,
+    SECTION_PARALLEL,
+    SECTION_MEMORY,
+    SECTION_INSTRUCTION,
+    SECTION_TRANSFER,
+    SECTION_COUNT,
+} Section;
 
-static const char *const section_names[SECTION_COUNT] = {"", "vector", "parallel", "memory"};
+static const char *const section_names[SECTION_COUNT] = {"", "vector", "parallel", "memory", "instruction", "transfer"};
 
 typedef struct {
     Context *context;
     Target *target;
     Section section;
     Span heading;
-    unsigned sections_seen, keys_seen; /* Bits. The keys are those of the current section. */
+    void *record;           /* What the section's keys set. */
+    bool is_inherited;      /* The target that this one extends has the section, so no key is required. */
+    unsigned sections_seen; /* Bits. */
+    unsigned inherited;     /* The same, in the target that this one extends. */
+    uint64_t keys_seen;     /* Bits, in the current section. */
+    Words headings;
 } Parser;
+
+static void parse_lines(Parser *parser, const Source *source);
 
 static Span trimmed(Span span) {
     while (span.start < span.end && isspace((unsigned char)span.source->text[span.start]))
@@ -78,6 +93,7 @@ static void read_count(Parser *parser, Span value, void *field) {
 }
 
 static void read_threads(Parser *parser, Span value, void *field) {
+    *(int *)field = 0;
     if (strcmp(string_of(parser, value), "host") != 0)
         read_count(parser, value, field);
 }
@@ -124,34 +140,115 @@ static void read_bool(Parser *parser, Span value, void *field) {
     *(bool *)field = strcmp(word, "true") == 0;
 }
 
+static void read_copies(Parser *parser, Span value, void *field) {
+    static const char *const words[] = {"implicit", "explicit", "dma"};
+    for (Copies copies = COPIES_IMPLICIT; copies <= COPIES_DMA; copies++)
+        if (strcmp(words[copies], string_of(parser, value)) == 0) {
+            *(Copies *)field = copies;
+            return;
+        }
+    expected(parser, value, "`implicit`, `explicit` or `dma`");
+}
+
+static void read_roles(Parser *parser, Span value, void *field) {
+    while (!is_empty(value = trimmed(value))) {
+        Span word = take_until(&value, " \t");
+        Role role = 0;
+        while (strcmp(role_names[role], string_of(parser, word)) != 0)
+            if (++role == ROLE_COUNT)
+                expected(parser, word, "`input`, `weight` or `accumulator`");
+        *(unsigned *)field |= 1U << role;
+    }
+}
+
+static void read_span(Parser *parser, Span value, void *field) {
+    (void)parser;
+    *(Span *)field = value;
+}
+
+static void read_text(Parser *parser, Span value, void *field) {
+    *(const char **)field = string_of(parser, value);
+}
+
+static void read_line(Parser *parser, Span value, void *field) {
+    PUSH(&parser->context->arena, (Words *)field, string_of(parser, value));
+}
+
+static void read_base(Parser *parser, Span value, void *field) {
+    (void)field;
+    const Source *source = target_built_in(&parser->context->arena, string_of(parser, value));
+    if (!source)
+        expected(parser, value, "the name of a built-in target");
+    Parser base = {.context = parser->context, .target = parser->target};
+    const char *name = parser->target->name;
+    parse_lines(&base, source);
+    parser->target->name = name;
+    parser->inherited = base.sections_seen | base.inherited;
+}
+
 /* Keys. */
 
 typedef struct {
     Section section;
     const char *name;
     ValueReader *read;
-    size_t offset; /* In the section's Memory, or else in the Target. */
-    enum { REQUIRED, OPTIONAL } presence;
+    size_t offset; /* In the section's record. */
+    enum { REQUIRED, INHERITED, OPTIONAL, REPEATED } presence;
+    const char *placeholders; /* Of a spelling: the words that may follow a `$` in it. */
 } Key;
 
+#define OPERAND(role, field) offsetof(Instruction, operands[role].field)
+#define TRANSFER_PLACEHOLDERS " memory local local_stride address rows columns row_stride column_stride "
+
 static const Key keys[] = {
-    {SECTION_TOP, "version", read_version, 0, REQUIRED},
-    {SECTION_TOP, "name", read_name, offsetof(Target, name), REQUIRED},
-    {SECTION_TOP, "device", read_name, offsetof(Target, device), REQUIRED},
-    {SECTION_TOP, "features", read_words, offsetof(Target, features), OPTIONAL},
-    {SECTION_TOP, "flags", read_words, offsetof(Target, flags), OPTIONAL},
-    {SECTION_VECTOR, "bytes", read_vector_bytes, offsetof(Target, vector_bytes), REQUIRED},
-    {SECTION_VECTOR, "registers", read_count, offsetof(Target, vector_registers), REQUIRED},
-    {SECTION_VECTOR, "arithmetic_per_cycle", read_count, offsetof(Target, arithmetic_per_cycle), REQUIRED},
-    {SECTION_VECTOR, "arithmetic_latency", read_count, offsetof(Target, arithmetic_latency), REQUIRED},
-    {SECTION_VECTOR, "loads_per_cycle", read_count, offsetof(Target, loads_per_cycle), REQUIRED},
-    {SECTION_VECTOR, "fused_multiply_add", read_bool, offsetof(Target, fused_multiply_add), REQUIRED},
-    {SECTION_PARALLEL, "count", read_threads, offsetof(Target, threads), REQUIRED},
-    {SECTION_PARALLEL, "launch_cycles", read_real, offsetof(Target, launch_cycles), REQUIRED},
-    {SECTION_MEMORY, "bytes", read_size, offsetof(Memory, bytes), OPTIONAL},
-    {SECTION_MEMORY, "host_cache", read_count, offsetof(Memory, host_cache), OPTIONAL},
-    {SECTION_MEMORY, "bytes_per_cycle", read_real, offsetof(Memory, bytes_per_cycle), REQUIRED},
+    {SECTION_TOP, "version", read_version, 0, REQUIRED, NULL},
+    {SECTION_TOP, "extends", read_base, 0, OPTIONAL, NULL},
+    {SECTION_TOP, "name", read_name, offsetof(Target, name), REQUIRED, NULL},
+    {SECTION_TOP, "device", read_name, offsetof(Target, device), INHERITED, NULL},
+    {SECTION_TOP, "features", read_words, offsetof(Target, features), OPTIONAL, NULL},
+    {SECTION_TOP, "flags", read_words, offsetof(Target, flags), OPTIONAL, NULL},
+    {SECTION_TOP, "prelude", read_line, offsetof(Target, prelude), REPEATED, NULL},
+
+    {SECTION_VECTOR, "bytes", read_vector_bytes, offsetof(Target, vector_bytes), INHERITED, NULL},
+    {SECTION_VECTOR, "registers", read_count, offsetof(Target, vector_registers), INHERITED, NULL},
+    {SECTION_VECTOR, "arithmetic_per_cycle", read_count, offsetof(Target, arithmetic_per_cycle), INHERITED, NULL},
+    {SECTION_VECTOR, "arithmetic_latency", read_count, offsetof(Target, arithmetic_latency), INHERITED, NULL},
+    {SECTION_VECTOR, "loads_per_cycle", read_count, offsetof(Target, loads_per_cycle), INHERITED, NULL},
+    {SECTION_VECTOR, "fused_multiply_add", read_bool, offsetof(Target, fused_multiply_add), INHERITED, NULL},
+
+    {SECTION_PARALLEL, "count", read_threads, offsetof(ParallelLevel, count), INHERITED, NULL},
+    {SECTION_PARALLEL, "launch_cycles", read_real, offsetof(ParallelLevel, launch_cycles), OPTIONAL, NULL},
+
+    {SECTION_MEMORY, "bytes", read_size, offsetof(Memory, bytes), OPTIONAL, NULL},
+    {SECTION_MEMORY, "host_cache", read_count, offsetof(Memory, host_cache), OPTIONAL, NULL},
+    {SECTION_MEMORY, "bytes_per_cycle", read_real, offsetof(Memory, bytes_per_cycle), INHERITED, NULL},
+    {SECTION_MEMORY, "alignment", read_count, offsetof(Memory, alignment), OPTIONAL, NULL},
+    {SECTION_MEMORY, "copies", read_copies, offsetof(Memory, copies), OPTIONAL, NULL},
+    {SECTION_MEMORY, "holds", read_roles, offsetof(Memory, roles), OPTIONAL, NULL},
+
+    {SECTION_INSTRUCTION, "meaning", read_span, offsetof(Instruction, meaning), INHERITED, NULL},
+    {SECTION_INSTRUCTION, "operands", read_span, offsetof(Instruction, shapes), INHERITED, NULL},
+    {SECTION_INSTRUCTION, "cycles", read_real, offsetof(Instruction, cycles), INHERITED, NULL},
+    {SECTION_INSTRUCTION, "accumulators", read_count, offsetof(Instruction, accumulators), OPTIONAL, NULL},
+    {SECTION_INSTRUCTION, "input_type", read_text, OPERAND(ROLE_INPUT, type), OPTIONAL, NULL},
+    {SECTION_INSTRUCTION, "weight_type", read_text, OPERAND(ROLE_WEIGHT, type), OPTIONAL, NULL},
+    {SECTION_INSTRUCTION, "accumulator_type", read_text, OPERAND(ROLE_ACCUMULATOR, type), OPTIONAL, NULL},
+    {SECTION_INSTRUCTION, "load_input", read_text, OPERAND(ROLE_INPUT, load), OPTIONAL, " input address "},
+    {SECTION_INSTRUCTION, "load_weight", read_text, OPERAND(ROLE_WEIGHT, load), OPTIONAL, " weight address "},
+    {SECTION_INSTRUCTION, "load_accumulator", read_text, OPERAND(ROLE_ACCUMULATOR, load), OPTIONAL,
+     " accumulator address stride "},
+    {SECTION_INSTRUCTION, "store_accumulator", read_text, offsetof(Instruction, store), OPTIONAL,
+     " accumulator address stride "},
+    {SECTION_INSTRUCTION, "clear", read_text, offsetof(Instruction, clear), INHERITED, " accumulator stride "},
+    {SECTION_INSTRUCTION, "multiply", read_text, offsetof(Instruction, multiply), INHERITED,
+     " input weight accumulator stride "},
+
+    {SECTION_TRANSFER, "load", read_text, offsetof(Target, transfers.load), INHERITED, TRANSFER_PLACEHOLDERS},
+    {SECTION_TRANSFER, "store", read_text, offsetof(Target, transfers.store), INHERITED, TRANSFER_PLACEHOLDERS},
+    {SECTION_TRANSFER, "wait", read_text, offsetof(Target, transfers.wait), INHERITED, " memory local bytes "},
 };
+
+_Static_assert(COUNT_OF(keys) <= 64, "Parser.keys_seen has a bit for each key");
 
 static int find_key(const Parser *parser, Span span) {
     Spelling spelling = {.name = string_of(parser, span)};
@@ -166,54 +263,140 @@ static int find_key(const Parser *parser, Span span) {
                    "there is no key `%s` in this section", spelling.name);
 }
 
+static void check_placeholders(const Parser *parser, const Key *key, Span value) {
+    Arena *arena = &parser->context->arena;
+    for (take_until(&value, "$"); !is_empty(value); take_until(&value, "$")) {
+        Span word = value;
+        word.end = word.start + (int)strspn(value.source->text + value.start, PLACEHOLDER_LETTERS);
+        if (!strstr(key->placeholders, format_string(arena, " %s ", string_of(parser, word))))
+            fail_with_help(parser->context, word, format_string(arena, "it may use:%s", key->placeholders),
+                           "`%s` has no $%s", key->name, string_of(parser, word));
+    }
+}
+
 static void parse_setting(Parser *parser, Span line) {
     Span value = line, name = take_until(&value, "=");
     if (name.end == line.end)
         expected(parser, line, "`key = value` or a [heading]");
     int n = find_key(parser, name);
-    if (parser->keys_seen & 1U << n)
+    if (parser->keys_seen >> n & 1 && keys[n].presence != REPEATED)
         fail(parser->context, name, "`%s` is given twice", keys[n].name);
-    parser->keys_seen |= 1U << n;
-    Target *target = parser->target;
-    char *record = (char *)target;
-    if (parser->section == SECTION_MEMORY)
-        record = (char *)&target->memories.items[target->memories.count - 1];
-    keys[n].read(parser, trimmed(value), record + keys[n].offset);
+    if (keys[n].read == read_base && parser->target->device)
+        fail(parser->context, name, "`extends` comes before the keys that it would replace");
+    parser->keys_seen |= (uint64_t)1 << n;
+    if (keys[n].placeholders)
+        check_placeholders(parser, &keys[n], value);
+    keys[n].read(parser, trimmed(value), (char *)parser->record + keys[n].offset);
 }
 
 /* Sections. */
 
+static void check_instruction(const Parser *parser, Instruction *instruction) {
+    read_meaning(parser->context, instruction);
+    for (Role role = 0; role < ROLE_COUNT; role++)
+        if (!instruction->operands[role].type != !instruction->operands[role].load)
+            fail(parser->context, parser->heading, "`%s_type` and `load_%s` go together", role_names[role],
+                 role_names[role]);
+    if (!instruction->operands[ROLE_ACCUMULATOR].type != !instruction->store)
+        fail(parser->context, parser->heading, "`accumulator_type` and `store_accumulator` go together");
+}
+
 static void finish_section(Parser *parser) {
+    bool is_inherited = parser->section == SECTION_TOP ? parser->inherited : parser->is_inherited;
     for (int n = 0; n < COUNT_OF(keys); n++)
-        if (keys[n].section == parser->section && keys[n].presence == REQUIRED && !(parser->keys_seen & 1U << n))
+        if (keys[n].section == parser->section && keys[n].presence <= (is_inherited ? REQUIRED : INHERITED) &&
+            !(parser->keys_seen >> n & 1))
             fail(parser->context, parser->heading, "this section has no `%s`", keys[n].name);
+    if (parser->section == SECTION_INSTRUCTION)
+        check_instruction(parser, parser->record);
     parser->sections_seen |= 1U << parser->section;
     parser->keys_seen = 0;
 }
 
+/* Makes the list's record with the same name as `fresh` the current one, adding `fresh` if there is none. */
+#define OPEN_RECORD(parser, list, ...)                                                                                 \
+    do {                                                                                                               \
+        int position = 0;                                                                                              \
+        while (position < (list).count && strcmp((list).items[position].name, (__VA_ARGS__).name) != 0)                \
+            position++;                                                                                                \
+        if (!((parser)->is_inherited = position < (list).count))                                                       \
+            PUSH(&(parser)->context->arena, &(list), __VA_ARGS__);                                                     \
+        (parser)->record = &(list).items[position];                                                                    \
+    } while (0)
+
 static void parse_heading(Parser *parser, Span line) {
     finish_section(parser);
-    Span name = trimmed((Span){line.source, line.start + 1, line.end - 1});
-    const char *kind = line.source->text[line.end - 1] == ']' ? string_of(parser, take_until(&name, " \t")) : "";
+    Arena *arena = &parser->context->arena;
+    Target *target = parser->target;
+    Span rest = trimmed((Span){line.source, line.start + 1, line.end - 1});
+    const char *kind = line.source->text[line.end - 1] == ']' ? string_of(parser, take_until(&rest, " \t")) : "";
     Section section = SECTION_VECTOR;
-    while (section < SECTION_COUNT && strcmp(section_names[section], kind) != 0)
-        section++;
-    if (section == SECTION_COUNT)
-        expected(parser, line, "[vector], [parallel NAME] or [memory NAME]");
-    if (section == SECTION_MEMORY) {
-        Memory memory = {.bytes = INT64_MAX};
-        read_name(parser, trimmed(name), &memory.name);
-        PUSH(&parser->context->arena, &parser->target->memories, memory);
-    } else if (parser->sections_seen & 1U << section) {
-        fail(parser->context, line, "a target has only one [%s] section", kind);
-    }
+    while (strcmp(section_names[section], kind) != 0)
+        if (++section == SECTION_COUNT)
+            expected(parser, line, "[vector], [parallel NAME], [memory NAME], [instruction NAME] or [transfer]");
+    const char *name = NULL;
+    if (section != SECTION_VECTOR && section != SECTION_TRANSFER)
+        read_name(parser, trimmed(rest), &name);
+    const char *heading = name ? format_string(arena, "%s %s", kind, name) : kind;
+    FOR_EACH (earlier, parser->headings)
+        if (strcmp(*earlier, heading) == 0)
+            fail(parser->context, line, "a target has only one [%s] section", heading);
+    PUSH(arena, &parser->headings, heading);
+
     parser->section = section;
     parser->heading = line;
+    parser->record = target;
+    parser->is_inherited = parser->inherited >> section & 1;
+    if (section == SECTION_PARALLEL)
+        OPEN_RECORD(parser, target->levels, (ParallelLevel){.name = name});
+    else if (section == SECTION_MEMORY)
+        OPEN_RECORD(parser, target->memories, (Memory){.name = name, .bytes = INT64_MAX, .alignment = 1});
+    else if (section == SECTION_INSTRUCTION)
+        OPEN_RECORD(parser, target->instructions, (Instruction){.name = name, .accumulators = 1});
+}
+
+static Span start_of(const Source *source) {
+    int start = strncmp(source->text, "\xEF\xBB\xBF", 3) == 0 ? 3 : 0;
+    return (Span){source, start, start};
+}
+
+static void parse_lines(Parser *parser, const Source *source) {
+    parser->record = parser->target;
+    parser->heading = start_of(source);
+    for (Span rest = {source, parser->heading.start, (int)source->length}; !is_empty(rest);) {
+        Span whole_line = take_until(&rest, "\r\n"), line = take_until(&whole_line, "#");
+        if (is_empty(line))
+            continue;
+        if (source->text[line.start] == '[')
+            parse_heading(parser, line);
+        else
+            parse_setting(parser, line);
+    }
+    finish_section(parser);
+}
+
+/* The whole. */
+
+static void separate_scratchpads(Context *context, Target *target, Span start) {
+    int kept = 0;
+    FOR_EACH (memory, target->memories) {
+        if (memory->copies == COPIES_IMPLICIT) {
+            target->memories.items[kept++] = *memory;
+            continue;
+        }
+        if (memory->bytes == INT64_MAX)
+            fail(context, start, "[memory %s] has no size", memory->name);
+        if (memory->copies == COPIES_DMA && !target->transfers.load)
+            fail(context, start, "[memory %s] is filled by DMA, so the target needs a [transfer] section",
+                 memory->name);
+        PUSH(&context->arena, &target->scratchpads, *memory);
+    }
+    target->memories.count = kept;
 }
 
 static void check_whole(const Parser *parser, Span start) {
-    for (Section section = SECTION_VECTOR; section < SECTION_COUNT; section++)
-        if (!(parser->sections_seen & 1U << section))
+    for (Section section = SECTION_VECTOR; section <= SECTION_MEMORY; section++)
+        if (!((parser->sections_seen | parser->inherited) >> section & 1))
             fail(parser->context, start, "the target has no [%s] section", section_names[section]);
     const Target *target = parser->target;
     const char *help = "list at least two caches, nearest first and each with its `bytes`, and then main memory";
@@ -222,25 +405,21 @@ static void check_whole(const Parser *parser, Span start) {
     for (int n = 0; n < target->memories.count - 1; n++)
         if (target->memories.items[n].bytes == INT64_MAX)
             fail_with_help(parser->context, start, help, "[memory %s] has no size", target->memories.items[n].name);
+    for (int n = 1; n < target->levels.count; n++)
+        if (!target->levels.items[n].count)
+            fail(parser->context, start, "only the outermost parallel level can take its count from the host");
 }
 
 Target *target_parse(Context *context, const Source *source) {
     if (source->length > LONGEST_FILE || strlen(source->text) != source->length)
         fail(context, NOWHERE, "%s is not a target file, which is short UTF-8 text", source->name);
-    Span rest = {source, strncmp(source->text, "\xEF\xBB\xBF", 3) == 0 ? 3 : 0, (int)source->length};
-    Span start = {source, rest.start, rest.start};
-    Parser parser = {.context = context, .target = NEW(&context->arena, Target), .heading = start};
-    parser.target->text = source->text;
-    while (!is_empty(rest)) {
-        Span whole_line = take_until(&rest, "\r\n"), line = take_until(&whole_line, "#");
-        if (is_empty(line))
-            continue;
-        if (source->text[line.start] == '[')
-            parse_heading(&parser, line);
-        else
-            parse_setting(&parser, line);
-    }
-    finish_section(&parser);
-    check_whole(&parser, start);
-    return parser.target;
+    Target *target = NEW(&context->arena, Target);
+    Parser parser = {.context = context, .target = target};
+    parse_lines(&parser, source);
+    separate_scratchpads(context, target, start_of(source));
+    check_whole(&parser, start_of(source));
+    target->text = source->text;
+    target->threads = target->levels.items[0].count;
+    target->launch_cycles = target->levels.items[0].launch_cycles;
+    return target;
 }

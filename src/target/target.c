@@ -41,37 +41,53 @@ static _Noreturn void fail_to_find(Context *context, const char *name_or_path, i
                    strerror(error));
 }
 
+const Source *target_built_in(Arena *arena, const char *name) {
+    const EmbeddedFile *file = embedded_file(format_string(arena, FOLDER "%s" SUFFIX, name));
+    if (!file)
+        return NULL;
+    Source source = {.name = format_string(arena, "%s", name), .text = file->text, .length = file->length};
+    return arena_copy(arena, &source, sizeof source);
+}
+
+const Memory *target_scratchpad(const Target *target, const char *name_or_role) {
+    FOR_EACH (memory, target->scratchpads)
+        if (strcmp(memory->name, name_or_role) == 0)
+            return memory;
+    for (Role role = 0; role < ROLE_COUNT; role++)
+        FOR_EACH (memory, target->scratchpads)
+            if (memory->roles >> role & 1 && strcmp(role_names[role], name_or_role) == 0)
+                return memory;
+    return NULL;
+}
+
 static Target *read_target(Context *context, const char *name_or_path) {
-    Arena *arena = &context->arena;
-    Source *source = NEW(arena, Source);
-    source->name = format_string(arena, "%s", name_or_path);
-    const EmbeddedFile *file = embedded_file(format_string(arena, FOLDER "%s" SUFFIX, name_or_path));
-    if (file) {
-        source->text = file->text;
-        source->length = file->length;
-    } else {
-        source->text = file_read(context, name_or_path, &source->length);
-    }
+    const Source *built_in = target_built_in(&context->arena, name_or_path);
+    if (built_in)
+        return target_parse(context, built_in);
+    Source *source = NEW(&context->arena, Source);
+    source->name = format_string(&context->arena, "%s", name_or_path);
+    source->text = file_read(context, name_or_path, &source->length);
     if (!source->text)
         fail_to_find(context, name_or_path, errno);
     return target_parse(context, source);
 }
 
-static Target *widest_that_runs(Context *context) {
+/* The one that uses most of this processor's features. */
+static Target *richest_that_runs(Context *context) {
     Target *best = read_target(context, "plain");
     Words names = target_built_in_names(&context->arena);
     FOR_EACH (name, names) {
         Target *target = read_target(context, *name);
-        if (!target_missing_feature(target) && target->vector_bytes > best->vector_bytes)
+        if (!target_missing_feature(target) && target->features.count > best->features.count)
             best = target;
     }
     return best;
 }
 
 Target *target_load(Context *context, const char *name_or_path) {
-    Target *target = name_or_path ? read_target(context, name_or_path) : widest_that_runs(context);
+    Target *target = name_or_path ? read_target(context, name_or_path) : richest_that_runs(context);
     if (!target->threads)
-        target->threads = host_threads(context);
+        target->levels.items[0].count = target->threads = host_threads(context);
     if (target_missing_feature(target))
         return target; /* It describes another machine, whose caches are not ours. */
     FOR_EACH (memory, target->memories) {

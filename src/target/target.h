@@ -1,16 +1,35 @@
 /* A target: the description of an abstract tensor machine, parsed from a file. Passes ask it, never its name. */
 #pragma once
 
-#include "base/context.h"
+#include "target/instruction.h"
 
-typedef LIST(const char *) Words;
+/* Units that run side by side. Each is made of the next level's. */
+typedef struct {
+    const char *name;
+    int count;
+    double launch_cycles;
+} ParallelLevel;
+
+typedef enum {
+    COPIES_IMPLICIT, /* A cache, or main memory. */
+    COPIES_EXPLICIT, /* A kernel fills it, with ordinary loads and stores. */
+    COPIES_DMA,      /* Only transfers and tensor instructions reach it. */
+} Copies;
 
 typedef struct {
     const char *name;
     int64_t bytes;          /* For each core. INT64_MAX if no size is stated. */
     double bytes_per_cycle; /* Between it and one core. */
     int host_cache;         /* The level of this machine's cache whose size replaces the stated one, or 0. */
+    int alignment;          /* Of what a schedule puts in it. */
+    Copies copies;
+    unsigned roles; /* A bit for each Role that it holds. */
 } Memory;
+
+/* The C that starts a transfer to or from a memory with COPIES_DMA, and that waits for those in a range of it. */
+typedef struct {
+    const char *load, *store, *wait;
+} Transfers;
 
 typedef struct {
     const char *name;
@@ -18,6 +37,7 @@ typedef struct {
     const char *device;
     Words flags;    /* For the C compiler. */
     Words features; /* What a processor needs in order to run the code. */
+    Words prelude;  /* Lines of C for its spellings to use. */
 
     int vector_bytes; /* 4 on a machine without vectors. */
     int vector_registers;
@@ -26,15 +46,23 @@ typedef struct {
     int loads_per_cycle;
     bool fused_multiply_add;
 
-    LIST(Memory) memories; /* At least two caches, nearest first, and then main memory. */
-    int threads;
-    double launch_cycles; /* To start a threaded kernel and wait for it. */
+    LIST(Memory) memories;      /* At least two caches, nearest first, and then main memory. */
+    LIST(Memory) scratchpads;   /* The memories whose copies are not implicit. */
+    LIST(ParallelLevel) levels; /* Outermost first. */
+    int threads;                /* These two are the outermost level's. */
+    double launch_cycles;       /* To start a threaded kernel and wait for it. */
+    LIST(Instruction) instructions;
+    Transfers transfers;
 } Target;
 
 /* Takes a built-in target's name, the path of a file, or NULL for the best built-in one that this machine runs.
  * Cache sizes and a thread count that the file leaves to the host are filled in from this machine. */
 Target *target_load(Context *context, const char *name_or_path);
 Words target_built_in_names(Arena *arena);
+/* A built-in target's description, or NULL. */
+const Source *target_built_in(Arena *arena, const char *name);
+/* The scratchpad of that name, or the first that holds the role of that name; or NULL. */
+const Memory *target_scratchpad(const Target *target, const char *name_or_role);
 /* A feature that the target needs and this machine lacks, or NULL if it can run here. */
 const char *target_missing_feature(const Target *target);
 

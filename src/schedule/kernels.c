@@ -1,0 +1,76 @@
+#include "schedule/kernels.h"
+
+#include "schedule/nest.h"
+#include "schedule/script.h"
+#include "target/cost.h"
+
+static void measure(Arena *arena, Kernel *kernel) {
+    double tiles = typical_points(kernel->shared), bytes = 0, most_bytes = 0;
+    kernel->operations = 0;
+    FOR_EACH (stage, kernel->stages) {
+        kernel->operations += tiles * stage_operations(arena, *stage);
+        bytes += tiles * stage_bytes(arena, *stage);
+    }
+    FOR_EACH (parameter, kernel->parameters)
+        most_bytes += typical_bytes(*parameter);
+    kernel->bytes = bytes < most_bytes ? bytes : most_bytes;
+}
+
+static void schedule_kernel(const Program *program, const Target *target, int number) {
+    Kernel *kernel = program->kernels.items[number];
+    Builder *builder = program->graph->builder;
+    Nest *nest = nest_new(builder);
+    FOR_EACH (parameter, kernel->parameters)
+        nest_array(builder, nest, *parameter)->has_slack =
+            program->buffers.items[(*parameter)->buffer].area >= AREA_PREPARED;
+    measure(builder->arena, kernel);
+
+    double cycles = plain_cycles(target, kernel->operations, kernel->bytes);
+    Statements *body = add_task_loop(builder, nest, &nest->body, kernel->shared, is_worth_threads(target, cycles));
+    bool is_alone = kernel->stages.count == 1 && !kernel->shared.count;
+    Text text = {.arena = builder->arena};
+    for (int n = 0; n < kernel->stages.count; n++) {
+        kernel->stages.items[n]->knobs = kernel->knobs;
+        if (kernel->knobs)
+            kernel->knobs->scope = kernel->stages.count > 1 ? format_string(builder->arena, "%d", n + 1) : NULL;
+        Occasion occasion = {builder, target, kernel->stages.items[n], number, n, is_alone};
+        const Schedule *schedule = run_schedules(&occasion, program->schedule_files);
+        if (!schedule)
+            schedule = default_schedule(builder, target, occasion.stage, is_alone ? target->threads : 1);
+        kernel->origin = n && kernel->origin ? kernel->origin : schedule->origin;
+        print_schedule(&text, &occasion, schedule);
+        lower_schedule(schedule, nest, body);
+    }
+    kernel->nest = nest;
+    kernel->schedule = text_string(&text);
+    kernel->threaded = nest->is_threaded;
+    kernel->scratch_bytes = nest->scratch_bytes;
+}
+
+typedef struct {
+    const Program *program;
+    const Target *target;
+    int number;
+} Scheduling;
+
+static void try_settings(Context *context, void *data) {
+    const Scheduling *scheduling = data;
+    (void)context;
+    schedule_kernel(scheduling->program, scheduling->target, scheduling->number);
+}
+
+/* Settings that lead to an illegal step are ignored. */
+void schedule_kernels(Program *program, const Target *target) {
+    Context *context = program->graph->builder->context;
+    for (int n = 0; n < program->kernels.count; n++) {
+        Kernel *kernel = program->kernels.items[n];
+        int errors = context->errors.count;
+        kernel->knobs =
+            knobs_at(program->advisor, &context->arena, "schedule", kernel->stages.items, kernel->stages.count);
+        if (kernel->knobs && attempt(context, try_settings, &(Scheduling){program, target, n}))
+            continue;
+        context->errors.count = errors;
+        kernel->knobs = NULL;
+        schedule_kernel(program, target, n);
+    }
+}
