@@ -50,6 +50,17 @@ target_compile_definitions(einloom_core PUBLIC _GNU_SOURCE EINLOOM_VERSION="${PR
 target_link_libraries(einloom_core PUBLIC PkgConfig::DEPENDENCIES Threads::Threads m ${CMAKE_DL_LIBS})
 include(cmake/onnx.cmake)
 
+# The adapters that come with Einloom lie beside the shared library, where it and the command look for them.
+if(SKBUILD)
+    set(adapter_destination einloom/lib/einloom-adapters)
+    set(libraries_from_command ../lib)
+else()
+    set(adapter_destination ${CMAKE_INSTALL_LIBDIR}/einloom-adapters)
+    file(RELATIVE_PATH libraries_from_command ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
+endif()
+set_source_files_properties(src/device/adapter.c PROPERTIES
+    COMPILE_DEFINITIONS EINLOOM_LIBRARIES_FROM_COMMAND="${libraries_from_command}")
+
 add_library(einloom SHARED $<TARGET_OBJECTS:einloom_core>)
 target_include_directories(einloom PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_link_libraries(einloom PRIVATE einloom_core)
@@ -58,6 +69,7 @@ add_executable(einloom_command ${command_sources})
 target_link_libraries(einloom_command PRIVATE einloom_core)
 set_target_properties(einloom_command PROPERTIES OUTPUT_NAME einloom)
 
+add_subdirectory(adapters)
 if(EINLOOM_PYTHON)
     include(cmake/python.cmake)
 endif()
@@ -77,6 +89,7 @@ if(EINLOOM_TESTS)
         target_link_libraries(${name} PRIVATE einloom_core PkgConfig::CMOCKA)
         set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY tests)
         add_test(NAME ${name} COMMAND ${name})
-        set_tests_properties(${name} PROPERTIES ENVIRONMENT EINLOOM_CACHE=${PROJECT_BINARY_DIR}/cache)
+        set_tests_properties(${name} PROPERTIES ENVIRONMENT
+            "EINLOOM_CACHE=${PROJECT_BINARY_DIR}/cache;EINLOOM_ADAPTERS=${PROJECT_BINARY_DIR}/einloom-adapters")
     endforeach()
 endif()

@@ -17,7 +17,7 @@ import einloom
 
 ops = einloom.compile("""
 def distance_layer(x, centers):
-    y[b, j] = -mean(abs(x[b, k] - centers[j, k]))
+    y[b, j] = -mean(log1p((x[b, k] - centers[j, k]) ** 2))
     return y
 """)
 BATCH, WIDTH = 32, 640

@@ -41,7 +41,8 @@ void einloom_error_free(EinloomError *error);
 void einloom_text_free(char *text);
 
 const char *einloom_version(void);
-/* This process's counters as a JSON object, such as {"kernels_compiled": 3}. */
+/* This process's counters as a JSON object, such as {"kernels_compiled": 3, "devices": {"simulator": {"cycles": 9}}}.
+ */
 char *einloom_stats(EinloomError **error);
 
 /* Values. */
@@ -75,6 +76,7 @@ typedef struct {
     const int64_t *shape;
     const int64_t *strides; /* In elements, and of any sign. In an argument, NULL means row-major. */
     bool read_only;
+    bool on_device; /* `data` is in the own memory of the function's device. If any argument is, so are the results. */
     unsigned gradients; /* 1 if einloom_backward should give its gradient. For other bits, see einloom_derivative. */
     void *owner;        /* For the caller's own use. A result that is a view has its argument's. */
 } EinloomTensor;
@@ -141,11 +143,15 @@ bool einloom_link(EinloomModule *module, const char *name, const EinloomFunction
 
 /* Functions. Each keeps the code that it has compiled, one specialisation for each kind of call. */
 
-/* `name` may be NULL if the module defines one function, or one named `main`. `target` is a built-in target's name,
- * the path of a target file, "reference" for the interpreter, or NULL for this machine. */
+/* `name` may be NULL if the module defines one function, or one named `main`. `target` is the name or the path of a
+ * target file or an adapter, "reference" for the interpreter, or NULL for this machine. */
 EinloomFunction *einloom_function(EinloomModule *module, const char *name, const char *target, EinloomError **error);
 /* The same function for another target. */
 EinloomFunction *einloom_on(const EinloomFunction *function, const char *target, EinloomError **error);
+/* The same function, whose kernels take the first schedule of this file that applies to them. Those that none does keep
+ * the schedules that they had. With NULL for `text`, `path` is read, or is a built-in schedule's name. */
+EinloomFunction *einloom_with_schedule(const EinloomFunction *function, const char *text, const char *path,
+                                       EinloomError **error);
 /* The same function without the parameters that these named arguments fill. Work on their tensors alone is done once
  * for each specialisation, so the elements must stay in place and unchanged while the new function, or any made from
  * it, lives. All else is copied. */
@@ -169,6 +175,9 @@ EinloomCall *einloom_bind(EinloomFunction *function, const EinloomValue *argumen
 bool einloom_run(EinloomCall *call, EinloomError **error);
 /* Both in one. */
 EinloomCall *einloom_call(EinloomFunction *function, const EinloomValue *arguments, int count, EinloomError **error);
+/* From now on the call, and its backward pass, queue a device's work on this stream of the caller's. They return
+ * without waiting for it, once whatever is for the host's memory has arrived. */
+void einloom_set_stream(EinloomCall *call, void *stream);
 /* Also frees the results that the library allocated. */
 void einloom_call_free(EinloomCall *call);
 
@@ -201,7 +210,8 @@ EinloomOperands einloom_operands(const EinloomCall *call);
 
 /* Gradients. */
 
-/* The backward pass's memory for one operand. Seeds and gradients are row-major, with the operand's shape and dtype. */
+/* The backward pass's memory for one operand. Seeds and gradients are row-major, with the operand's shape, dtype and
+ * `on_device`. */
 typedef struct {
     const void *seed; /* If it `takes_seed`: the gradient with respect to it. NULL means zeros. */
     void *gradient;   /* If it `has_gradient`: where to store that. NULL discards it. */
@@ -220,7 +230,7 @@ bool einloom_backward(const EinloomCall *call, const EinloomAdjoint *adjoints, E
  * einloom_backward for a gradient of derivative k itself. */
 EinloomFunction *einloom_derivative(const EinloomFunction *function, EinloomError **error);
 
-/* Reports on a bound call. The first two plan it, but compile no kernel. */
+/* Reports on a bound call. The first three plan it, but compile no kernel. */
 
 typedef enum { EINLOOM_TABLE, EINLOOM_JSON } EinloomFormat;
 
@@ -228,6 +238,8 @@ typedef enum { EINLOOM_TABLE, EINLOOM_JSON } EinloomFormat;
 char *einloom_explain(const EinloomCall *call, EinloomFormat format, EinloomError **error);
 /* The generated code. */
 char *einloom_source(const EinloomCall *call, EinloomError **error);
+/* Every kernel's schedule, as a file for einloom_with_schedule. */
+char *einloom_schedule(const EinloomCall *call, EinloomError **error);
 /* Runs the call, and its backward pass if any, `runs` times. einloom_explain then shows each kernel's mean time. */
 bool einloom_profile(EinloomCall *call, int runs, EinloomError **error);
 

@@ -146,6 +146,19 @@ typedef struct {
 __attribute__((visibility("default"))) const EinloomDevice *einloom_device_open(const EinloomHost *host, int index,
                                                                                 EinloomDeviceError *error);
 
+/* For a program that keeps tensors on a device between calls. */
+
+#pragma GCC visibility push(default)
+
+/* The table whose `allocate` and `release` serve a target's `on_device` tensors. It is the CPU's if the target's
+ * device has no memory of its own. */
+const EinloomDevice *einloom_device(const char *target, EinloomError **error);
+/* Returns when the bytes have arrived. It does not wait for work on a stream of the caller's. */
+bool einloom_copy(const EinloomDevice *device, void *to, const void *from, size_t length,
+                  EinloomCopyDirection direction, EinloomError **error);
+
+#pragma GCC visibility pop
+
 #ifdef __cplusplus
 }
 #endif

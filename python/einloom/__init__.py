@@ -1,6 +1,7 @@
 """A deep-learning compiler for index expressions. See docs/python.md."""
 
 import json as _json
+from typing import Any as _Any
 
 from . import _native, onnx
 from ._einsum import einsum
@@ -13,7 +14,7 @@ __all__ = ["Error", "Explanation", "Function", "Module", "compile", "einsum", "j
 __version__ = _native.version
 
 
-def stats() -> dict[str, int]:
+def stats() -> dict[str, _Any]:
     """Return this process's counters. "kernels_compiled" leaves out those found in the cache."""
-    counters: dict[str, int] = _json.loads(_native.stats())
+    counters: dict[str, _Any] = _json.loads(_native.stats())
     return counters

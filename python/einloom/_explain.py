@@ -25,6 +25,7 @@ class Kernel:
     bytes: float
     seconds: float | None
     schedule: str
+    origin: str | None
     statements: list[Statement]
 
 

@@ -58,6 +58,20 @@ class Function(_native.Function):
         call, _ = self._linked()._bind(args, kwargs)
         return call.report("source")
 
+    def schedule(self, /, *args: Any, **kwargs: Any) -> str:
+        """Return the schedules of this call's kernels, as text that `with_schedule` takes."""
+        call, _ = self._linked()._bind(args, kwargs)
+        return call.report("schedule")
+
+    def with_schedule(self, schedule: str | os.PathLike[str]) -> "Function":
+        """Return the same function with these schedules: text of several lines, a path, or a built-in one's name."""
+        if isinstance(schedule, str) and "\n" in schedule:
+            scheduled = self._linked()._with_schedule(schedule, b"<schedule>")
+        else:
+            scheduled = self._linked()._with_schedule(None, os.fsencode(schedule))
+        scheduled._thawed = self._thawed
+        return scheduled
+
     def on(self, target: Target) -> "Function":
         """Return the same function for a target's name or file. "reference" is the interpreter."""
         name = target_name(target)

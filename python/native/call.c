@@ -344,11 +344,13 @@ static PyObject *call_profile(CallObject *self, PyObject *given) {
 
 static PyObject *call_report(CallObject *self, PyObject *form) {
     bool is_source = PyUnicode_CompareWithASCIIString(form, "source") == 0;
+    bool is_schedule = PyUnicode_CompareWithASCIIString(form, "schedule") == 0;
     EinloomFormat format = PyUnicode_CompareWithASCIIString(form, "json") == 0 ? EINLOOM_JSON : EINLOOM_TABLE;
     EinloomError *error = NULL;
     PyThreadState *thread = PyEval_SaveThread();
-    char *text =
-        is_source ? einloom_source(self->runner.call, &error) : einloom_explain(self->runner.call, format, &error);
+    char *text = is_source     ? einloom_source(self->runner.call, &error)
+                 : is_schedule ? einloom_schedule(self->runner.call, &error)
+                               : einloom_explain(self->runner.call, format, &error);
     PyEval_RestoreThread(thread);
     return take_text(self->runner.state, text, error);
 }

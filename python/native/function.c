@@ -43,7 +43,7 @@ static EinloomCall *bind(FunctionObject *self, const Arguments *arguments) {
     if (!call)
         raise_error(self->state, error);
     const char *warning = einloom_warning(call);
-    if (warning && PyErr_WarnEx(PyExc_RuntimeWarning, warning, 1) < 0) {
+    if (warning && PyErr_WarnEx(PyExc_RuntimeWarning, warning, 2) < 0) {
         einloom_call_free(call);
         return NULL;
     }
@@ -94,6 +94,15 @@ static PyObject *function_on(FunctionObject *self, PyObject *given) {
     return wrap(self->state, Py_TYPE((PyObject *)self), handle, error, self->frozen);
 }
 
+static PyObject *function_with_schedule(FunctionObject *self, PyObject *given) {
+    const char *text, *path;
+    if (!PyArg_ParseTuple(given, "zy", &text, &path))
+        return NULL;
+    EinloomError *error = NULL;
+    EinloomFunction *handle = einloom_with_schedule(self->handle, text, path, &error);
+    return wrap(self->state, Py_TYPE((PyObject *)self), handle, error, self->frozen);
+}
+
 static PyObject *function_differentiate(FunctionObject *self, PyObject *unused) {
     (void)unused;
     EinloomError *error = NULL;
@@ -131,6 +140,7 @@ static PyObject *function_describe(FunctionObject *self, PyObject *unused) {
 static PyMethodDef methods[] = {
     {"_bind", (PyCFunction)function_bind, METH_VARARGS, NULL},
     {"_on", (PyCFunction)function_on, METH_VARARGS, NULL},
+    {"_with_schedule", (PyCFunction)function_with_schedule, METH_VARARGS, NULL},
     {"_differentiate", (PyCFunction)function_differentiate, METH_NOARGS, NULL},
     {"_freeze", (PyCFunction)function_freeze, METH_VARARGS, NULL},
     {"_describe", (PyCFunction)function_describe, METH_NOARGS, NULL},

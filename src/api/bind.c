@@ -25,6 +25,8 @@ static bool fits_strides(const Argument *argument, const EinloomTensor *tensor) 
 static bool fits_tensor(const Argument *argument, const EinloomTensor *tensor, int order) {
     if ((DType)tensor->dtype != argument->dtype || tensor->rank != argument->rank || (tensor->rank && !tensor->shape))
         return false;
+    if (tensor->on_device != argument->on_device)
+        return false;
     unsigned gradients = argument->differentiated | (unsigned)argument->wants_gradient << order;
     if ((tensor->gradients & ((2U << order) - 1)) != gradients || (tensor->read_only && argument->is_written))
         return false;

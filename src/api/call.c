@@ -1,6 +1,7 @@
 #include "api/call.h"
 
 #include "api/build.h"
+#include "api/resident.h"
 #include "api/value.h"
 #include "ir/index.h"
 
@@ -34,7 +35,7 @@ static int64_t *lay_out(Layout *layout, EinloomCall *call, const Specialization 
     call->arguments = CARVE(layout, EinloomTensor, specialization->argument_count);
     call->footprints = CARVE(layout, Footprint, specialization->argument_count);
     call->results = CARVE(layout, EinloomValue, specialization->result_count);
-    call->allocated = CARVE(layout, void *, specialization->ports.count);
+    call->allocated = CARVE(layout, Elements, specialization->ports.count);
     call->real_inputs = CARVE(layout, double, specialization->input_count);
     call->number_outputs = CARVE(layout, Scalar, specialization->output_count);
     int axes = 0;
@@ -77,10 +78,12 @@ static void set_up_operand(EinloomCall *call, int position, int64_t *extents) {
         memcpy(extents, argument->shape, sizeof *extents * (size_t)rank);
         memcpy(extents + rank, argument->strides, sizeof *extents * (size_t)rank);
     }
-    *operand->tensor = (EinloomTensor){.dtype = (EinloomDType)(argument ? argument->dtype : port->result->dtype),
-                                       .rank = rank,
-                                       .shape = extents,
-                                       .strides = extents + rank};
+    *operand->tensor =
+        (EinloomTensor){.dtype = (EinloomDType)(argument ? argument->dtype : port->result->dtype),
+                        .rank = rank,
+                        .shape = extents,
+                        .strides = extents + rank,
+                        .on_device = argument ? argument->on_device : call->specialization->results_on_device};
 }
 
 EinloomCall *call_take(Specialization *specialization) {
@@ -132,10 +135,10 @@ void einloom_call_free(EinloomCall *call) {
         return;
     Specialization *specialization = call->specialization;
     for (int n = specialization->argument_count; n < specialization->ports.count; n++)
-        if (call->allocated[n]) {
-            free(call->allocated[n]);
-            call->allocated[n] = NULL;
-        }
+        if (call->allocated[n].address)
+            elements_free(&call->allocated[n], call);
+    call->frame.stream = NULL;
+    call->frame.has_stream = false;
     call_drop_saved(call);
     free(call->seconds);
     call->seconds = NULL;

@@ -14,12 +14,12 @@ struct EinloomCall {
 
     Frame frame;
     EinloomOperand *operands;
-    EinloomTensor *arguments; /* For each argument port. */
-    Footprint *footprints;    /* Likewise, but in any order. */
-    EinloomValue *results;    /* For each of the specialisation's. */
-    void **allocated;         /* For each port: elements that the call owns. */
-    double *real_inputs;      /* For each input. Only run-time floats use theirs. */
-    Scalar *number_outputs;   /* For each output. Only numbers use theirs. */
+    EinloomTensor *arguments;   /* For each argument port. */
+    Footprint *footprints;      /* Likewise, but in any order. */
+    EinloomValue *results;      /* For each of the specialisation's. */
+    struct Elements *allocated; /* For each port: elements that the call owns. */
+    double *real_inputs;        /* For each input. Only run-time floats use theirs. */
+    Scalar *number_outputs;     /* For each output. Only numbers use theirs. */
 };
 
 /* A call whose arguments are not filled in yet, or NULL if memory ran out. */

@@ -14,7 +14,9 @@ static Tensor *detach_tensor(Map *copies, const Tensor *tensor) {
                      .name = detach_string(copies, tensor->name),
                      .dtype = tensor->dtype,
                      .shape = detach_exprs(copies, tensor->shape),
-                     .buffer = tensor->buffer};
+                     .strides = detach_exprs(copies, tensor->strides),
+                     .buffer = tensor->buffer,
+                     .device_buffer = tensor->device_buffer};
     if (tensor->data) {
         size_t bytes = (size_t)dtype_bytes(tensor->dtype);
         for (int axis = 0; axis < tensor->shape.count; axis++)
@@ -61,10 +63,35 @@ static Span detach_span(Map *copies, Span span) {
     return span;
 }
 
+static Integers detach_integers(Map *copies, Integers list) {
+    Integers copy = {0};
+    FOR_EACH (integer, list)
+        PUSH(copies->arena, &copy, *integer);
+    return copy;
+}
+
+static const VendorCall *detach_vendor_call(Map *copies, const VendorCall *call) {
+    VendorCall copy = {.number = call->number,
+                       .name = detach_string(copies, call->name),
+                       .attributes = detach_integers(copies, call->attributes),
+                       .repeats = call->repeats};
+    FOR_EACH (operand, call->operands)
+        PUSH(copies->arena, &copy.operands,
+             (VendorOperand){detach_tensor(copies, operand->tensor), detach_expr(copies, operand->offset),
+                             detach_integers(copies, operand->shape), detach_integers(copies, operand->strides),
+                             operand->repeat_stride, operand->is_fixed});
+    return arena_copy(copies->arena, &copy, sizeof copy);
+}
+
 static Kernel *detach_kernel(Map *copies, const Kernel *kernel) {
     Kernel *copy = NEW(copies->arena, Kernel);
     map_put(copies, kernel, copy);
-    *copy = (Kernel){.integers = detach_exprs(copies, kernel->integers),
+    *copy = (Kernel){.kind = kernel->kind,
+                     .on_device = kernel->on_device,
+                     .vendor = kernel->vendor ? detach_vendor_call(copies, kernel->vendor) : NULL,
+                     .blocks = detach_expr(copies, kernel->blocks),
+                     .block_threads = kernel->block_threads,
+                     .integers = detach_exprs(copies, kernel->integers),
                      .hash = kernel->hash,
                      .operations = kernel->operations,
                      .bytes = kernel->bytes,
@@ -123,16 +150,21 @@ Program *detach_program(Arena *arena, const Program *program) {
     for (Phase phase = 0; phase < PHASE_COUNT; phase++) {
         copy->phases[phase] = detach_commands(&copies, program->phases[phase]);
         copy->workspace_bytes[phase] = detach_expr(&copies, program->workspace_bytes[phase]);
+        copy->device_bytes.workspace[phase] = detach_expr(&copies, program->device_bytes.workspace[phase]);
     }
     /* Every literal that is read has been copied by now. */
     FOR_EACH (buffer, program->buffers)
         PUSH(arena, &copy->buffers,
              (Buffer){.area = buffer->area,
+                      .side = buffer->side,
                       .index = buffer->index,
                       .data = buffer->data ? map_get(&copies, buffer->data) : NULL,
                       .offset = detach_expr(&copies, buffer->offset)});
     copy->prepared_bytes = detach_expr(&copies, program->prepared_bytes);
     copy->saved_bytes = detach_expr(&copies, program->saved_bytes);
+    copy->has_device_memory = program->has_device_memory;
+    copy->device_bytes.prepared = detach_expr(&copies, program->device_bytes.prepared);
+    copy->device_bytes.saved = detach_expr(&copies, program->device_bytes.saved);
     copy->backward_reads_input = arena_copy(arena, program->backward_reads_input, (size_t)program->graph->inputs.count);
     copy->backward_reads_output =
         arena_copy(arena, program->backward_reads_output, (size_t)program->graph->outputs.count);

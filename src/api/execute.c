@@ -24,7 +24,8 @@ static bool run_executable(const EinloomCall *call, Phase phase, Frame *frame, d
     int64_t slots[call->build->program->graph->builder->slot_count + 1];
     memset(slots, 0, sizeof slots);
     memcpy(slots, frame->slots, sizeof *slots * (size_t)call->specialization->slot_count);
-    Frame widened = {.inputs = frame->inputs, .outputs = frame->outputs, .slots = slots, .saved = frame->saved};
+    Frame widened = *frame;
+    widened.slots = slots;
     bool succeeded = executable_run(call->build->executable, phase, &widened, seconds, errors);
     frame->saved = widened.saved;
     return succeeded;

@@ -5,6 +5,8 @@
 #include "api/specialization.h"
 #include "api/value.h"
 #include "base/diagnostic.h"
+#include "device/choose.h"
+#include "schedule/script.h"
 
 #include <limits.h>
 #include <stdlib.h>
@@ -20,6 +22,7 @@ typedef struct {
     const char *name;
     const EinloomFunction *model;
     const char *target;
+    const char *schedule_text, *schedule_path; /* Of a file to add, or both NULL. */
     int order;
     const EinloomValue *const *frozen; /* For each of the model's parameters. */
 } Recipe;
@@ -50,6 +53,15 @@ static void freeze_parameters(Context *context, EinloomFunction *function, const
     }
 }
 
+static void read_schedules(Context *context, EinloomFunction *function, const Recipe *recipe) {
+    if (recipe->schedule_text || recipe->schedule_path)
+        PUSH(&context->arena, &function->schedules,
+             load_schedules(context, recipe->schedule_text, recipe->schedule_path));
+    if (recipe->model)
+        FOR_EACH (file, recipe->model->schedules)
+            PUSH(&context->arena, &function->schedules, copy_schedules(context, *file));
+}
+
 static void follow_recipe(Context *context, void *data) {
     const Recipe *recipe = data;
     EinloomFunction *function = recipe->made;
@@ -60,9 +72,10 @@ static void follow_recipe(Context *context, void *data) {
     function->order = recipe->order;
     list_parameters(context, function);
     freeze_parameters(context, function, recipe);
+    read_schedules(context, function, recipe);
     function->target_name = recipe->target ? format_string(&context->arena, "%s", recipe->target) : NULL;
     if (!recipe->target || strcmp(recipe->target, "reference") != 0)
-        function->target = target_load(context, function->target_name);
+        function->target = target_choose(context, function->target_name);
 }
 
 static EinloomFunction *function_new(Recipe recipe, EinloomError **error) {
@@ -98,6 +111,16 @@ EinloomFunction *einloom_on(const EinloomFunction *function, const char *target,
         return NULL;
     Recipe recipe = recipe_of(function);
     recipe.target = target;
+    return function_new(recipe, error);
+}
+
+EinloomFunction *einloom_with_schedule(const EinloomFunction *function, const char *text, const char *path,
+                                       EinloomError **error) {
+    if (!require(function, "function", error) || !require(text ? text : path, "schedule", error))
+        return NULL;
+    Recipe recipe = recipe_of(function);
+    recipe.schedule_text = text;
+    recipe.schedule_path = path;
     return function_new(recipe, error);
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "api/module.h"
+#include "plan/program.h"
 #include "target/target.h"
 
 #include <pthread.h>
@@ -15,6 +16,7 @@ struct EinloomFunction {
     int order; /* How many times it was differentiated. Each adds a parameter. */
     const char *target_name;
     const Target *target; /* NULL for the interpreter. */
+    ScheduleFiles schedules;
 
     LIST(Parameter) parameters;
     const EinloomValue **frozen; /* For each parameter, its value or NULL. */

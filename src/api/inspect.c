@@ -3,8 +3,10 @@
 #include "api/call.h"
 #include "api/error.h"
 #include "api/execute.h"
-#include "emit/emit.h"
+#include "api/pipeline.h"
+#include "device/device.h"
 #include "report/explain.h"
+#include "schedule/script.h"
 
 #include <jansson.h>
 
@@ -48,20 +50,46 @@ char *einloom_explain(const EinloomCall *call, EinloomFormat format, EinloomErro
 }
 
 static const char *write_source(const Explanation *explanation) {
-    return emit_source(explanation->program, explanation->target);
+    return pipeline_source(explanation->program, explanation->target);
 }
 
 char *einloom_source(const EinloomCall *call, EinloomError **error) {
     return inspect(call, write_source, error);
 }
 
+static const char *write_schedules(const Explanation *explanation) {
+    return print_schedules(&explanation->context->arena, explanation->program);
+}
+
+char *einloom_schedule(const EinloomCall *call, EinloomError **error) {
+    return inspect(call, write_schedules, error);
+}
+
 const char *einloom_version(void) {
     return EINLOOM_VERSION;
 }
 
+static void add_devices(Context *context, void *stats) {
+    json_t *devices = json_object_get(stats, "devices");
+    for (Device *device = opened_devices(); device; device = device->next) {
+        const char *name = device->table->name;
+        Counters counters = device_counters(&context->arena, device);
+        name = device->index ? format_string(&context->arena, "%s:%d", name, device->index) : name;
+        json_t *values = json_object();
+        FOR_EACH (counter, counters)
+            json_object_set_new(values, counter->name, json_integer(counter->value));
+        if (json_object_get(devices, name)) /* Of two adapters with one name, the later is shown. */
+            json_decref(values);
+        else
+            json_object_set_new(devices, name, values);
+    }
+}
+
 char *einloom_stats(EinloomError **error) {
-    json_t *stats = json_pack("{s:I}", "kernels_compiled", (json_int_t)runtime_kernels_compiled());
-    char *text = json_dumps(stats, 0);
+    json_t *stats = json_pack("{s:I, s:{}}", "kernels_compiled", (json_int_t)runtime_kernels_compiled(), "devices");
+    Context context = {0};
+    char *text = attempt(&context, add_devices, stats) ? json_dumps(stats, 0) : NULL;
+    arena_free(&context.arena);
     json_decref(stats);
     if (!text)
         report_no_memory(error);

@@ -8,6 +8,7 @@
 #include "plan/contract.h"
 #include "plan/crop.h"
 #include "plan/hoist.h"
+#include "plan/place.h"
 #include "plan/plan.h"
 #include "plan/sink.h"
 #include "schedule/kernels.h"
@@ -52,10 +53,30 @@ static const Pass passes[] = {
     {"layout", .plan = choose_layouts}, /* After merging, so that a conversion is part of an epilogue. */
     {"partial", .plan = split_reductions},
     {"group", .plan = group_stages},
+    {"place", .plan = place_kernels},
     {"storage", .plan = plan_storage},
     {"schedule", .program = schedule_kernels},
     {"emit", .program = emit_kernels},
 };
+
+const char *pipeline_source(const Program *program, const Target *target) {
+    if (!target->offload)
+        return emit_source(program, target);
+    Text text = {.arena = program->graph->builder->arena};
+    for (Side side = 0; side < SIDE_COUNT; side++) {
+        const Program *part = generated_on(text.arena, program, side);
+        if (part->kernels.count && text.length)
+            text_format(&text, "\n/* The code above is for the CPU, and that below for %s. */\n\n", target->device);
+        if (part->kernels.count)
+            text_add(&text, emit_source(part, side_target(target, side)));
+    }
+    return text_string(&text);
+}
+
+static void run_on_kernels(const Pass *pass, Program *program, const Target *target) {
+    for (Side side = 0; side < (target->offload ? SIDE_COUNT : 1); side++)
+        pass->program(generated_on(program->graph->builder->arena, program, side), side_target(target, side));
+}
 
 static void dump(const Plan *plan, const char *folder, const Pass *pass, bool is_graph, double seconds) {
     Text text = {.arena = plan->builder->arena};
@@ -63,7 +84,7 @@ static void dump(const Plan *plan, const char *folder, const Pass *pass, bool is
     if (is_graph)
         print_graph(&text, plan->graph);
     else if (pass->program == emit_kernels)
-        text_add(&text, emit_source(plan->program, plan->target));
+        text_add(&text, pipeline_source(plan->program, plan->target));
     else
         print_program(&text, plan->program);
     const char *path =
@@ -72,10 +93,12 @@ static void dump(const Plan *plan, const char *folder, const Pass *pass, bool is
         fail(plan->builder->context, NOWHERE, "cannot write %s: %s", path, strerror(errno));
 }
 
-Program *pipeline_compile(Graph *graph, const Target *target, Advisor *advisor, const char *dump_folder) {
+Program *pipeline_compile(Graph *graph, const Target *target, ScheduleFiles schedules, Advisor *advisor,
+                          const char *dump_folder) {
     Plan plan = {.builder = graph->builder, .target = target, .graph = graph};
     plan.program = NEW(graph->builder->arena, Program);
     plan.program->graph = graph;
+    plan.program->schedule_files = schedules;
     plan.program->advisor = advisor;
     bool is_graph = true;
     for (const Pass *pass = passes; pass < passes + COUNT_OF(passes); pass++) {
@@ -85,7 +108,7 @@ Program *pipeline_compile(Graph *graph, const Target *target, Advisor *advisor, 
         else if (pass->graph)
             pass->graph(graph);
         else
-            pass->program(plan.program, target);
+            run_on_kernels(pass, plan.program, target);
         is_graph &= !pass->ends_graph;
         if (dump_folder)
             dump(&plan, dump_folder, pass, is_graph, (double)(clock() - start) / CLOCKS_PER_SEC);

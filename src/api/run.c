@@ -3,19 +3,13 @@
 #include "api/call.h"
 #include "api/error.h"
 #include "api/execute.h"
+#include "api/resident.h"
 #include "api/value.h"
 #include "ir/index.h"
 #include "ir/scalar.h"
 
 #include <stdlib.h>
 #include <string.h>
-
-/* Never of no bytes, so that NULL means failure. */
-static void *allocate_elements(const EinloomTensor *tensor) {
-    size_t bytes = tensor_packed_bytes(tensor);
-    return bytes == SIZE_MAX ? NULL
-                             : aligned_alloc(BUFFER_ALIGNMENT, (bytes / BUFFER_ALIGNMENT + 1) * BUFFER_ALIGNMENT);
-}
 
 static bool check_address(const void *address, const EinloomOperand *operand, EinloomError **error) {
     const EinloomTensor *tensor = operand->tensor;
@@ -44,9 +38,9 @@ static bool place_operands(EinloomCall *call, EinloomError **error) {
         if (port->view_of >= 0)
             continue;
         if (port->result && !tensor->data) {
-            if (!call->allocated[n] && !(call->allocated[n] = allocate_elements(tensor)))
-                return report_no_memory(error);
-            tensor->data = call->allocated[n];
+            if (!call->allocated[n].address && !elements_allocate(&call->allocated[n], call, tensor, false, error))
+                return false;
+            tensor->data = call->allocated[n].address;
         }
         if (!check_address(tensor->data, &call->operands[n], error))
             return false;
@@ -104,8 +98,9 @@ EinloomCall *einloom_call(EinloomFunction *function, const EinloomValue *argumen
 
 /* One backward pass. It has a frame of its own, so that it leaves the call as it was. */
 typedef struct {
+    const EinloomCall *call;
     Frame frame;
-    void **stand_ins; /* For the seeds and gradients that the caller left out. */
+    Elements *stand_ins; /* For the seeds and gradients that the caller left out. */
     int stand_in_count;
 } Backward;
 
@@ -115,11 +110,10 @@ static bool supply(Backward *backward, void **place, const void *given, const Ei
     *place = (void *)given;
     if (given)
         return check_address(given, operand, error);
-    *place = backward->stand_ins[backward->stand_in_count++] = allocate_elements(operand->tensor);
-    if (!*place)
-        return report_no_memory(error);
-    memset(*place, 0, tensor_packed_bytes(operand->tensor));
-    return true;
+    Elements *zeros = &backward->stand_ins[backward->stand_in_count++];
+    bool succeeded = elements_allocate(zeros, backward->call, operand->tensor, true, error);
+    *place = zeros->address;
+    return succeeded;
 }
 
 static bool place_adjoint(Backward *backward, const Port *port, const EinloomOperand *operand, EinloomAdjoint adjoint,
@@ -144,10 +138,12 @@ static bool run_backward(const EinloomCall *call, const EinloomAdjoint *adjoints
     if (!specialization->has_gradients)
         return true;
     void *inputs[specialization->input_count + 1], *outputs[specialization->output_count + 1];
-    void *stand_ins[2 * specialization->ports.count];
+    Elements stand_ins[2 * specialization->ports.count];
     memcpy(inputs, call->frame.inputs, sizeof *inputs * (size_t)specialization->input_count);
     memcpy(outputs, call->frame.outputs, sizeof *outputs * (size_t)specialization->output_count);
-    Backward backward = {.frame = {inputs, outputs, call->frame.slots, call->frame.saved}, .stand_ins = stand_ins};
+    Backward backward = {.call = call, .frame = call->frame, .stand_ins = stand_ins};
+    backward.frame.inputs = inputs;
+    backward.frame.outputs = outputs;
 
     bool succeeded = true;
     for (int n = 0; n < specialization->ports.count && succeeded; n++)
@@ -155,7 +151,7 @@ static bool run_backward(const EinloomCall *call, const EinloomAdjoint *adjoints
                                   adjoints ? adjoints[n] : (EinloomAdjoint){0}, error);
     succeeded = succeeded && execute(call, PHASE_BACKWARD, &backward.frame, seconds, error);
     for (int n = 0; n < backward.stand_in_count; n++)
-        free(stand_ins[n]);
+        elements_free(&stand_ins[n], call);
     return succeeded;
 }
 

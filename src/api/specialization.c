@@ -8,6 +8,7 @@
 #include "api/overlap.h"
 #include "api/pipeline.h"
 #include "api/value.h"
+#include "target/offload.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -29,6 +30,7 @@ static void describe_tensor(Arena *arena, Argument *argument, const EinloomTenso
     argument->rank = tensor->rank;
     argument->shape = arena_copy(arena, tensor->shape, sizeof(int64_t) * (size_t)tensor->rank);
     argument->strides = strides;
+    argument->on_device = tensor->on_device;
     argument->is_read_only = tensor->read_only;
     argument->differentiated = tensor->gradients & ((1U << order) - 1);
     argument->wants_gradient = tensor->gradients >> order & 1;
@@ -92,6 +94,15 @@ static void describe_arguments(Context *context, void *data) {
         describe(specializer, &specialization->arguments[n], specializer->ordered[n], parameter->name);
     }
     specialization->argument_count = specialization->ports.count;
+    const Offload *offload = function->target ? function->target->offload : NULL;
+    FOR_EACH (port, specialization->ports) {
+        if (port->argument->on_device && !(offload && offload->has_memory))
+            fail_with_help(context, NOWHERE,
+                           "choose that device as the target, or pass the tensor in the host's memory",
+                           "`%s` is on a device, but the target `%s` has no memory of its own", port->name,
+                           function->target ? function->target->name : function->target_name);
+        specialization->results_on_device |= port->argument->on_device;
+    }
 }
 
 /* Elaborating. These steps allocate in the graph's context. */
@@ -133,7 +144,9 @@ static bool mark_overlaps(Arena *arena, const Specializer *specializer) {
 static void build_graph(Context *context, void *data) {
     Specializer *specializer = data;
     Specialization *specialization = specializer->specialization;
-    choose_runtime_sizes(context, specialization);
+    const Target *target = specialization->function->target;
+    if (!target || !target->offload || !target->offload->operator_count) /* Those are prepared for fixed sizes. */
+        choose_runtime_sizes(context, specialization);
     elaborate_once(context, specializer);
     if (mark_overlaps(&context->arena, specializer)) {
         FOR_EACH (port, specialization->ports)
@@ -240,8 +253,29 @@ Graph *specialization_elaborate(Context *context, const Specialization *speciali
     return elaborate(context, call_of(function, arguments)).graph;
 }
 
+static void mark_tensors_on_device(const Specialization *specialization, Graph *graph) {
+    bool *inputs = NEW_ARRAY(graph->builder->arena, bool, graph->inputs.count);
+    bool *outputs = NEW_ARRAY(graph->builder->arena, bool, graph->outputs.count);
+    FOR_EACH (port, specialization->ports) {
+        if (port->view_of >= 0 || !(port->result || port->argument->on_device))
+            continue;
+        int seed = port->result ? port->result->seed : port->argument->seed;
+        int output = port->result ? port->result->output : port->argument->gradient;
+        if (seed >= 0)
+            inputs[seed] = true;
+        if (output >= 0)
+            outputs[output] = true;
+        if (!port->result && port->argument->input >= 0)
+            inputs[port->argument->input] = true;
+    }
+    graph->inputs_on_device = inputs;
+    graph->outputs_on_device = outputs;
+}
+
 Program *specialization_plan(const Specialization *specialization, Graph *graph, Advice *advice) {
+    if (specialization->results_on_device)
+        mark_tensors_on_device(specialization, graph);
     const char *dump_folder = getenv("EINLOOM_DUMP");
-    return pipeline_compile(graph, specialization->function->target, advisor_of(advice),
-                            dump_folder && *dump_folder ? dump_folder : NULL);
+    return pipeline_compile(graph, specialization->function->target, specialization->function->schedules,
+                            advisor_of(advice), dump_folder && *dump_folder ? dump_folder : NULL);
 }

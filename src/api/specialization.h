@@ -28,7 +28,7 @@ struct Specialization {
     Result *results; /* The whole tree, root first, with each collection's items side by side. */
     int result_count;
     int input_count, output_count, slot_count;
-    bool writes, has_gradients;
+    bool writes, has_gradients, results_on_device;
     const char *warning; /* For the call that it was made for, or NULL. */
 
     /* The graph, until it is compiled. The interpreter keeps it. */

@@ -25,6 +25,12 @@ static const char *open_module(Session *session) {
 static void find_function(Session *session, const char *name) {
     session->function = einloom_function(session->module, name, session->flags[FLAG_TARGET], &session->error);
     require_success(session, session->function);
+    if (!session->flags[FLAG_SCHEDULE])
+        return;
+    EinloomFunction *plain = session->function;
+    session->function = einloom_with_schedule(plain, NULL, session->flags[FLAG_SCHEDULE], &session->error);
+    einloom_function_free(plain);
+    require_success(session, session->function);
 }
 
 static void bind_inputs(Session *session) {
@@ -119,17 +125,21 @@ static void pass_on(Session *session, char *report) {
     einloom_text_free(report);
 }
 
+static void pass_on_text(Session *session, const char *key, char *text) {
+    require_success(session, text);
+    record(session->report, key, json_text(text));
+    say(session, "%s", text);
+    einloom_text_free(text);
+}
+
 void command_explain(Session *session) {
     prepare_call(session);
-    if (!session->flags[FLAG_SOURCE]) {
+    if (session->flags[FLAG_SOURCE])
+        pass_on_text(session, "source", einloom_source(session->call, &session->error));
+    if (session->flags[FLAG_SCHEDULES])
+        pass_on_text(session, "schedule", einloom_schedule(session->call, &session->error));
+    if (!session->flags[FLAG_SOURCE] && !session->flags[FLAG_SCHEDULES])
         pass_on(session, einloom_explain(session->call, format_of(session), &session->error));
-        return;
-    }
-    char *source = einloom_source(session->call, &session->error);
-    require_success(session, source);
-    record(session->report, "source", json_text(source));
-    say(session, "%s", source);
-    einloom_text_free(source);
 }
 
 /* Seconds for each of that many calls. */

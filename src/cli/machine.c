@@ -1,5 +1,6 @@
 /* The commands about this machine: targets and cache. */
 #include "cli/session.h"
+#include "device/choose.h"
 #include "runtime/cache.h"
 
 #include <inttypes.h>
@@ -26,7 +27,7 @@ static json_t *target_as_json(const Target *target) {
 
 /* What is added to the description is a comment, so the output is a target file too. */
 static void show_target(Session *session, const char *name_or_path) {
-    const Target *target = target_load(&session->context, name_or_path);
+    const Target *target = target_choose(&session->context, name_or_path);
     json_object_update_new(session->report, target_as_json(target));
     const char *missing = target_missing_feature(target);
     say(session, "%s\n", target->text);

@@ -20,17 +20,22 @@ static const FlagInfo flag_info[FLAG_COUNT] = {
     [FLAG_OUTPUT] = {"--output", "-o", "FOLDER",
                      "where to save; `run` writes 0.npy, 1.npy, ... and NAME.npy for a written argument"},
     [FLAG_SOURCE] = {"--source", NULL, NULL, "print the generated code instead"},
+    [FLAG_SCHEDULES] = {"--print-schedule", NULL, NULL,
+                        "print every kernel's schedule instead, as a file for --schedule"},
     [FLAG_SECONDS] = {"--seconds", NULL, "S", "measure for about this long; 1 by default"},
     [FLAG_WEIGHTS] = {"--weights", NULL, "NAMES", "put these parameters' tensors in the weights file, as in w,b"},
     [FLAG_DYNAMIC] = {"--dynamic", NULL, "NAMES", "let these parameters' leading size vary from call to call"},
     [FLAG_NAME] = {"--name", NULL, "NAME", "what the files and their C names start with"},
     [FLAG_CLEAR] = {"--clear", NULL, NULL, "remove every cached kernel"},
+    [FLAG_SCHEDULE] = {"--schedule", NULL, "FILE",
+                       "use the schedules in this file, or a built-in one such as `product`"},
     [FLAG_TARGET] = {"--target", NULL, "TARGET", "a name from `einloom targets`, or a target file"},
     [FLAG_THREADS] = {"--threads", NULL, "N", "use N threads; by default OMP_NUM_THREADS, or every core"},
     [FLAG_JSON] = {"--json", NULL, NULL, "print one JSON object"},
     [FLAG_HELP] = {"--help", "-h", NULL, "print this help"},
 };
 
+#define PLANS (1U << FLAG_SCHEDULE)
 #define SHARED_FLAGS (1U << FLAG_TARGET | 1U << FLAG_THREADS | 1U << FLAG_JSON | 1U << FLAG_HELP)
 
 static const char inputs_help[] =
@@ -55,23 +60,24 @@ static const Command commands[] = {
      "  einloom check ops.ein\n"
      "  einloom check ops.ein:layer 'x=f32[8,64]' 'w=f32[10,64]'\n"},
     {"run", "FILE[:FUNCTION] INPUTS [-o FOLDER]", "Call a function, and print or save its results", command_run,
-     1U << FLAG_OUTPUT, inputs_help,
+     PLANS | 1U << FLAG_OUTPUT, inputs_help,
      "  einloom run ops.ein:layer x=images.npy w=model.safetensors:layer.weight -o results\n"
      "  einloom run ops.ein:layer x=images.npy w=w.npy -o results.safetensors\n"
      "  einloom run ops.ein:layer 'x=f32[2,4]' 'w=f32[3,4]' --target reference\n"},
     {"explain", "FILE[:FUNCTION] INPUTS", "Show a call's kernels, its memory and which writes are in place",
-     command_explain, 1U << FLAG_SOURCE, inputs_help,
+     command_explain, PLANS | 1U << FLAG_SOURCE | 1U << FLAG_SCHEDULES, inputs_help,
      "  einloom explain ops.ein:layer 'x=f32[8,64]' 'w=f32[10,64]'\n"
      "  einloom explain ops.ein:layer 'x=f32[8,64]' 'w=f32[10,64]' --target neon --source\n"},
-    {"bench", "FILE[:FUNCTION] INPUTS", "Time a call, and each of its kernels", command_bench, 1U << FLAG_SECONDS,
-     inputs_help, "  einloom bench ops.ein:layer 'x=f32[512,1024]' 'w=f32[1024,1024]' --threads 2\n"},
+    {"bench", "FILE[:FUNCTION] INPUTS", "Time a call, and each of its kernels", command_bench,
+     PLANS | 1U << FLAG_SECONDS, inputs_help,
+     "  einloom bench ops.ein:layer 'x=f32[512,1024]' 'w=f32[1024,1024]' --threads 2\n"},
     {"import", "MODEL.onnx [-o FOLDER]", "Write an ONNX model as text and weights, to read, edit and run",
      command_import, 1U << FLAG_OUTPUT,
      "It writes MODEL.ein and MODEL.safetensors. The other commands also take MODEL.onnx as it is.\n",
      "  einloom import model.onnx -o imported\n"
      "  einloom run imported/model.ein x=images.npy weights=imported/model.safetensors\n"},
     {"export", "FILE[:FUNCTION] INPUTS [-o FOLDER]", "Write a call as C and weights, which need only a C compiler",
-     command_export, 1U << FLAG_OUTPUT | 1U << FLAG_WEIGHTS | 1U << FLAG_DYNAMIC | 1U << FLAG_NAME, inputs_help,
+     command_export, PLANS | 1U << FLAG_OUTPUT | 1U << FLAG_WEIGHTS | 1U << FLAG_DYNAMIC | 1U << FLAG_NAME, inputs_help,
      "  einloom export ops.ein:layer 'x=f32[8,64]' w=w.npy --weights w --dynamic x -o exported\n"
      "  einloom export model.onnx 'x=f32[1,3,224,224]' --target neon --threads 4\n"},
     {"targets", "[TARGET]", "List the targets, or check and show one", command_targets, 0, NULL,

@@ -1,12 +1,62 @@
-/* The built-in devices. */
+/* Devices other than the CPU. Each is opened once, and then lasts until the process ends. */
 #pragma once
 
-#include "einloom_device.h"
-#include "target/target.h"
+#include "target/offload.h"
 
-/* Fails if the target names no known device, or if this machine cannot run its code. */
-const EinloomDevice *device_for_target(Context *context, const Target *target);
+#include <pthread.h>
+
+/* What the runtime counts for every device. */
+#define TALLIES(X)                                                                                                     \
+    X(LAUNCHES, "launches")                                                                                            \
+    X(OPERATOR_CALLS, "operator_calls")                                                                                \
+    X(OPERATORS_PREPARED, "operators_prepared")                                                                        \
+    X(BYTES_TO_DEVICE, "bytes_to_device")                                                                              \
+    X(BYTES_TO_HOST, "bytes_to_host")                                                                                  \
+    X(ALLOCATIONS, "allocations")
+
+#define X(NAME, name) TALLY_##NAME,
+typedef enum { TALLIES(X) TALLY_COUNT } Tally;
+#undef X
+
+struct Device {
+    Device *next;
+    const EinloomDevice *table;
+    const char *origin; /* An adapter's real path, or a built-in device's name. */
+    int index;
+    _Atomic int64_t tallies[TALLY_COUNT];
+
+    pthread_mutex_t lock; /* For all below. */
+    struct DeviceBlock *free_blocks;
+    struct DeviceStream *free_streams;
+    struct Preparation *preparations;
+};
+
+typedef const EinloomDevice *DeviceOpener(const EinloomHost *host, int index, EinloomDeviceError *error);
+
+/* NULL if no built-in device has that name. */
+DeviceOpener *built_in_device(const char *name);
+/* Fails if the device does not open, or if its table is of an unknown version or is incomplete. */
+Device *device_open(Context *context, const char *origin, DeviceOpener *opener, int index);
+/* The first of those opened so far, or NULL. */
+Device *opened_devices(void);
+/* Opens the target's device. Returns NULL for the CPU. Fails if this machine cannot run the target's code. */
+Device *device_for_target(Context *context, const Target *target);
+
+typedef struct {
+    const char *name;
+    int64_t value;
+} Counter;
+
+typedef LIST(Counter) Counters;
+
+/* The runtime's tallies, and then the device's own counters. */
+Counters device_counters(Arena *arena, Device *device);
+
 /* Writes a device's error, and returns false. */
 bool device_failure(EinloomDeviceError *error, const char *format, ...) PRINTF_LIKE(2);
 /* Writes the first error of a context that failed, so that it outlasts the context. */
 void device_failure_of(EinloomDeviceError *error, const Context *context);
+/* Readies an error for an adapter, which may fail without writing one. */
+EinloomDeviceError *blank_error(EinloomDeviceError *error);
+/* What an adapter wrote there, which it may not have ended. */
+const char *error_message(EinloomDeviceError *error);

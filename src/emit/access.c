@@ -174,7 +174,27 @@ static void close_lane_loop(Printer *printer, const Printer *outside) {
     close_brace(printer);
 }
 
+/* Narrow lanes that are adjacent in runs of four bytes are read as words. Returns NULL if they are not. */
+static const char *gather_words(Printer *printer, const Access *access) {
+    const int64_t *offsets = access->pattern.offsets;
+    int run = 4 / dtype_bytes(access->load->dtype);
+    bool is_words =
+        run > 1 && access->pattern.is_regular && access->is_full && access->is_proven && printer->lanes > run;
+    for (int n = 0; n < printer->lanes && is_words; n++)
+        is_words = offsets[n] == offsets[n - n % run] + n % run;
+    if (!is_words)
+        return NULL;
+    Text words = {.arena = printer->builder->arena};
+    for (int n = 0; n < printer->lanes; n += run)
+        text_format(&words, "%sAT(i32, %s + %s)", n ? ", " : "", access->name,
+                    print_value(printer, index_offset(printer->builder, access->first, offsets[n])));
+    return declare_constant(printer, access->type, FORMAT(printer, "FROM_WORDS(%s, %s)", access->type, words.bytes));
+}
+
 static const char *gather(Printer *printer, const Access *access) {
+    const char *from_words = gather_words(printer, access);
+    if (from_words)
+        return from_words;
     if (access->pattern.is_regular && expr_is_constant(access->lane->extent)) {
         Text code = {.arena = printer->builder->arena};
         for (int n = 0; n <= access->lane->max; n++)
@@ -237,7 +257,7 @@ static const char *read_lanes(Printer *printer, const Access *access) {
                     : -1;
     if (place < 0)
         return gather(printer, access);
-    const char *vectors[MAX_LANES];
+    const char *vectors[MAX_LANES] = {0};
     for (int n = 0; n < lanes; n++)
         vectors[n] = read_vector(printer, access, pattern->offsets[n] - place, access->is_proven);
     transpose(printer, access->type, vectors);
@@ -328,7 +348,7 @@ static void write_alone(Printer *printer, const Pending *store) {
 /* Stores the `count` adjacent vectors that start with `first` together, if they are all still in `waiting`. */
 static bool write_together(Printer *printer, const Pending *stores, Exprs waiting, int first, int count) {
     const Access *access = &stores[first].access;
-    const char *vectors[MAX_LANES];
+    const char *vectors[MAX_LANES] = {0};
     int members[MAX_LANES];
     for (int n = 0; n < count; n++) {
         if ((members[n] = find_at_distance(printer, access, waiting, n)) < 0)

@@ -164,6 +164,14 @@ static const char *saturated(Printer *printer, const char *operand, DType to, bo
                      : declare_constant(printer, value_type(printer, to, false), code);
 }
 
+/* gcc 12 makes one instruction of a literal that widens each lane, and dozens of __builtin_convertvector. */
+static const char *widen_lanes(Printer *printer, const char *operand, DType to) {
+    Text code = {.arena = printer->builder->arena};
+    for (int n = 0; n < printer->lanes; n++)
+        text_format(&code, "%s%s[%d]", n ? ", " : "{", operand, n);
+    return declare_constant(printer, value_type(printer, to, true), FORMAT(printer, "%s}", code.bytes));
+}
+
 const char *convert_operand(Printer *printer, const char *operand, DType from, DType to, bool is_vector) {
     const char *type = value_type(printer, to, is_vector);
     if (from == to)
@@ -172,6 +180,10 @@ const char *convert_operand(Printer *printer, const char *operand, DType from, D
         return convert_half(printer, operand, from, to, is_vector);
     if (dtype_is_float(from) && !dtype_is_float(to) && to != DTYPE_BOOL)
         return saturated(printer, operand, to, is_vector);
+    if (is_vector && from != DTYPE_BOOL && to != DTYPE_BOOL && dtype_bytes(from) <= 2 &&
+        dtype_bytes(from) < dtype_bytes(to))
+        return dtype_is_float(to) ? convert_lanes(printer, widen_lanes(printer, operand, DTYPE_I32), type)
+                                  : widen_lanes(printer, operand, to);
     const char *code = to == DTYPE_BOOL                  ? FORMAT(printer, "%s != 0", operand)
                        : from == DTYPE_BOOL && is_vector ? FORMAT(printer, "-%s", operand)
                                                          : operand;
@@ -379,9 +391,10 @@ static const char *index_operation(Printer *printer, const Expr *x, bool is_vect
 }
 
 static const char *operation(Printer *printer, const Expr *x, bool is_vector) {
-    const Expr *first = x->operands.items[0], *expanded = expansion(printer->builder, x, is_vector);
+    const Expr *expanded = expansion(printer->builder, x, is_vector);
     if (expanded)
         return is_vector ? print_vector(printer, expanded) : print_value(printer, expanded);
+    const Expr *first = x->operands.items[0];
     DType dtype = !is_vector ? first->dtype : lane_dtype(x->dtype == DTYPE_INDEX ? x : first);
     const char *operands[2] = {0}, *type = value_type(printer, is_vector ? lane_dtype(x) : x->dtype, is_vector);
     for (int n = 0; n < x->operands.count; n++)

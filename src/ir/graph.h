@@ -32,8 +32,8 @@ struct Tensor {
 
     /* Set by planning. */
     Scope scope;
-    int depth; /* The number of loops around its definition. */
-    int buffer;
+    int depth;                 /* The number of loops around its definition. */
+    int buffer, device_buffer; /* In the host's memory and in a device's, if it is ever there. */
 };
 
 typedef enum {
@@ -74,7 +74,7 @@ struct Node {
 
     bool is_reported; /* The user wrote it, so `explain` says whether it is in place. */
 
- const Expr *counter; /* Its extent, the number of iterations, loads only tensors of rank 0 and may be negative. */
+    const Expr *counter; /* Its extent, the number of iterations, loads only tensors of rank 0 and may be negative. */
     LIST(Carry) carries;
     Nodes body;
 
@@ -103,6 +103,7 @@ typedef struct {
     LIST(Output) outputs;
     Exprs symbols;
     Nodes nodes;
+    const bool *inputs_on_device, *outputs_on_device; /* For each: the caller has it in the device's memory. Or NULL. */
 } Graph;
 
 /* One call's data. The interpreter and the runtime both run from it. */
@@ -111,6 +112,10 @@ typedef struct {
     void **outputs; /* For each output. Ignored for one that is stored in an input. */
     int64_t *slots; /* builder->slot_count integers, with each symbol's value at its slot. */
     void *saved;    /* What the forward phase keeps for the backward one. Its owner releases it with free(). */
+
+    void *stream; /* With `has_stream`, a device's work is queued there and not waited for. */
+    bool has_stream;
+    struct Timeline *timeline; /* Or NULL. See runtime/runtime.h. */
 } Frame;
 
 Tensor *tensor_new(Builder *builder, const char *name, DType dtype, Exprs shape);

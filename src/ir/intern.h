@@ -8,5 +8,4 @@
 const Expr *intern(Builder *builder, Expr model);
 const Expr *intern_operation(Builder *builder, Op op, DType dtype, int count, const Expr *const *operands);
 /* constant + sum of coefficients[n] * terms[n], in normal form. The terms may be any indices. */
-const Expr *index_sum(Builder *builder, int64_t constant, int count, const Expr *const *terms,
-                      const int64_t *coefficients);
+const Expr *index_sum(Builder *builder, int64_t constant, int count, const Expr *const *parts, const int64_t *factors);

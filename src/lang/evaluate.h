@@ -65,7 +65,7 @@ Value match_declaration(Elaborator *self, const Syntax *name, const Syntax *anno
 
 void execute_block(Elaborator *self, const Syntax *block);
 void execute_assignment(Elaborator *self, const Syntax *assignment);
-void execute_range_loop(Elaborator *self, const Syntax *loop, Value range);
+void execute_range_loop(Elaborator *self, const Syntax *syntax, Value range);
 /* Evaluates an expression that is all of a statement's right side, and so may have indices of its own. */
 Value evaluate_with_indices(Elaborator *self, const Syntax *syntax);
 void assign(Elaborator *self, const Syntax *target, Value value);

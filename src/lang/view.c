@@ -115,7 +115,7 @@ bool broadcasts_to(Elaborator *self, Exprs shape, Exprs target) {
 Exprs broadcast_positions(Elaborator *self, Exprs shape, Exprs axes) {
     Exprs positions = {0};
     for (int axis = 0, place = axes.count - shape.count; axis < shape.count; axis++, place++) {
-        bool is_spread = expr_is(shape.items[axis], 1) && (place < 0 || !expr_is(axes.items[place]->extent, 1));
+        bool is_spread = place < 0 || (expr_is(shape.items[axis], 1) && !expr_is(axes.items[place]->extent, 1));
         PUSH(self->arena, &positions, is_spread ? index_constant(self->builder, 0) : axes.items[place]);
     }
     return positions;

@@ -39,7 +39,14 @@ static void add_effects(Arena *arena, const Command *command, Effects *effects) 
     Exprs loads = {0};
     if (command->node)
         node_collect_loads(arena, command->node, &loads);
-    if (command->kernel) {
+    if (command->kernel && command->kernel->kind == KERNEL_TRANSFER) {
+        include(arena, &effects->reads, command->kernel->parameters.items[0]);
+        include(arena, &effects->writes, command->kernel->parameters.items[0]);
+    } else if (command->kernel && command->kernel->kind == KERNEL_OPERATOR) {
+        const VendorCall *vendor = command->kernel->vendor;
+        for (int n = 0; n < vendor->operands.count; n++)
+            include(arena, n ? &effects->reads : &effects->writes, vendor->operands.items[n].tensor);
+    } else if (command->kernel) {
         FOR_EACH (stage, command->kernel->stages) {
             loads = exprs_join(arena, loads, stage_loads(arena, *stage));
             FOR_EACH (store, (*stage)->stores) {
@@ -98,7 +105,16 @@ CommandList all_commands(Arena *arena, const Program *program) {
 }
 
 static void print_kernel(Text *text, const Kernel *kernel) {
-    text_add(text, "kernel");
+    if (kernel->kind == KERNEL_TRANSFER) {
+        text_format(text, "%s %s\n", kernel->on_device ? "send" : "fetch", kernel->parameters.items[0]->name);
+        return;
+    }
+    text_add(text, kernel->on_device ? "device kernel" : "kernel");
+    if (kernel->vendor) {
+        text_format(text, " %s:", kernel->vendor->name);
+        FOR_EACH (operand, kernel->vendor->operands)
+            text_format(text, " %s", operand->tensor->name);
+    }
     FOR_EACH (index, kernel->shared) {
         text_format(text, " for %s < ", (*index)->name);
         print_expr(text, (*index)->extent);

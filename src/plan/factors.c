@@ -17,8 +17,7 @@ static bool holds_all_of(DType wide, DType narrow) {
     return dtype_class(wide) != CLASS_UNSIGNED || dtype_class(narrow) == CLASS_UNSIGNED;
 }
 
-/* The same value in `dtype`, or NULL if that might not hold it. */
-static const Expr *narrowed(Builder *builder, const Expr *x, DType dtype) {
+const Expr *narrowed_value(Builder *builder, const Expr *x, DType dtype) {
     const Expr **operands = x->operands.items;
     if (x->dtype == dtype)
         return x;
@@ -26,10 +25,11 @@ static const Expr *narrowed(Builder *builder, const Expr *x, DType dtype) {
         return expr_integer(builder, dtype, 0);
     if (x->op == OP_CAST && holds_all_of(x->dtype, operands[0]->dtype))
         return holds_all_of(dtype, operands[0]->dtype) ? expr_cast(builder, operands[0], dtype)
-                                                       : narrowed(builder, operands[0], dtype);
+                                                       : narrowed_value(builder, operands[0], dtype);
     if (x->op != OP_SELECT)
         return NULL;
-    const Expr *chosen = narrowed(builder, operands[1], dtype), *otherwise = narrowed(builder, operands[2], dtype);
+    const Expr *chosen = narrowed_value(builder, operands[1], dtype),
+               *otherwise = narrowed_value(builder, operands[2], dtype);
     return chosen && otherwise ? expr_select(builder, operands[0], chosen, otherwise) : NULL;
 }
 
@@ -69,15 +69,14 @@ static bool fold_guard(Builder *builder, Factors *factors, const Expr *guard) {
 static bool take_factors(Builder *builder, Factors *factors, const Expr *input, const Expr *weight) {
     for (Role role = ROLE_INPUT; role <= ROLE_WEIGHT; role++) {
         const Expr *value = role == ROLE_INPUT ? input : weight;
-        factors->values[role] = narrowed(builder, value, factors->instruction->operands[role].dtype);
+        factors->values[role] = narrowed_value(builder, value, factors->instruction->operands[role].dtype);
         if (!factors->values[role] || expr_uses_any(value, factors->dimensions[unused_by(role)]))
             return false;
     }
     return true;
 }
 
-/* The product that the stage sums, or NULL. */
-static const Expr *product_of(Builder *builder, const Stage *stage) {
+const Expr *summed_product(Builder *builder, const Stage *stage) {
     if (stage->reductions.count != 1 || stage->reductions.items[0].reducer != OP_ADD || stage->collides ||
         !is_rectangular(builder->arena, stage))
         return NULL;
@@ -90,7 +89,7 @@ static const Expr *product_of(Builder *builder, const Stage *stage) {
 
 const char *split_factors(Builder *builder, const Stage *stage, Factors *factors) {
     const InstructionOperand *operands = factors->instruction->operands;
-    const Expr *product = product_of(builder, stage);
+    const Expr *product = summed_product(builder, stage);
     if (!product)
         return "the kernel is not one sum of products over a rectangle";
     const Expr **pair = product->operands.items;
@@ -189,7 +188,16 @@ static double staging_cycles(Builder *builder, const Stage *stage, const Factors
     return points_used(builder->arena, stage, factors->values[role]) * (is_merged ? irregular : regular);
 }
 
-static double price(Builder *builder, const Stage *stage, const Factors *factors) {
+static bool is_settled(Arena *arena, const Freedom *freedom, const Expr *factor) {
+    Exprs loads = {0};
+    expr_collect_loads(arena, factor, &loads);
+    FOR_EACH (load, loads)
+        if (freedom && tensors_find(freedom->settled, (*load)->tensor) < 0)
+            return false;
+    return freedom;
+}
+
+static double price(Builder *builder, const Stage *stage, const Freedom *freedom, const Factors *factors) {
     const Instruction *instruction = factors->instruction;
     double count = typical_points(stage_indices(builder->arena, stage));
     for (Dimension dimension = 0; dimension < DIMENSION_COUNT; dimension++) {
@@ -199,16 +207,19 @@ static double price(Builder *builder, const Stage *stage, const Factors *factors
     }
     FOR_EACH (guard, factors->guards)
         count *= typical_share(*guard);
-    bool transposes = exprs_find(factors->dimensions[DIMENSION_COLUMNS], unit_axis(stage)) < 0;
+    bool transposes = unit_axis(stage) && exprs_find(factors->dimensions[DIMENSION_COLUMNS], unit_axis(stage)) < 0;
+    bool packs_once = is_settled(builder->arena, freedom, factors->values[ROLE_WEIGHT]);
     return count * instruction->cycles + typical_points(stage->axes) * (transposes ? 0.5 : 0.1) +
-           staging_cycles(builder, stage, factors, ROLE_INPUT) + staging_cycles(builder, stage, factors, ROLE_WEIGHT);
+           staging_cycles(builder, stage, factors, ROLE_INPUT) +
+           (packs_once ? 0 : staging_cycles(builder, stage, factors, ROLE_WEIGHT));
 }
 
-Factors find_factors(Builder *builder, const Target *target, const Stage *stage, double *cycles) {
+Factors find_factors(Builder *builder, const Target *target, const Stage *stage, const Freedom *freedom,
+                     double *cycles) {
     Arena *arena = builder->arena;
     Factors best = {0};
     *cycles = INFINITY;
-    const Expr *product = target->instructions.count ? product_of(builder, stage) : NULL;
+    const Expr *product = target->instructions.count ? summed_product(builder, stage) : NULL;
     for (int side = 0; product && side < 2; side++) {
         const Expr *input = product->operands.items[side], *weight = product->operands.items[1 - side];
         Exprs all[DIMENSION_COUNT] = {indices_of(arena, stage->axes, input, weight, false),
@@ -220,7 +231,7 @@ Factors find_factors(Builder *builder, const Target *target, const Stage *stage,
                 continue;
             for (Dimension dimension = 0; dimension < DIMENSION_COUNT; dimension++)
                 factors.dimensions[dimension] = fill_dimension(all[dimension], instruction->sizes[dimension]);
-            double cost = split_factors(builder, stage, &factors) ? INFINITY : price(builder, stage, &factors);
+            double cost = split_factors(builder, stage, &factors) ? INFINITY : price(builder, stage, freedom, &factors);
             if (cost < *cycles) {
                 *cycles = cost;
                 best = factors;
@@ -230,9 +241,10 @@ Factors find_factors(Builder *builder, const Target *target, const Stage *stage,
     return best;
 }
 
-Factors better_factors(Builder *builder, const Target *target, const Stage *stage, const Tile *tile) {
+Factors better_factors(Builder *builder, const Target *target, const Stage *stage, const Freedom *freedom,
+                       const Tile *tile) {
     double cycles;
-    Factors factors = find_factors(builder, target, stage, &cycles);
+    Factors factors = find_factors(builder, target, stage, freedom, &cycles);
     return factors.instruction && knob_flag(stage->knobs, "instruction", cycles < tile->cycles) ? factors
                                                                                                 : (Factors){0};
 }

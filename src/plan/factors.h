@@ -11,14 +11,21 @@ typedef struct {
     Exprs guards;                      /* Conditions on whole instructions, outside which they are skipped. */
 } Factors;
 
+/* The product that the stage sums over a rectangle, without its guards; or NULL. */
+const Expr *summed_product(Builder *builder, const Stage *stage);
+/* The same value in `dtype`, or NULL if that might not hold it. */
+const Expr *narrowed_value(Builder *builder, const Expr *x, DType dtype);
+
 /* Fills in the values and the guards. Returns NULL, or else why the instruction cannot compute the stage. */
 const char *split_factors(Builder *builder, const Stage *stage, Factors *factors);
 
 /* The best use of any of the target's instructions, and its cycles. Its `instruction` is NULL if there is none. */
-Factors find_factors(Builder *builder, const Target *target, const Stage *stage, double *cycles);
+Factors find_factors(Builder *builder, const Target *target, const Stage *stage, const Freedom *freedom,
+                     double *cycles);
 
 /* The same, if that is cheaper than the tile. */
-Factors better_factors(Builder *builder, const Target *target, const Stage *stage, const Tile *tile);
+Factors better_factors(Builder *builder, const Target *target, const Stage *stage, const Freedom *freedom,
+                       const Tile *tile);
 
 /* Whether a factor reads through this load. */
 bool has_operand(Arena *arena, const Expr *factor, const Expr *load);

@@ -8,7 +8,7 @@
 
 #include "ir/index.h"
 #include "plan/edit.h"
-#include "plan/stage.h"
+#include "plan/factors.h"
 #include "target/cost.h"
 
 #include <math.h>
@@ -171,6 +171,13 @@ static double operand_bytes(const Entry *producer, const Entry *reader) {
     return bytes;
 }
 
+/* A reduction widens its operands as it packs them, or hands them to a tensor instruction as they are. */
+static bool is_widening(const Expr *x) {
+    const Expr *narrow = x->op == OP_CAST ? x->operands.items[0] : x;
+    return narrow->op == OP_LOAD && dtype_bytes(narrow->dtype) <= 2 &&
+           dtype_bytes(narrow->dtype) < dtype_bytes(x->dtype);
+}
+
 static bool is_cheaper_inlined(Inliner *inliner, const Entry *producer, const Facts *facts) {
     const Tensor *tensor = producer->node->result;
     const Target *target = inliner->target;
@@ -193,7 +200,8 @@ static bool is_cheaper_inlined(Inliner *inliner, const Entry *producer, const Fa
     bool is_broadcast = typical_elements(tensor) >= BROADCAST_RATIO * facts->source;
     /* A mask or a ramp is as quick to compute as to load, and as a guard it can skip work. */
     bool is_pattern = is_fill(producer->node) && arithmetic_count(inliner->builder->arena, producer->node->value) <= 2;
-    return inlined <= stored || is_pattern || (is_broadcast && most_repeated <= 2);
+    return inlined <= stored || is_pattern || is_widening(producer->node->value) ||
+           (is_broadcast && most_repeated <= 2);
 }
 
 static bool can_inline(Inliner *inliner, const Entry *producer, const Entry *reader) {
@@ -218,6 +226,28 @@ static const Expr *inline_load(Builder *builder, const Expr *load, void *data) {
     return expr_substitute(builder, producer->value, producer->axes, load->operands.items);
 }
 
+/* Stores a padded copy of widened elements narrow, and leaves only the widening to inline. */
+static void store_narrow(Inliner *inliner, Entry *producer) {
+    Builder *builder = inliner->builder;
+    Node *node = producer->node;
+    const Facts *facts = facts_of(inliner, node->result);
+    DType dtype = producer->loads.count == 1 ? producer->loads.items[0]->dtype : node->value->dtype;
+    bool is_narrower =
+        dtype != DTYPE_BOOL && dtype_bytes(dtype) <= 2 && dtype_bytes(dtype) < dtype_bytes(node->value->dtype);
+    const Expr *narrow = is_narrower && !facts->pinned ? narrowed_value(builder, node->value, dtype) : NULL;
+    if (!narrow)
+        return;
+    Node widening = *node;
+    node->result = tensor_new(builder, node->result->name, dtype, node->result->shape);
+    node->result->producer = node;
+    node->value = narrow;
+    widening.value = expr_cast(builder, expr_load(builder, node->result, node->axes.items), widening.result->dtype);
+    FOR_EACH (reader, facts->readers) {
+        rewrite_loads(builder, (*reader)->node, inline_load, &widening);
+        refresh_loads(inliner, *reader);
+    }
+}
+
 static void consider(Inliner *inliner, Entry *producer) {
     const Facts *facts = facts_of(inliner, producer->node->result);
     bool is_constant = expr_is_constant(producer->node->value) || producer->node->value->op == OP_UNDEFINED;
@@ -225,8 +255,10 @@ static void consider(Inliner *inliner, Entry *producer) {
         FOR_EACH (reader, facts->readers)
             if (!(*reader)->gone && !can_inline(inliner, producer, *reader))
                 return;
-        if (facts->pinned || !is_cheaper_inlined(inliner, producer, facts))
+        if (facts->pinned || !is_cheaper_inlined(inliner, producer, facts)) {
+            store_narrow(inliner, producer);
             return;
+        }
     }
     FOR_EACH (item, facts->readers) {
         Entry *reader = *item;

@@ -9,7 +9,11 @@
 #include "ir/loop.h"
 #include "ir/rewrite.h"
 #include "plan/command.h"
-#include "plan/tile.h"
+#include "plan/factors.h"
+#include "plan/offset.h"
+#include "target/cost.h"
+
+#include <math.h>
 
 /* A block as it is being rebuilt. The outermost is the prepare phase, as if the others were a loop in it. */
 typedef struct Level {
@@ -126,6 +130,105 @@ static void pack(Arranger *arranger, Level *level, const Command *reader, const 
                   expr_substitute(builder, target, (Exprs){(const Expr *[]){panel, column}, 2, 2}, digits));
 }
 
+/* Tensor instructions. */
+
+/* Packs the weight as whole blocks in the instruction's layout, with a column's blocks side by side. */
+static void pack_blocks(Arranger *arranger, Level *level, const Command *reader, const Factors *factors) {
+    Builder *builder = arranger->builder;
+    Arena *arena = builder->arena;
+    Stage *stage = only_stage(reader);
+    const Expr *weight = factors->values[ROLE_WEIGHT], *flat[DIMENSION_COUNT], *places[DIMENSION_COUNT];
+    Exprs axes = {0}, subscripts = {0};
+    for (Dimension dimension = DIMENSION_COLUMNS; dimension <= DIMENSION_DEPTH; dimension++) {
+        Exprs indices = factors->dimensions[dimension];
+        Exprs others = exprs_without(arena, dimension == DIMENSION_DEPTH ? stage->reduced : stage->axes, indices);
+        FOR_EACH (index, others)
+            if (expr_uses(weight, *index)) {
+                PUSH(arena, &axes, *index);
+                PUSH(arena, &subscripts, *index);
+            }
+        int64_t size = factors->instruction->sizes[dimension];
+        const Expr *count = index_product(builder, extents_of(arena, indices));
+        if (!expr_is(index_modulo(builder, count, size), 0))
+            return;
+        PUSH(arena, &axes, index_variable(builder, "block", index_divide(builder, count, size)));
+        places[dimension] = index_scale(builder, axes.items[axes.count - 1], size);
+        flat[dimension] = flatten(builder, indices);
+        PUSH(arena, &subscripts, index_divide(builder, flat[dimension], size));
+    }
+    FOR_EACH (digit, factors->instruction->operands[ROLE_WEIGHT].layout) {
+        const Expr *axis = index_variable(builder, "digit", index_constant(builder, digit->size));
+        PUSH(arena, &axes, axis);
+        places[digit->dimension] =
+            index_add(builder, places[digit->dimension], index_scale(builder, axis, digit->step));
+        PUSH(arena, &subscripts,
+             index_modulo(builder, index_divide(builder, flat[digit->dimension], digit->step), digit->size));
+    }
+    const Expr *value = weight;
+    for (Dimension dimension = DIMENSION_COLUMNS; dimension <= DIMENSION_DEPTH; dimension++)
+        value = expr_substitute(builder, value, factors->dimensions[dimension],
+                                unflatten(builder, places[dimension], factors->dimensions[dimension]).items);
+    Tensor *packed = tensor_new(builder, "packed", weight->dtype, extents_of(arena, axes));
+    packed->strides = row_major_strides(builder, packed->shape);
+    Stage *copy = stage_map(builder, axes, expr_load(builder, packed, axes.items), value);
+    drop_unit_axes(builder, copy);
+    add_copy_stage(arranger, level, reader, copy);
+    Reduction *sum = stage->reductions.items;
+    const Expr *factor = expr_cast(builder, expr_load(builder, packed, subscripts.items), sum->value->dtype);
+    sum->value =
+        expr_binary(builder, OP_MULTIPLY, expr_cast(builder, factors->values[ROLE_INPUT], factor->dtype), factor);
+    FOR_EACH (guard, factors->guards)
+        sum->value = expr_select(builder, *guard, sum->value, expr_integer(builder, factor->dtype, 0));
+}
+
+/* Offsets a signed factor, if that lets an instruction beat both the tile and the other instructions. */
+static void offset_if_faster(Arranger *arranger, Level *level, const Command *command, const Freedom *freedom,
+                             double least) {
+    Builder *builder = arranger->builder;
+    const Target *target = arranger->plan->target;
+    Stage *stage = only_stage(command);
+    Offsetting best = {0};
+    Level *best_level = NULL;
+    double cycles;
+    find_factors(builder, target, stage, freedom, &cycles);
+    least = fmin(least, cycles);
+    for (int side = 0; side < 2 && target->instructions.count; side++) {
+        Offsetting both = offset_factor(builder, stage, side);
+        if (!both.sums)
+            continue;
+        Level *settled = settling_level(arranger, level, both.sums->reductions.items[0].value);
+        find_factors(builder, target, both.product, freedom, &cycles);
+        cycles += settled ? 0 : plain_cycles(target, stage_operations(builder->arena, both.sums), 0);
+        if (cycles < least) {
+            least = cycles;
+            best = both;
+            best_level = settled ? settled : level;
+        }
+    }
+    if (!best.sums)
+        return;
+    add_copy_stage(arranger, best_level, command, best.sums);
+    *stage = *best.product;
+}
+
+/* Returns false if the tile is better. */
+static bool arrange_for_instruction(Arranger *arranger, Level *level, const Command *command, const Freedom *freedom,
+                                    const Tile *tile) {
+    Builder *builder = arranger->builder;
+    Stage *stage = only_stage(command);
+    offset_if_faster(arranger, level, command, freedom, tile->cycles);
+    Factors factors = better_factors(builder, arranger->plan->target, stage, freedom, tile);
+    if (!factors.instruction)
+        return false;
+    lay_out_stores(builder, stage, &(Tile){.vector_axes = factors.dimensions[DIMENSION_COLUMNS]});
+    Level *settled = settling_level(arranger, level, factors.values[ROLE_WEIGHT]);
+    if (settled && !is_laid_out_for(builder, &factors, ROLE_WEIGHT))
+        pack_blocks(arranger, settled, command, &factors);
+    return true;
+}
+
+/* The walk. */
+
 static void arrange_reduction(Arranger *arranger, Level *level, const Command *command) {
     Builder *builder = arranger->builder;
     Stage *stage = only_stage(command);
@@ -138,6 +241,8 @@ static void arrange_reduction(Arranger *arranger, Level *level, const Command *c
         stage->knobs = knobs_at(arranger->plan->program->advisor, builder->arena, "layout", &stage, 1);
     Tile tile = choose_tile(builder, arranger->plan->target, stage, &freedom);
     stage->knobs = NULL;
+    if (arrange_for_instruction(arranger, level, command, &freedom, &tile))
+        return;
     lay_out_stores(builder, stage, is_contraction(builder->arena, stage) ? &tile : NULL);
     FOR_EACH (load, loads) {
         const Expr *operand = operand_around(builder->arena, stage, *load);

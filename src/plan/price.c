@@ -21,6 +21,7 @@ enum { WITH_VECTOR = 1, WITH_ROW = 2, KINDS = 4 };
 typedef struct {
     double loads[KINDS], operations[KINDS];
     double transposable[KINDS]; /* Operations that disappear if the tile has a row for each lane. */
+    bool interleaves;           /* The counts hold only if the tile has all the rows. */
 } Work;
 
 /* Accesses. */
@@ -81,6 +82,12 @@ static bool are_rows_adjacent(Search *search, const Tile *tile, const Expr *acce
     return tile->row_axes.count && merged_stride(probe(search, tile, access)->address, tile->row_axes) == 1;
 }
 
+static bool is_interleaved(Search *search, const Tile *tile, const Expr *access) {
+    const LanePattern *lanes = &probe(search, tile, access)->lanes;
+    return lanes->is_strided && lanes->stride > 1 && lanes->stride <= SHUFFLED_STRIDE &&
+           are_rows_adjacent(search, tile, access) && typical_points(tile->row_axes) == (double)lanes->stride;
+}
+
 /* The operations that one vector access takes beyond a plain load or store. */
 static double shuffle_count(Search *search, const Tile *tile, const Expr *access, bool is_store) {
     const Probe *found = probe(search, tile, access);
@@ -90,15 +97,13 @@ static double shuffle_count(Search *search, const Tile *tile, const Expr *access
     if (found->lanes.is_strided ? stride == 0 || stride == 1 : found->repeats)
         return 0;
     if (!found->lanes.is_strided)
-        return tile->lanes * (found->lanes.offsets[1] == 1 ? 1.0 : 2.5);
+        return tile->lanes * (found->lanes.offsets[1] == 1 ? fmin(4, dtype_bytes(access->dtype)) / 4 : 2.5);
     if (stride == -1)
         return 2;
-    if (stride > 0 && stride <= SHUFFLED_STRIDE) {
-        bool is_interleaved =
-            are_rows_adjacent(search, tile, access) && typical_points(tile->row_axes) == (double)stride;
-        if (is_interleaved || !is_store)
-            return is_interleaved ? 4 : 3.0 * (double)(stride - 1);
-    }
+    if (is_interleaved(search, tile, access))
+        return 4;
+    if (stride > 0 && stride <= SHUFFLED_STRIDE && !is_store)
+        return 3.0 * (double)(stride - 1);
     return 2.5 * tile->lanes;
 }
 
@@ -143,6 +148,7 @@ static void add_access(Search *search, const Tile *tile, const Expr *access, boo
         return;
     }
     work->operations[kind] += shuffles;
+    work->interleaves |= is_store && is_interleaved(search, tile, access);
     if (shuffles > transposing_count(tile) && probe(search, tile, access)->lanes.is_regular &&
         are_rows_adjacent(search, tile, access))
         work->transposable[kind] += shuffles - transposing_count(tile);
@@ -389,7 +395,8 @@ void try_tile(Search *search, Tile tile) {
     bool has_copies = tile.vector_axes.count && !stage->collides && !search->forced_rows.count;
     int most_vectors = has_copies ? (int)fmin(MOST_VECTORS, ceil(pricing.vector_points / tile.lanes)) : 1;
     int most_rows = (int)fmin(MOST_ROWS, pricing.row_points);
-    int fewest_rows = search->forced_rows.count ? most_rows : 1 + (tile.row_axes.count > 0);
+    int fewest_rows =
+        search->forced_rows.count || pricing.finish.interleaves ? most_rows : 1 + (tile.row_axes.count > 0);
     for (tile.vectors = 1; tile.vectors <= most_vectors; tile.vectors++)
         for (tile.rows = fewest_rows; tile.rows <= most_rows; tile.rows++) {
             if (!(stage->reductions.count ? fits_registers : suits_map)(search, &tile))

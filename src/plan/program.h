@@ -16,8 +16,11 @@ typedef enum {
 /* The last three areas start at a multiple of this, and have this much readable slack after their end. */
 enum { BUFFER_ALIGNMENT = 64 };
 
+typedef enum { SIDE_HOST, SIDE_DEVICE, SIDE_COUNT } Side;
+
 typedef struct {
     Area area;
+    Side side;          /* Whose memory it is in. */
     int index;          /* Of the graph's input or output. */
     const void *data;   /* A literal's elements. */
     const Expr *offset; /* In bytes from the start of its area, for the last three. Made of symbols. */
@@ -27,8 +30,37 @@ typedef struct {
  * calls it with its own number and scratch memory; otherwise one thread calls it, as thread 0 of 1. */
 typedef void KernelFunction(void *const *buffers, const int64_t *integers, char *scratch, int thread, int threads);
 
+enum { MOST_VENDOR_OPERANDS = 8 };
+
+/* A strided view of a tensor, in elements. */
+typedef struct {
+    Tensor *tensor;
+    const Expr *offset; /* Made of symbols and counters. */
+    Integers shape, strides;
+    int64_t repeat_stride;
+    bool is_fixed; /* Its elements are the same in every call. */
+} VendorOperand;
+
+/* A use of one of the device's operators. It runs `repeats` times, each one a `repeat_stride` further on. */
+typedef struct {
+    int number;
+    const char *name;
+    LIST(VendorOperand) operands; /* The result first. */
+    Integers attributes;
+    int64_t repeats;
+} VendorCall;
+
+/* Only a generated kernel has stages and code. A transfer copies its one parameter to its own side. */
+typedef enum { KERNEL_GENERATED, KERNEL_OPERATOR, KERNEL_TRANSFER } KernelKind;
+
 typedef struct Kernel {
     /* From planning. */
+    KernelKind kind;
+    int number; /* Its place in the whole program's list. */
+    Phase phase;
+    bool on_device;
+    const char *reason;       /* Why the CPU runs it, although the target has a device. */
+    const VendorCall *vendor; /* OPERATOR */
     LIST(Stage *) stages;
     Exprs shared;             /* Indices of the loops around all the stages. */
     Tensors parameters;       /* The tensor behind each of `buffers`. */
@@ -44,6 +76,8 @@ typedef struct Kernel {
     const struct Nest *nest;
     bool threaded;
     const Expr *scratch_bytes; /* For each thread. Made of symbols. */
+    const Expr *blocks;        /* On a grid, and otherwise NULL. Made of symbols and counters. */
+    int block_threads;
     const char *code; /* A function named by the macro KERNEL, to follow the prelude. It has no user's names. */
 } Kernel;
 
@@ -73,6 +107,10 @@ typedef struct {
 typedef LIST(const struct Module *) ScheduleFiles;
 
 typedef struct {
+    const Expr *prepared, *saved, *workspace[PHASE_COUNT];
+} AreaSizes;
+
+typedef struct {
     const Graph *graph;
     ScheduleFiles schedule_files;
     Advisor *advisor; /* NULL if nothing is tuned. */
@@ -80,6 +118,8 @@ typedef struct {
     LIST(Kernel *) kernels; /* One for each launch command, in order. */
     Commands phases[PHASE_COUNT];
     const Expr *prepared_bytes, *saved_bytes, *workspace_bytes[PHASE_COUNT];
+    bool has_device_memory; /* Kernels on the device work on buffers of their own. */
+    AreaSizes device_bytes;
     bool *backward_reads_input, *backward_reads_output;
     LIST(WriteReport) writes;
 } Program;

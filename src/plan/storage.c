@@ -1,15 +1,18 @@
 /* Decides which commands must wait for earlier ones, gives every tensor a buffer, and lists each kernel's arguments.
- * Tensors whose lives do not meet share workspace. */
+ * Tensors whose lives do not meet share workspace. One that is both on the host and on a device has a life on each. */
 #include "plan/plan.h"
 
 #include "ir/index.h"
 #include "plan/command.h"
+#include "plan/place.h"
 
 #include <stdlib.h>
 
 /* Times count the waits so far: commands with one time may run at once. */
 typedef struct {
     Tensor *tensor;
+    Side side;
+    int buffer;
     Phase first_phase, last_phase;
     int start, end;
     const Expr *bytes, *offset;
@@ -20,18 +23,18 @@ typedef LIST(Life *) Lives;
 typedef struct {
     Plan *plan;
     Builder *builder;
-    Map by_tensor;
+    Map by_tensor[SIDE_COUNT];
     Lives lives;
     Phase phase;
     int time;
 } Storage;
 
-static Life *life_of(Storage *storage, Tensor *tensor) {
-    Life *life = map_get(&storage->by_tensor, tensor);
+static Life *life_of(Storage *storage, Tensor *tensor, Side side) {
+    Life *life = map_get(&storage->by_tensor[side], tensor);
     if (!life) {
         life = NEW(storage->builder->arena, Life);
-        *life = (Life){.tensor = tensor, .first_phase = storage->phase, .start = storage->time};
-        map_put(&storage->by_tensor, tensor, life);
+        *life = (Life){.tensor = tensor, .side = side, .first_phase = storage->phase, .start = storage->time};
+        map_put(&storage->by_tensor[side], tensor, life);
         PUSH(storage->builder->arena, &storage->lives, life);
     }
     life->last_phase = storage->phase;
@@ -39,10 +42,20 @@ static Life *life_of(Storage *storage, Tensor *tensor) {
     return life;
 }
 
-static void touch(Storage *storage, Tensors tensors, int depth) {
-    FOR_EACH (tensor, tensors)
-        if ((*tensor)->depth <= depth)
-            life_of(storage, *tensor);
+static void touch(Storage *storage, const Command *command, int depth) {
+    Arena *arena = storage->builder->arena;
+    const Kernel *kernel = command->kernel;
+    Effects own = command_effects(arena, &(Command){.kernel = command->kernel, .node = command->node});
+    Tensors tensors = effects_tensors(arena, own);
+    for (Side side = 0; side < SIDE_COUNT; side++) {
+        bool uses_side =
+            side == memory_side(storage->plan->program, kernel) || (kernel && kernel->kind == KERNEL_TRANSFER);
+        FOR_EACH (tensor, tensors)
+            if (uses_side && (*tensor)->depth <= depth)
+                life_of(storage, *tensor, side);
+    }
+    FOR_EACH (inner, command->body)
+        touch(storage, inner, depth);
 }
 
 static void add_integers(Arena *arena, Kernel *kernel, Exprs expressions) {
@@ -65,6 +78,8 @@ static void list_arguments(Storage *storage, Kernel *kernel, Tensors parameters)
         FOR_EACH (access, accesses)
             add_integers(arena, kernel, exprs_join(arena, (*access)->tensor->shape, (*access)->tensor->strides));
     }
+    kernel->phase = storage->phase;
+    kernel->number = storage->plan->program->kernels.count;
     PUSH(arena, &storage->plan->program->kernels, kernel);
 }
 
@@ -82,14 +97,13 @@ static void survey(Storage *storage, Commands block, int depth) {
         storage->time += command->waits;
         run = command->waits ? 0 : run;
         running[run++] = effects;
-        Tensors tensors = effects_tensors(arena, effects);
-        touch(storage, tensors, depth);
+        touch(storage, command, depth);
         if (command->kind == COMMAND_LAUNCH) {
-            list_arguments(storage, command->kernel, tensors);
+            list_arguments(storage, command->kernel, effects_tensors(arena, effects));
             continue;
         }
         survey(storage, command->body, depth + 1);
-        touch(storage, tensors, depth);
+        touch(storage, command, depth);
         run = LONGEST_RUN;
     }
 }
@@ -157,56 +171,81 @@ static const Expr *pack(Storage *storage, Lives lives) {
             life->offset = size;
             size = index_add(builder, size, life->bytes);
         }
-        storage->plan->program->buffers.items[life->tensor->buffer].offset = life->offset;
+        Buffer *buffer = &storage->plan->program->buffers.items[life->buffer];
+        buffer->offset = buffer->offset ? index_add(builder, buffer->offset, life->offset) : life->offset;
     }
     return size;
 }
 
+static int input_of(const Graph *graph, const Tensor *tensor) {
+    for (int n = 0; !tensor->producer && n < graph->inputs.count; n++)
+        if (graph->inputs.items[n].tensor == tensor)
+            return n;
+    return -1;
+}
+
 static Buffer buffer_for(const Plan *plan, const Life *life) {
     const Graph *graph = plan->graph;
-    for (int n = 0; !life->tensor->producer && n < graph->inputs.count; n++)
-        if (graph->inputs.items[n].tensor == life->tensor) {
-            plan->program->backward_reads_input[n] = life->last_phase == PHASE_BACKWARD;
-            return (Buffer){.area = AREA_INPUT, .index = n};
-        }
-    int output = tensors_find(plan->results, life->tensor);
-    if (output >= 0) {
+    int input = input_of(graph, life->tensor), output = input < 0 ? tensors_find(plan->results, life->tensor) : -1;
+    if (input >= 0 && input_side(graph, input) == life->side) {
+        plan->program->backward_reads_input[input] = life->last_phase == PHASE_BACKWARD;
+        return (Buffer){.area = AREA_INPUT, .index = input};
+    }
+    if (output >= 0 && output_side(graph, output) == life->side) {
         plan->program->backward_reads_output[output] = life->last_phase > graph->outputs.items[output].phase;
         return (Buffer){.area = AREA_OUTPUT, .index = output};
     }
-    if (life->tensor->data)
+    if (life->tensor->data && life->side == SIDE_HOST)
         return (Buffer){.area = AREA_LITERAL, .data = life->tensor->data};
     if (life->first_phase == life->last_phase)
         return (Buffer){.area = AREA_WORKSPACE};
     return (Buffer){.area = life->first_phase == PHASE_PREPARE ? AREA_PREPARED : AREA_SAVED};
 }
 
+static AreaSizes fill_areas(Storage *storage, Side side) {
+    Builder *builder = storage->builder;
+    Program *program = storage->plan->program;
+    Lives prepared = {0}, saved = {0}, workspace[PHASE_COUNT] = {0};
+    FOR_EACH (item, storage->lives) {
+        Life *life = *item;
+        if (life->side != side)
+            continue;
+        Buffer buffer = buffer_for(storage->plan, life);
+        buffer.side = side;
+        bool is_mirror = buffer.area != AREA_INPUT && input_of(program->graph, life->tensor) >= 0;
+        life->bytes =
+            is_mirror ? mirror_bytes(builder, life->tensor, &buffer.offset) : aligned_bytes(builder, life->tensor);
+        life->buffer = program->buffers.count;
+        *(side == SIDE_HOST ? &life->tensor->buffer : &life->tensor->device_buffer) = life->buffer;
+        PUSH(builder->arena, &program->buffers, buffer);
+        if (buffer.area == AREA_WORKSPACE) {
+            PUSH(builder->arena, &workspace[life->first_phase], life);
+        } else if (buffer.area == AREA_PREPARED || buffer.area == AREA_SAVED) {
+            life->end = storage->time;
+            PUSH(builder->arena, buffer.area == AREA_SAVED ? &saved : &prepared, life);
+        }
+    }
+    AreaSizes sizes = {0};
+    sizes.prepared = pack(storage, prepared);
+    sizes.saved = pack(storage, saved);
+    for (Phase phase = 0; phase < PHASE_COUNT; phase++)
+        sizes.workspace[phase] = pack(storage, workspace[phase]);
+    return sizes;
+}
+
 void plan_storage(Plan *plan) {
-    Builder *builder = plan->builder;
-    Arena *arena = builder->arena;
+    Arena *arena = plan->builder->arena;
     Program *program = plan->program;
-    Storage storage = {.plan = plan, .builder = builder, .by_tensor.arena = arena};
+    Storage storage = {.plan = plan, .builder = plan->builder, .by_tensor = {{.arena = arena}, {.arena = arena}}};
     for (; storage.phase < PHASE_COUNT; storage.phase++)
         survey(&storage, program->phases[storage.phase], 0);
 
     program->backward_reads_input = NEW_ARRAY(arena, bool, plan->graph->inputs.count);
     program->backward_reads_output = NEW_ARRAY(arena, bool, plan->graph->outputs.count);
-    Lives prepared = {0}, saved = {0}, workspace[PHASE_COUNT] = {0};
-    FOR_EACH (item, storage.lives) {
-        Life *life = *item;
-        Buffer buffer = buffer_for(plan, life);
-        life->tensor->buffer = program->buffers.count;
-        PUSH(arena, &program->buffers, buffer);
-        life->bytes = aligned_bytes(builder, life->tensor);
-        if (buffer.area == AREA_WORKSPACE) {
-            PUSH(arena, &workspace[life->first_phase], life);
-        } else if (buffer.area == AREA_PREPARED || buffer.area == AREA_SAVED) {
-            life->end = storage.time;
-            PUSH(arena, buffer.area == AREA_SAVED ? &saved : &prepared, life);
-        }
-    }
-    program->prepared_bytes = pack(&storage, prepared);
-    program->saved_bytes = pack(&storage, saved);
+    AreaSizes sizes = fill_areas(&storage, SIDE_HOST);
+    program->prepared_bytes = sizes.prepared;
+    program->saved_bytes = sizes.saved;
     for (Phase phase = 0; phase < PHASE_COUNT; phase++)
-        program->workspace_bytes[phase] = pack(&storage, workspace[phase]);
+        program->workspace_bytes[phase] = sizes.workspace[phase];
+    program->device_bytes = fill_areas(&storage, SIDE_DEVICE);
 }

@@ -170,11 +170,11 @@ static json_t *launch_json(const Explanation *explanation, const Launch *launch)
     json_t *statements = json_array();
     FOR_EACH (statement, launch->statements)
         json_array_append_new(statements, place_json(*statement));
-    return json_pack("{s:s, s:i, s:o, s:b, s:f, s:f, s:o, s:s, s:o}", "phase", phase_names[launch->phase], "loop_depth",
-                     launch->loop_depth, "hash", json_sprintf("%016" PRIx64, kernel->hash), "threaded",
+    return json_pack("{s:s, s:i, s:o, s:b, s:f, s:f, s:o, s:s, s:s?, s:o}", "phase", phase_names[launch->phase],
+                     "loop_depth", launch->loop_depth, "hash", json_sprintf("%016" PRIx64, kernel->hash), "threaded",
                      kernel->threaded, "operations", kernel->operations, "bytes", kernel->bytes, "seconds",
                      explanation->seconds ? json_real(seconds_of(explanation, kernel)) : json_null(), "schedule",
-                     kernel->schedule ? kernel->schedule : "", "statements", statements);
+                     kernel->schedule ? kernel->schedule : "", "origin", kernel->origin, "statements", statements);
 }
 
 /* `places` has two for each write: its own, and its reader's. */

@@ -57,8 +57,8 @@ static XXH128_hash_t hash_setting(const Loader *loader) {
     const EinloomDevice *device = loader->table->device;
     EinloomDeviceBytes identity;
     EinloomDeviceError error;
-    if (!device->identify(device, &identity, &error))
-        fail(loader->context, NOWHERE, "%s", error.message);
+    if (!device->identify(device, &identity, blank_error(&error)))
+        fail(loader->context, NOWHERE, "%s", error_message(&error));
     uint64_t seed = XXH3_64bits(identity.bytes, identity.length);
     free(identity.bytes);
     Text setting = {.arena = &loader->context->arena};
@@ -173,7 +173,7 @@ static void compile_files(Loader *loader) {
 
 static void load_compiled(Loader *loader, SourceFile *file) {
     if (!file->compiled || !load_binary(loader, file->binary.bytes, file->binary.length, &file->error))
-        fail(loader->context, NOWHERE, "%s", file->error.message);
+        fail(loader->context, NOWHERE, "%s", error_message(&file->error));
     kernels_compiled += file->names.count;
     cache_store(loader->context, &loader->cache, file->names, file->binary.bytes, file->binary.length);
 }

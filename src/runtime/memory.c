@@ -51,9 +51,13 @@ char *workspace_take(const EinloomDevice *device, size_t bytes) {
     return larger;
 }
 
-/* A block starts with the capacity of its contents. */
+/* A block starts with the capacity of its contents, and then its companion. */
 char *block_contents(void *block) {
     return (char *)block + BUFFER_ALIGNMENT;
+}
+
+struct DeviceBlock **block_companion(void *block) {
+    return (struct DeviceBlock **)((size_t *)block + 1);
 }
 
 void *pool_take(Pool *pool, const EinloomDevice *device, size_t bytes) {
@@ -65,8 +69,10 @@ void *pool_take(Pool *pool, const EinloomDevice *device, size_t bytes) {
             device->release(device, block);
     }
     size_t *block = device->allocate(device, BUFFER_ALIGNMENT + bytes, NULL);
-    if (block)
+    if (block) {
         *block = bytes;
+        *block_companion(block) = NULL;
+    }
     return block;
 }
 

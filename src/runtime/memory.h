@@ -23,5 +23,7 @@ typedef struct {
 /* Returns a block whose contents have room for `bytes`, or NULL. The device can release it at any time. */
 void *pool_take(Pool *pool, const EinloomDevice *device, size_t bytes);
 char *block_contents(void *block);
+/* Where a block keeps the device's part of the same area, or NULL. */
+struct DeviceBlock **block_companion(void *block);
 void pool_give(Pool *pool, const EinloomDevice *device, void *block);
 void pool_empty(Pool *pool, const EinloomDevice *device);

@@ -11,6 +11,18 @@ typedef struct Executable Executable;
 Executable *executable_build(Context *context, const Program *program, const Target *target);
 void executable_free(Executable *executable);
 
+/* When a kernel ran, by monotonic_seconds, and for how long. */
+typedef struct {
+    int kernel;
+    double start, seconds;
+} Interval;
+
+/* A frame may have one. A run that is given `seconds` then adds each launch to it, while there is room. */
+typedef struct Timeline {
+    Interval *items;
+    int count, capacity;
+} Timeline;
+
 /* Runs one phase. It needs no `attempt`: after a failed check or with no memory left it returns false, and only then
  * has it touched `errors`, which may be a zeroed Context.
  *
@@ -19,11 +31,11 @@ void executable_free(Executable *executable);
  * The address of an empty tensor, or of one that the phase does not use, may be anything.
  *
  * If `seconds` is not NULL it has an element for each of the program's kernels, to which that kernel's time is added.
- * Kernels then never overlap. */
+ * The host's kernels then never overlap. A device's kernels, operators and transfers are timed by its own events. */
 bool executable_run(Executable *executable, Phase phase, Frame *frame, double *seconds, Context *errors);
 
-/* Releases a frame's `saved`, as free() also may, but keeps the memory for a later call, which is then spared its page
- * faults. Takes NULL too. */
+/* Releases a frame's `saved`, as free() also may without a device, but keeps the memory for a later call, which is
+ * then spared its page faults. Takes NULL too. */
 void executable_recycle(Executable *executable, void *saved);
 
 /* How many kernels this process has compiled. Those found in the cache do not count. */

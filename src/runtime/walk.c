@@ -41,7 +41,7 @@ static bool meet(Walker *walker) {
 
 static Scalar read_scalar(const Tensor *tensor, void *data) {
     Walker *walker = data;
-    const EinloomDevice *device = walker->call->executable->kernels.device;
+    const EinloomDevice *device = walker->call->executable->kernels[SIDE_HOST].device;
     int64_t element = 0;
     EinloomDeviceError error;
     if (!device->copy(device, &element, walker->call->addresses[tensor->buffer], (size_t)dtype_bytes(tensor->dtype),
@@ -62,13 +62,13 @@ static bool run_check(Walker *walker, const Node *check) {
 }
 
 static bool launch(Walker *walker, const Step *step, int threads) {
-    const KernelTable *table = &walker->call->executable->kernels;
+    const KernelTable *table = &walker->call->executable->kernels[SIDE_HOST];
     void *const *addresses = walker->call->addresses;
     for (int n = 0; n < step->buffer_count; n++)
         walker->buffers[n] = addresses[step->buffers[n]];
     for (int n = 0; n < step->integer_count; n++)
         walker->integers[n] = walker->slots[step->slots[n]];
-    EinloomLaunch share = {.kernel = table->entries[step->kernel],
+    EinloomLaunch share = {.kernel = table->entries[step->entry],
                            .buffers = walker->buffers,
                            .integers = walker->integers,
                            .buffer_count = step->buffer_count,
@@ -80,6 +80,13 @@ static bool launch(Walker *walker, const Step *step, int threads) {
     return table->device->launch(table->device, &share, NULL, &error) || stop(walker, NULL, &error);
 }
 
+void note_time(const Call *call, int kernel, double start, double seconds) {
+    call->seconds[kernel] += seconds;
+    Timeline *timeline = call->timeline;
+    if (timeline && timeline->count < timeline->capacity)
+        timeline->items[timeline->count++] = (Interval){kernel, start, seconds};
+}
+
 /* A shared kernel is timed from when all threads are ready until all have finished. */
 static bool launch_timed(Walker *walker, const Step *step, int threads) {
     if (threads > 1 && !meet(walker))
@@ -88,7 +95,7 @@ static bool launch_timed(Walker *walker, const Step *step, int threads) {
     if (!launch(walker, step, threads) || (threads > 1 && !meet(walker)))
         return false;
     if (walker->thread == 0)
-        walker->call->seconds[step->kernel] += monotonic_seconds() - start;
+        note_time(walker->call, step->kernel, start, monotonic_seconds() - start);
     return true;
 }
 
@@ -159,7 +166,7 @@ static void walk_as(Call *call, int thread, int threads) {
     if (call->routine->has_loops)
         walker.slots = memcpy(walker.integers + executable->most_integers, call->slots,
                               sizeof(int64_t) * (size_t)executable->slot_count);
-    walk(&walker, call->routine->steps, threads);
+    walk(&walker, call->steps, threads);
 }
 
 /* OpenMP may give fewer threads than were asked for, as it does inside another parallel region. */
@@ -169,7 +176,8 @@ static void walk_in_team(void *data) {
     walk_as(call, openmp->thread_number(), openmp->team_size());
 }
 
-bool walk_call(Call *call, int threads) {
+bool walk_call(Call *call, Steps steps, int threads) {
+    call->steps = steps;
     barrier_start(&call->barrier);
     if (threads > 1)
         call->executable->openmp.parallel(walk_in_team, call, (unsigned)threads, 0);

@@ -144,7 +144,7 @@ static Schedule *schedule_instruction(Builder *builder, const Target *target, co
 Schedule *default_schedule(Builder *builder, const Target *target, const Stage *stage, int threads) {
     Scheduler scheduler = {.schedule = schedule_new(builder, target, stage), .arena = builder->arena};
     scheduler.tile = choose_tile(builder, target, stage, NULL);
-    if (better_factors(builder, target, stage, &scheduler.tile).instruction)
+    if (better_factors(builder, target, stage, NULL, &scheduler.tile).instruction)
         return schedule_instruction(builder, target, stage, threads);
     scheduler.cycles = scheduler.tile.cycles + streaming_cycles(target, stage_bytes(builder->arena, stage));
     scheduler.threads = is_worth_threads(target, scheduler.cycles) ? threads : 1;

@@ -16,9 +16,14 @@ static void measure(Arena *arena, Kernel *kernel) {
     kernel->bytes = bytes < most_bytes ? bytes : most_bytes;
 }
 
-static void schedule_kernel(const Program *program, const Target *target, int number) {
-    Kernel *kernel = program->kernels.items[number];
+static void schedule_kernel(const Program *program, const Target *target, Kernel *kernel) {
     Builder *builder = program->graph->builder;
+    if (kernel->phase == PHASE_PREPARE && target_missing_feature(target)) {
+        /* An export runs this phase here, without the other machine's instructions. */
+        Target *portable = arena_copy(builder->arena, target, sizeof *target);
+        portable->instructions.count = 0;
+        target = portable;
+    }
     Nest *nest = nest_new(builder);
     FOR_EACH (parameter, kernel->parameters)
         nest_array(builder, nest, *parameter)->has_slack =
@@ -33,7 +38,7 @@ static void schedule_kernel(const Program *program, const Target *target, int nu
         kernel->stages.items[n]->knobs = kernel->knobs;
         if (kernel->knobs)
             kernel->knobs->scope = kernel->stages.count > 1 ? format_string(builder->arena, "%d", n + 1) : NULL;
-        Occasion occasion = {builder, target, kernel->stages.items[n], number, n, is_alone};
+        Occasion occasion = {builder, target, kernel->stages.items[n], kernel->number, n, is_alone};
         const Schedule *schedule = run_schedules(&occasion, program->schedule_files);
         if (!schedule)
             schedule = default_schedule(builder, target, occasion.stage, is_alone ? target->threads : 1);
@@ -50,13 +55,13 @@ static void schedule_kernel(const Program *program, const Target *target, int nu
 typedef struct {
     const Program *program;
     const Target *target;
-    int number;
+    Kernel *kernel;
 } Scheduling;
 
 static void try_settings(Context *context, void *data) {
     const Scheduling *scheduling = data;
     (void)context;
-    schedule_kernel(scheduling->program, scheduling->target, scheduling->number);
+    schedule_kernel(scheduling->program, scheduling->target, scheduling->kernel);
 }
 
 /* Settings that lead to an illegal step are ignored. */
@@ -67,10 +72,10 @@ void schedule_kernels(Program *program, const Target *target) {
         int errors = context->errors.count;
         kernel->knobs =
             knobs_at(program->advisor, &context->arena, "schedule", kernel->stages.items, kernel->stages.count);
-        if (kernel->knobs && attempt(context, try_settings, &(Scheduling){program, target, n}))
+        if (kernel->knobs && attempt(context, try_settings, &(Scheduling){program, target, kernel}))
             continue;
         context->errors.count = errors;
         kernel->knobs = NULL;
-        schedule_kernel(program, target, n);
+        schedule_kernel(program, target, kernel);
     }
 }

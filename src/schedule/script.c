@@ -56,6 +56,10 @@ const Module *load_schedules(Context *context, const char *text, const char *pat
     return module;
 }
 
+const Module *copy_schedules(Context *context, const Module *file) {
+    return load_schedules(context, file->source->text, file->source->name);
+}
+
 /* Running. */
 
 Script *script_of(Elaborator *self) {

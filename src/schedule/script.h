@@ -20,6 +20,8 @@ typedef struct {
 
 /* With NULL for `text`, `path` is a built-in schedule's name or a file to read. */
 const Module *load_schedules(Context *context, const char *text, const char *path);
+/* The same file, in another context. */
+const Module *copy_schedules(Context *context, const Module *file);
 /* Runs the functions of these files in turn, and returns the checked schedule of the first that applies, or NULL. */
 Schedule *run_schedules(const Occasion *occasion, ScheduleFiles files);
 

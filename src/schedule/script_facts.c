@@ -85,9 +85,10 @@ static Value run_loops(Elaborator *self, const BuiltinCall *call) {
     (void)call;
     Script *script = script_of(self);
     const Stage *stage = script->schedule->stage;
-    Value both[] = {loop_values(script, axis_order(self->arena, stage, NULL)),
-                    loop_values(script, reduction_order(self->arena, stage, &(Tile){0}))};
-    return collection_value(self, VALUE_TUPLE, (Values){both, 2, 2});
+    Values both = {0};
+    PUSH(self->arena, &both, loop_values(script, axis_order(self->arena, stage, NULL)));
+    PUSH(self->arena, &both, loop_values(script, reduction_order(self->arena, stage, &(Tile){0})));
+    return collection_value(self, VALUE_TUPLE, both);
 }
 
 static Value run_trips(Elaborator *self, const BuiltinCall *call) {
@@ -211,9 +212,9 @@ static Value run_tile(Elaborator *self, const BuiltinCall *call) {
     Factors factors = {0};
     double cycles;
     if (!is_given(call->arguments[0]))
-        factors = better_factors(schedule->builder, schedule->target, stage, &tile);
+        factors = better_factors(schedule->builder, schedule->target, stage, NULL, &tile);
     else if (constant_flag(self, call->span, call->arguments[0]))
-        factors = find_factors(schedule->builder, schedule->target, stage, &cycles);
+        factors = find_factors(schedule->builder, schedule->target, stage, NULL, &cycles);
     Advice advice = factors.instruction ? advise_instruction(schedule, &factors) : advise_vectors(schedule, &tile);
     Exprs columns = advice.dimensions[DIMENSION_COLUMNS];
     bool sums_columns = columns.count && exprs_find(stage->reduced, columns.items[0]) >= 0;

@@ -41,11 +41,13 @@ const char *print_schedules(Arena *arena, const Program *program) {
     Text text = {.arena = arena};
     text_format(&text, "# version = %d\n", SCHEDULE_VERSION);
     FOR_EACH (kernel, program->kernels) {
+        if (!(*kernel)->schedule)
+            continue;
         text_add(&text, "\n");
         FOR_EACH (span, (*kernel)->spans)
             if (span->source)
                 text_format(&text, "# %s\n", span_text(arena, *span));
-        text_add(&text, (*kernel)->schedule ? (*kernel)->schedule : "");
+        text_add(&text, (*kernel)->schedule);
     }
     return text.bytes;
 }

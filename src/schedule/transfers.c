@@ -114,7 +114,7 @@ static void move_rectangles(const Lowering *lowering, const Window *window, cons
               {"local", at_origin(builder, local, sides), false},
               number(lowering, "local_stride", index_coefficient(local, sides.items[0])),
               {"address", flattened(lowering, at_origin(builder, access, sides), (Exprs){0}), true},
-              {"rows", lengths[0], false}, {"columns", lengths[1], false},
+              number(lowering, "bytes", bytes), {"rows", lengths[0], false}, {"columns", lengths[1], false},
               number(lowering, "row_stride", index_coefficient(address, sides.items[0]) * bytes),
               number(lowering, "column_stride", index_coefficient(address, sides.items[sides.count - 1]) * bytes));
 }

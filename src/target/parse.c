@@ -198,7 +198,7 @@ typedef struct {
 } Key;
 
 #define OPERAND(role, field) offsetof(Instruction, operands[role].field)
-#define TRANSFER_PLACEHOLDERS " memory local local_stride address rows columns row_stride column_stride "
+#define TRANSFER_PLACEHOLDERS " memory local local_stride address rows columns row_stride column_stride bytes "
 
 static const Key keys[] = {
     {SECTION_TOP, "version", read_version, 0, REQUIRED, NULL},

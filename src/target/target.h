@@ -33,7 +33,8 @@ typedef struct {
 
 typedef struct {
     const char *name;
-    const char *text; /* The whole description. */
+    const struct Offload *offload; /* NULL on the CPU. */
+    const char *text;              /* The whole description. */
     const char *device;
     Words flags;    /* For the C compiler. */
     Words features; /* What a processor needs in order to run the code. */

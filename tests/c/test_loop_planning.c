@@ -48,8 +48,9 @@ static int size_of(const Tensor *tensor) {
 
 static void **run(Context *context, const Graph *graph) {
     Arena *arena = &context->arena;
-    Frame frame = {NEW_ARRAY(arena, void *, graph->inputs.count), NEW_ARRAY(arena, void *, graph->outputs.count),
-                   NEW_ARRAY(arena, int64_t, graph->builder->slot_count), NULL};
+    Frame frame = {.inputs = NEW_ARRAY(arena, void *, graph->inputs.count),
+                   .outputs = NEW_ARRAY(arena, void *, graph->outputs.count),
+                   .slots = NEW_ARRAY(arena, int64_t, graph->builder->slot_count)};
     for (int n = 0; n < graph->inputs.count; n++) {
         double *elements = frame.inputs[n] = NEW_ARRAY(arena, double, size_of(graph->inputs.items[n].tensor));
         for (int position = 0; position < size_of(graph->inputs.items[n].tensor); position++)

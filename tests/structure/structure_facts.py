@@ -21,7 +21,7 @@ def facts_of(function, arguments):
         "backward": len(backward),
         "in_loops": len(in_loops),
         "threaded": sum(kernel.threaded for kernel in plan.kernels),
-        "packs_in_loops": sum("pack(" in kernel.schedule for kernel in in_loops),
+        "packs_in_loops": sum("compute(" in kernel.schedule for kernel in in_loops),
         # Bytes.
         "inputs": size_of(arguments),
         "workspace": plan.workspace_bytes,

@@ -27,6 +27,7 @@ class Options:
     strict: bool = False
     freeze: bool = False
     target: str | None = None
+    schedule: str | None = None
 
 
 class _Segment(Body):
@@ -193,6 +194,8 @@ class _Writer:
         header = f"def main({', '.join([*tensors, *annotated, *(value.name for value in weights)])})"
         opening = [f"{symbol} = {sizes[symbol]}" for symbol in symbols if symbol in sizes]
         function = source.load(segment.function(header, returned, opening), segment.definitions, self.options.target)
+        if self.options.schedule is not None:
+            function = function.with_schedule(self.options.schedule)
 
         names = [value.name for value in weights]
         direct = super(Function, function).__call__  # Dynamo never traces this call, so it skips the check for that.

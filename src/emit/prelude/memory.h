@@ -6,6 +6,7 @@
 /* A vector at any address. */
 #define AT(Type, address) (((struct __attribute__((packed, may_alias)) { Type vector; } *)(address))->vector)
 #define SPLAT(Type, x) ((x) - (Type){0})
+#define FROM_WORDS(Type, ...) ((Type)(i32 __attribute__((vector_size(sizeof(Type))))){__VA_ARGS__})
 #define BITS(To, From, x)                                                                                              \
     (((union {                                                                                                         \
          From from;                                                                                                    \

@@ -1,0 +1,121 @@
+#include "api/resident.h"
+
+#include "api/error.h"
+#include "api/value.h"
+#include "device/choose.h"
+#include "device/cpu.h"
+#include "device/pool.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+typedef struct {
+    const char *choice;
+    const Target *target;
+    Device *device;
+} Opening;
+
+static void open_device(Context *context, void *data) {
+    Opening *opening = data;
+    opening->device =
+        device_for_target(context, opening->target ? opening->target : target_choose(context, opening->choice));
+}
+
+static bool open_or_report(Opening *opening, EinloomError **error) {
+    Context context = {0};
+    bool succeeded = attempt_or_report(&context, open_device, opening, error);
+    arena_free(&context.arena);
+    return succeeded;
+}
+
+static bool report_device(const EinloomDevice *table, EinloomDeviceError *reason, EinloomError **error) {
+    return report_error(error, "error: the device `%s` failed: %s", table->name, error_message(reason));
+}
+
+const EinloomDevice *einloom_device(const char *target, EinloomError **error) {
+    Opening opening = {.choice = target};
+    if (!open_or_report(&opening, error))
+        return NULL;
+    return opening.device && opening.device->table->allocate ? opening.device->table : &cpu_device;
+}
+
+bool einloom_copy(const EinloomDevice *device, void *to, const void *from, size_t length,
+                  EinloomCopyDirection direction, EinloomError **error) {
+    if (!require(device, "device", error))
+        return false;
+    if (!length)
+        return true;
+    if (!require(to, "destination", error) || !require(from, "source", error))
+        return false;
+    Device *opened = opened_devices();
+    while (opened && opened->table != device)
+        opened = opened->next;
+    EinloomDeviceError reason;
+    blank_error(&reason);
+    if (!opened)
+        return device->copy(device, to, from, length, direction, NULL, &reason) ||
+               report_device(device, &reason, error);
+    DeviceStream *stream = device_stream_take(opened, &reason);
+    if (!stream)
+        return report_device(device, &reason, error);
+    opened->tallies[direction == EINLOOM_COPY_TO_DEVICE ? TALLY_BYTES_TO_DEVICE : TALLY_BYTES_TO_HOST] +=
+        (int64_t)length;
+    bool succeeded = device->copy(device, to, from, length, direction, stream->handle, &reason) &&
+                     device_finish(device, stream->handle, &reason);
+    device_stream_give(opened, stream);
+    return succeeded || report_device(device, &reason, error);
+}
+
+void einloom_set_stream(EinloomCall *call, void *stream) {
+    if (!call)
+        return;
+    call->frame.stream = stream;
+    call->frame.has_stream = true;
+}
+
+static bool allocate_on_device(Elements *elements, const EinloomCall *call, size_t bytes, bool zeroed,
+                               EinloomError **error) {
+    Opening opening = {.target = call->specialization->function->target};
+    if (!open_or_report(&opening, error))
+        return false;
+    const EinloomDevice *table = opening.device->table;
+    EinloomDeviceError reason;
+    DeviceBlock *block = device_block_take(opening.device, bytes, call->frame.stream, &reason);
+    if (!block)
+        return report_device(table, &reason, error);
+    *elements = (Elements){block->address, opening.device, block};
+    if (!zeroed)
+        return true;
+    device_block_settle(opening.device, block);
+    void *zeros = calloc(1, bytes);
+    bool succeeded = zeros ? einloom_copy(table, block->address, zeros, bytes, EINLOOM_COPY_TO_DEVICE, error)
+                           : report_no_memory(error);
+    free(zeros);
+    return succeeded;
+}
+
+bool elements_allocate(Elements *elements, const EinloomCall *call, const EinloomTensor *tensor, bool zeroed,
+                       EinloomError **error) {
+    *elements = (Elements){0};
+    size_t bytes = tensor_packed_bytes(tensor);
+    if (bytes == SIZE_MAX)
+        return report_no_memory(error);
+    size_t room = (bytes / BUFFER_ALIGNMENT + 1) * BUFFER_ALIGNMENT; /* Never none, so that NULL means failure. */
+    if (tensor->on_device)
+        return allocate_on_device(elements, call, room, zeroed, error);
+    elements->address = aligned_alloc(BUFFER_ALIGNMENT, room);
+    if (elements->address && zeroed)
+        memset(elements->address, 0, bytes);
+    return elements->address || report_no_memory(error);
+}
+
+void elements_free(Elements *elements, const EinloomCall *call) {
+    EinloomDeviceError ignored;
+    if (elements->block && call->frame.has_stream && elements->device->table->record)
+        device_block_mark(elements->device, elements->block, call->frame.stream, &ignored);
+    if (elements->block)
+        device_block_give(elements->device, elements->block);
+    else
+        free(elements->address);
+    *elements = (Elements){0};
+}

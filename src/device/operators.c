@@ -1,0 +1,88 @@
+#include "device/operators.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+/* Returns a preparation that has only its key, or NULL. */
+static Preparation *describe(const EinloomOperator *offer, const EinloomOperation *operation) {
+    size_t length = (size_t)operation->attribute_count;
+    for (int n = 0; n < operation->operand_count; n++)
+        length += 2 * (size_t)operation->operands[n].rank;
+    Preparation *fresh = calloc(1, sizeof *fresh + sizeof(int64_t) * length);
+    if (!fresh)
+        return NULL;
+    fresh->offer = offer;
+    for (int n = 0; n < operation->attribute_count; n++)
+        fresh->key[fresh->key_length++] = operation->attributes[n];
+    for (int n = 0; n < operation->operand_count; n++) {
+        const EinloomTensor *operand = &operation->operands[n];
+        fresh->is_private |= operand->read_only;
+        for (int axis = 0; axis < operand->rank; axis++) {
+            fresh->key[fresh->key_length++] = operand->shape[axis];
+            fresh->key[fresh->key_length++] = operand->strides[axis];
+        }
+    }
+    return fresh;
+}
+
+static Preparation *take_equal(Device *device, const Preparation *wanted) {
+    pthread_mutex_lock(&device->lock);
+    Preparation *known = device->preparations;
+    while (known && (known->is_private || known->offer != wanted->offer ||
+                     memcmp(known->key, wanted->key, sizeof(int64_t) * wanted->key_length) != 0))
+        known = known->next;
+    if (known)
+        known->users++;
+    pthread_mutex_unlock(&device->lock);
+    return known;
+}
+
+Preparation *operator_take(Device *device, int number, const EinloomOperation *operation, EinloomDeviceError *error) {
+    Preparation *fresh = describe(&device->table->operators[number], operation);
+    if (!fresh) {
+        device_failure(error, "out of memory");
+        return NULL;
+    }
+    Preparation *known = fresh->is_private ? NULL : take_equal(device, fresh);
+    if (known || !(fresh->prepared = fresh->offer->prepare(device->table, operation, blank_error(error)))) {
+        free(fresh);
+        return known;
+    }
+    device->tallies[TALLY_OPERATORS_PREPARED]++;
+    fresh->users = 1;
+    pthread_mutex_lock(&device->lock);
+    fresh->next = device->preparations;
+    device->preparations = fresh;
+    pthread_mutex_unlock(&device->lock);
+    return fresh;
+}
+
+void operator_give(Device *device, Preparation *preparation) {
+    pthread_mutex_lock(&device->lock);
+    preparation->users--;
+    pthread_mutex_unlock(&device->lock);
+}
+
+void operators_sweep(Device *device) {
+    pthread_mutex_lock(&device->lock);
+    for (Preparation **link = &device->preparations; *link;) {
+        Preparation *preparation = *link;
+        if (preparation->users) {
+            link = &preparation->next;
+            continue;
+        }
+        *link = preparation->next;
+        preparation->offer->discard(device->table, preparation->prepared);
+        free(preparation);
+    }
+    pthread_mutex_unlock(&device->lock);
+}
+
+bool operator_accepts(Device *device, int number, const EinloomOperation *operation, EinloomDeviceError *error) {
+    Preparation *preparation = operator_take(device, number, operation, error);
+    if (preparation)
+        operator_give(device, preparation);
+    else if (error_message(error) != error->message)
+        device_failure(error, "it gave no reason");
+    return preparation;
+}

@@ -1,0 +1,146 @@
+#include "device/pool.h"
+
+#include "device/cpu.h"
+
+#include <stdlib.h>
+
+/* A block serves a request down to this fraction of its size, so that a small one does not tie up a large block. */
+enum { MOST_WASTE = 4 };
+
+static const EinloomDevice *owner_of_memory(const Device *device) {
+    return device->table->allocate ? device->table : &cpu_device;
+}
+
+/* Returns the event that the block had. */
+static void *exchange_event(Device *device, DeviceBlock *block, void *stream, void *event) {
+    pthread_mutex_lock(&device->lock);
+    void *earlier = block->event;
+    block->stream = stream;
+    block->event = event;
+    pthread_mutex_unlock(&device->lock);
+    return earlier;
+}
+
+void device_block_settle(Device *device, DeviceBlock *block) {
+    void *event = exchange_event(device, block, NULL, NULL);
+    if (!event)
+        return;
+    EinloomDeviceError ignored; /* A failure of that work is its caller's to find, on its own stream. */
+    device->table->wait(device->table, event, &ignored);
+    device->table->release_event(device->table, event);
+}
+
+bool device_block_mark(Device *device, DeviceBlock *block, void *stream, EinloomDeviceError *error) {
+    void *event = device->table->record(device->table, stream, error);
+    void *earlier = event ? exchange_event(device, block, stream, event) : NULL;
+    if (earlier)
+        device->table->release_event(device->table, earlier);
+    return event;
+}
+
+static void release_block(Device *device, DeviceBlock *block) {
+    device_block_settle(device, block);
+    owner_of_memory(device)->release(owner_of_memory(device), block->address);
+    free(block);
+}
+
+/* Takes the smallest free block that serves, or else the largest that is too small, which a new one then replaces. */
+static DeviceBlock *take_nearest(Device *device, size_t bytes) {
+    pthread_mutex_lock(&device->lock);
+    DeviceBlock **serving = NULL, **lacking = NULL;
+    for (DeviceBlock **link = &device->free_blocks; *link; link = &(*link)->next) {
+        size_t size = (*link)->bytes;
+        if (size >= bytes && size / MOST_WASTE <= bytes && (!serving || size < (*serving)->bytes))
+            serving = link;
+        if (size < bytes && bytes / MOST_WASTE <= size && (!lacking || size > (*lacking)->bytes))
+            lacking = link;
+    }
+    DeviceBlock **link = serving ? serving : lacking, *block = link ? *link : NULL;
+    if (block)
+        *link = block->next;
+    pthread_mutex_unlock(&device->lock);
+    return block;
+}
+
+DeviceBlock *device_block_take(Device *device, size_t bytes, void *stream, EinloomDeviceError *error) {
+    DeviceBlock *block = take_nearest(device, bytes);
+    if (block && block->bytes >= bytes) {
+        if (block->stream != stream)
+            device_block_settle(device, block);
+        return block;
+    }
+    if (block)
+        release_block(device, block);
+    const EinloomDevice *owner = owner_of_memory(device);
+    char *address = owner->allocate(owner, bytes, blank_error(error));
+    if (!address) {
+        device_pool_empty(device);
+        address = owner->allocate(owner, bytes, blank_error(error));
+    }
+    if (!address) {
+        EinloomDeviceError reason = *error;
+        device_failure(error, "cannot allocate %zu bytes: %.1900s", bytes, error_message(&reason));
+        return NULL;
+    }
+    device->tallies[TALLY_ALLOCATIONS]++;
+    if ((block = malloc(sizeof *block))) {
+        *block = (DeviceBlock){.address = address, .bytes = bytes};
+        return block;
+    }
+    owner->release(owner, address);
+    device_failure(error, "out of memory");
+    return NULL;
+}
+
+void device_block_give(Device *device, DeviceBlock *block) {
+    if (!block)
+        return;
+    pthread_mutex_lock(&device->lock);
+    block->next = device->free_blocks;
+    device->free_blocks = block;
+    pthread_mutex_unlock(&device->lock);
+}
+
+void device_pool_empty(Device *device) {
+    pthread_mutex_lock(&device->lock);
+    DeviceBlock *block = device->free_blocks;
+    device->free_blocks = NULL;
+    pthread_mutex_unlock(&device->lock);
+    for (DeviceBlock *next; block; block = next) {
+        next = block->next;
+        release_block(device, block);
+    }
+}
+
+DeviceStream *device_stream_take(Device *device, EinloomDeviceError *error) {
+    pthread_mutex_lock(&device->lock);
+    DeviceStream *stream = device->free_streams;
+    device->free_streams = stream ? stream->next : NULL;
+    pthread_mutex_unlock(&device->lock);
+    if (stream)
+        return stream;
+    const EinloomDevice *table = device->table;
+    if (!(stream = calloc(1, sizeof *stream)))
+        device_failure(error, "out of memory");
+    else if (!table->create_stream || (stream->handle = table->create_stream(table, error)))
+        return stream;
+    free(stream);
+    return NULL;
+}
+
+void device_stream_give(Device *device, DeviceStream *stream) {
+    pthread_mutex_lock(&device->lock);
+    stream->next = device->free_streams;
+    device->free_streams = stream;
+    pthread_mutex_unlock(&device->lock);
+}
+
+bool device_finish(const EinloomDevice *table, void *stream, EinloomDeviceError *error) {
+    if (!table->record)
+        return true;
+    void *event = table->record(table, stream, error);
+    bool has_happened = event && table->wait(table, event, error);
+    if (event)
+        table->release_event(table, event);
+    return has_happened;
+}

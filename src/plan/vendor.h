@@ -1,0 +1,8 @@
+/* Vendor operators in the host program. */
+#pragma once
+
+#include "einloom_device.h"
+#include "plan/plan.h"
+
+/* The call as the device is told of it. */
+EinloomOperation operation_of(Arena *arena, const VendorCall *call);

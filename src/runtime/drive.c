@@ -1,0 +1,252 @@
+/* Drives a phase that uses a device. The calling thread queues the device's steps on one stream, and runs the host's
+ * in between. It waits for the device only where the host would otherwise touch memory that the device is using. */
+#include "device/operators.h"
+#include "ir/evaluate.h"
+#include "ir/index.h"
+#include "ir/scalar.h"
+#include "runtime/executable.h"
+
+/* So many are timed before the device is waited for, which would leave it idle. */
+enum { MOST_TIMINGS = 256 };
+
+typedef struct {
+    int kernel;
+    void *start, *end;
+} Timing;
+
+typedef struct {
+    Call *call;
+    const Drive *drive;
+    Device *device;
+    const EinloomDevice *table;
+    EinloomDeviceError *error;
+
+    int gathered;    /* Launches in drive->launches that are not queued yet. */
+    char *arguments; /* The free part of drive->arguments. */
+    bool uses_host;  /* Work queued since the last event uses the host's memory. */
+    void *event;     /* After it, no work from before it does. */
+
+    void *origin; /* An event that happened at `origin_seconds`. */
+    double origin_seconds;
+    Timing timings[MOST_TIMINGS];
+    int timing_count;
+} Driver;
+
+/* Waiting. */
+
+static void replace_event(Driver *driver, void **event, void *next) {
+    if (*event)
+        driver->table->release_event(driver->table, *event);
+    *event = next;
+}
+
+static void *record(Driver *driver) {
+    return driver->table->record(driver->table, driver->drive->stream, driver->error);
+}
+
+static bool mark_use_of_host(Driver *driver) {
+    if (!driver->uses_host || !driver->table->record)
+        return true;
+    driver->uses_host = false;
+    replace_event(driver, &driver->event, record(driver));
+    return driver->event;
+}
+
+static bool queue_gathered(Driver *driver) {
+    const EinloomDevice *table = driver->table;
+    const Drive *drive = driver->drive;
+    int count = driver->gathered;
+    driver->gathered = 0;
+    driver->arguments = drive->arguments;
+    driver->device->tallies[TALLY_LAUNCHES] += count;
+    driver->uses_host |= count && !table->allocate;
+    if (count && table->launch_many)
+        return table->launch_many(table, drive->launches, count, drive->stream, driver->error);
+    for (int n = 0; n < count; n++)
+        if (!table->launch(table, drive->launches[n], drive->stream, driver->error))
+            return false;
+    return true;
+}
+
+static bool hand_to_host(Driver *driver) {
+    if (!queue_gathered(driver) || !mark_use_of_host(driver))
+        return false;
+    bool has_happened = !driver->event || driver->table->wait(driver->table, driver->event, driver->error);
+    replace_event(driver, &driver->event, NULL);
+    return has_happened;
+}
+
+/* The device's steps. */
+
+size_t launch_argument_bytes(const Step *step) {
+    return sizeof(EinloomLaunch) + sizeof(int64_t) * (size_t)(step->buffer_count + step->integer_count);
+}
+
+static void gather_launch(Driver *driver, const Step *step, const Kernel *kernel) {
+    const Call *call = driver->call;
+    EinloomLaunch *launch = (EinloomLaunch *)driver->arguments;
+    void **buffers = (void **)(launch + 1);
+    int64_t *integers = (int64_t *)buffers + step->buffer_count;
+    for (int n = 0; n < step->buffer_count; n++)
+        buffers[n] = call->addresses[step->buffers[n]];
+    for (int n = 0; n < step->integer_count; n++)
+        integers[n] = call->slots[step->slots[n]];
+    *launch = (EinloomLaunch){.kernel = call->executable->kernels[SIDE_DEVICE].entries[step->entry],
+                              .buffers = buffers,
+                              .integers = integers,
+                              .buffer_count = step->buffer_count,
+                              .integer_count = step->integer_count,
+                              .scratch = driver->drive->scratch,
+                              .threads = 1,
+                              .blocks = kernel->blocks ? index_evaluate(kernel->blocks, call->slots) : 0,
+                              .block_threads = kernel->block_threads};
+    if (kernel->blocks && launch->blocks <= 0)
+        return;
+    driver->arguments += launch_argument_bytes(step);
+    driver->drive->launches[driver->gathered++] = launch;
+}
+
+static bool run_operator(Driver *driver, const Step *step, const VendorCall *vendor) {
+    const Preparation *preparation = driver->call->executable->preparations[step->kernel];
+    void *operands[MOST_VENDOR_OPERANDS];
+    driver->uses_host |= !driver->table->allocate;
+    for (int64_t repeat = 0; repeat < vendor->repeats; repeat++) {
+        for (int n = 0; n < vendor->operands.count; n++) {
+            const VendorOperand *operand = &vendor->operands.items[n];
+            int64_t offset = index_evaluate(operand->offset, driver->call->slots) + repeat * operand->repeat_stride;
+            operands[n] =
+                (char *)driver->call->addresses[step->buffers[n]] + offset * dtype_bytes(operand->tensor->dtype);
+        }
+        driver->device->tallies[TALLY_OPERATOR_CALLS]++;
+        if (!preparation->offer->run(driver->table, preparation->prepared, operands, driver->drive->stream,
+                                     driver->error))
+            return false;
+    }
+    return true;
+}
+
+static bool queue(Driver *driver, const Step *step) {
+    const Kernel *kernel = driver->call->executable->program->kernels.items[step->kernel];
+    if (kernel->kind == KERNEL_TRANSFER) {
+        if (!queue_gathered(driver))
+            return false;
+        driver->uses_host = true;
+        return transfer_tensor(driver->call, step, driver->drive->stream);
+    }
+    if (driver->table->allocate && !mark_use_of_host(driver))
+        return false;
+    if (kernel->kind == KERNEL_OPERATOR)
+        return queue_gathered(driver) && run_operator(driver, step, kernel->vendor);
+    gather_launch(driver, step, kernel);
+    return true;
+}
+
+/* Timing. */
+
+static bool read_timings(Driver *driver, bool succeeded) {
+    const EinloomDevice *table = driver->table;
+    for (Timing *timing = driver->timings; timing < driver->timings + driver->timing_count; timing++) {
+        succeeded = succeeded && table->wait(table, timing->end, driver->error);
+        if (succeeded)
+            note_time(driver->call, timing->kernel,
+                      driver->origin_seconds + table->seconds_between(table, driver->origin, timing->start),
+                      table->seconds_between(table, timing->start, timing->end));
+        replace_event(driver, &timing->start, NULL);
+        replace_event(driver, &timing->end, NULL);
+    }
+    driver->timing_count = 0;
+    return succeeded;
+}
+
+static bool queue_timed(Driver *driver, const Step *step) {
+    if (!driver->table->record) {
+        double start = monotonic_seconds();
+        bool succeeded = queue(driver, step) && queue_gathered(driver);
+        note_time(driver->call, step->kernel, start, monotonic_seconds() - start);
+        return succeeded;
+    }
+    if (!driver->origin) {
+        if (!(driver->origin = record(driver)) || !driver->table->wait(driver->table, driver->origin, driver->error))
+            return false;
+        driver->origin_seconds = monotonic_seconds();
+    }
+    Timing *timing = &driver->timings[driver->timing_count++];
+    *timing = (Timing){.kernel = step->kernel, .start = record(driver)};
+    return timing->start && queue(driver, step) && queue_gathered(driver) && (timing->end = record(driver)) &&
+           (driver->timing_count < MOST_TIMINGS || read_timings(driver, true));
+}
+
+/* The walk. */
+
+static bool drive_steps(Driver *driver, Steps steps);
+
+static Scalar read_scalar(const Tensor *tensor, void *data) {
+    const Call *call = data;
+    return scalar_read(call->addresses[tensor->buffer], 0, tensor->dtype);
+}
+
+static bool drive_loop(Driver *driver, const Step *step) {
+    const Expr *counter = step->node->counter;
+    if (counter->extent->has_load && !hand_to_host(driver))
+        return false;
+    int64_t trips = evaluate(counter->extent, &(Environment){driver->call->slots, read_scalar, driver->call}).integer;
+    for (int64_t trip = 0; trip < trips; trip++) {
+        driver->call->slots[counter->slot] = trip;
+        if (!queue_gathered(driver) || !drive_steps(driver, step->body))
+            return false;
+    }
+    return true;
+}
+
+/* A check of integers alone need not wait for the device, nor interrupt a run of launches. */
+static bool touches_memory(Steps steps) {
+    FOR_EACH (step, steps) {
+        if (step->kind != COMMAND_CHECK || step->node->value->has_load)
+            return true;
+        FOR_EACH (shown, step->node->shown)
+            if ((*shown)->has_load)
+                return true;
+    }
+    return false;
+}
+
+static bool run_on_host(Driver *driver, Steps steps) {
+    bool is_threaded = false;
+    FOR_EACH (step, steps)
+        is_threaded |= step->is_shared;
+    return (!touches_memory(steps) || hand_to_host(driver)) &&
+           walk_call(driver->call, steps, is_threaded ? driver->drive->threads : 1);
+}
+
+static bool drive_steps(Driver *driver, Steps steps) {
+    for (int n = 0, end; n < steps.count; n = end) {
+        Step *step = &steps.items[n];
+        for (end = n + 1; end < steps.count && !step->uses_device && !steps.items[end].uses_device;)
+            end++;
+        bool succeeded = !step->uses_device           ? run_on_host(driver, (Steps){step, end - n, 0})
+                         : step->kind == COMMAND_LOOP ? drive_loop(driver, step)
+                         : driver->call->seconds      ? queue_timed(driver, step)
+                                                      : queue(driver, step);
+        if (!succeeded)
+            return false;
+    }
+    return true;
+}
+
+bool drive_call(Call *call, const Drive *drive) {
+    Driver driver; /* Not zeroed: most of it is room for timings. */
+    driver.call = call;
+    driver.drive = drive;
+    driver.device = call->executable->device;
+    driver.table = driver.device->table;
+    driver.error = blank_error(&call->error);
+    driver.gathered = driver.timing_count = 0;
+    driver.arguments = drive->arguments;
+    driver.uses_host = false;
+    driver.event = driver.origin = NULL;
+    call->failed_check = NULL;
+    bool succeeded = read_timings(&driver, drive_steps(&driver, call->routine->steps) && hand_to_host(&driver));
+    replace_event(&driver, &driver.event, NULL);
+    replace_event(&driver, &driver.origin, NULL);
+    return succeeded;
+}

@@ -1,0 +1,114 @@
+"""Seeded random schedules. Each is either refused or agrees with the interpreter. SEEDS=N in the environment runs more."""
+
+import os
+import random
+
+import pytest
+import torch
+from schedule_support import PRODUCTS, assert_agrees, operands
+
+import einloom
+
+OTHERS = einloom.compile("""
+def pooled(a, b):
+    x = pad(a, (1, 1))
+    y[i, j] = max(x[i, j + r] - b[r, j]) + sum(a[i, k] * b[0, k])
+    return y
+
+def mapped(a, b):
+    return exp(a[::-1, 1:]) * b.T
+""")
+CASES = [
+    (PRODUCTS.product, [(21, 37), (37, 50)]),
+    (PRODUCTS.batched, [(2, 9, 20), (2, 35, 20)]),
+    (PRODUCTS.convolution, [(2, 6, 5, 7), (18, 6, 3, 3)]),
+    (PRODUCTS.capsule, [(1, 3, 5, 5, 4, 4), (5, 3, 3, 3, 4, 4)]),
+    (OTHERS.pooled, [(11, 19), (3, 19)]),
+    (OTHERS.mapped, [(13, 22), (21, 13)]),
+]
+SEEDS = int(os.environ.get("SEEDS", 12))
+
+# The steps take their choices from a list of dice, so that they fit whatever loops the kernel has.
+HELPERS = """
+def pick(options, n):
+    return options[dice()[n % len(dice())] % len(options)]
+
+def shuffled(items, n):
+    if len(items) < 2:
+        return items
+    first = pick([place for place in range(len(items))], n)
+    return [items[first]] + shuffled(items[:first] + items[first + 1:], n + 1)
+
+def nest(axes, reduced, tile, tiled):
+    tasks = [loop for n, loop in enumerate(axes) if pick([0, 0, 1], n) and loop not in tiled]
+    outer = [loop for loop in axes + reduced if loop not in tasks]
+    cut = [loop for n, loop in enumerate(axes + reduced) if pick([0, 1], 10 + n)]
+    inner = [split(loop, pick([1, 2, 3, 5], 20 + n)) for n, loop in enumerate(cut)]
+    serial = shuffled(outer, 30) + shuffled(inner, 40)
+    reorder(*tasks, *serial, *tile)
+    for loop in tasks:
+        bind(loop)
+    return serial
+
+def place(serial, memories):
+    for operand in range(kernel.operands):
+        if memories[operand % 2] or pick([0, 1], 50 + operand):
+            loop = pick(serial, 52 + operand)
+            compute(operand, before=loop, memory=memories[operand % 2])
+            if pick([0, 0, 1], 54 + operand):
+                double_buffer(loop)
+    if kernel.operands:
+        accumulate(pick([serial[0]] * 3 + serial, 56), memory=memories[2])
+"""
+VECTORS = """
+def vectors():
+    axes, reduced = loops()
+    if len(axes) > 2 and pick([0, 1], 60):
+        axes = axes[:-2] + [merge(axes[-2], axes[-1])]
+    column = pick(axes + reduced, 61)
+    lane = [vectorize(split(column, target.lanes))] if target.lanes > 1 and pick([0, 1, 1], 62) else []
+    rows = shuffled(axes + reduced, 63)[:pick([0, 1, 2], 64)]
+    copies = [unroll(split(loop, pick([1, 2, 3], 65 + n))) for n, loop in enumerate(rows)]
+    place(nest(axes, reduced, copies + lane, rows + [column]), [None] * 3)
+"""
+INSTRUCTION = """
+def instruction():
+    t = tile(instruction=True)
+    require(t.instruction is not None)
+    three = [merge(*t.rows), merge(*t.columns), merge(*t.depth)]
+    unit = [split(loop, size) for loop, size in zip(three, t.shape)]
+    use(t.instruction, *unit)
+    copies = [unroll(split(loop, pick([1, 2], 60 + n))) for n, loop in enumerate(three) if pick([0, 1], 63 + n)]
+    serial = nest(t.batch + t.outer + three[:2], t.steps + three[2:], copies + unit, three)
+    place(serial, pick([["input", "weight"], ["weight", "input"]], 66) + ["accumulator"])
+"""
+
+
+def check(function, arguments, steps, seed):
+    """Returns whether the schedule was legal."""
+    dice = random.Random(seed).choices(range(720), k=71)
+    scheduled = function.with_schedule(
+        f"def _dice():\n    return {dice}\n" + (HELPERS + steps).replace("dice", "_dice")
+    )
+    try:
+        applies = any(kernel.origin for kernel in scheduled.explain(*arguments).kernels)
+    except einloom.Error as error:
+        assert str(error).startswith("<schedule>:")
+        return False
+    assert_agrees(scheduled(*arguments), function.on("reference")(*arguments))
+    return applies
+
+
+@pytest.mark.parametrize(("function", "shapes"), CASES, ids=lambda x: getattr(x, "__name__", ""))
+def test_vectors(function, shapes):
+    arguments = operands(shapes, torch.float32)
+    assert sum(check(function, arguments, VECTORS, seed) for seed in range(SEEDS)) >= SEEDS // 4
+
+
+@pytest.mark.parametrize("target", [None, "simulator"])
+@pytest.mark.parametrize(("function", "shapes"), CASES[:4], ids=lambda x: getattr(x, "__name__", ""))
+def test_instructions(function, shapes, target):
+    arguments = operands(shapes, torch.int8)
+    if "use(" not in PRODUCTS.product.on(target).schedule(*operands([(64, 64)] * 2, torch.int8)):
+        pytest.skip("this processor has no tensor instruction")
+    assert sum(check(function.on(target), arguments, INSTRUCTION, seed) for seed in range(2 * SEEDS)) >= SEEDS // 6
