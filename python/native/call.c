@@ -14,6 +14,11 @@ static Runner runner_for(State *state, EinloomCall *call, bool has_torch) {
 
 /* Running. Each operand's `owner` is its Python object, which someone else keeps alive. */
 
+/* An ONNX model's weights have none. */
+static PyObject *owner_of(const EinloomTensor *tensor) {
+    return tensor->owner ? tensor->owner : Py_None;
+}
+
 static bool is_fresh(const Runner *runner, int position) {
     return position >= runner->operands.argument_count && runner->operands.items[position].view_of < 0;
 }
@@ -178,7 +183,7 @@ PyObject *call_wrap(FunctionObject *function, EinloomCall *call, bool has_torch)
     EinloomOperands operands = self->runner.operands;
     PyObject *tensors = PyTuple_New(operands.argument_count);
     for (int n = 0; n < operands.argument_count && tensors; n++)
-        set_item(&tensors, n, Py_NewRef((PyObject *)operands.items[n].tensor->owner));
+        set_item(&tensors, n, Py_NewRef(owner_of(operands.items[n].tensor)));
     PyObject *bound = tensors ? PyTuple_Pack(2, self, tensors) : NULL;
     Py_XDECREF(tensors);
     Py_DECREF(self);

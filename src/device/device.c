@@ -97,7 +97,8 @@ static Device *add_device(const char *origin, DeviceOpener *opener, int index, E
     device->index = index;
     pthread_mutex_init(&device->lock, NULL);
     device->next = devices;
-    return devices = device;
+    devices = device;
+    return device;
 }
 
 Device *device_open(Context *context, const char *origin, DeviceOpener *opener, int index) {

@@ -4,6 +4,8 @@
 #include "ir/rewrite.h"
 #include "lang/arithmetic.h"
 
+#include <assert.h>
+
 const View *whole_view(Elaborator *self, Cell *cell) {
     View *view = NEW(self->arena, View);
     view->cell = cell;
@@ -114,6 +116,7 @@ bool broadcasts_to(Elaborator *self, Exprs shape, Exprs target) {
 
 Exprs broadcast_positions(Elaborator *self, Exprs shape, Exprs axes) {
     Exprs positions = {0};
+    assert(axes.items || !axes.count);
     for (int axis = 0, place = axes.count - shape.count; axis < shape.count; axis++, place++) {
         bool is_spread = place < 0 || (expr_is(shape.items[axis], 1) && !expr_is(axes.items[place]->extent, 1));
         PUSH(self->arena, &positions, is_spread ? index_constant(self->builder, 0) : axes.items[place]);
@@ -194,6 +197,7 @@ static bool groups_are_contiguous(Elaborator *self, const View *view, AxisGroups
     FOR_EACH (group, groups)
         for (int n = 1; n < group->from.count; n++) {
             strides = strides.count ? strides : view_placement(self, view).strides;
+            assert(strides.items && "a group has two axes");
             int64_t outer = group->from.items[n - 1], inner = group->from.items[n];
             const Expr *span = index_multiply(self->builder, strides.items[inner], view->shape.items[inner]);
             const Expr *gap = index_subtract(self->builder, strides.items[outer], span);

@@ -2,6 +2,8 @@
 
 #include "ir/print.h"
 
+#include <string.h>
+
 Command launch_of(Arena *arena, Stage *stage, Span span) {
     Kernel *kernel = NEW(arena, Kernel);
     PUSH(arena, &kernel->stages, stage);
@@ -102,6 +104,17 @@ CommandList all_commands(Arena *arena, const Program *program) {
     for (Phase phase = 0; phase < PHASE_COUNT; phase++)
         collect_commands(arena, program->phases[phase], &all);
     return all;
+}
+
+void insert_early(Arena *arena, Commands *block, Command command) {
+    Effects effects = command_effects(arena, &command);
+    int place = block->count;
+    while (place > 0 && !effects_conflict(effects, command_effects(arena, &block->items[place - 1])))
+        place--;
+    place = place ? place : block->count;
+    PUSH(arena, block, command);
+    memmove(&block->items[place + 1], &block->items[place], sizeof command * (size_t)(block->count - 1 - place));
+    block->items[place] = command;
 }
 
 static void print_kernel(Text *text, const Kernel *kernel) {

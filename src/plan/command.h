@@ -19,6 +19,8 @@ Effects command_effects(Arena *arena, const Command *command);
 Tensors effects_tensors(Arena *arena, Effects effects);
 /* Whether the order of two commands matters. */
 bool effects_conflict(Effects first, Effects second);
+/* Adds the command just after the last one that it depends on, so that what that wrote is soon dead. */
+void insert_early(Arena *arena, Commands *block, Command command);
 /* Every command of the program, each loop before its body. */
 typedef LIST(Command *) CommandList;
 CommandList all_commands(Arena *arena, const Program *program);

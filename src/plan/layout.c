@@ -21,12 +21,14 @@ typedef struct Level {
     Commands *done;
     Tensors written; /* Anywhere in the block. */
     int depth;
+    bool is_finished; /* Its own commands are all in `done`. */
 } Level;
 
 typedef struct {
     Plan *plan;
     Builder *builder;
     Map changing; /* The tensors that differ from call to call. */
+    int depth;    /* The loops around the command in hand. */
 } Arranger;
 
 static Exprs moved_last(Arena *arena, Exprs indices, Exprs last) {
@@ -76,7 +78,10 @@ static void add_copy_stage(Arranger *arranger, Level *level, const Command *read
     if (level->outer)
         map_add(&arranger->changing, tensor);
     PUSH(arena, &level->written, tensor);
-    PUSH(arena, level->done, launch_for(arena, copy, reader));
+    if (level->is_finished)
+        insert_early(arena, level->done, launch_for(arena, copy, reader));
+    else
+        PUSH(arena, level->done, launch_for(arena, copy, reader));
 }
 
 static void transpose(Arranger *arranger, Level *level, const Command *reader, const Tile *tile, const Expr *load) {
@@ -120,6 +125,7 @@ static void pack(Arranger *arranger, Level *level, const Command *reader, const 
 
     Tensor *packed = tensor_new(builder, "packed", operand->dtype, extents_of(arena, axes));
     packed->strides = row_major_strides(builder, packed->shape);
+    packed->is_cold = level->is_finished && !arranger->depth;
     const Expr *target = expr_load(builder, packed, axes.items);
     Exprs values =
         unflatten(builder, index_add(builder, index_scale(builder, panel, width), column), tile->vector_axes);
@@ -260,8 +266,9 @@ static void arrange_block(Arranger *arranger, Level *outer, Commands *block, int
     Builder *builder = arranger->builder;
     Commands commands = *block;
     *block = (Commands){0};
-    Level level = {outer, block, command_effects(builder->arena, &(Command){.body = commands}).writes, depth};
+    Level level = {outer, block, command_effects(builder->arena, &(Command){.body = commands}).writes, depth, false};
     FOR_EACH (command, commands) {
+        arranger->depth = depth;
         Stage *stage = only_stage(command);
         Exprs loads = stage ? stage_loads(builder->arena, stage) : (Exprs){0};
         FOR_EACH (load, loads)
@@ -280,13 +287,13 @@ static void arrange_block(Arranger *arranger, Level *outer, Commands *block, int
 }
 
 void choose_layouts(Plan *plan) {
-    Arranger arranger = {plan, plan->builder, {.arena = plan->builder->arena}};
+    Arranger arranger = {.plan = plan, .builder = plan->builder, .changing.arena = plan->builder->arena};
     Commands *phases = plan->program->phases;
     FOR_EACH (input, plan->graph->inputs)
         if (input->phase != PHASE_PREPARE)
             map_add(&arranger.changing, input->tensor);
     arrange_block(&arranger, NULL, &phases[PHASE_PREPARE], 0);
-    Level prepare = {.done = &phases[PHASE_PREPARE]};
+    Level prepare = {.done = &phases[PHASE_PREPARE], .is_finished = true};
     arrange_block(&arranger, &prepare, &phases[PHASE_FORWARD], 0);
     arrange_block(&arranger, &prepare, &phases[PHASE_BACKWARD], 0);
 }

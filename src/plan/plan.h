@@ -28,6 +28,8 @@ void form_stages(Plan *plan);
 void merge_stages(Plan *plan);
 void cut_pieces(Plan *plan);
 void split_digits(Plan *plan);
+void fold_scales(Plan *plan);
+void apply_winograd(Plan *plan);
 void choose_layouts(Plan *plan);
 void split_reductions(Plan *plan);
 void group_stages(Plan *plan);

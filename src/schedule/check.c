@@ -22,8 +22,8 @@ static void check_loop(const Schedule *schedule, const Loop *loop) {
                "%s is inside %s: parallel loops come first, then serial and unrolled ones, and last a vector or an "
                "instruction",
                loop->name, outer->name);
-    if (loop->kind != LOOP_SERIAL && (loop->staged.count || loop->accumulates))
-        REFUSE(schedule, loop->span, "%s must be serial to stage or accumulate at it", loop->name);
+    if (loop->kind != LOOP_SERIAL && (loop->staged.count || loop->accumulates || loop->prefetched))
+        REFUSE(schedule, loop->span, "%s must be serial to stage, prefetch or accumulate at it", loop->name);
     if (holds_tiles(schedule, loop) && loop->kind != LOOP_SERIAL &&
         next_of_index(schedule, loop)->kind != loop->kind + 1)
         REFUSE(schedule, loop->span, "%s must be serial, since its last trip may hold less than %s", loop->name,

@@ -19,6 +19,7 @@ typedef struct {
     Scheduler *scheduler;
     double cache, element_bytes;
     bool packs_rows;
+    int cold; /* The operand whose panels come from afar and are prefetched, or -1. */
     /* The loops, outermost first. Vector operands move with `batch`, and not with `rows`. */
     Words tasks, batch, runs, depth, rows;
     const char *columns;
@@ -57,6 +58,11 @@ static Contraction classify(Scheduler *scheduler) {
     PUSH(arena, &contraction.rows, scheduler->row);
     const Expr *innermost = loop_index(scheduler, scheduler->inner.items[scheduler->inner.count - 1]);
     contraction.packs_rows = packs_rows(arena, stage, &scheduler->tile, innermost);
+    contraction.cold = -1;
+    for (int n = 0; n < loads.count && !scheduler->tile.packs; n++)
+        if (loads.items[n]->tensor->is_cold && is_vector_operand(stage, &scheduler->tile, loads.items[n]) &&
+            knob_flag(stage->knobs, "prefetch", true))
+            contraction.cold = n;
     return contraction;
 }
 
@@ -101,10 +107,26 @@ static void part_rows(Contraction *contraction, const char **loop, double parts)
     *loop = split_loop(scheduler, *loop, "part", (int64_t)(ceil(each / unit) * unit));
 }
 
+/* A prefetched block shares the cache with the next. While the rows stay cached too, small ones cost nothing, and leave
+ * less to wait for at the start. */
+static double block_bytes(const Contraction *contraction) {
+    const Scheduler *scheduler = contraction->scheduler;
+    const Stage *stage = scheduler->schedule->stage;
+    if (contraction->cold < 0)
+        return knob_scale(stage->knobs, "block", contraction->cache / 2);
+    double rows = 0;
+    FOR_EACH (load, scheduler->schedule->operands)
+        if (is_row_operand(stage, &scheduler->tile, *load))
+            rows += elements_touched(scheduler->arena, stage, *load) * contraction->element_bytes;
+    bool are_rows_cached =
+        rows / all_trips(scheduler, contraction->batch) <= contraction->cache * 0.65 && !contraction->packs_rows;
+    return knob_scale(stage->knobs, "block", contraction->cache / (are_rows_cached ? 32 : 4));
+}
+
 static void make_tasks(Contraction *contraction) {
     Scheduler *scheduler = contraction->scheduler;
     double panels = trips_of(scheduler, scheduler->vector), width = panel_width_bytes(contraction);
-    double fitting = floor(contraction->cache / 2 / (all_trips(scheduler, scheduler->inner) * width));
+    double fitting = floor(block_bytes(contraction) / (all_trips(scheduler, scheduler->inner) * width));
     double fewest = ceil(panels / fmax(1, fitting)), blocks = fewest, parts = 1;
     for (int extra = 1; extra < scheduler->threads && fewest + extra <= panels; extra++)
         if (block_balance(contraction, fewest + extra) > block_balance(contraction, blocks) + 0.02)
@@ -219,6 +241,9 @@ void schedule_contraction(Scheduler *scheduler) {
     for (int n = 0; n < contraction.tasks.count && scheduler->threads > 1; n++)
         take_step(scheduler, STEP_BIND, contraction.tasks.items[n], NULL, 0);
     pack_operands(&contraction, row_block);
+    if (contraction.cold >= 0)
+        take_step(scheduler, STEP_PREFETCH, outer.items[contraction.tasks.count + contraction.runs.count], NULL,
+                  contraction.cold);
     if (accumulating)
         take_step(scheduler, STEP_ACCUMULATE, accumulating, NULL, 0);
 }

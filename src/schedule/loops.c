@@ -123,6 +123,8 @@ static void lower_with_windows(Lowering lowering, int position, Statements *stat
     if (!loop->is_double_buffered)
         fill_windows(&lowering, position, statements);
     read_windows(&lowering, position, statements);
+    if (loop->prefetched)
+        start_prefetch(&lowering, position, statements);
     lower_serial(&lowering, position, statements);
     if (loop->accumulates)
         close_totals(&lowering, totals, statements);
@@ -142,10 +144,14 @@ static void lower_loop(Lowering lowering, int position, Statements *statements) 
             if (!(statements = add_branch(lowering.builder->arena, statements, lower_scalar(&lowering, *guard))))
                 return;
         }
-    if (position == schedule->loops.count || schedule->loops.items[position].kind > LOOP_SERIAL)
-        (lowering.accumulators.count ? tile_of(&lowering)->add : tile_of(&lowering)->store)(&lowering, statements);
-    else
+    if (position < schedule->loops.count && schedule->loops.items[position].kind <= LOOP_SERIAL) {
         lower_with_windows(lowering, position, statements);
+    } else if (lowering.accumulators.count) {
+        step_prefetch(&lowering, statements);
+        tile_of(&lowering)->add(&lowering, statements);
+    } else {
+        tile_of(&lowering)->store(&lowering, statements);
+    }
 }
 
 static void lower_from(Lowering lowering, int position, Statements *statements) {

@@ -25,8 +25,10 @@ typedef struct {
     Exprs totals;     /* If totals are kept in scratch memory: an access to each. */
     bool adds_totals; /* They hold the sums of earlier blocks. */
     Tensors accumulators;
-    Map *made;         /* Lane variables and windows, which the branches share. */
-    int64_t *occupied; /* Bytes, in each of the target's scratchpads. */
+    const Expr *ahead;   /* The register that holds the address to prefetch, */
+    int64_t ahead_bytes; /* and how far each step of the reduction moves it. */
+    Map *made;           /* Lane variables and windows, which the branches share. */
+    int64_t *occupied;   /* Bytes, in each of the target's scratchpads. */
 } Lowering;
 
 /* Loops (loops.c). */
@@ -81,6 +83,11 @@ const Expr *transfer_out(const Lowering *lowering, const Window *window, const E
 /* Waits for the transfers that touch the window. */
 void await_window(const Lowering *lowering, const Window *window, const Expr *element, Statements *statements);
 void await_transfers(const Lowering *lowering, Statements *statements);
+
+/* Prefetching (prefetch.c). The first goes before the loop at `position`, and the second before each tile's step. */
+
+void start_prefetch(Lowering *lowering, int position, Statements *statements);
+void step_prefetch(const Lowering *lowering, Statements *statements);
 
 /* The register tile (body.c and multiply.c). */
 

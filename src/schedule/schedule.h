@@ -18,6 +18,7 @@ typedef enum {
     STEP_COMPUTE,       /* The same, with the arithmetic that depends on it alone. */
     STEP_ACCUMULATE,    /* Keeps totals in memory during the loop, and stores after it. */
     STEP_DOUBLE_BUFFER, /* What is staged for the loop is copied one outer trip ahead. */
+    STEP_PREFETCH,      /* While the loop runs, the caches fetch what follows its part of that operand. */
     STEP_KIND_COUNT,
 } StepKind;
 
@@ -50,6 +51,7 @@ typedef struct {
     LoopKind kind;
     int level; /* If it is parallel. */
     LIST(Staging) staged;
+    const Expr *prefetched; /* A load, or NULL. */
     bool accumulates, is_double_buffered;
     Span span; /* The last step that changed it. */
 } Loop;

@@ -110,7 +110,7 @@ static Value run_staging(Elaborator *self, const BuiltinCall *call) {
     Script *script = script_of(self);
     bool has_operand = call->builtin->variant != STEP_ACCUMULATE;
     Step step = step_on(script, call, call->arguments + has_operand, 1);
-    Value memory = call->arguments[has_operand + 1];
+    Value memory = step.kind == STEP_PREFETCH ? NONE_VALUE : call->arguments[has_operand + 1];
     step.number = has_operand ? operand_argument(script, call, call->arguments[0]) : 0;
     step.name = is_given(memory) ? string_argument(script, call, memory, "a memory's name or role") : NULL;
     schedule_apply(script->schedule, step);
@@ -151,7 +151,7 @@ static Value run_choice(Elaborator *self, const BuiltinCall *call) {
                  : constant_integer(self, call->span, *option, "a value to choose"));
     int64_t chosen = knob_choose(script->occasion->stage->knobs, name, values.items, values.count);
     int position = 0;
-    while (values.items[position] != chosen)
+    while (position + 1 < values.count && values.items[position] != chosen)
         position++;
     return options.items[position];
 }
@@ -168,6 +168,7 @@ const Builtin step_builtins[] = {
     {"compute", "operand before memory=", run_staging, STEP_COMPUTE, 0},
     {"accumulate", "loop memory=", run_staging, STEP_ACCUMULATE, 0},
     {"double_buffer", "loop", run_on_loop, STEP_DOUBLE_BUFFER, 0},
+    {"prefetch", "operand before", run_staging, STEP_PREFETCH, 0},
     {"match", "pattern", run_match, 0, 0},
     {"require", "condition", run_require, 0, 0},
     {"default", "", run_default, 0, 0},

@@ -134,7 +134,7 @@ static void merge(Schedule *schedule, const Step *step) {
     }
     Loop *outer = serial_loop(schedule, step, 0), *inner = serial_loop(schedule, step, 1);
     FOR_EACH (loop, schedule->loops)
-        if (loop->reach || loop->staged.count || loop->accumulates || loop->kind != LOOP_SERIAL)
+        if (loop->reach || loop->staged.count || loop->prefetched || loop->accumulates || loop->kind != LOOP_SERIAL)
             REFUSE(schedule, step->span, "merges come before every other step but reorder");
     if (outer == inner || loop_is_reduced(schedule, outer) != loop_is_reduced(schedule, inner))
         REFUSE(schedule, step->span, "only two reduced loops, or two that are not reduced, can merge");
@@ -281,12 +281,16 @@ static const Memory *named_memory(const Schedule *schedule, const Step *step) {
                    "the target %s has no scratchpad `%s`", schedule->target->name, step->name);
 }
 
+static const Expr *named_operand(const Schedule *schedule, const Step *step) {
+    if (step->number < 0 || step->number >= schedule->operands.count)
+        REFUSE(schedule, step->span, "the reduction has %d operands, numbered from 0", schedule->operands.count);
+    return schedule->operands.items[step->number];
+}
+
 /* An instruction's operand is always staged whole. One load may be in both, and then the memory says which is meant. */
 static Staging staging_for(const Schedule *schedule, const Step *step) {
     Arena *arena = schedule->builder->arena;
-    if (step->number < 0 || step->number >= schedule->operands.count)
-        REFUSE(schedule, step->span, "the reduction has %d operands, numbered from 0", schedule->operands.count);
-    const Expr *load = schedule->operands.items[step->number], *const *factors = schedule->factors.values;
+    const Expr *load = named_operand(schedule, step), *const *factors = schedule->factors.values;
     Staging staging = {load, named_memory(schedule, step), step->span, ROLE_INPUT};
     if (!schedule->factors.instruction) {
         staging.value = step->kind == STEP_COMPUTE ? operand_around(arena, schedule->stage, load) : load;
@@ -331,6 +335,10 @@ static void double_buffer(Schedule *schedule, const Step *step) {
     loop->is_double_buffered = true;
 }
 
+static void prefetch(Schedule *schedule, const Step *step) {
+    named_loop(schedule, step, 0)->prefetched = named_operand(schedule, step);
+}
+
 void schedule_apply(Schedule *schedule, Step step) {
     static void (*const apply[STEP_KIND_COUNT])(Schedule *, const Step *) = {
         [STEP_MERGE] = merge,
@@ -344,6 +352,7 @@ void schedule_apply(Schedule *schedule, Step step) {
         [STEP_COMPUTE] = stage,
         [STEP_ACCUMULATE] = accumulate,
         [STEP_DOUBLE_BUFFER] = double_buffer,
+        [STEP_PREFETCH] = prefetch,
     };
     apply[step.kind](schedule, &step);
     PUSH(schedule->builder->arena, &schedule->steps, step);

@@ -12,7 +12,7 @@ static void print_step(Text *text, const Step *step) {
     text_format(text, "%s(", step_builtins[step->kind].name);
     if (step->kind == STEP_USE)
         text_format(text, "\"%s\", ", step->name);
-    if (step->kind == STEP_STAGE || step->kind == STEP_COMPUTE)
+    if (step->kind == STEP_STAGE || step->kind == STEP_COMPUTE || step->kind == STEP_PREFETCH)
         text_format(text, "%" PRId64 ", before=", step->number);
     for (int n = 0; n < loops.count; n++)
         text_format(text, "%s%s", n ? ", " : "", loops.items[n]);

@@ -54,7 +54,9 @@ static Window open_window(const Lowering *lowering, int position, Exprs wanted, 
     const Schedule *schedule = lowering->schedule;
     Window window = start_window(lowering, position);
     for (int n = position; n < schedule->loops.count; n++) {
-        const Loop *loop = &schedule->loops.items[n], *first = inner_loop(schedule, position, loop->index);
+        const Loop *loop = &schedule->loops.items[n], *first = &schedule->loops.items[position];
+        while (first->index != loop->index)
+            first++;
         const Loop *next = inner_loop(schedule, n + 1, loop->index), *tile = first;
         while (tile && tile->kind <= LOOP_SERIAL)
             tile = inner_loop(schedule, (int)(tile - schedule->loops.items) + 1, loop->index);

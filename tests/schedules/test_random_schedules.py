@@ -1,4 +1,4 @@
-"""Seeded random schedules. Each is either refused or agrees with the interpreter. SEEDS=N in the environment runs more."""
+"""Seeded random schedules. Each is refused or agrees with the interpreter. SEEDS=N in the environment runs more."""
 
 import os
 import random

@@ -82,7 +82,7 @@ def schedule_of(*lines):
         ("product", "stage(2, before=i)", "the reduction has 2 operands"),
         ("triangle", "stage(0, before=j)", "nothing can be staged"),
         ("product", "stage(1, before=i, memory='shared')", "has no scratchpad `shared`"),
-        ("product", "stage(1, before=i); bind(i)", "i must be serial to stage or accumulate"),
+        ("product", "stage(1, before=i); bind(i)", "i must be serial to stage, prefetch or accumulate"),
         ("double", "accumulate(i)", "there is no reduction to accumulate"),
         ("product", "accumulate(k); accumulate(j)", "the totals are already kept at k"),
         ("product", "double_buffer(j)", "nothing is staged"),

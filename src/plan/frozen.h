@@ -1,0 +1,8 @@
+/* What is the same in every call, and so can be computed in the prepare phase. */
+#pragma once
+
+#include "plan/plan.h"
+
+/* The set of tensors that differ from call to call. */
+Map changing_tensors(const Plan *plan);
+bool is_frozen(Arena *arena, const Map *changing, const Expr *x);
