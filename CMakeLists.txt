@@ -54,12 +54,16 @@ include(cmake/onnx.cmake)
 if(SKBUILD)
     set(adapter_destination einloom/lib/einloom-adapters)
     set(libraries_from_command ../lib)
+    set(command_from_libraries ../bin)
 else()
     set(adapter_destination ${CMAKE_INSTALL_LIBDIR}/einloom-adapters)
     file(RELATIVE_PATH libraries_from_command ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
+    file(RELATIVE_PATH command_from_libraries ${CMAKE_INSTALL_FULL_LIBDIR} ${CMAKE_INSTALL_FULL_BINDIR})
 endif()
 set_source_files_properties(src/device/adapter.c PROPERTIES
     COMPILE_DEFINITIONS EINLOOM_LIBRARIES_FROM_COMMAND="${libraries_from_command}")
+set_source_files_properties(src/base/installation.c PROPERTIES
+    COMPILE_DEFINITIONS EINLOOM_COMMAND_FROM_LIBRARIES="${command_from_libraries}")
 
 add_library(einloom SHARED $<TARGET_OBJECTS:einloom_core>)
 target_include_directories(einloom PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)

@@ -31,6 +31,7 @@ typedef struct EinloomError EinloomError;
 typedef struct EinloomModule EinloomModule;
 typedef struct EinloomFunction EinloomFunction;
 typedef struct EinloomCall EinloomCall;
+typedef struct EinloomTuning EinloomTuning;
 
 /* Errors and text. */
 
@@ -232,7 +233,8 @@ EinloomFunction *einloom_derivative(const EinloomFunction *function, EinloomErro
 
 /* Reports on a bound call. The first three plan it, but compile no kernel. */
 
-typedef enum { EINLOOM_TABLE, EINLOOM_JSON } EinloomFormat;
+/* A trace, for Perfetto, needs einloom_profile first. */
+typedef enum { EINLOOM_TABLE, EINLOOM_JSON, EINLOOM_HTML, EINLOOM_TRACE } EinloomFormat;
 
 /* The kernels, the memory, and whether each write is in place. */
 char *einloom_explain(const EinloomCall *call, EinloomFormat format, EinloomError **error);
@@ -242,6 +244,19 @@ char *einloom_source(const EinloomCall *call, EinloomError **error);
 char *einloom_schedule(const EinloomCall *call, EinloomError **error);
 /* Runs the call, and its backward pass if any, `runs` times. einloom_explain then shows each kernel's mean time. */
 bool einloom_profile(EinloomCall *call, int runs, EinloomError **error);
+
+/* Tuning. */
+
+/* Starts a search for faster kernels for calls like this one, and returns at once. The search runs in another process,
+ * on data of its own. Its winners go to the tuning database, and calls take them up as they are found. Options are
+ * named values, such as einloom_named("seconds", einloom_real(30)); docs/tuning.md lists them. */
+EinloomTuning *einloom_tune(const EinloomCall *call, const EinloomValue *options, int count, EinloomError **error);
+/* Waits for at most that long, and returns whether the search has ended. */
+bool einloom_tuning_wait(EinloomTuning *tuning, double seconds);
+/* What it has found so far, as a table or JSON. Fails if the search did. */
+char *einloom_tuning_report(EinloomTuning *tuning, EinloomFormat format, EinloomError **error);
+/* Stops the search. Free it before its function. */
+void einloom_tuning_free(EinloomTuning *tuning);
 
 #pragma GCC visibility pop
 

@@ -7,7 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { DMA_BYTES_PER_CYCLE = 8, MULTIPLY_ADDS_PER_CYCLE = 256, MOST_TRANSFERS = 4096 };
+enum { MOST_TRANSFERS = 4096 };
 
 static const char *const memory_names[SCRATCHPAD_COUNT] = {"input", "weight", "accumulator"};
 

@@ -2,6 +2,7 @@
 #include "machine.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 static const char target[] = {
 #include "simulator.target.inc"
@@ -79,7 +80,7 @@ static void *find(const EinloomDevice *device, void *handle, const char *name) {
 }
 
 static bool launch(const EinloomDevice *device, const EinloomLaunch *given, void *stream, EinloomDeviceError *error) {
-    (void)device, (void)stream;
+    (void)device;
     const Kernel *kernel = given->kernel;
     EinloomLaunch on_host = *given;
     on_host.kernel = kernel->code;
@@ -87,7 +88,47 @@ static bool launch(const EinloomDevice *device, const EinloomLaunch *given, void
     bool succeeded = machine_run(host, &on_host, kernel->scratchpad_bytes, counted, error);
     for (int n = 0; n < COUNTER_COUNT; n++)
         counts[n] += counted[n];
+    *(int64_t *)stream += counted[COUNT_CYCLES];
     return succeeded;
+}
+
+/* Work is done at once, so an event is only a reading of the machine's own clock. */
+
+static bool copy(const EinloomDevice *device, void *to, const void *from, size_t length, EinloomCopyDirection direction,
+                 void *stream, EinloomDeviceError *error) {
+    (void)device, (void)direction, (void)error;
+    memcpy(to, from, length);
+    *(int64_t *)stream += (int64_t)length / DMA_BYTES_PER_CYCLE;
+    return true;
+}
+
+static void *new_clock(int64_t cycles, EinloomDeviceError *error) {
+    int64_t *clock = malloc(sizeof *clock);
+    if (clock)
+        *clock = cycles;
+    else
+        host->fail(error, "out of memory");
+    return clock;
+}
+
+static void *create_stream(const EinloomDevice *device, EinloomDeviceError *error) {
+    (void)device;
+    return new_clock(0, error);
+}
+
+static void *record(const EinloomDevice *device, void *stream, EinloomDeviceError *error) {
+    (void)device;
+    return new_clock(*(int64_t *)stream, error);
+}
+
+static bool wait(const EinloomDevice *device, void *event, EinloomDeviceError *error) {
+    (void)device, (void)event, (void)error;
+    return true;
+}
+
+static double seconds_between(const EinloomDevice *device, void *earlier, void *later) {
+    (void)device;
+    return (double)(*(int64_t *)later - *(int64_t *)earlier) / HERTZ;
 }
 
 static void read_counters(const EinloomDevice *device, int64_t *values) {
@@ -108,7 +149,12 @@ const EinloomDevice *einloom_device_open(const EinloomHost *given, int index, Ei
                                 .name = "simulator",
                                 .allocate = host->cpu->allocate,
                                 .release = host->cpu->release,
-                                .copy = host->cpu->copy,
+                                .copy = copy,
+                                .create_stream = create_stream,
+                                .record = record,
+                                .wait = wait,
+                                .seconds_between = seconds_between,
+                                .release_event = host->cpu->release,
                                 .target = target,
                                 .identify = host->cpu->identify,
                                 .compile = host->cpu->compile,

@@ -9,8 +9,9 @@ from ._explain import Explanation
 from ._function import Function, jit
 from ._module import Module, compile, load
 from ._native import Error
+from ._tuning import Tuning
 
-__all__ = ["Error", "Explanation", "Function", "Module", "compile", "einsum", "jit", "load", "onnx", "stats"]
+__all__ = ["Error", "Explanation", "Function", "Module", "Tuning", "compile", "einsum", "jit", "load", "onnx", "stats"]
 __version__ = _native.version
 
 

@@ -1,4 +1,4 @@
-"""What `explain` returns."""
+"""What `explain` returns. docs/python.md describes each field."""
 
 import dataclasses
 import json
@@ -19,14 +19,44 @@ class Statement:
 class Kernel:
     phase: str
     loop_depth: int
-    hash: str
-    threaded: bool
+    launches: float
+    statements: list[Statement]
+    expression: str
+    loops: str
     operations: float
     bytes: float
-    seconds: float | None
+    hash: str
+    threaded: bool
     schedule: str
     origin: str | None
-    statements: list[Statement]
+    tuning: str | None
+    group: int | None
+    kind: str
+    name: str | None
+    device: str
+    reason: str | None
+    seconds: float | None
+    floor_seconds: float | None
+
+
+@dataclasses.dataclass(frozen=True)
+class Group:
+    kernels: list[int]
+    share: float
+    seconds: float | None
+    floor_seconds: float | None
+    limit: str
+    schedule: str
+
+
+@dataclasses.dataclass(frozen=True)
+class DeviceUse:
+    name: str
+    arithmetic_share: float
+    transfer_bytes: float
+    seconds: float | None
+    transfer_seconds: float | None
+    busy_share: float | None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,7 +68,7 @@ class Write:
 
 
 def _record(fields: dict[str, Any]) -> Any:
-    for kind in (Statement, Kernel, Write):
+    for kind in (Statement, Kernel, Group, DeviceUse, Write):
         if fields.keys() == kind.__annotations__.keys():
             return kind(**fields)
     return fields
@@ -53,10 +83,20 @@ class Explanation:
         self.function: str = report["function"]
         self.target: str = report["target"]
         self.kernels: list[Kernel] = report["kernels"]
+        self.groups: list[Group] = report["groups"]
+        self.device: DeviceUse | None = report["device"]
         self.writes: list[Write] = report["writes"]
         self.workspace_bytes: int = report["workspace_bytes"]
         self.saved_bytes: int = report["saved_bytes"]
         self.prepared_bytes: int = report["prepared_bytes"]
+
+    def html(self) -> str:
+        """Return one self-contained page, with a roofline plot."""
+        return self._call.report("html")
+
+    def trace(self) -> str:
+        """Return the launches of a profiled call, as JSON that Perfetto opens."""
+        return self._call.report("trace")
 
     def __repr__(self) -> str:
         return self._call.report("table")

@@ -11,6 +11,7 @@ from typing import Any
 from . import _native
 from ._explain import Explanation
 from ._native import Error
+from ._tuning import Tuning
 from ._values import replace
 
 Target = str | os.PathLike[str] | None
@@ -52,6 +53,23 @@ class Function(_native.Function):
         call, _tensors = self._linked()._bind(args, kwargs)
         call.profile(10)
         return Explanation(call)
+
+    def tune(self, /, *args: Any, progress: bool = True, **kwargs: Any) -> Tuning:
+        """Search for faster kernels for calls like this one. No tensor is read or written.
+
+        Keywords that are no parameter of the function are options, such as `seconds`. With `background`, the share
+        of the machine that the search may take, it returns at once. docs/tuning.md lists them all.
+        """
+        parameters = self._describe()[2]
+        options = {name: kwargs.pop(name) for name in list(kwargs) if name not in parameters[len(args) :]}
+        call, _ = self._linked()._bind(args, kwargs)
+        tuning = Tuning(call.tune(options))
+        if "background" not in options:
+            try:
+                tuning.wait(progress=progress)
+            finally:
+                tuning.stop()
+        return tuning
 
     def source(self, /, *args: Any, **kwargs: Any) -> str:
         """Return the code that is generated for this call."""

@@ -350,7 +350,7 @@ static PyObject *call_profile(CallObject *self, PyObject *given) {
 static PyObject *call_report(CallObject *self, PyObject *form) {
     bool is_source = PyUnicode_CompareWithASCIIString(form, "source") == 0;
     bool is_schedule = PyUnicode_CompareWithASCIIString(form, "schedule") == 0;
-    EinloomFormat format = PyUnicode_CompareWithASCIIString(form, "json") == 0 ? EINLOOM_JSON : EINLOOM_TABLE;
+    EinloomFormat format = format_named(form);
     EinloomError *error = NULL;
     PyThreadState *thread = PyEval_SaveThread();
     char *text = is_source     ? einloom_source(self->runner.call, &error)
@@ -360,7 +360,12 @@ static PyObject *call_report(CallObject *self, PyObject *form) {
     return take_text(self->runner.state, text, error);
 }
 
+static PyObject *call_tune(CallObject *self, PyObject *options) {
+    return tuning_start(self->runner.state, (PyObject *)self, self->runner.call, options);
+}
+
 static PyMethodDef methods[] = {
+    {"tune", (PyCFunction)call_tune, METH_O, NULL},
     {"written", (PyCFunction)call_written, METH_NOARGS, NULL},
     {"written_with_gradient", (PyCFunction)call_written_with_gradient, METH_NOARGS, NULL},
     {"name", (PyCFunction)call_name, METH_O, NULL},

@@ -36,6 +36,14 @@ void append_string(PyObject **list, const char *string) {
     Py_XDECREF(item);
 }
 
+EinloomFormat format_named(PyObject *name) {
+    static const char *const names[] = {"table", "json", "html", "trace"};
+    EinloomFormat format = EINLOOM_TRACE;
+    while (format > EINLOOM_TABLE && PyUnicode_CompareWithASCIIString(name, names[format]) != 0)
+        format--;
+    return format;
+}
+
 void free_instance(PyObject *self) {
     PyTypeObject *type = Py_TYPE(self);
     ((freefunc)PyType_GetSlot(type, Py_tp_free))(self);
@@ -139,7 +147,7 @@ static int initialize(PyObject *extension) {
         state->requires_grad && numpy_load() && PyModule_AddObjectRef(extension, "Error", state->Error) == 0 &&
         PyModule_AddStringConstant(extension, "version", einloom_version()) == 0 &&
         add_class(extension, &module_spec, &state->Module) && add_class(extension, &function_spec, &state->Function) &&
-        add_class(extension, &call_spec, &state->Call);
+        add_class(extension, &call_spec, &state->Call) && add_class(extension, &tuning_spec, &state->Tuning);
     return succeeded ? 0 : -1;
 }
 

@@ -25,7 +25,7 @@ enum { DTYPE_COUNT = EINLOOM_F64 + 1 };
     X(view)
 
 typedef struct {
-    PyObject *Error, *Module, *Function, *Call;
+    PyObject *Error, *Module, *Function, *Call, *Tuning;
     PyObject *requires_grad; /* The name, interned. */
 #define X(name) PyObject *name;
     struct {
@@ -45,6 +45,8 @@ PyObject *take_text(State *state, char *text, EinloomError *error);
 PyObject *call_python(const char *name, PyObject *argument);
 /* After an exception, the list is released and *list is NULL. */
 void append_string(PyObject **list, const char *string);
+/* "json", "html" or "trace", and otherwise a table. */
+EinloomFormat format_named(PyObject *name);
 /* The tail of tp_dealloc. */
 void free_instance(PyObject *self);
 
@@ -114,3 +116,9 @@ PyObject *torch_allocate(State *state, EinloomTensor *tensor);
 PyObject *torch_view(State *state, PyObject *base, const EinloomTensor *view, int64_t offset);
 /* The tensor, or a copy of it with these strides. Sets `data` to its elements. */
 PyObject *torch_lay_out(State *state, PyObject *object, const EinloomTensor *layout, void **data);
+
+/* tuning.c */
+
+extern PyType_Spec tuning_spec;
+/* `owner` keeps the call's function alive, and `options` is a dict. */
+PyObject *tuning_start(State *state, PyObject *owner, const EinloomCall *call, PyObject *options);

@@ -10,7 +10,8 @@ struct EinloomCall {
     const char *warning;
     bool has_run;
     bool knows_backward_reads;
-    double *seconds; /* From einloom_profile: each kernel's mean time. */
+    double *seconds;   /* From einloom_profile: each kernel's mean time, */
+    Timeline timeline; /* and the launches of its last run. Both are in one block. */
 
     Frame frame;
     EinloomOperand *operands;

@@ -69,6 +69,8 @@ static void follow_recipe(Context *context, void *data) {
         fail(context, NOWHERE, "a function has at most %d derivatives", MAX_ORDER);
     function->definition =
         recipe->model ? recipe->model->definition : module_choose(context, recipe->module, recipe->name);
+    const char *name = recipe->model ? recipe->model->name : recipe->name;
+    function->name = format_string(&context->arena, "%s", name ? name : einloom_function_name(function));
     function->order = recipe->order;
     list_parameters(context, function);
     freeze_parameters(context, function, recipe);

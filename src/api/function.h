@@ -13,7 +13,8 @@ struct EinloomFunction {
     Context context;
     EinloomModule *module;
     const Function *definition;
-    int order; /* How many times it was differentiated. Each adds a parameter. */
+    const char *name; /* In the module, which may have imported it under another than its own. */
+    int order;        /* How many times it was differentiated. Each adds a parameter. */
     const char *target_name;
     const Target *target; /* NULL for the interpreter. */
     ScheduleFiles schedules;

@@ -29,7 +29,8 @@ static void plan_and_write(Context *context, void *data) {
                                                          .program = program,
                                                          .target = specialization->function->target,
                                                          .slots = inspection->call->frame.slots,
-                                                         .seconds = inspection->call->seconds});
+                                                         .seconds = inspection->call->seconds,
+                                                         .timeline = &inspection->call->timeline});
 }
 
 static char *inspect(const EinloomCall *call, Writer *writer, EinloomError **error) {
@@ -46,7 +47,11 @@ static char *inspect(const EinloomCall *call, Writer *writer, EinloomError **err
 }
 
 char *einloom_explain(const EinloomCall *call, EinloomFormat format, EinloomError **error) {
-    return inspect(call, format == EINLOOM_JSON ? explain_as_json : explain_as_table, error);
+    static Writer *const writers[] = {explain_as_table, explain_as_json, explain_as_page, explain_as_trace};
+    if ((unsigned)format < COUNT_OF(writers))
+        return inspect(call, writers[format], error);
+    report_error(error, "error: there is no format %d", (int)format);
+    return NULL;
 }
 
 static const char *write_source(const Explanation *explanation) {

@@ -61,8 +61,9 @@ EinloomModule *module_retain(EinloomModule *module) {
 void einloom_module_free(EinloomModule *module) {
     if (!module || --module->references > 0)
         return;
-    FOR_EACH (linked, module->linked)
-        einloom_module_free(*linked);
+    FOR_EACH (link, module->links)
+        if (link->module != module)
+            einloom_module_free(link->module);
     arena_free(&module->context.arena);
     free(module);
 }
@@ -108,11 +109,11 @@ typedef struct {
 static void add_link(Context *context, void *data) {
     Linking *linking = data;
     EinloomModule *module = linking->module, *other = linking->function->module;
-    if (other != module) {
-        PUSH(&context->arena, &module->linked, other);
-        module_retain(other);
-    }
     const char *name = format_string(&context->arena, "%s", linking->name);
+    PUSH(&context->arena, &module->links,
+         (Link){name, format_string(&context->arena, "%s", linking->function->name), other});
+    if (other != module)
+        module_retain(other);
     module_link(context, module->parsed, name, linking->function->definition);
 }
 

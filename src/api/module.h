@@ -6,12 +6,17 @@
 
 #include <stdatomic.h>
 
+typedef struct {
+    const char *name, *function; /* What the caller and the callee's own module call it. */
+    EinloomModule *module;
+} Link;
+
 struct EinloomModule {
     Context context;
     atomic_int references;
     Module *parsed;
     Names called;
-    LIST(EinloomModule *) linked;
+    LIST(Link) links;
     const char *model_signature; /* NULL unless it was imported from ONNX. */
     EinloomValue weights;
 };

@@ -52,17 +52,8 @@ bool einloom_copy(const EinloomDevice *device, void *to, const void *from, size_
         opened = opened->next;
     EinloomDeviceError reason;
     blank_error(&reason);
-    if (!opened)
-        return device->copy(device, to, from, length, direction, NULL, &reason) ||
-               report_device(device, &reason, error);
-    DeviceStream *stream = device_stream_take(opened, &reason);
-    if (!stream)
-        return report_device(device, &reason, error);
-    opened->tallies[direction == EINLOOM_COPY_TO_DEVICE ? TALLY_BYTES_TO_DEVICE : TALLY_BYTES_TO_HOST] +=
-        (int64_t)length;
-    bool succeeded = device->copy(device, to, from, length, direction, stream->handle, &reason) &&
-                     device_finish(device, stream->handle, &reason);
-    device_stream_give(opened, stream);
+    bool succeeded = opened ? device_copy(opened, to, from, length, direction, &reason)
+                            : device->copy(device, to, from, length, direction, NULL, &reason);
     return succeeded || report_device(device, &reason, error);
 }
 

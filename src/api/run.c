@@ -164,6 +164,7 @@ bool einloom_backward(const EinloomCall *call, const EinloomAdjoint *adjoints, E
 }
 
 bool einloom_profile(EinloomCall *call, int runs, EinloomError **error) {
+    enum { MOST_INTERVALS = 1 << 16 };
     if (!require(call, "call", error) || !require_kernels(call->specialization, error))
         return false;
     if (runs < 1)
@@ -172,15 +173,18 @@ bool einloom_profile(EinloomCall *call, int runs, EinloomError **error) {
         return false;
     int count = call->build->program->kernels.count;
     free(call->seconds);
-    call->seconds = calloc((size_t)count + 1, sizeof *call->seconds);
+    call->seconds = calloc(1, (size_t)count * sizeof *call->seconds + MOST_INTERVALS * sizeof(Interval));
     if (!call->seconds)
         return report_no_memory(error);
-    for (int run = 0; run < runs; run++) {
+    bool succeeded = true;
+    call->frame.timeline = &call->timeline;
+    for (int run = 0; run < runs && succeeded; run++) {
+        call->timeline = (Timeline){(Interval *)(call->seconds + count), 0, MOST_INTERVALS};
         call_drop_saved(call);
-        if (!run_forward(call, call->seconds, error) || !run_backward(call, NULL, call->seconds, error))
-            return false;
+        succeeded = run_forward(call, call->seconds, error) && run_backward(call, NULL, call->seconds, error);
     }
+    call->frame.timeline = NULL;
     for (int n = 0; n < count; n++)
         call->seconds[n] /= runs;
-    return true;
+    return succeeded;
 }

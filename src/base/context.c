@@ -43,3 +43,13 @@ void fail_with_help(Context *context, Span span, const char *help, const char *f
 void fail_again(Context *context) {
     longjmp(*context->arena.escape, ESCAPE_FAILED);
 }
+
+void attempt_within(Context *context, Context *inner, void (*work)(Context *context, void *data), void *data) {
+    if (attempt(inner, work, data))
+        return;
+    const char *message =
+        format_string(&context->arena, "%s", inner->errors.count ? inner->errors.items[0].message : "out of memory");
+    arena_free(&inner->arena);
+    *inner = (Context){0};
+    fail(context, NOWHERE, "%s", message);
+}

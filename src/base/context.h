@@ -36,6 +36,9 @@ typedef struct {
 /* Runs work(context, data), and returns false if it failed or ran out of memory. Attempts nest. */
 bool attempt(Context *context, void (*work)(Context *context, void *data), void *data);
 
+/* Runs work(inner, data) in another context. After a failure it frees that, and fails with its first error. */
+void attempt_within(Context *context, Context *inner, void (*work)(Context *context, void *data), void *data);
+
 /* Record an error and unwind. */
 _Noreturn void fail(Context *context, Span span, const char *format, ...) PRINTF_LIKE(3);
 _Noreturn void fail_with_help(Context *context, Span span, const char *help, const char *format, ...) PRINTF_LIKE(4);

@@ -50,3 +50,10 @@ const char *format_string(Arena *arena, const char *format, ...) {
     va_end(arguments);
     return text_string(&text);
 }
+
+size_t whole_characters(const char *string, size_t most) {
+    size_t length = strnlen(string, most);
+    while (length && (string[length] & 0xC0) == 0x80)
+        length--;
+    return length;
+}

@@ -20,4 +20,6 @@ void text_format(Text *text, const char *format, ...) PRINTF_LIKE(2);
 void text_format_list(Text *text, const char *format, va_list arguments);
 const char *text_string(const Text *text);
 
+/* The length of the longest start of UTF-8 text that has at most that many bytes and cuts no character. */
+size_t whole_characters(const char *string, size_t most);
 const char *format_string(Arena *arena, const char *format, ...) PRINTF_LIKE(2);

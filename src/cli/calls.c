@@ -1,8 +1,11 @@
 /* The commands that take a function and its inputs: check, run, explain and bench. */
 #include "api/module.h"
+#include "api/value.h"
+#include "base/file.h"
 #include "cli/values.h"
 #include "runtime/runtime.h"
 
+#include <errno.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -33,11 +36,32 @@ static void find_function(Session *session, const char *name) {
     require_success(session, session->function);
 }
 
+static void want_gradients(EinloomValue *value) {
+    if (value->kind == EINLOOM_TENSOR)
+        value->tensor.gradients = value->tensor.dtype >= EINLOOM_F16;
+    for (int n = 0; value->kind >= EINLOOM_TUPLE && n < value->collection.count; n++)
+        want_gradients(&value->collection.items[n]);
+}
+
+static void mark_gradients(Session *session, EinloomValue *arguments, int count) {
+    const char *names = session->flags[FLAG_GRADIENTS];
+    for (char *rest = names ? arena_string(&session->context.arena, names, strlen(names)) : NULL; rest;) {
+        const char *name = strsep(&rest, ",");
+        int n = 0;
+        while (n < count && !(arguments[n].name && strcmp(arguments[n].name, name) == 0))
+            n++;
+        if (n == count)
+            refuse_call(session, "--gradients names `%s`, but no input is given as %s=...", name, name);
+        want_gradients(&arguments[n]);
+    }
+}
+
 static void bind_inputs(Session *session) {
     int count = session->operands.count - 1;
     EinloomValue *arguments = NEW_ARRAY(&session->context.arena, EinloomValue, count);
     for (int n = 0; n < count; n++)
         arguments[n] = read_input(session, session->operands.items[n + 1], n);
+    mark_gradients(session, arguments, count);
     session->call = einloom_bind(session->function, arguments, count, &session->error);
     require_success(session, session->call);
     record(session->report, "function", json_text(einloom_function_name(session->function)));
@@ -112,24 +136,49 @@ void command_run(Session *session) {
     save_arrays(session, session->flags[FLAG_OUTPUT], arrays);
 }
 
-static EinloomFormat format_of(const Session *session) {
-    return session->flags[FLAG_JSON] ? EINLOOM_JSON : EINLOOM_TABLE;
-}
-
-/* Takes a report from the library, in the session's format, and frees it. */
-static void pass_on(Session *session, char *report) {
-    require_success(session, report);
-    if (session->flags[FLAG_JSON])
-        json_object_update_new(session->report, json_loads(report, 0, NULL));
-    say(session, ends_with(report, "\n") ? "%s" : "%s\n", report);
-    einloom_text_free(report);
-}
-
 static void pass_on_text(Session *session, const char *key, char *text) {
     require_success(session, text);
     record(session->report, key, json_text(text));
     say(session, "%s", text);
     einloom_text_free(text);
+}
+
+/* Frees the text. */
+static void save_text(Session *session, const char *path, char *text) {
+    require_success(session, text);
+    bool is_saved = file_write(path, text, strlen(text));
+    int error = errno;
+    einloom_text_free(text);
+    if (!is_saved)
+        fail(&session->context, NOWHERE, "cannot write %s: %s", path, strerror(error));
+}
+
+static char *starting_schedule(Session *session) {
+    char *text = einloom_explain(session->call, EINLOOM_JSON, &session->error);
+    require_success(session, text);
+    json_t *report = json_loads(text, 0, NULL);
+    const char *schedule =
+        json_string_value(json_object_get(json_array_get(json_object_get(report, "groups"), 0), "schedule"));
+    einloom_text_free(text);
+    text = schedule ? strdup(schedule) : NULL;
+    json_decref(report);
+    if (!text)
+        fail(&session->context, NOWHERE, "the call has no generated kernel, so there is no schedule to start from");
+    return text;
+}
+
+static void explain_call(Session *session) {
+    const char *const *flags = session->flags;
+    pass_on(session, einloom_explain(session->call, format_of(session), &session->error));
+    if (flags[FLAG_HTML])
+        save_text(session, flags[FLAG_HTML], einloom_explain(session->call, EINLOOM_HTML, &session->error));
+    if (flags[FLAG_TRACE])
+        save_text(session, flags[FLAG_TRACE], einloom_explain(session->call, EINLOOM_TRACE, &session->error));
+    if (flags[FLAG_STARTER] && access(flags[FLAG_STARTER], F_OK) == 0)
+        fail_with_help(&session->context, NOWHERE, "name a new file", "%s exists, and may hold your edits",
+                       flags[FLAG_STARTER]);
+    if (flags[FLAG_STARTER])
+        save_text(session, flags[FLAG_STARTER], starting_schedule(session));
 }
 
 void command_explain(Session *session) {
@@ -139,14 +188,29 @@ void command_explain(Session *session) {
     if (session->flags[FLAG_SCHEDULES])
         pass_on_text(session, "schedule", einloom_schedule(session->call, &session->error));
     if (!session->flags[FLAG_SOURCE] && !session->flags[FLAG_SCHEDULES])
-        pass_on(session, einloom_explain(session->call, format_of(session), &session->error));
+        explain_call(session);
+}
+
+/* With seeds of zero, or NULL if no gradient is wanted. */
+static const EinloomAdjoint *make_adjoints(Session *session) {
+    Arena *arena = &session->context.arena;
+    EinloomOperands operands = einloom_operands(session->call);
+    EinloomAdjoint *adjoints = session->flags[FLAG_GRADIENTS] ? NEW_ARRAY(arena, EinloomAdjoint, operands.count) : NULL;
+    for (int n = 0; adjoints && n < operands.count; n++) {
+        size_t bytes = tensor_packed_bytes(operands.items[n].tensor);
+        adjoints[n].seed = operands.items[n].takes_seed ? arena_allocate(arena, bytes) : NULL;
+        adjoints[n].gradient = operands.items[n].has_gradient ? arena_allocate(arena, bytes) : NULL;
+    }
+    return adjoints;
 }
 
 /* Seconds for each of that many calls. */
-static double time_calls(Session *session, int calls) {
+static double time_calls(Session *session, const EinloomAdjoint *adjoints, int calls) {
     double start = monotonic_seconds();
-    for (int n = 0; n < calls; n++)
+    for (int n = 0; n < calls; n++) {
         run_call(session);
+        require_success(session, !adjoints || einloom_backward(session->call, adjoints, &session->error));
+    }
     return (monotonic_seconds() - start) / calls;
 }
 
@@ -168,12 +232,12 @@ static void report_time(Session *session, const char *key, const char *label, do
 }
 
 /* Returns the median. A sample is a batch of calls, long enough for the clock's own cost not to count. */
-static double report_calls(Session *session, double seconds) {
+static double report_calls(Session *session, const EinloomAdjoint *adjoints, double seconds) {
     enum { FEWEST_SAMPLES = 3, MOST_SAMPLES = 200 };
-    double samples[MOST_SAMPLES], end = monotonic_seconds() + seconds, latest = time_calls(session, 1);
+    double samples[MOST_SAMPLES], end = monotonic_seconds() + seconds, latest = time_calls(session, adjoints, 1);
     int count = 0;
     while (count < FEWEST_SAMPLES || (count < MOST_SAMPLES && monotonic_seconds() < end))
-        samples[count++] = latest = time_calls(session, calls_in(seconds / MOST_SAMPLES, latest));
+        samples[count++] = latest = time_calls(session, adjoints, calls_in(seconds / MOST_SAMPLES, latest));
     qsort(samples, (size_t)count, sizeof *samples, smallest_first);
     report_time(session, "median_seconds", "median", samples[count / 2]);
     report_time(session, "fastest_seconds", "fastest", samples[0]);
@@ -181,18 +245,15 @@ static double report_calls(Session *session, double seconds) {
 }
 
 void command_bench(Session *session) {
-    char *end;
-    const char *asked = session->flags[FLAG_SECONDS] ? session->flags[FLAG_SECONDS] : "1";
-    double seconds = strtod(asked, &end);
-    if (*end || !(seconds > 0) || isinf(seconds))
-        refuse_call(session, "--seconds takes a positive number, not `%s`", asked);
+    double seconds = session->flags[FLAG_SECONDS] ? positive_flag(session, FLAG_SECONDS, "--seconds") : 1;
     prepare_call(session);
-    report_time(session, "first_call_seconds", "first call", time_calls(session, 1));
-    double median = report_calls(session, seconds * 0.75);
+    const EinloomAdjoint *adjoints = make_adjoints(session);
+    report_time(session, "first_call_seconds", "first call", time_calls(session, adjoints, 1));
+    double median = report_calls(session, adjoints, seconds * 0.75);
     const char *target = session->flags[FLAG_TARGET];
     if (target && strcmp(target, REFERENCE) == 0)
         return;
     require_success(session, einloom_profile(session->call, calls_in(seconds * 0.25, median), &session->error));
     say(session, "\n");
-    pass_on(session, einloom_explain(session->call, format_of(session), &session->error));
+    explain_call(session);
 }

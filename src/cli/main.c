@@ -1,7 +1,9 @@
 /* The `einloom` command: its table of commands and flags, their help, and the exit status. */
+#include "api/worker.h"
 #include "base/diagnostic.h"
 #include "cli/session.h"
 #include "target/host.h"
+#include "tune/protocol.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -22,7 +24,16 @@ static const FlagInfo flag_info[FLAG_COUNT] = {
     [FLAG_SOURCE] = {"--source", NULL, NULL, "print the generated code instead"},
     [FLAG_SCHEDULES] = {"--print-schedule", NULL, NULL,
                         "print every kernel's schedule instead, as a file for --schedule"},
-    [FLAG_SECONDS] = {"--seconds", NULL, "S", "measure for about this long; 1 by default"},
+    [FLAG_HTML] = {"--html", NULL, "FILE", "also write the report as a page, with a roofline plot"},
+    [FLAG_STARTER] = {"--starter", NULL, "FILE", "also write a starting schedule for the group to work on first"},
+    [FLAG_TRACE] = {"--trace", NULL, "FILE", "also write one call's launches, for Perfetto"},
+    [FLAG_SECONDS] = {"--seconds", NULL, "S", "take about this long; by default 1 to bench, and 60 to tune"},
+    [FLAG_TRIALS] = {"--trials", NULL, "N", "stop after this many candidates"},
+    [FLAG_STRATEGY] = {"--strategy", NULL, "NAME", "evolutionary (the default), knob, exhaustive or random"},
+    [FLAG_PART] = {"--part", NULL, "I/N", "tune only part I of N of the kernels, counting from 0"},
+    [FLAG_ALL_TRIALS] = {"--tried", NULL, NULL, "list or prune every measurement, and not the records in use"},
+    [FLAG_OLDER] = {"--older-than", NULL, "DAYS", "take only records older than this"},
+    [FLAG_GRADIENTS] = {"--gradients", NULL, "NAMES", "include the backward pass, for these inputs, as in w,b"},
     [FLAG_WEIGHTS] = {"--weights", NULL, "NAMES", "put these parameters' tensors in the weights file, as in w,b"},
     [FLAG_DYNAMIC] = {"--dynamic", NULL, "NAMES", "let these parameters' leading size vary from call to call"},
     [FLAG_NAME] = {"--name", NULL, "NAME", "what the files and their C names start with"},
@@ -36,6 +47,7 @@ static const FlagInfo flag_info[FLAG_COUNT] = {
 };
 
 #define PLANS (1U << FLAG_SCHEDULE)
+#define REPORTS (PLANS | 1U << FLAG_GRADIENTS | 1U << FLAG_HTML | 1U << FLAG_STARTER)
 #define SHARED_FLAGS (1U << FLAG_TARGET | 1U << FLAG_THREADS | 1U << FLAG_JSON | 1U << FLAG_HELP)
 
 static const char inputs_help[] =
@@ -52,9 +64,9 @@ typedef struct {
     void (*run)(Session *session);
     unsigned own_flags;
     const char *notes, *examples;
-} Command;
+} Subcommand;
 
-static const Command commands[] = {
+static const Subcommand commands[] = {
     {"check", "FILE[:FUNCTION] [INPUTS]", "Report errors, the results' shapes and the arguments written", command_check,
      0, inputs_help,
      "  einloom check ops.ein\n"
@@ -65,12 +77,23 @@ static const Command commands[] = {
      "  einloom run ops.ein:layer x=images.npy w=w.npy -o results.safetensors\n"
      "  einloom run ops.ein:layer 'x=f32[2,4]' 'w=f32[3,4]' --target reference\n"},
     {"explain", "FILE[:FUNCTION] INPUTS", "Show a call's kernels, its memory and which writes are in place",
-     command_explain, PLANS | 1U << FLAG_SOURCE | 1U << FLAG_SCHEDULES, inputs_help,
+     command_explain, REPORTS | 1U << FLAG_SOURCE | 1U << FLAG_SCHEDULES, inputs_help,
      "  einloom explain ops.ein:layer 'x=f32[8,64]' 'w=f32[10,64]'\n"
      "  einloom explain ops.ein:layer 'x=f32[8,64]' 'w=f32[10,64]' --target neon --source\n"},
     {"bench", "FILE[:FUNCTION] INPUTS", "Time a call, and each of its kernels", command_bench,
-     PLANS | 1U << FLAG_SECONDS, inputs_help,
+     REPORTS | 1U << FLAG_TRACE | 1U << FLAG_SECONDS, inputs_help,
      "  einloom bench ops.ein:layer 'x=f32[512,1024]' 'w=f32[1024,1024]' --threads 2\n"},
+    {"tune", "FILE[:FUNCTION] INPUTS", "Search for faster kernels, and remember them", command_tune,
+     PLANS | 1U << FLAG_GRADIENTS | 1U << FLAG_SECONDS | 1U << FLAG_TRIALS | 1U << FLAG_STRATEGY | 1U << FLAG_PART,
+     inputs_help,
+     "  einloom tune ops.ein:layer 'x=f32[512,1024]' 'w=f32[1024,1024]' --gradients w --seconds 30\n"
+     "  EINLOOM_DB=part0.db einloom tune model.onnx 'x=f32[1,3,224,224]' --part 0/4\n"},
+    {"db", "[list | export FILE | merge FILES | prune]", "List, export, merge or prune tuning records", command_db,
+     1U << FLAG_ALL_TRIALS | 1U << FLAG_OLDER, "The database is EINLOOM_DB, or a file under XDG_DATA_HOME.\n",
+     "  einloom db\n"
+     "  einloom db export mine.db --target avx2\n"
+     "  einloom db merge part0.db part1.db\n"
+     "  einloom db prune --older-than 90\n"},
     {"import", "MODEL.onnx [-o FOLDER]", "Write an ONNX model as text and weights, to read, edit and run",
      command_import, 1U << FLAG_OUTPUT,
      "It writes MODEL.ein and MODEL.safetensors. The other commands also take MODEL.onnx as it is.\n",
@@ -104,11 +127,11 @@ static void print_overview(FILE *stream) {
                 stream);
 }
 
-static bool takes_flag(const Command *command, Flag flag) {
+static bool takes_flag(const Subcommand *command, Flag flag) {
     return (SHARED_FLAGS | command->own_flags) >> flag & 1;
 }
 
-static void print_help(Arena *arena, const Command *command) {
+static void print_help(Arena *arena, const Subcommand *command) {
     printf("Usage: einloom %s %s\n\n%s.\n\nFlags:\n", command->name, command->operands, command->summary);
     for (Flag flag = 0; flag < FLAG_COUNT; flag++) {
         const FlagInfo *info = &flag_info[flag];
@@ -127,7 +150,7 @@ static _Noreturn void refuse_unknown(Session *session, const char *what, const S
     refuse_call(session, "%s `%s`%s%s", what, spelling->name, guess ? "; " : "", guess ? guess : "");
 }
 
-static const Command *find_command(Session *session, const char *name) {
+static const Subcommand *find_command(Session *session, const char *name) {
     Spelling spelling = {.name = name};
     for (int n = 0; n < COUNT_OF(commands); n++) {
         if (strcmp(commands[n].name, name) == 0)
@@ -137,7 +160,7 @@ static const Command *find_command(Session *session, const char *name) {
     refuse_unknown(session, "there is no command", &spelling);
 }
 
-static Flag find_flag(Session *session, const Command *command, const char *name) {
+static Flag find_flag(Session *session, const Subcommand *command, const char *name) {
     Spelling spelling = {.name = name};
     for (Flag flag = 0; flag < FLAG_COUNT; flag++) {
         const FlagInfo *info = &flag_info[flag];
@@ -151,7 +174,7 @@ static Flag find_flag(Session *session, const Command *command, const char *name
 }
 
 /* Takes `--flag value` or `--flag=value`, and returns the last word that it used. */
-static char **read_flag(Session *session, const Command *command, char **word) {
+static char **read_flag(Session *session, const Subcommand *command, char **word) {
     const char *equals = strchr(*word, '=');
     Flag flag = find_flag(session, command, arena_string(&session->context.arena, *word, strcspn(*word, "=")));
     const FlagInfo *info = &flag_info[flag];
@@ -164,7 +187,7 @@ static char **read_flag(Session *session, const Command *command, char **word) {
     return word;
 }
 
-static void read_words(Session *session, const Command *command, char **word) {
+static void read_words(Session *session, const Subcommand *command, char **word) {
     for (bool flags_ended = false; *word; word++) {
         bool is_flag = !flags_ended && (*word)[0] == '-' && !strchr("0123456789.", (*word)[1]);
         if (is_flag && strcmp(*word, "--") == 0)
@@ -201,7 +224,7 @@ static void dispatch(Context *context, void *data) {
     } else if (strcmp(*words, "--version") == 0) {
         printf("einloom %s\n", einloom_version());
     } else {
-        const Command *command = find_command(session, *words);
+        const Subcommand *command = find_command(session, *words);
         read_words(session, command, words + 1);
         if (session->flags[FLAG_THREADS])
             set_threads(session, session->flags[FLAG_THREADS]);
@@ -236,9 +259,12 @@ int main(int count, char **words) {
         print_overview(stderr);
         return EXIT_WRONG_CALL;
     }
+    if (strcmp(words[1], WORKER_COMMAND) == 0)
+        _Exit(serve_as_worker() ? EXIT_SUCCESS : EXIT_USERS_ERROR);
     Invocation invocation = {.session = {.report = json_object()}, .words = words + 1};
     Session *session = &invocation.session;
     int status = report_outcome(session, attempt(&session->context, dispatch, &invocation));
+    einloom_tuning_free(session->tuning);
     einloom_call_free(session->call);
     einloom_function_free(session->function);
     einloom_module_free(session->module);

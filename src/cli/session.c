@@ -1,5 +1,6 @@
 #include "cli/session.h"
 
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -42,4 +43,24 @@ void refuse_call(Session *session, const char *format, ...) {
     session->is_wrong_call = true;
     fail_with_help(&session->context, NOWHERE, "`einloom --help` and `einloom COMMAND --help` show examples", "%s",
                    text_string(&message));
+}
+
+double positive_flag(Session *session, Flag flag, const char *name) {
+    char *end;
+    double number = strtod(session->flags[flag], &end);
+    if (*end || !(number > 0) || isinf(number))
+        refuse_call(session, "%s takes a positive number, not `%s`", name, session->flags[flag]);
+    return number;
+}
+
+EinloomFormat format_of(const Session *session) {
+    return session->flags[FLAG_JSON] ? EINLOOM_JSON : EINLOOM_TABLE;
+}
+
+void pass_on(Session *session, char *report) {
+    require_success(session, report);
+    if (session->flags[FLAG_JSON])
+        json_object_update_new(session->report, json_loads(report, 0, NULL));
+    say(session, "%s\n", report);
+    einloom_text_free(report);
 }

@@ -13,7 +13,16 @@ typedef enum {
     FLAG_OUTPUT,
     FLAG_SOURCE,
     FLAG_SCHEDULES,
+    FLAG_HTML,
+    FLAG_STARTER,
+    FLAG_TRACE,
     FLAG_SECONDS,
+    FLAG_TRIALS,
+    FLAG_STRATEGY,
+    FLAG_PART,
+    FLAG_ALL_TRIALS,
+    FLAG_OLDER,
+    FLAG_GRADIENTS,
     FLAG_WEIGHTS,
     FLAG_DYNAMIC,
     FLAG_NAME,
@@ -38,6 +47,7 @@ typedef struct {
     EinloomModule *module;
     EinloomFunction *function;
     EinloomCall *call;
+    EinloomTuning *tuning;
 } Session;
 
 /* Prints for a person, and so nothing under --json. */
@@ -49,6 +59,11 @@ json_t *json_text(const char *text);
 /* Fails with the session's error, unless a function of the library succeeded. */
 void require_success(Session *session, bool succeeded);
 _Noreturn void refuse_call(Session *session, const char *format, ...) PRINTF_LIKE(2);
+/* The value of a flag that was given, which must be a positive number. */
+double positive_flag(Session *session, Flag flag, const char *name);
+EinloomFormat format_of(const Session *session);
+/* Takes a report from the library, in that format, and frees it. */
+void pass_on(Session *session, char *report);
 
 /* Loads the function that the operands name, and binds their inputs to it. */
 void prepare_call(Session *session);
@@ -58,6 +73,8 @@ void command_check(Session *session);
 void command_run(Session *session);
 void command_explain(Session *session);
 void command_bench(Session *session);
+void command_tune(Session *session);
+void command_db(Session *session);
 void command_import(Session *session);
 void command_export(Session *session);
 void command_targets(Session *session);

@@ -1,24 +1,16 @@
 #include "device/adapter.h"
 
+#include "base/installation.h"
+
 #include <dlfcn.h>
 #include <errno.h>
 #include <glob.h>
 #include <limits.h>
-#include <link.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 #define SHIPPED_FOLDER "einloom-adapters"
-
-/* The file that holds this code: the shared library, or else the command. */
-static const char *own_file(void) {
-    static const char marker = 0;
-    Dl_info info;
-    struct link_map *object;
-    bool is_library = dladdr1(&marker, &info, (void **)&object, RTLD_DL_LINKMAP) && *object->l_name;
-    return is_library ? object->l_name : "/proc/self/exe";
-}
 
 Words adapter_folders(Arena *arena) {
     Words folders = {0};
@@ -28,9 +20,8 @@ Words adapter_folders(Arena *arena) {
         if (*folder)
             PUSH(arena, &folders, folder);
     }
-    char own[PATH_MAX];
-    if (realpath(own_file(), own)) {
-        *strrchr(own, '/') = '\0';
+    const char *own = own_folder(arena);
+    if (own) {
         PUSH(arena, &folders, format_string(arena, "%s/" SHIPPED_FOLDER, own));
         PUSH(arena, &folders, format_string(arena, "%s/" EINLOOM_LIBRARIES_FROM_COMMAND "/" SHIPPED_FOLDER, own));
     }

@@ -144,3 +144,16 @@ bool device_finish(const EinloomDevice *table, void *stream, EinloomDeviceError 
         table->release_event(table, event);
     return has_happened;
 }
+
+bool device_copy(Device *device, void *to, const void *from, size_t length, EinloomCopyDirection direction,
+                 EinloomDeviceError *error) {
+    DeviceStream *stream = device_stream_take(device, blank_error(error));
+    if (!stream)
+        return false;
+    device->tallies[direction == EINLOOM_COPY_TO_DEVICE ? TALLY_BYTES_TO_DEVICE : TALLY_BYTES_TO_HOST] +=
+        (int64_t)length;
+    bool succeeded = device->table->copy(device->table, to, from, length, direction, stream->handle, error) &&
+                     device_finish(device->table, stream->handle, error);
+    device_stream_give(device, stream);
+    return succeeded;
+}

@@ -30,5 +30,8 @@ void device_pool_empty(Device *device);
 
 DeviceStream *device_stream_take(Device *device, EinloomDeviceError *error);
 void device_stream_give(Device *device, DeviceStream *stream);
+/* Returns when the bytes have arrived. */
+bool device_copy(Device *device, void *to, const void *from, size_t length, EinloomCopyDirection direction,
+                 EinloomDeviceError *error);
 /* Returns when the stream has done all that it holds. */
 bool device_finish(const EinloomDevice *table, void *stream, EinloomDeviceError *error);

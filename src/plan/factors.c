@@ -245,6 +245,7 @@ Factors better_factors(Builder *builder, const Target *target, const Stage *stag
                        const Tile *tile) {
     double cycles;
     Factors factors = find_factors(builder, target, stage, freedom, &cycles);
-    return factors.instruction && knob_flag(stage->knobs, "instruction", cycles < tile->cycles) ? factors
-                                                                                                : (Factors){0};
+    /* Beside a matrix unit, the core that drives it is never the better choice, nor always timed. */
+    Knobs *knobs = target->transfers.load ? NULL : stage->knobs;
+    return factors.instruction && knob_flag(knobs, "instruction", cycles < tile->cycles) ? factors : (Factors){0};
 }

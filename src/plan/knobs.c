@@ -1,5 +1,7 @@
 #include "plan/knobs.h"
 
+#include "plan/stage.h"
+
 #include <stdlib.h>
 #include <string.h>
 
@@ -42,12 +44,12 @@ double knob_scale(Knobs *knobs, const char *name, double usual) {
     return percent == 100 ? usual : usual * (double)percent / 100;
 }
 
-Settings knobs_turned(const Knobs *knobs) {
+Settings knobs_turned(Arena *arena, const Knobs *knobs) {
     Settings turned = {0};
     for (int n = 0; knobs && n < knobs->asked.count; n++) {
         const Knob *knob = &knobs->asked.items[n];
         if (knob->chosen != knob->values.items[0])
-            PUSH(knobs->arena, &turned, (Setting){knob->name, knob->chosen});
+            PUSH(arena, &turned, (Setting){knob->name, knob->chosen});
     }
     return turned;
 }
@@ -56,5 +58,8 @@ Knobs *knobs_at(Advisor *advisor, Arena *arena, const char *pass, Stage *const *
     if (!advisor)
         return NULL;
     KnobSite site = site_of(arena, pass, stages, count);
-    return advisor->advise(advisor, arena, &site);
+    Knobs *knobs = advisor->advise(advisor, arena, &site);
+    for (int n = 0; knobs && n < count; n++)
+        knobs->work += stage_operations(arena, stages[n]) + stage_bytes(arena, stages[n]);
+    return knobs;
 }

@@ -41,6 +41,7 @@ typedef struct Knobs {
 
     const char *scope; /* If not NULL, it and a dot come before each name that is asked for. */
     LIST(Knob) asked;  /* In order. What a knob lists may depend on the earlier ones. */
+    double work;       /* The operations and bytes of the site. */
     double cycles;     /* What the pass expects its choices to cost, if it has a model. */
 } Knobs;
 
@@ -53,7 +54,7 @@ bool knob_flag(Knobs *knobs, const char *name, bool usual);
 double knob_scale(Knobs *knobs, const char *name, double usual);
 
 /* The choices so far that are not the default. */
-Settings knobs_turned(const Knobs *knobs);
+Settings knobs_turned(Arena *arena, const Knobs *knobs);
 
 /* Whoever has settings: the database, or a search. */
 typedef struct Advisor Advisor;

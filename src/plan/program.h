@@ -70,9 +70,10 @@ typedef struct Kernel {
     double operations, bytes; /* Arithmetic and memory traffic; run-time sizes count as typical ones. */
 
     /* From scheduling and emitting. */
-    const char *schedule; /* As functions of the schedule language. */
-    const char *origin;   /* The user's schedule function that made it, or NULL. */
-    Knobs *knobs;         /* What its schedules were told and asked for, or NULL. */
+    LIST(const struct Schedule *) schedules; /* One for each stage. */
+    const char *schedule;                    /* The same, as functions of the schedule language. */
+    const char *origin;                      /* The user's schedule function that made it, or NULL. */
+    Knobs *knobs;                            /* What its schedules were told and asked for, or NULL. */
     const struct Nest *nest;
     bool threaded;
     const Expr *scratch_bytes; /* For each thread. Made of symbols. */

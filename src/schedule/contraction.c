@@ -57,7 +57,8 @@ static Contraction classify(Scheduler *scheduler) {
     }
     PUSH(arena, &contraction.rows, scheduler->row);
     const Expr *innermost = loop_index(scheduler, scheduler->inner.items[scheduler->inner.count - 1]);
-    contraction.packs_rows = packs_rows(arena, stage, &scheduler->tile, innermost);
+    contraction.packs_rows =
+        knob_flag(stage->knobs, "packs_rows", packs_rows(arena, stage, &scheduler->tile, innermost));
     contraction.cold = -1;
     for (int n = 0; n < loads.count && !scheduler->tile.packs; n++)
         if (loads.items[n]->tensor->is_cold && is_vector_operand(stage, &scheduler->tile, loads.items[n]) &&
@@ -136,7 +137,7 @@ static void make_tasks(Contraction *contraction) {
     const char **parted = best_rows_to_part(contraction);
     double by_rows = thread_balance(trips_of(scheduler, *parted), scheduler->threads) - 8 / row_count(contraction);
     double by_panels = block_balance(contraction, blocks) - (blocks > fewest ? 16 / (panels * width) : 0);
-    if (scheduler->threads > 1 && by_rows > by_panels) {
+    if (scheduler->threads > 1 && knob_flag(scheduler->schedule->stage->knobs, "parts_rows", by_rows > by_panels)) {
         blocks = fewest;
         parts = scheduler->threads;
     }
@@ -192,7 +193,9 @@ static const char *place_totals(Contraction *contraction, const char *row_block)
              split_loop(scheduler, unit, "run", even_block(trips_of(scheduler, unit), run)));
         return contraction->runs.items[0];
     }
-    return is_epilogue_heavy(scheduler) ? contraction->columns : NULL;
+    return knob_flag(scheduler->schedule->stage->knobs, "epilogue_loop", is_epilogue_heavy(scheduler))
+               ? contraction->columns
+               : NULL;
 }
 
 static void pack_operands(const Contraction *contraction, const char *row_block) {
@@ -224,16 +227,23 @@ void schedule_contraction(Scheduler *scheduler) {
     Contraction contraction = classify(scheduler);
     double steps = all_trips(scheduler, scheduler->inner);
     double longest_whole = contraction.packs_rows ? 1.5 * BLOCK_DEPTH : 1.25 * LONGEST_SUM;
-    contraction.depth = block_reduction(scheduler, steps > longest_whole ? BLOCK_DEPTH : steps);
+    Knobs *knobs = scheduler->schedule->stage->knobs;
+    int64_t depth = steps > 128 ? KNOB(knobs, "depth", 0, 128, 256, 512, 1024, 2560) : 0;
+    contraction.depth = block_reduction(scheduler, depth ? (double)depth : steps > longest_whole ? BLOCK_DEPTH : steps);
     make_tasks(&contraction);
     bool transposes_rows = scheduler->unit == scheduler->row && !contraction.depth.count;
     const char *row_block = contraction.packs_rows || transposes_rows ? block_rows(&contraction) : NULL;
     const char *accumulating = place_totals(&contraction, row_block);
-    if (scheduler->inner.count > 1 && !slides_along_rows(scheduler)) /* So few steps would be mostly loop. */
+    if (scheduler->inner.count > 1 &&
+        knob_flag(knobs, "unrolls", !slides_along_rows(scheduler))) /* Few steps are mostly loop. */
         unroll_window(
             scheduler,
             (int64_t)fmin(UNROLLED_EXTENT, trips_of(scheduler, scheduler->inner.items[scheduler->inner.count - 1])));
 
+    if (!contraction.packs_rows && !row_block && !accumulating && knob_flag(knobs, "panels_first", false)) {
+        words_insert(arena, &contraction.rows, 0, contraction.columns);
+        contraction.columns = contraction.rows.items[--contraction.rows.count];
+    }
     Words outer = words_join(arena, words_join(arena, contraction.tasks, contraction.runs),
                              words_join(arena, contraction.depth, contraction.rows));
     PUSH(arena, &outer, contraction.columns);

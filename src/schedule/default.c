@@ -119,10 +119,11 @@ static void schedule_streaming(Scheduler *scheduler) {
     Words outer = scheduler->outer, blocks = {0};
     distribute(scheduler, &outer);
     if (scheduler->schedule->stage->reductions.count) {
-        unroll_window(scheduler, UNROLLED_STEPS);
+        unroll_window(scheduler, KNOB(scheduler->schedule->stage->knobs, "window", UNROLLED_STEPS, 3, 1));
         double root = sqrt(all_trips(scheduler, scheduler->inner));
         /* Down a column, each step is on another page: a few rows at a time keep the prefetcher's streams alive. */
-        bool is_by_rows = walks_columns(scheduler, outer);
+        bool is_by_rows =
+            walks_columns(scheduler, outer) && knob_flag(scheduler->schedule->stage->knobs, "by_rows", true);
         blocks = block_reduction(scheduler, is_by_rows ? fmax(16, root / 2) : fmax(LONGEST_SUM, root));
         if (blocks.count && is_by_rows)
             PUSH(scheduler->arena, &blocks, outer.items[--outer.count]);
@@ -147,7 +148,10 @@ Schedule *default_schedule(Builder *builder, const Target *target, const Stage *
     if (better_factors(builder, target, stage, NULL, &scheduler.tile).instruction)
         return schedule_instruction(builder, target, stage, threads);
     scheduler.cycles = scheduler.tile.cycles + streaming_cycles(target, stage_bytes(builder->arena, stage));
-    scheduler.threads = is_worth_threads(target, scheduler.cycles) ? threads : 1;
+    bool is_worth = is_worth_threads(target, scheduler.cycles);
+    bool is_doubtful = threads > 1 && is_worth_threads(target, 16 * scheduler.cycles) &&
+                       !is_worth_threads(target, scheduler.cycles / 4);
+    scheduler.threads = (is_doubtful ? knob_flag(stage->knobs, "threaded", is_worth) : is_worth) ? threads : 1;
     make_tile(&scheduler);
     list_loops(&scheduler);
     stage = scheduler.schedule->stage;

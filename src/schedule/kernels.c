@@ -1,8 +1,11 @@
 #include "schedule/kernels.h"
 
+#include "lang/syntax.h"
 #include "schedule/nest.h"
 #include "schedule/script.h"
 #include "target/cost.h"
+
+#include <xxhash.h>
 
 static void measure(Arena *arena, Kernel *kernel) {
     double tiles = typical_points(kernel->shared), bytes = 0, most_bytes = 0;
@@ -34,6 +37,7 @@ static void schedule_kernel(const Program *program, const Target *target, Kernel
     Statements *body = add_task_loop(builder, nest, &nest->body, kernel->shared, is_worth_threads(target, cycles));
     bool is_alone = kernel->stages.count == 1 && !kernel->shared.count;
     Text text = {.arena = builder->arena};
+    kernel->schedules = (__typeof__(kernel->schedules)){0};
     for (int n = 0; n < kernel->stages.count; n++) {
         kernel->stages.items[n]->knobs = kernel->knobs;
         if (kernel->knobs)
@@ -43,6 +47,7 @@ static void schedule_kernel(const Program *program, const Target *target, Kernel
         if (!schedule)
             schedule = default_schedule(builder, target, occasion.stage, is_alone ? target->threads : 1);
         kernel->origin = n && kernel->origin ? kernel->origin : schedule->origin;
+        PUSH(builder->arena, &kernel->schedules, schedule);
         print_schedule(&text, &occasion, schedule);
         lower_schedule(schedule, nest, body);
     }
@@ -67,11 +72,15 @@ static void try_settings(Context *context, void *data) {
 /* Settings that lead to an illegal step are ignored. */
 void schedule_kernels(Program *program, const Target *target) {
     Context *context = program->graph->builder->context;
+    /* Each set of files has records of its own, since its knobs are its own. */
+    uint64_t digest = 0;
+    FOR_EACH (file, program->schedule_files)
+        digest = XXH3_64bits_withSeed((*file)->source->text, (*file)->source->length, digest);
+    const char *pass = digest ? format_string(&context->arena, "schedule %08x", (unsigned)digest) : "schedule";
     for (int n = 0; n < program->kernels.count; n++) {
         Kernel *kernel = program->kernels.items[n];
         int errors = context->errors.count;
-        kernel->knobs =
-            knobs_at(program->advisor, &context->arena, "schedule", kernel->stages.items, kernel->stages.count);
+        kernel->knobs = knobs_at(program->advisor, &context->arena, pass, kernel->stages.items, kernel->stages.count);
         if (kernel->knobs && attempt(context, try_settings, &(Scheduling){program, target, kernel}))
             continue;
         context->errors.count = errors;

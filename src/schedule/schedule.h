@@ -56,7 +56,7 @@ typedef struct {
     Span span; /* The last step that changed it. */
 } Loop;
 
-typedef struct {
+typedef struct Schedule {
     Builder *builder;
     const Target *target;
     const Stage *given;

@@ -27,6 +27,8 @@ Schedule *run_schedules(const Occasion *occasion, ScheduleFiles files);
 
 /* Appends a function that takes the same steps on the same occasion, and applies to no other. */
 void print_schedule(Text *text, const Occasion *occasion, const Schedule *schedule);
+/* A file with these steps for any kernel of the same structure, in which the sizes of blocks are left open. */
+const char *print_starting_schedule(const Schedule *schedule, int number);
 /* The schedules of a program's kernels, as a file. */
 const char *print_schedules(Arena *arena, const Program *program);
 

@@ -230,6 +230,12 @@ static Value run_tile(Elaborator *self, const BuiltinCall *call) {
     put(self, record, "width", integer_value(self, advice.width));
     put(self, record, "inputs", operand_numbers(script, advice.staged[ROLE_INPUT]));
     put(self, record, "weights", operand_numbers(script, advice.staged[ROLE_WEIGHT]));
+    Exprs cold = {0};
+    FOR_EACH (load, schedule->operands)
+        if ((*load)->tensor->is_cold && expr_uses_any(*load, columns) &&
+            exprs_find(advice.staged[ROLE_WEIGHT], *load) < 0)
+            PUSH(self->arena, &cold, *load);
+    put(self, record, "cold", operand_numbers(script, cold));
     for (Role role = 0; role < ROLE_COUNT; role++)
         put(self, bytes, role_names[role], integer_value(self, advice.bytes[role]));
     put(self, record, "bytes", bytes);

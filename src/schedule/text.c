@@ -3,7 +3,7 @@
 
 #include <inttypes.h>
 
-static void print_step(Text *text, const Step *step) {
+static void print_step(Text *text, const Step *step, bool is_open) {
     Words loops = step->loops;
     bool is_unit = step->kind == STEP_MERGE && loops.count == 1;
     text_add(text, "    ");
@@ -16,7 +16,10 @@ static void print_step(Text *text, const Step *step) {
         text_format(text, "%" PRId64 ", before=", step->number);
     for (int n = 0; n < loops.count; n++)
         text_format(text, "%s%s", n ? ", " : "", loops.items[n]);
-    if (step->kind == STEP_SPLIT || (step->kind == STEP_BIND && step->number))
+    if (is_open)
+        text_format(text, ", choice(\"%s\", [%" PRId64 ", %" PRId64 ", %" PRId64 "])", step->loops.items[1],
+                    step->number, (step->number + 1) / 2, 2 * step->number);
+    else if (step->kind == STEP_SPLIT || (step->kind == STEP_BIND && step->number))
         text_format(text, ", %s%" PRId64, step->kind == STEP_BIND ? "level=" : "", step->number);
     if (is_unit && step->number)
         text_add(text, "reduced=True");
@@ -34,7 +37,18 @@ void print_schedule(Text *text, const Occasion *occasion, const Schedule *schedu
                     occasion->kernel, occasion->position, occasion->kernel, occasion->position);
     print_match(text, schedule);
     FOR_EACH (step, schedule->steps)
-        print_step(text, step);
+        print_step(text, step, false);
+}
+
+const char *print_starting_schedule(const Schedule *schedule, int number) {
+    Text text = {.arena = schedule->builder->arena};
+    text_format(&text, "# version = %d\n\ndef group_%d():\n    ", SCHEDULE_VERSION, number);
+    print_match(&text, schedule);
+    FOR_EACH (step, schedule->steps) {
+        const Loop *inner = step->kind == STEP_SPLIT ? schedule_find(schedule, step->loops.items[1]) : NULL;
+        print_step(&text, step, inner && inner->kind <= LOOP_UNROLLED);
+    }
+    return text.bytes;
 }
 
 const char *print_schedules(Arena *arena, const Program *program) {

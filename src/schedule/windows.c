@@ -128,6 +128,7 @@ const Expr *window_element(const Lowering *lowering, const Window *window, const
 
 void lower_map(const Lowering *lowering, Stage *stage, Statements *statements) {
     Builder *builder = lowering->builder;
+    stage->knobs = NULL;
     stage->axes = exprs_copy(builder->arena, stage->axes);
     drop_unit_axes(builder, stage);
     lower_schedule(default_schedule(builder, lowering->schedule->target, stage, 1), lowering->nest, statements);

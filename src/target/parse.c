@@ -207,6 +207,7 @@ static const Key keys[] = {
     {SECTION_TOP, "device", read_name, offsetof(Target, device), INHERITED, NULL},
     {SECTION_TOP, "features", read_words, offsetof(Target, features), OPTIONAL, NULL},
     {SECTION_TOP, "flags", read_words, offsetof(Target, flags), OPTIONAL, NULL},
+    {SECTION_TOP, "clock_megahertz", read_real, offsetof(Target, clock_megahertz), OPTIONAL, NULL},
     {SECTION_TOP, "prelude", read_line, offsetof(Target, prelude), REPEATED, NULL},
 
     {SECTION_VECTOR, "bytes", read_vector_bytes, offsetof(Target, vector_bytes), INHERITED, NULL},

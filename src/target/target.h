@@ -40,6 +40,8 @@ typedef struct {
     Words features; /* What a processor needs in order to run the code. */
     Words prelude;  /* Lines of C for its spellings to use. */
 
+    double clock_megahertz; /* 0 for this processor's. */
+
     int vector_bytes; /* 4 on a machine without vectors. */
     int vector_registers;
     int arithmetic_per_cycle; /* Vector instructions. */

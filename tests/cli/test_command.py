@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-COMMANDS = ["check", "run", "explain", "bench", "targets", "cache"]
+COMMANDS = ["check", "run", "explain", "bench", "tune", "db", "targets", "cache"]
 LAYER = ["ops.ein:layer", "x=f32[8,64]", "w=f32[10,64]"]
 REFERENCE = ["--target", "reference"]
 

@@ -3,13 +3,14 @@ import os
 import numpy as np
 import pytest
 
+BUILT_IN = ["avx512_bf16", "avx512_vnni", "avx512", "avx2", "neon_dot", "neon", "plain"]
 LAYER = ["ops.ein:layer", "x=f32[9,35]", "w=f32[19,35]"]
 
 
 def test_each_target_runs_or_says_why_not(command):
     report = command.json("targets")
     targets = {target["name"]: target["runs_here"] for target in report["targets"]}
-    assert set(targets) == {"avx512", "avx2", "neon", "plain", "reference"}
+    assert set(targets) - {"onednn", "cuda", "opencl"} == {*BUILT_IN, "simulator", "reference"}
     assert targets[report["default"]] and targets["plain"] and not (targets["neon"] and targets["avx2"])
     for name, runs_here in reversed(targets.items()):
         if runs_here:

@@ -28,6 +28,7 @@ class Options:
     freeze: bool = False
     target: str | None = None
     schedule: str | None = None
+    tune: float = 0
 
 
 class _Segment(Body):
@@ -94,6 +95,17 @@ def partition(trace: Trace) -> tuple[list[_Segment | Step], list[str]]:
 
 def draw_seed() -> int:
     return int(torch.randint(2**62, (), device="cpu"))
+
+
+def _tuner(seconds: float) -> Callable[..., None]:
+    """Return what starts a search in the background, the first time that it is called."""
+    started: list[object] = []
+
+    def start(function: Function, *arguments: Any) -> None:
+        if not started:
+            started.append(function.tune(*arguments, seconds=seconds, background=0.25))
+
+    return start
 
 
 class _Writer:
@@ -202,6 +214,9 @@ class _Writer:
         callee = f"{self.refer(Frozen(function, names))}({', '.join(names)})" if weights else self.refer(direct)
         self.set_grad_enabled(segment.is_grad_enabled)
         call = f"{callee}({', '.join(tensors + numbers)})"
+        if self.options.tune:
+            tuned = callee if weights else self.refer(function)
+            self.lines.append(f"{self.refer(_tuner(self.options.tune))}({', '.join([tuned, *tensors, *numbers])})")
         self.lines.append(f"{', '.join(value.name for value in results)} = {call}" if results else call)
         for value, order in results.items():
             if order:

@@ -1,0 +1,238 @@
+#include "report/facts.h"
+
+#include "ir/index.h"
+#include "plan/place.h"
+#include "report/format.h"
+#include "schedule/script.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+const char *const phase_names[PHASE_COUNT] = {"prepare", "forward", "backward"};
+
+double share_of(double part, double whole) {
+    return whole > 0 ? part / whole : 0;
+}
+
+static void add_totals(Totals *sum, Totals more) {
+    *sum = (Totals){sum->launches + more.launches,
+                    sum->operations + more.operations,
+                    sum->bytes + more.bytes,
+                    sum->seconds + more.seconds,
+                    sum->floor + more.floor,
+                    sum->arithmetic_floor + more.arithmetic_floor,
+                    sum->memory_floor + more.memory_floor};
+}
+
+static Place place_of(Arena *arena, Span span) {
+    if (!span.source)
+        return (Place){0};
+    return (Place){.file = span.source->name, .text = span_text(arena, span), .position = span_position(span)};
+}
+
+/* Kernels. */
+
+/* That of the stage with the most arithmetic, or NULL for a kernel that is not generated. */
+static const Schedule *main_schedule(Arena *arena, const Kernel *kernel) {
+    const Schedule *main = NULL;
+    FOR_EACH (schedule, kernel->schedules)
+        if (!main || stage_operations(arena, (*schedule)->given) > stage_operations(arena, main->given))
+            main = *schedule;
+    return main;
+}
+
+static void describe_stages(Arena *arena, const int64_t *slots, KernelFacts *facts) {
+    Text expression = {.arena = arena}, loops = {.arena = arena};
+    FOR_EACH (stage, facts->kernel->stages)
+        print_stage(&expression, *stage);
+    const Schedule *main = main_schedule(arena, facts->kernel);
+    Exprs indices = main ? exprs_join(arena, facts->kernel->shared, stage_indices(arena, main->given)) : (Exprs){0};
+    FOR_EACH (index, indices)
+        text_format(&loops, "%s%s=%.0f", loops.length ? " " : "", (*index)->name, size_at((*index)->extent, slots));
+    facts->expression = text_string(&expression);
+    facts->loops = text_string(&loops);
+}
+
+static KernelFacts kernel_facts(const Facts *all, Work work) {
+    const Explanation *explanation = all->explanation;
+    Arena *arena = &explanation->context->arena;
+    const Kernel *kernel = work.kernel;
+    bool is_transfer = kernel->kind == KERNEL_TRANSFER;
+    KernelFacts facts = {kernel, work, .group = -1, .first_alike = kernel->number,
+                         .where = kernel->on_device || is_transfer ? explanation->target->device : "cpu"};
+    double per_cycle = work.launches / all->hertz;
+    facts.own = (Totals){work.launches,
+                         work.launches * work.operations,
+                         work.launches * work.bytes,
+                         0,
+                         floor_cycles(&work) / all->hertz,
+                         per_cycle * work.arithmetic_cycles,
+                         per_cycle * work.memory_cycles};
+    facts.own.seconds = all->is_measured ? explanation->seconds[kernel->number] : facts.own.floor;
+    FOR_EACH (span, kernel->spans)
+        if (span->source)
+            PUSH(arena, &facts.statements, place_of(arena, *span));
+    if (is_transfer)
+        facts.title =
+            format_string(arena, "%s %s", kernel->on_device ? "send" : "fetch", kernel->parameters.items[0]->name);
+    else if (kernel->vendor)
+        facts.title = kernel->vendor->name;
+    if (kernel->knobs && knobs_turned(arena, kernel->knobs).count)
+        facts.tuning = kernel->knobs->is_borrowed ? "borrowed" : "tuned";
+    describe_stages(arena, explanation->slots, &facts);
+    return facts;
+}
+
+const char *schedule_origin(Arena *arena, const KernelFacts *facts) {
+    const char *origin = facts->kernel->origin;
+    if (facts->title)
+        return facts->kernel->vendor ? "operator" : "transfer";
+    if (origin && facts->tuning)
+        return format_string(arena, "%s, %s", origin, facts->tuning);
+    return origin ? origin : facts->tuning ? facts->tuning : "default";
+}
+
+/* Groups. */
+
+static void join_group(Arena *arena, Facts *all, const KernelFacts *facts) {
+    const Schedule *main = main_schedule(arena, facts->kernel);
+    if (!main)
+        return;
+    uint64_t structure = site_of(arena, "", (Stage *const *)&main->given, 1).structure;
+    int place = 0;
+    while (place < all->groups.count && all->groups.items[place].structure != structure)
+        place++;
+    if (place == all->groups.count)
+        PUSH(arena, &all->groups, (Group){.structure = structure, .heaviest = facts->kernel->number});
+    Group *group = &all->groups.items[place];
+    PUSH(arena, &group->kernels, facts->kernel->number);
+    add_totals(&group->totals, facts->own);
+    if (facts->own.seconds > all->kernels.items[group->heaviest].own.seconds)
+        group->heaviest = facts->kernel->number;
+}
+
+static int most_to_gain_first(const void *left, const void *right) {
+    const Group *a = left, *b = right;
+    /* Even at its floor, a large group may gain a little. Without measurements that is all that there is to go by. */
+    double gains[] = {fmax(a->totals.seconds - a->totals.floor, a->totals.seconds / 20),
+                      fmax(b->totals.seconds - b->totals.floor, b->totals.seconds / 20)};
+    return gains[0] != gains[1] ? (gains[0] < gains[1]) - (gains[0] > gains[1]) : a->heaviest - b->heaviest;
+}
+
+static void finish_groups(Arena *arena, Facts *all) {
+    if (all->groups.count)
+        qsort(all->groups.items, (size_t)all->groups.count, sizeof(Group), most_to_gain_first);
+    for (int n = 0; n < all->groups.count; n++) {
+        Group *group = &all->groups.items[n];
+        const Totals *totals = &group->totals;
+        bool is_short = totals->floor * all->hertz < totals->launches * all->explanation->target->launch_cycles / 4;
+        group->limit = is_short                                          ? "launches"
+                       : totals->arithmetic_floor > totals->memory_floor ? "arithmetic"
+                                                                         : "memory";
+        group->schedule = print_starting_schedule(main_schedule(arena, all->kernels.items[group->heaviest].kernel), n);
+        FOR_EACH (number, group->kernels)
+            all->kernels.items[*number].group = n;
+    }
+}
+
+/* The whole. */
+
+static double busy_share(const Explanation *explanation) {
+    double first = INFINITY, last = -INFINITY, busy = 0;
+    FOR_EACH (interval, *explanation->timeline) {
+        const Kernel *kernel = explanation->program->kernels.items[interval->kernel];
+        first = fmin(first, interval->start);
+        last = fmax(last, interval->start + interval->seconds);
+        busy += kernel->on_device && kernel->kind != KERNEL_TRANSFER ? interval->seconds : 0;
+    }
+    return fmin(1, share_of(busy, last - first));
+}
+
+static int64_t size_of(const Explanation *explanation, const Expr *on_host, const Expr *on_device) {
+    return index_evaluate(on_host, explanation->slots) + index_evaluate(on_device, explanation->slots);
+}
+
+static void add_kernel(Arena *arena, Facts *all, Work work, Map *firsts) {
+    PUSH(arena, &all->kernels, kernel_facts(all, work));
+    KernelFacts *facts = &all->kernels.items[all->kernels.count - 1];
+    const Kernel *kernel = facts->kernel;
+    const void *key = (const void *)(uintptr_t)((kernel->hash + work.phase) | 1);
+    const Kernel *first = kernel->kind == KERNEL_GENERATED ? map_get(firsts, key) : NULL;
+    if (first && first->hash == kernel->hash && first->phase == kernel->phase)
+        facts->first_alike = first->number;
+    else
+        map_put(firsts, key, kernel);
+    add_totals(&all->kernels.items[facts->first_alike].alike, facts->own);
+    if (work.phase == PHASE_PREPARE)
+        return;
+    add_totals(&all->totals, facts->own);
+    if (kernel->on_device || kernel->kind == KERNEL_TRANSFER)
+        add_totals(kernel->kind == KERNEL_TRANSFER ? &all->transfers : &all->on_device, facts->own);
+    join_group(arena, all, facts);
+}
+
+Facts gather_facts(const Explanation *explanation) {
+    Arena *arena = &explanation->context->arena;
+    const Program *program = explanation->program;
+    const AreaSizes *device = &program->device_bytes;
+    Facts all = {
+        .explanation = explanation, .is_measured = explanation->seconds, .hertz = clock_hertz(explanation->target)};
+    for (Phase phase = PHASE_FORWARD; phase < PHASE_COUNT; phase++) {
+        int64_t bytes = size_of(explanation, program->workspace_bytes[phase], device->workspace[phase]);
+        all.workspace_bytes = bytes > all.workspace_bytes ? bytes : all.workspace_bytes;
+    }
+    all.saved_bytes = size_of(explanation, program->saved_bytes, device->saved);
+    all.prepared_bytes = size_of(explanation, program->prepared_bytes, device->prepared);
+    Work *works = program_work(arena, program, explanation->target, explanation->slots);
+    Map firsts = {.arena = arena};
+    for (int n = 0; n < program->kernels.count; n++)
+        add_kernel(arena, &all, works[n], &firsts);
+    finish_groups(arena, &all);
+    FOR_EACH (write, program->writes)
+        PUSH(arena, &all.writes,
+             (WriteFacts){write, place_of(arena, write->span),
+                          place_of(arena, write->in_place ? NOWHERE : write->reader)});
+    all.busy_share = all.is_measured ? busy_share(explanation) : 0;
+    return all;
+}
+
+/* Sentences. */
+
+const char *describe_call(Arena *arena, const Facts *facts) {
+    Text text = {.arena = arena};
+    text_format(&text, "%s on %s: %d kernel%s, %s of workspace", facts->explanation->program->graph->name,
+                facts->explanation->target->name, facts->kernels.count, facts->kernels.count == 1 ? "" : "s",
+                with_prefix(arena, (double)facts->workspace_bytes, "B"));
+    if (facts->saved_bytes)
+        text_format(&text, ", %s saved for backward", with_prefix(arena, (double)facts->saved_bytes, "B"));
+    if (facts->prepared_bytes)
+        text_format(&text, ", %s prepared", with_prefix(arena, (double)facts->prepared_bytes, "B"));
+    return text.bytes;
+}
+
+const char *describe_device(Arena *arena, const Facts *facts) {
+    const Target *target = facts->explanation->target;
+    if (!target->offload)
+        return NULL;
+    Text text = {.arena = arena};
+    text_format(&text, "%s does %.1f%% of the arithmetic, and %s are transferred.", target->device,
+                100 * share_of(facts->on_device.operations, facts->totals.operations),
+                with_prefix(arena, facts->transfers.bytes, "B"));
+    if (facts->is_measured)
+        text_format(&text, " Device time is %s and transfer time %s; it is busy for %.0f%% of the call.",
+                    with_prefix(arena, facts->on_device.seconds, "s"),
+                    with_prefix(arena, facts->transfers.seconds, "s"), 100 * facts->busy_share);
+    return text.bytes;
+}
+
+const char *describe_advice(Arena *arena, const Facts *facts) {
+    if (!facts->groups.count)
+        return NULL;
+    const Group *group = facts->groups.items;
+    double share = 100 * share_of(group->totals.seconds, facts->totals.seconds);
+    const char *standing = facts->is_measured
+                               ? format_string(arena, "takes %.0f%% of the time, reaches %.0f%% of its floor,", share,
+                                               100 * share_of(group->totals.floor, group->totals.seconds))
+                               : format_string(arena, "has %.0f%% of the work", share);
+    return format_string(arena, "Work on group 0 first: it %s and is limited by %s.", standing, group->limit);
+}

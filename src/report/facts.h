@@ -1,0 +1,66 @@
+/* The facts about a call that every form of explanation shows. */
+#pragma once
+
+#include "report/explain.h"
+
+typedef struct {
+    const char *file, *text;
+    Position position;
+} Place;
+
+/* Without a measurement, a time is taken to be its floor. */
+typedef struct {
+    double launches, operations, bytes; /* In one call. */
+    double seconds, floor, arithmetic_floor, memory_floor;
+} Totals;
+
+typedef struct {
+    const Kernel *kernel;
+    Work work;
+    Totals own;
+    LIST(Place) statements;
+    const char *where, *title; /* A device's name; and what it is, if no statement says. */
+    const char *expression, *loops;
+    const char *tuning; /* "tuned", "borrowed" or NULL. */
+    int group;          /* Or -1. */
+    int first_alike;    /* The first kernel with the same code and phase, */
+    Totals alike;       /* which has the totals of them all. */
+} KernelFacts;
+
+/* Kernels that one schedule would serve. */
+typedef struct {
+    uint64_t structure;
+    LIST(int) kernels;
+    int heaviest;
+    Totals totals;
+    const char *limit, *schedule;
+} Group;
+
+typedef struct {
+    const WriteReport *write;
+    Place statement, reader;
+} WriteFacts;
+
+typedef struct {
+    const Explanation *explanation;
+    bool is_measured;
+    double hertz;
+    int64_t workspace_bytes, saved_bytes, prepared_bytes;
+    LIST(KernelFacts) kernels;
+    LIST(Group) groups; /* Those with the most to gain first. */
+    LIST(WriteFacts) writes;
+    Totals totals, on_device, transfers; /* Without the prepare phase. */
+    double busy_share;                   /* Of the device's time. */
+} Facts;
+
+extern const char *const phase_names[PHASE_COUNT];
+
+Facts gather_facts(const Explanation *explanation);
+/* `part` over `whole`, or 0. */
+double share_of(double part, double whole);
+/* Where the schedule came from, in a few words. */
+const char *schedule_origin(Arena *arena, const KernelFacts *facts);
+/* Sentences on the whole call, on its device, and on the group to work on first. The last two may be NULL. */
+const char *describe_call(Arena *arena, const Facts *facts);
+const char *describe_device(Arena *arena, const Facts *facts);
+const char *describe_advice(Arena *arena, const Facts *facts);

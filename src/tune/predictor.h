@@ -1,0 +1,20 @@
+/* The learned cost model: a Gaussian process over records, which predicts the logarithm of a speedup. It starts from
+ * the pass's own estimate, and learns how far to trust that, what each setting adds, and what near neighbours share. */
+#pragma once
+
+#include "tune/record.h"
+
+typedef struct Predictor Predictor;
+
+typedef struct {
+    double mean, deviation;
+} Prediction;
+
+/* It has room for that many records. */
+Predictor *predictor_new(Arena *arena, int capacity);
+/* The record must outlive the predictor. */
+void predictor_learn(Predictor *predictor, const Record *record);
+/* Takes the record to be as predicted, which leaves the means alone and makes its neighbours less worth a trial. */
+void predictor_assume(Predictor *predictor, const Record *record);
+/* Reads only the site, the settings and the estimate. */
+Prediction predict(const Predictor *predictor, const Record *record);

@@ -1,0 +1,28 @@
+/* Races forms of one kernel against one another, apart from the rest of their program. */
+#pragma once
+
+#include "plan/program.h"
+#include "tune/record.h"
+
+typedef struct {
+    Kernel *kernel;       /* Scheduled, but it need not have code. */
+    const Record *record; /* To blame if it crashes or hangs. */
+    double seconds;       /* The result: of one launch, or 0 if it does not compile, fails or is wrong. */
+} Runner;
+
+typedef struct {
+    const Program *program; /* That the kernel belongs to. */
+    const Target *target;
+    const int64_t *slots;
+    double expected; /* The seconds of one launch in the program. */
+    bool is_cold;    /* There, the tensors that outlast a call have left the caches by the time that it is launched. */
+    LIST(Runner) runners; /* The first gives the results that the others must. */
+} Race;
+
+/* In the context of the program's builder. */
+void run_race(Race *race);
+
+/* A copy of the program whose builder allocates in that context. The program must outlive it. */
+Program *program_in(Context *context, const Program *program);
+/* A copy of the program whose only kernel is a copy of that one, for the passes and the runtime to work on. */
+Program *program_of_one(const Program *program, const Kernel *kernel);

@@ -1,0 +1,104 @@
+#include "tune/sample.h"
+
+#include "ir/scalar.h"
+#include "plan/program.h"
+#include "tune/work.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+
+enum { SLACK_BYTES = 256, HUGE_PAGE_BYTES = 2 << 20 };
+
+/* On huge pages if it is large, as the runtime's own memory is. */
+static char *allocate(Arena *arena, size_t bytes) {
+    size_t alignment = bytes >= HUGE_PAGE_BYTES / 2 ? HUGE_PAGE_BYTES : BUFFER_ALIGNMENT;
+    size_t rounded = (bytes + SLACK_BYTES + alignment - 1) & ~(alignment - 1);
+    char *block = arena_allocate(arena, rounded + alignment);
+    block += -(uintptr_t)block & (alignment - 1);
+    if (alignment == HUGE_PAGE_BYTES)
+        (void)madvise(block, rounded, MADV_HUGEPAGE);
+    return block;
+}
+
+Sample sample_new(Arena *arena, const Tensor *tensor, const int64_t *slots) {
+    double below = 0, above = 1, elements = 1, row = 1;
+    for (int axis = tensor->shape.count - 1; axis >= 0; axis--) {
+        const Expr *stride = tensor->strides.count ? tensor->strides.items[axis] : NULL;
+        double extent = size_at(tensor->shape.items[axis], slots), last = fmax(0, extent - 1);
+        if (stride && stride->max < 0)
+            below -= last * (double)stride->max;
+        else
+            above += last * (stride ? size_at(stride, slots) : elements);
+        row = fmax(1, elements);
+        elements *= extent;
+    }
+    size_t width = (size_t)dtype_bytes(tensor->dtype), bytes = (size_t)(below + above) * width;
+    return (Sample){.dtype = tensor->dtype,
+                    .start = allocate(arena, bytes),
+                    .bytes = bytes,
+                    .origin = (size_t)below * width,
+                    .scale = exp2(-round(log2(row) / 2)),
+                    .is_vector = row == 1};
+}
+
+Sample sample_copy(Arena *arena, const Sample *sample) {
+    Sample copy = *sample;
+    copy.start = memcpy(allocate(arena, sample->bytes), sample->start, sample->bytes);
+    return copy;
+}
+
+void *sample_address(const Sample *sample) {
+    return sample->start + sample->origin;
+}
+
+static int64_t element_count(const Sample *sample) {
+    return (int64_t)sample->bytes / dtype_bytes(sample->dtype);
+}
+
+void sample_fill(const Sample *sample, unsigned seed, bool is_positive) {
+    enum { PERIOD = 4099 }; /* A prime, so that no row repeats another. */
+    unsigned short dice[3] = {(unsigned short)seed, (unsigned short)(seed >> 16), 1};
+    for (int64_t n = 0; n < PERIOD && n < element_count(sample); n++) {
+        long roll = nrand48(dice);
+        Scalar value = {.integer = roll >> 8 & 1};
+        if (dtype_is_float(sample->dtype))
+            value.real = (double)(1 + roll % 8) / 8 * sample->scale *
+                         (is_positive || sample->is_vector || value.integer ? 1 : -1);
+        scalar_write(sample->start, n, sample->dtype, value);
+    }
+    size_t period = PERIOD * (size_t)dtype_bytes(sample->dtype);
+    for (size_t done = period; done < sample->bytes; done += period)
+        memcpy(sample->start + done, sample->start, sample->bytes - done < period ? sample->bytes - done : period);
+}
+
+static double real_at(const Sample *sample, int64_t position) {
+    return scalar_read(sample->start, position, sample->dtype).real;
+}
+
+bool sample_is_finite(const Sample *sample) {
+    for (int64_t n = 0; dtype_is_float(sample->dtype) && n < element_count(sample); n++)
+        if (!isfinite(real_at(sample, n)))
+            return false;
+    return true;
+}
+
+bool samples_agree(const Sample *expected, const Sample *actual) {
+    if (memcmp(expected->start, actual->start, expected->bytes) == 0)
+        return true;
+    if (!dtype_is_float(expected->dtype))
+        return false;
+    double largest = 0, worst = 0;
+    for (int64_t n = 0, count = element_count(expected); n < count; n++) {
+        double wanted = real_at(expected, n), got = real_at(actual, n);
+        if (isfinite(wanted) && isfinite(got)) {
+            largest = fmax(largest, fabs(wanted));
+            worst = fmax(worst, fabs(wanted - got));
+        } else if (wanted != got && !(isnan(wanted) && isnan(got))) {
+            return false;
+        }
+    }
+    /* A few thousand roundings of the largest element; or for a half type, which is rounded once, two. */
+    return worst <= largest * (dtype_is_half(expected->dtype) ? 0x1p-6 : expected->dtype == DTYPE_F32 ? 2e-4 : 1e-12);
+}

@@ -1,0 +1,135 @@
+/* One round of the search for a kernel's schedule: a batch is proposed, compiled and raced, and its fastest must then
+ * beat the best so far a second time. */
+#include "tune/tuner.h"
+
+#include "plan/place.h"
+#include "schedule/kernels.h"
+#include "target/cost.h"
+#include "tune/race.h"
+
+#include <math.h>
+#include <string.h>
+#include <xxhash.h>
+
+enum { BATCH = 8 };
+
+typedef struct {
+    Proposer proposer;
+    Advisor advisor;
+    Knobs *knobs; /* What the advisor gives. */
+    Tuner *tuner;
+    Spot *spot;
+    Program *program; /* With a builder that lasts for this round. */
+    const Kernel *kernel;
+    const Candidate *usual;
+} Round;
+
+static Knobs *give_knobs(Advisor *advisor, Arena *arena, const KnobSite *site) {
+    (void)arena, (void)site;
+    return ((Round *)((char *)advisor - offsetof(Round, advisor)))->knobs;
+}
+
+static Candidate *expand(Proposer *proposer, Settings settings, unsigned short *dice) {
+    Round *round = (Round *)proposer;
+    Arena *arena = proposer->arena;
+    Knobs *knobs = round->knobs = NEW(arena, Knobs);
+    *knobs = (Knobs){.arena = arena, .site = *proposer->site, .settings = settings, .dice = dice};
+    Program *part = program_of_one(round->program, round->kernel);
+    part->advisor = &round->advisor;
+    schedule_kernels(part, side_target(round->tuner->subject->target, round->kernel->on_device));
+    Kernel *kernel = part->kernels.items[0];
+    Candidate *candidate = NEW(arena, Candidate);
+    *candidate = (Candidate){round->spot->owned, knobs, kernel->knobs ? kernel : NULL};
+    candidate->record.settings = knobs_turned(arena, knobs);
+    candidate->record.digest = XXH3_64bits(kernel->schedule, strlen(kernel->schedule));
+    candidate->record.estimate = round->usual && knobs->cycles > 0 ? round->usual->knobs->cycles / knobs->cycles : 1;
+    return candidate;
+}
+
+static bool outgrows_caches(const Round *round) {
+    const Version *version = round->tuner->incumbent;
+    const Target *target = round->tuner->subject->target;
+    double bytes = 0;
+    for (int n = 0; n < version->program->kernels.count; n++)
+        bytes += version->works[n].phase == PHASE_PREPARE ? 0 : version->works[n].bytes;
+    return version->program->kernels.count > 1 && !version->works[round->kernel->number].loop_depth &&
+           bytes > 4.0 * (double)target->memories.items[1].bytes * target->threads;
+}
+
+/* The default runs first, for its results and as the measure of a speedup. Then come `rival`, and the candidates. */
+static const Runner *race(const Round *round, const Candidate *rival, Candidates candidates) {
+    const Version *version = round->tuner->incumbent;
+    int number = round->kernel->number;
+    Race race = {round->program,         round->tuner->subject->target,
+                 version->frame.slots,   version->seconds[number] / fmax(1, version->works[number].launches),
+                 outgrows_caches(round), {0}};
+    PUSH(round->proposer.arena, &race.runners, (Runner){round->usual->made, NULL, 0});
+    PUSH(round->proposer.arena, &race.runners, (Runner){rival->made, NULL, 0});
+    FOR_EACH (candidate, candidates)
+        PUSH(round->proposer.arena, &race.runners, (Runner){(*candidate)->made, &(*candidate)->record, 0});
+    run_race(&race);
+    for (int n = 0; n < candidates.count; n++) {
+        Record *record = &candidates.items[n]->record;
+        record->seconds = race.runners.items[n + 2].seconds;
+        record->speedup = record->seconds ? race.runners.items[0].seconds / record->seconds : 0;
+    }
+    return race.runners.items + 1;
+}
+
+static bool beats(double seconds, double rival_seconds) {
+    static const double least_gain = 1.015;
+    return seconds > 0 && (!rival_seconds || seconds * least_gain < rival_seconds);
+}
+
+static void run_round(Context *context, void *data) {
+    Round *round = data;
+    Tuner *tuner = round->tuner;
+    Spot *spot = round->spot;
+    const TuningOptions *options = &tuner->order.options;
+    Arena *arena = &context->arena;
+    Settings cursor = spot->cursor;
+    round->program = program_in(context, tuner->incumbent->program);
+    round->kernel = round->program->kernels.items[spot->kernel];
+    round->proposer = (Proposer){arena,
+                                 expand,
+                                 options->strategy,
+                                 &spot->owned.site,
+                                 .cursor = &cursor,
+                                 .trials = earlier_trials(tuner, context, spot),
+                                 .dice = {(unsigned short)options->seed, (unsigned short)tuner->order.score.trials, 7}};
+    warn_supervisor(context, NULL, 1);
+    round->usual = expand(&round->proposer, (Settings){0}, NULL);
+    const Candidate *rival = expand(&round->proposer, spot->best.settings, NULL);
+    bool is_first = options->from_random && !spot->trials;
+    round->proposer.incumbent = is_first ? NULL : rival;
+    Candidates batch = propose(&round->proposer, (int)fmin(BATCH, options->trials - tuner->order.score.trials));
+    spot->cursor =
+        records_copy(&tuner->context->arena, (Records){&(Record){.site = spot->owned.site, .settings = cursor}, 1, 1})
+            .items[0]
+            .settings;
+    if ((spot->is_exhausted = !batch.count || !rival->made))
+        return;
+
+    double rival_seconds = race(round, rival, batch)->seconds;
+    Records trials = {0};
+    Candidate *fastest = batch.items[0];
+    FOR_EACH (candidate, batch) {
+        PUSH(arena, &trials, (*candidate)->record);
+        fastest = (*candidate)->record.speedup > fastest->record.speedup ? *candidate : fastest;
+    }
+    keep_trials(tuner, context, spot, trials);
+    if (!is_first && !beats(fastest->record.seconds, rival_seconds))
+        return;
+    rival_seconds = race(round, rival, (Candidates){&fastest, 1, 1})->seconds;
+    if (!beats(fastest->record.seconds, is_first ? 0 : rival_seconds))
+        return;
+    spot->best = records_copy(&tuner->context->arena, (Records){&fastest->record, 1, 1}).items[0];
+    spot->is_pending = true;
+}
+
+void race_schedules(Tuner *tuner, Spot *spot) {
+    Context context = {0};
+    attempt_within(tuner->context, &context, run_round,
+                   &(Round){.advisor = {give_knobs}, .tuner = tuner, .spot = spot});
+    arena_free(&context.arena);
+}

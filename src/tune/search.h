@@ -1,0 +1,44 @@
+/* The strategies, which say what to measure next at one site. They know knobs and records, and nothing of kernels. */
+#pragma once
+
+#include "tune/record.h"
+
+#define STRATEGIES(X)                                                                                                  \
+    X(EVOLUTIONARY, "evolutionary") /* Breeds from the best so far, and measures what the learned model favours. */    \
+    X(KNOB, "knob")                 /* Turns one knob of the incumbent at a time. */                                   \
+    X(EXHAUSTIVE, "exhaustive")                                                                                        \
+    X(RANDOM, "random")
+
+#define X(NAME, name) STRATEGY_##NAME,
+typedef enum { STRATEGIES(X) STRATEGY_COUNT } Strategy;
+#undef X
+
+extern const char *const strategy_names[STRATEGY_COUNT];
+
+typedef struct {
+    Record record;      /* With all but its time. */
+    const Knobs *knobs; /* What it was asked. */
+    void *made;         /* Whatever `expand` made of it, or NULL if it is not legal. */
+} Candidate;
+
+typedef LIST(Candidate *) Candidates;
+
+typedef struct Proposer Proposer;
+struct Proposer {
+    Arena *arena;
+    /* Follows the settings, and turns the other knobs at random if there are dice. */
+    Candidate *(*expand)(Proposer *proposer, Settings settings, unsigned short *dice);
+    Strategy strategy;
+    const KnobSite *site;
+    const Candidate *incumbent; /* NULL to start from nothing. */
+    Records trials;             /* Of the site's structure. */
+    unsigned short dice[3];
+    Settings *cursor; /* Where an exhaustive search has got to. It starts empty. */
+};
+
+/* Up to that many candidates that differ from one another and from the site's trials. None means that it is done. */
+Candidates propose(Proposer *proposer, int count);
+
+/* The settings that differ from those that the knobs were given in one knob, the likeliest changes first. */
+typedef LIST(Settings) Neighbours;
+Neighbours neighbours_of(Arena *arena, const Knobs *knobs);
