@@ -42,6 +42,10 @@ add_adapter(simulator)
 
 # It uses the system's oneDNN, so the wheel, which carries all that it needs, leaves it out.
 find_library(DNNL_LIBRARY dnnl)
+include(CheckLibraryExists)
 if(DNNL_LIBRARY AND NOT SKBUILD)
+    check_library_exists(${DNNL_LIBRARY} dnnl_matmul_desc_init "" DNNL_IS_VERSION_2)
+endif()
+if(DNNL_IS_VERSION_2)
     add_adapter(onednn ${DNNL_LIBRARY})
 endif()

@@ -1,5 +1,6 @@
 """Trains the capsule network of capsule_digits.ein on the handwritten digits that come with scikit-learn."""
 
+import argparse
 import math
 import time
 from pathlib import Path
@@ -11,7 +12,6 @@ from sklearn.model_selection import train_test_split
 
 import einloom
 
-network = einloom.load(Path(__file__).with_suffix(".ein"))
 BATCH = 32
 
 
@@ -28,8 +28,9 @@ def initial_weights(source: np.random.Generator) -> dict[str, NDArray[np.float32
     }
 
 
-def train(epochs: int = 10) -> float:
+def train(epochs: int = 10, target: str | None = None) -> float:
     """Returns the accuracy on a quarter of the digits, which training never sees."""
+    network = einloom.load(Path(__file__).with_suffix(".ein"), target=target)
     digits = load_digits()
     images, held_images, labels, held_labels = train_test_split(
         digits.images.astype(np.float32) / 16, digits.target, random_state=0
@@ -51,5 +52,8 @@ def train(epochs: int = 10) -> float:
 
 
 if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--target", help="a target or an adapter; this machine by default")
+    target = parser.parse_args().target
     print("Compiling and training a capsule network on 1,347 handwritten digits")
-    train()
+    train(target=target)

@@ -39,6 +39,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--steps", type=int, default=100)
     parser.add_argument("--eager", action="store_true", help="leave torch.compile out")
+    parser.add_argument("--target", help="a target or an adapter; this machine by default")
     parser.add_argument("--save", help="a file for the trained weights")
     arguments = parser.parse_args()
 
@@ -50,7 +51,8 @@ def main() -> None:
         dist.init_process_group("gloo")
         # Buckets this small cut even this model in pieces, whose gradients are sent while the next is computed.
         model = DistributedDataParallel(network, bucket_cap_mb=1)
-    run = model if arguments.eager else torch.compile(model, backend="einloom", options={"strict": True})
+    options = {"strict": True, "target": arguments.target}
+    run = model if arguments.eager else torch.compile(model, backend="einloom", options=options)
 
     optimizer = torch.optim.SGD(network.parameters(), lr=0.005, momentum=0.9)
     for step in range(arguments.steps):

@@ -11,6 +11,7 @@
 #include "plan/place.h"
 #include "plan/plan.h"
 #include "plan/sink.h"
+#include "plan/vendor.h"
 #include "schedule/kernels.h"
 
 #include <errno.h>
@@ -46,6 +47,7 @@ static const Pass passes[] = {
     {"recompute", .plan = recompute_large},
     {"writes", .plan = place_writes},
     {"stages", .plan = form_stages, .ends_graph = true},
+    {"vendor", .plan = use_operators},
     {"merge", .plan = merge_stages},
     {"pieces", .plan = cut_pieces},
     {"merge", .plan = merge_stages},

@@ -1,6 +1,8 @@
 /* The commands about this machine: targets and cache. */
 #include "cli/session.h"
+#include "device/adapter.h"
 #include "device/choose.h"
+#include "plan/meaning.h"
 #include "runtime/cache.h"
 
 #include <inttypes.h>
@@ -30,6 +32,12 @@ static void show_target(Session *session, const char *name_or_path) {
     const Target *target = target_choose(&session->context, name_or_path);
     json_object_update_new(session->report, target_as_json(target));
     const char *missing = target_missing_feature(target);
+    const Offload *offload = target->offload;
+    for (int n = 0; offload && n < offload->operator_count; n++)
+        say(session, "# Operator %d, on %s: %s\n", n, offload->operators[n].dtypes,
+            function_signature(read_operator(&session->context, &offload->operators[n])->function)->name);
+    if (offload && !offload->has_kernels)
+        return;
     say(session, "%s\n", target->text);
     if (missing) {
         say(session, "# This machine cannot run it: it lacks %s.\n", missing);
@@ -53,12 +61,18 @@ static void list_targets(Session *session) {
         json_array_append_new(targets, target_as_json(target));
         const char *missing = target_missing_feature(target);
         if (missing)
-            say(session, "%-11sgives source only: this machine lacks %s\n", *name, missing);
+            say(session, "%-13sgives source only: this machine lacks %s\n", *name, missing);
         else
-            say(session, "%-11sruns here%s\n", *name, strcmp(*name, chosen) == 0 ? ", and is the default" : "");
+            say(session, "%-13sruns here%s\n", *name, strcmp(*name, chosen) == 0 ? ", and is the default" : "");
+    }
+    names = adapter_names(context);
+    FOR_EACH (name, names) {
+        json_array_append_new(targets, json_pack("{s:o, s:b, s:o}", "name", json_text(*name), "runs_here", true,
+                                                 "adapter", json_text(adapter_path(&context->arena, *name))));
+        say(session, "%-13san adapter: %s\n", *name, adapter_path(&context->arena, *name));
     }
     json_array_append_new(targets, json_pack("{s:s, s:b}", "name", REFERENCE, "runs_here", true));
-    say(session, "%-11sruns here: a slow interpreter that needs no compiler\n", REFERENCE);
+    say(session, "%-13sruns here: a slow interpreter that needs no compiler\n", REFERENCE);
 }
 
 void command_targets(Session *session) {
@@ -67,7 +81,11 @@ void command_targets(Session *session) {
     const char *chosen = session->operands.count ? session->operands.items[0] : session->flags[FLAG_TARGET];
     if (chosen && strcmp(chosen, REFERENCE) == 0)
         fail(&session->context, NOWHERE, "`" REFERENCE "` is the interpreter, and has no description");
-    if (chosen)
+    if (session->flags[FLAG_TEST] && !chosen)
+        refuse_call(session, "--test needs a target or an adapter");
+    if (session->flags[FLAG_TEST])
+        test_target(session, chosen);
+    else if (chosen)
         show_target(session, chosen);
     else
         list_targets(session);

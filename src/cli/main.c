@@ -38,6 +38,7 @@ static const FlagInfo flag_info[FLAG_COUNT] = {
     [FLAG_DYNAMIC] = {"--dynamic", NULL, "NAMES", "let these parameters' leading size vary from call to call"},
     [FLAG_NAME] = {"--name", NULL, "NAME", "what the files and their C names start with"},
     [FLAG_CLEAR] = {"--clear", NULL, NULL, "remove every cached kernel"},
+    [FLAG_TEST] = {"--test", NULL, NULL, "run the conformance suite on the target or adapter"},
     [FLAG_SCHEDULE] = {"--schedule", NULL, "FILE",
                        "use the schedules in this file, or a built-in one such as `product`"},
     [FLAG_TARGET] = {"--target", NULL, "TARGET", "a name from `einloom targets`, or a target file"},
@@ -103,10 +104,11 @@ static const Subcommand commands[] = {
      command_export, PLANS | 1U << FLAG_OUTPUT | 1U << FLAG_WEIGHTS | 1U << FLAG_DYNAMIC | 1U << FLAG_NAME, inputs_help,
      "  einloom export ops.ein:layer 'x=f32[8,64]' w=w.npy --weights w --dynamic x -o exported\n"
      "  einloom export model.onnx 'x=f32[1,3,224,224]' --target neon --threads 4\n"},
-    {"targets", "[TARGET]", "List the targets, or check and show one", command_targets, 0, NULL,
+    {"targets", "[TARGET]", "List the targets, or check and show one", command_targets, 1U << FLAG_TEST, NULL,
      "  einloom targets\n"
      "  einloom targets avx2 > mine.target\n"
-     "  einloom targets mine.target\n"},
+     "  einloom targets mine.target\n"
+     "  einloom targets --test ./adapter.so\n"},
     {"cache", "[--clear]", "Show or clear the cache of compiled kernels", command_cache, 1U << FLAG_CLEAR, NULL,
      "  einloom cache\n"
      "  einloom cache --clear\n"},
@@ -251,7 +253,9 @@ static int report_outcome(Session *session, bool succeeded) {
         (void)fprintf(stderr, "error: cannot write the output: %s\n", strerror(errno));
         return EXIT_USERS_ERROR;
     }
-    return succeeded ? EXIT_SUCCESS : session->is_wrong_call ? EXIT_WRONG_CALL : EXIT_USERS_ERROR;
+    return succeeded && !session->has_failed_checks ? EXIT_SUCCESS
+           : session->is_wrong_call                 ? EXIT_WRONG_CALL
+                                                    : EXIT_USERS_ERROR;
 }
 
 int main(int count, char **words) {

@@ -27,6 +27,7 @@ typedef enum {
     FLAG_DYNAMIC,
     FLAG_NAME,
     FLAG_CLEAR,
+    FLAG_TEST,
     FLAG_SCHEDULE,
     FLAG_TARGET,
     FLAG_THREADS,
@@ -39,8 +40,9 @@ typedef struct {
     Context context;
     const char *flags[FLAG_COUNT]; /* Each one's value, "" if it takes none, or NULL if it was not given. */
     Words operands;
-    bool is_wrong_call; /* The failure is in the form of the command line, and not in what it names. */
-    json_t *report;     /* What --json prints. */
+    bool is_wrong_call;     /* The failure is in the form of the command line, and not in what it names. */
+    bool has_failed_checks; /* The report says which. */
+    json_t *report;         /* What --json prints. */
 
     /* Released at the end. */
     EinloomError *error;
@@ -78,4 +80,5 @@ void command_db(Session *session);
 void command_import(Session *session);
 void command_export(Session *session);
 void command_targets(Session *session);
+void test_target(Session *session, const char *choice);
 void command_cache(Session *session);

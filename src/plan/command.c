@@ -23,6 +23,7 @@ Stage *only_stage(const Command *command) {
 }
 
 void kernel_add_spans(Arena *arena, Kernel *kernel, const Kernel *other) {
+    kernel->reason = kernel->reason ? kernel->reason : other->reason;
     FOR_EACH (span, other->spans) {
         bool is_new = true;
         FOR_EACH (known, kernel->spans)

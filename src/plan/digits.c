@@ -63,14 +63,15 @@ static bool split_one(Builder *builder, Stage *stage) {
     return false;
 }
 
-void split_digits(Plan *plan) {
+void split_stage_digits(Builder *builder, Stage *stage) {
     enum { MOST_SPLITS = 8 };
+    for (int splits = 0; splits < MOST_SPLITS && split_one(builder, stage);)
+        splits++;
+}
+
+void split_digits(Plan *plan) {
     CommandList commands = all_commands(plan->builder->arena, plan->program);
-    FOR_EACH (command, commands) {
-        Stage *stage = only_stage(*command);
-        if (!stage || !is_rectangular(plan->builder->arena, stage))
-            continue;
-        for (int splits = 0; splits < MOST_SPLITS && split_one(plan->builder, stage);)
-            splits++;
-    }
+    FOR_EACH (command, commands)
+        if (only_stage(*command) && is_rectangular(plan->builder->arena, only_stage(*command)))
+            split_stage_digits(plan->builder, only_stage(*command));
 }

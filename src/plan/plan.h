@@ -28,6 +28,7 @@ void form_stages(Plan *plan);
 void merge_stages(Plan *plan);
 void cut_pieces(Plan *plan);
 void split_digits(Plan *plan);
+void split_stage_digits(Builder *builder, Stage *stage);
 void fold_scales(Plan *plan);
 void apply_winograd(Plan *plan);
 void choose_layouts(Plan *plan);

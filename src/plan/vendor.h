@@ -4,5 +4,6 @@
 #include "einloom_device.h"
 #include "plan/plan.h"
 
+void use_operators(Plan *plan);
 /* The call as the device is told of it. */
 EinloomOperation operation_of(Arena *arena, const VendorCall *call);

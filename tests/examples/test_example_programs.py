@@ -37,7 +37,8 @@ def test_capsule_network():
     weights = {
         name: torch.from_numpy(w) for name, w in capsule_digits.initial_weights(np.random.default_rng(0)).items()
     }
-    assert_matches(capsule_digits.network.scores, capsule_scores, weights, torch.rand(3, 8, 8), rtol=1e-3, atol=1e-4)
+    network = einloom.load(capsule_digits.__file__.replace(".py", ".ein"))
+    assert_matches(network.scores, capsule_scores, weights, torch.rand(3, 8, 8), rtol=1e-3, atol=1e-4)
 
 
 def test_capsule_network_learns_the_digits():

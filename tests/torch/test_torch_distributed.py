@@ -18,7 +18,7 @@ def free_port():
         return server.getsockname()[1]
 
 
-@pytest.mark.parametrize("flags", [[], ["--eager"]], ids=["compiled", "eager"])
+@pytest.mark.parametrize("flags", [[], ["--eager"], ["--target=simulator"]], ids=["compiled", "eager", "adapter"])
 def test_two_ranks_match_one_process(flags, tmp_path, monkeypatch):
     launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
     settings = {"EINLOOM_CACHE": f"{tmp_path}/cache", "EINLOOM_DUMP": f"{tmp_path}/dump", "GLOO_SOCKET_IFNAME": "lo"}

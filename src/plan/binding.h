@@ -1,0 +1,39 @@
+/* A binding: a stage seen as one use of a vendor's operator. binding.c finds them, and views.c works out how each
+ * operand is then handed over. */
+#pragma once
+
+#include "plan/meaning.h"
+#include "plan/stage.h"
+
+typedef struct {
+    const Meaning *meaning;
+    Exprs *indices; /* For each of the meaning's: the stage's that merge into it, outermost first. */
+    Exprs repeated; /* Axes that the meaning has no index for. It is called once for each of their points. */
+    const Expr *values[MOST_VENDOR_OPERANDS]; /* The target, and what each operand holds, in the stage's indices. */
+    const Expr *condition;                    /* On axes alone. Where it fails, the result is zero. */
+} Binding;
+
+typedef LIST(Binding) Bindings;
+
+/* Appends every way in which the meaning computes the stage. */
+void find_bindings(Builder *builder, const Meaning *meaning, const Stage *stage, Bindings *bindings);
+
+/* The factors of two indices in a subscript that has both, divided by their common divisor. False if there is none. */
+bool window_factors(Arena *arena, const Expr *x, const Expr *first, const Expr *second, int64_t factors[2]);
+/* `x` as a function of `place`, which stands for the pair's sum with those factors. One of them is 1. */
+const Expr *along_window(Builder *builder, const Expr *x, const Expr *const *pair, const int64_t *factors,
+                         const Expr *place);
+
+/* A binding made concrete. */
+typedef struct {
+    VendorCall call;
+    LIST(Stage *) before; /* They copy the operands that cannot be read in place. */
+    Stage *after;         /* It moves the result into place. Or NULL. */
+    Tensors laid_out;     /* Those that had no strides, and were given some to suit the operator. */
+    double copied;        /* Elements, in each call. */
+    bool is_consistent;   /* No attribute needs two values. */
+} Arrangement;
+
+/* Operands with a bit in `any_strides` may keep theirs. `changing` is as for is_frozen. */
+Arrangement arrange_operands(Builder *builder, const Binding *binding, const Stage *stage, unsigned any_strides,
+                             const Map *changing);
