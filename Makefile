@@ -7,7 +7,7 @@ JOBS = $(shell nproc)
 
 RUN_PYTHON = PYTHONPATH="$(abspath $(BUILD))/python" "$(PYTHON)"
 USE_PYTHON = -DPython_EXECUTABLE="$$("$(PYTHON)" -c 'import sys; print(sys.executable)')"
-C_FILES = $(shell find $(wildcard include src python tests examples bench) -name '*.[ch]')
+C_FILES = $(shell find $(wildcard include src adapters python tests examples bench) -name '*.[ch]')
 needs = $(if $(filter .venv/bin/python,$(PYTHON)),.venv/has-$(1))
 
 MAKEFLAGS += --no-print-directory

@@ -89,6 +89,15 @@ static bool find_channels(Arena *arena, const Stage *stage, Convolution *convolu
     return convolution->image_channel && convolution->filter_channel;
 }
 
+/* A guard on any other index rules out whole products, which the plain loops skip and a transform would compute. */
+static bool guards_only_the_borders(Arena *arena, const Convolution *convolution) {
+    FOR_EACH (product, convolution->products)
+        if (product->image->op == OP_SELECT &&
+            without_slides(arena, convolution, product->image->operands.items[0]->variables).count)
+            return false;
+    return true;
+}
+
 static bool find_on_side(Builder *builder, const Stage *stage, int side, Convolution *convolution) {
     *convolution = (Convolution){0};
     FOR_EACH (reduction, stage->reductions) {
@@ -107,7 +116,8 @@ static bool find_on_side(Builder *builder, const Stage *stage, int side, Convolu
             if (share_a_subscript(builder->arena, convolution->products.items[0].image, (Slide){*axis, *tap}) &&
                 !add_slide(builder, convolution, (Slide){*axis, *tap}))
                 return false;
-    return convolution->slide_count && find_channels(builder->arena, stage, convolution);
+    return convolution->slide_count && guards_only_the_borders(builder->arena, convolution) &&
+           find_channels(builder->arena, stage, convolution);
 }
 
 bool find_convolution(Builder *builder, const Stage *stage, Convolution *convolution) {
