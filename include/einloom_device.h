@@ -42,9 +42,9 @@ typedef struct {
 
     /* The CPU launches a kernel once on each of its threads. Any other device is thread 0 of 1. */
     int thread, threads;
-    /* For a target whose parallel levels are a grid of blocks. Otherwise both are 0. */
+    /* For a target whose parallel levels are a grid of blocks. Otherwise all are 0. */
     int64_t blocks;
-    int block_threads;
+    int block_threads, shared_bytes;
 } EinloomLaunch;
 
 /* One use of a vendor operator. It lasts only until `prepare` returns. */

@@ -10,7 +10,12 @@ from typing import Any
 from . import _native
 
 _running: set["Tuning"] = set()  # A search in the background goes on even if its caller keeps no reference.
-atexit.register(lambda: [tuning.stop() for tuning in list(_running)])
+
+
+@atexit.register
+def _stop_all() -> None:
+    for tuning in list(_running):
+        tuning.stop()
 
 
 class Tuning:

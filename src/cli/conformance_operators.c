@@ -150,7 +150,7 @@ static bool try_variant(Context *context, const Trial *trial, const Meaning *mea
     Preparation *preparation = operator_take(trial->device, trial->number, &operation, error);
     if (!preparation)
         return false;
-    Sample expected[MOST_VENDOR_OPERANDS], found[MOST_VENDOR_OPERANDS];
+    Sample expected[MOST_VENDOR_OPERANDS] = {0}, found[MOST_VENDOR_OPERANDS];
     for (int n = 0; n < call.operands.count; n++) {
         expected[n] = random_operand(arena, &call.operands.items[n], (unsigned)n);
         found[n] = sample_copy(arena, &expected[n]);

@@ -1,6 +1,7 @@
 #include "device/device.h"
 
 #include "device/cpu.h"
+#include "device/gpus.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -10,6 +11,8 @@ static const struct {
     const char *name;
     DeviceOpener *open;
 } built_in_devices[] = {
+    {"cuda", open_cuda},
+    {"opencl", open_opencl},
     {NULL, NULL},
 };
 

@@ -274,8 +274,9 @@ const char *print_load(Printer *printer, const Expr *load) {
         return load->dtype == DTYPE_BOOL ? FORMAT(printer, "(%s != 0)", element) : element;
     }
     Access access = describe(printer, load, lane);
-    const char *stored = lane ? read_lanes(printer, &access)
-                              : declare_constant(printer, access.type, read_element(printer, &access, access.first));
+    const char *stored = lane ? read_lanes(printer, &access) : read_in_run(printer, load);
+    if (!stored)
+        stored = declare_constant(printer, access.type, read_element(printer, &access, access.first));
     return load->dtype == DTYPE_BOOL ? convert_operand(printer, stored, DTYPE_U8, DTYPE_BOOL, lane) : stored;
 }
 
@@ -284,7 +285,7 @@ const char *print_load(Printer *printer, const Expr *load) {
 typedef struct {
     Access access;
     const char *value, *guard;
-    bool is_guard_vector;
+    bool is_guard_vector, is_atomic;
 } Pending;
 
 static void write_vector(Printer *printer, const Access *access, int64_t offset, const char *value) {
@@ -333,7 +334,10 @@ static void write_alone(Printer *printer, const Pending *store) {
     bool branches = store->guard && !store->is_guard_vector;
     if (branches)
         OPEN(printer, "if (%s) {", store->guard);
-    if (!access->lane)
+    if (store->is_atomic)
+        print_line(printer, "atomic_add_%s(%s + %s, %s);", access->type, access->name,
+                   print_value(printer, access->first), store->value);
+    else if (!access->lane)
         print_line(printer, "%s[%s] = %s;", access->name, print_value(printer, access->first), store->value);
     else if (store->is_guard_vector || !access->pattern.is_regular || !expr_is_constant(access->lane->extent))
         scatter(printer, store);
@@ -375,8 +379,8 @@ static bool write_together(Printer *printer, const Pending *stores, Exprs waitin
 static Pending prepare_store(Printer *printer, const Assignment *assignment) {
     Builder *builder = printer->builder;
     const Expr *value = assignment->value, *target = assignment->target, *lane = assignment->lane;
-    Pending store = {describe(printer, target, lane), NULL, NULL, false};
-    if (assignment->reducer != OP_NONE) {
+    Pending store = {describe(printer, target, lane), .is_atomic = assignment->is_atomic};
+    if (assignment->reducer != OP_NONE && !assignment->is_atomic) {
         const Expr *old =
             assignment->guard ? expr_load(builder, store.access.array->unproven, target->operands.items) : target;
         value = expr_binary(builder, assignment->reducer, old, value);
@@ -404,7 +408,13 @@ void print_stores(Printer *printer, Assignments assignments) {
         PUSH(arena, &waiting,
              is_apart && !stores[n].guard && expr_is_constant(access->lane->extent) ? access->load : NULL);
     }
-    Exprs apart = exprs_copy(arena, waiting);
+    Exprs apart = exprs_copy(arena, waiting), plain = {0};
+    Words values = {0};
+    for (int n = 0; n < assignments.count; n++) {
+        PUSH(arena, &plain, stores[n].guard || stores[n].is_atomic ? NULL : stores[n].access.load);
+        PUSH(arena, &values, stores[n].value);
+    }
+    const bool *is_in_run = write_in_runs(printer, plain, values);
     for (int n = 0; n < assignments.count; n++) {
         int64_t stride = stores[n].access.pattern.stride;
         if (waiting.items[n] &&
@@ -412,6 +422,6 @@ void print_stores(Printer *printer, Assignments assignments) {
             write_together(printer, stores, waiting, n, printer->lanes);
     }
     for (int n = 0; n < assignments.count; n++)
-        if (waiting.items[n] == apart.items[n])
+        if (waiting.items[n] == apart.items[n] && !is_in_run[n])
             write_alone(printer, &stores[n]);
 }

@@ -180,11 +180,43 @@ static void print_statements(Printer *printer, Statements statements) {
     }
 }
 
-/* The work is in a function of its own because compilers heed `restrict` only on parameters. */
+static void print_grid_kernel(Printer *printer, const Kernel *kernel) {
+    const Nest *nest = kernel->nest;
+    Text parameters = {.arena = printer->builder->arena};
+    FOR_EACH (item, nest->arrays)
+        if (!(*item)->offset)
+            text_format(&parameters, ", BUFFER(%s, %s)", memory_type(printer, (*item)->tensor->dtype, false),
+                        c_name(printer, *item, (*item)->tensor->name));
+    FOR_EACH (integer, kernel->integers)
+        text_format(&parameters, ", i64 %s", c_name(printer, *integer, (*integer)->name));
+    OPEN(printer, "ENTRY(%d) KERNEL(%s) {", kernel->block_threads, parameters.length ? parameters.bytes + 2 : "void");
+    begin_statement(printer, &(Statement){0});
+    if (kernel->shared_bytes)
+        print_line(printer, "SHARED_MEMORY(%d);", kernel->shared_bytes);
+    FOR_EACH (item, nest->arrays) {
+        const char *type = memory_type(printer, (*item)->tensor->dtype, false);
+        const char *name = c_name(printer, *item, (*item)->tensor->name);
+        if ((*item)->offset)
+            print_line(printer, "OPEN_SHARED(%s, %s, %s);", type, name, print_value(printer, (*item)->offset));
+        else
+            print_line(printer, "OPEN_BUFFER(%s, %s);", type, name);
+    }
+    print_line(printer, "i64 %s = THREAD(%d);", print_value(printer, nest->thread), kernel->block_threads);
+    if (nest->block)
+        print_line(printer, "i64 %s = BLOCK();", print_value(printer, nest->block));
+    print_statements(printer, nest->body);
+    close_brace(printer);
+}
+
+/* In C, the work is in a function of its own because compilers heed `restrict` only on parameters. */
 static void print_kernel(Text *text, const Program *program, const Target *target, const Kernel *kernel,
                          bool keeps_names) {
     Builder *builder = program->graph->builder;
     Printer printer = {builder, target, kernel->nest, text, .keeps_names = keeps_names, .names.arena = builder->arena};
+    if (is_grid(target)) {
+        print_grid_kernel(&printer, kernel);
+        return;
+    }
     Text parameters = {.arena = builder->arena}, arguments = {.arena = builder->arena};
     FOR_EACH (item, kernel->nest->arrays)
         text_format(&parameters, "%s *restrict %s, ", memory_type(&printer, (*item)->tensor->dtype, false),
@@ -213,11 +245,14 @@ static void print_kernel(Text *text, const Program *program, const Target *targe
 
 const char *emit_prelude(Arena *arena, const Target *target) {
     Text text = {.arena = arena};
+    static const char *const files[][4] = {[DIALECT_C] = {"types.h", "math.h", "scalar.h", "memory.h"},
+                                           [DIALECT_CUDA] = {"cuda.h", "scalar.h", "grid.h", "tensor_cores.h"},
+                                           [DIALECT_OPENCL] = {"opencl.h", "scalar.h", "grid.h"}};
     text_format(&text, "#define VECTOR_BYTES %d\n", target->vector_bytes);
-    static const char *const files[] = {"types.h", "math.h", "memory.h"};
-    for (int n = 0; n < COUNT_OF(files); n++)
-        text_add(&text, embedded_file(format_string(arena, "src/emit/prelude/%s", files[n]))->text);
-    for (int lanes = vector_lanes(target, DTYPE_F64); lanes <= vector_lanes(target, DTYPE_F32); lanes *= 2)
+    for (int n = 0; n < COUNT_OF(*files) && files[target->dialect][n]; n++)
+        text_add(&text, embedded_file(format_string(arena, "src/emit/prelude/%s", files[target->dialect][n]))->text);
+    for (int lanes = vector_lanes(target, DTYPE_F64); lanes <= vector_lanes(target, DTYPE_F32) && !is_grid(target);
+         lanes *= 2)
         for (DType dtype = DTYPE_I8; dtype < DTYPE_INDEX; dtype++)
             text_format(&text, "typedef %s %sx%d __attribute__((vector_size(%d)));\n", dtype_name(dtype),
                         dtype_name(dtype), lanes, lanes * dtype_bytes(dtype));

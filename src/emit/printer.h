@@ -1,4 +1,5 @@
-/* What the parts of the emitter share: kernel.c prints statements, value.c expressions, and access.c memory. */
+/* What the parts of the emitter share: kernel.c prints statements, value.c expressions, and access.c and runs.c memory.
+ */
 #pragma once
 
 #include "schedule/nest.h"
@@ -68,3 +69,8 @@ const char *print_shuffle(Printer *printer, const char *type, const char *first,
 const char *print_load(Printer *printer, const Expr *load);
 /* Prints all the block's stores to memory. */
 void print_stores(Printer *printer, Assignments assignments);
+
+/* On a grid, a thread moves adjacent elements with one access. The first returns NULL if the load is in no such run.
+ * The second skips NULL targets, and returns which of the others it has stored. */
+const char *read_in_run(Printer *printer, const Expr *load);
+const bool *write_in_runs(Printer *printer, Exprs targets, Words values);

@@ -26,10 +26,10 @@ static const char *real_literal(Printer *printer, double value, DType dtype) {
     const char *suffix = dtype == DTYPE_F32 ? "f" : "";
     if (!isfinite(value))
         return FORMAT(printer,
-                      isnan(value) ? "__builtin_nan%s(\"\")"
-                      : value > 0  ? "__builtin_inf%s()"
-                                   : "(-__builtin_inf%s())",
-                      suffix);
+                      isnan(value) ? "nan_%s()"
+                      : value > 0  ? "infinity_%s()"
+                                   : "(-infinity_%s())",
+                      dtype_name(dtype));
     char *digits = (char *)FORMAT(printer, "%.*g", dtype == DTYPE_F32 ? 9 : 17, value);
     char *point = digits + strspn(digits, "-0123456789");
     if (*point && *point != 'e')
@@ -387,7 +387,16 @@ static const char *index_operation(Printer *printer, const Expr *x, bool is_vect
     if (is_vector)
         return declare_constant(printer, value_type(printer, dtype, true),
                                 FORMAT(printer, "%s %s %s", operands[0], symbol, operands[1]));
+    if (is_grid(printer->target) && dtype == DTYPE_I32) /* There, 64 bits take several times as long. */
+        return declare_constant(printer, "i64",
+                                FORMAT(printer, "(u32)%s %s (u32)%s", operands[0], symbol, operands[1]));
     return FORMAT(printer, "(i64)((u64)%s %s %s)", operands[0], symbol, operands[1]);
+}
+
+static bool may_overflow(const Expr *x) {
+    return !dtype_is_float(x->dtype) && x->dtype != DTYPE_INDEX &&
+           (x->op == OP_ADD || x->op == OP_SUBTRACT || x->op == OP_MULTIPLY || x->op == OP_NEGATE ||
+            x->op == OP_SHIFT_LEFT);
 }
 
 static const char *operation(Printer *printer, const Expr *x, bool is_vector) {
@@ -401,6 +410,8 @@ static const char *operation(Printer *printer, const Expr *x, bool is_vector) {
         operands[n] =
             is_vector ? vector_as(printer, x->operands.items[n], dtype) : print_value(printer, x->operands.items[n]);
 
+    if (is_grid(printer->target) && may_overflow(x)) /* Only C's compilers have a flag that makes signed values wrap. */
+        operands[0] = FORMAT(printer, "(%s)%s", dtype_bytes(dtype) == 8 ? "u64" : "u32", operands[0]);
     if (symbols[x->op]) {
         const char *code = FORMAT(printer, "%s %s %s", operands[0], symbols[x->op], operands[1]);
         return is_vector && op_info[x->op].flags & OP_COMPARES ? convert_lanes(printer, code, type)
@@ -413,10 +424,7 @@ static const char *operation(Printer *printer, const Expr *x, bool is_vector) {
                                        : dtype == DTYPE_BOOL && !is_vector ? "!"
                                                                            : "~",
                                        operands[0]));
-    if (x->op == OP_ABS && !is_vector)
-        return declare_constant(printer, type,
-                                FORMAT(printer, "__builtin_fabs%s(%s)", dtype == DTYPE_F32 ? "f" : "", operands[0]));
-    if (x->op == OP_ABS) {
+    if (x->op == OP_ABS && is_vector) {
         DType bits = signed_like(dtype);
         return declare_constant(printer, type,
                                 FORMAT(printer, "(%s)((%s)%s & %s)", type, value_type(printer, bits, true), operands[0],

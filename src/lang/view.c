@@ -116,8 +116,8 @@ bool broadcasts_to(Elaborator *self, Exprs shape, Exprs target) {
 
 Exprs broadcast_positions(Elaborator *self, Exprs shape, Exprs axes) {
     Exprs positions = {0};
-    assert(axes.items || !axes.count);
     for (int axis = 0, place = axes.count - shape.count; axis < shape.count; axis++, place++) {
+        assert(place < 0 || axes.items);
         bool is_spread = place < 0 || (expr_is(shape.items[axis], 1) && !expr_is(axes.items[place]->extent, 1));
         PUSH(self->arena, &positions, is_spread ? index_constant(self->builder, 0) : axes.items[place]);
     }

@@ -44,7 +44,7 @@ static bool varies_within(const Factors *factors, const Expr *guard) {
     return false;
 }
 
-static bool is_padding_of(Builder *builder, const Expr *guard, const Expr *value) {
+bool is_padding_of(Builder *builder, const Expr *guard, const Expr *value) {
     Exprs loads = {0};
     expr_collect_loads(builder->arena, value, &loads);
     FOR_EACH (load, loads)
@@ -219,6 +219,7 @@ Factors find_factors(Builder *builder, const Target *target, const Stage *stage,
     Arena *arena = builder->arena;
     Factors best = {0};
     *cycles = INFINITY;
+    int side_by_side = is_grid(target) ? target->levels.items[LEVEL_WARP].count : 1; /* A block pads to so many. */
     const Expr *product = target->instructions.count ? summed_product(builder, stage) : NULL;
     for (int side = 0; product && side < 2; side++) {
         const Expr *input = product->operands.items[side], *weight = product->operands.items[1 - side];
@@ -230,7 +231,8 @@ Factors find_factors(Builder *builder, const Target *target, const Stage *stage,
             if (!all[DIMENSION_DEPTH].count || !take_factors(builder, &factors, input, weight))
                 continue;
             for (Dimension dimension = 0; dimension < DIMENSION_COUNT; dimension++)
-                factors.dimensions[dimension] = fill_dimension(all[dimension], instruction->sizes[dimension]);
+                factors.dimensions[dimension] =
+                    fill_dimension(all[dimension], instruction->sizes[dimension] * side_by_side);
             double cost = split_factors(builder, stage, &factors) ? INFINITY : price(builder, stage, freedom, &factors);
             if (cost < *cycles) {
                 *cycles = cost;
@@ -244,6 +246,8 @@ Factors find_factors(Builder *builder, const Target *target, const Stage *stage,
 Factors better_factors(Builder *builder, const Target *target, const Stage *stage, const Freedom *freedom,
                        const Tile *tile) {
     double cycles;
+    if (is_grid(target)) /* There, find_grid_product decides, and no operand is packed beforehand. */
+        return (Factors){0};
     Factors factors = find_factors(builder, target, stage, freedom, &cycles);
     /* Beside a matrix unit, the core that drives it is never the better choice, nor always timed. */
     Knobs *knobs = target->transfers.load ? NULL : stage->knobs;

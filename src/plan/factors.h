@@ -16,6 +16,9 @@ const Expr *summed_product(Builder *builder, const Stage *stage);
 /* The same value in `dtype`, or NULL if that might not hold it. */
 const Expr *narrowed_value(Builder *builder, const Expr *x, DType dtype);
 
+/* Whether the guard holds wherever one of the value's loads is in bounds. */
+bool is_padding_of(Builder *builder, const Expr *guard, const Expr *value);
+
 /* Fills in the values and the guards. Returns NULL, or else why the instruction cannot compute the stage. */
 const char *split_factors(Builder *builder, const Stage *stage, Factors *factors);
 

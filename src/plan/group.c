@@ -9,6 +9,7 @@
 #include "ir/loop.h"
 #include "ir/rewrite.h"
 #include "plan/command.h"
+#include "plan/grid.h"
 #include "target/cost.h"
 
 #include <math.h>
@@ -206,11 +207,52 @@ static int64_t smaller_tile(const Shared *shared) {
     return half;
 }
 
+/* The most points that any stage has in one tile. */
+static double points_in_tile(Arena *arena, const Group *group) {
+    double most = 0;
+    for (int n = 0; n < group->count; n++) {
+        Exprs indices = stage_indices(arena, group->stages[n]);
+        double points = 1;
+        FOR_EACH (index, indices)
+            points *= extent_in_tile(group, n, *index);
+        most = fmax(most, points);
+    }
+    return most;
+}
+
+/* On a grid a tile is a block's, and gives each thread a few points. Products and scatters need the whole grid. */
+static bool choose_blocks(const Grouper *grouper, Group *group) {
+    enum { USUAL_POINTS = 8, MOST_POINTS = 64 }; /* For each thread. */
+    Builder *builder = grouper->builder;
+    const Target *target = grouper->plan->target;
+    for (int n = 0; n < group->shared_count; n++)
+        group->shared[n].tile = 0;
+    for (Shared *shared = group->shared; shared < group->shared + group->shared_count; shared++)
+        while (shared->tile != 1 && (points_in_tile(builder->arena, group) > USUAL_POINTS * target->block_threads ||
+                                     (!shared->tile && !expr_is_constant(shared->axes[0]->extent))))
+            shared->tile = smaller_tile(shared);
+    for (int n = 0; n < group->count; n++) {
+        const Stage *stage = group->stages[n];
+        if (stage->collides || find_grid_product(builder, target, stage, true, &(Factors){0}))
+            return false;
+        /* A warp's accesses must stay adjacent. */
+        const Expr *main = main_access(builder->arena, stage);
+        FOR_EACH (axis, stage->axes)
+            if (stride_along(main, *axis) == 1 &&
+                extent_in_tile(group, n, *axis) < fmin(LONGEST_RUN, typical_value((*axis)->extent)))
+                return false;
+    }
+    return count_tiles(group) >= target->threads ||
+           points_in_tile(builder->arena, group) <= MOST_POINTS * target->block_threads;
+}
+
 /* Shrinks the tile, outer axes first, until it fits the cache or would harm a stage. Returns whether the group is
  * then at least as good as its stages are apart. */
 static bool choose_tiles(const Grouper *grouper, Group *group, Knobs *knobs) {
     Arena *arena = grouper->builder->arena;
     const Target *target = grouper->plan->target;
+    if (is_grid(target))
+        return choose_blocks(grouper, group);
     double threads = is_worth_threads(target, rough_cycles(arena, target, group)) ? target->threads : 1;
     double near = (double)target->memories.items[0].bytes / 2, far = (double)target->memories.items[1].bytes;
     for (int n = 0; n < group->count; n++)
@@ -250,14 +292,19 @@ static bool is_private(const Grouper *grouper, const Group *group, const Tensor 
     return tensor->depth == depth && map_tally(&grouper->users, tensor) == users;
 }
 
-/* Gives a tensor the shape of one tile, with its axes in the same order. */
-static void shrink(Builder *builder, const Group *group, Tensor *tensor, int *places) {
-    Exprs shape = exprs_copy(builder->arena, tensor->shape), axes = axes_for(builder, tensor->shape);
+static Exprs shape_of_tile(Builder *builder, const Group *group, const Tensor *tensor, int *places) {
+    Exprs shape = exprs_copy(builder->arena, tensor->shape);
     for (int n = 0; n < group->shared_count; n++) {
         places[n] = group->shared[n].tile ? shared_place(group, group->count, &group->shared[n], tensor) : -1;
         if (places[n] >= 0)
             shape.items[places[n]] = index_constant(builder, group->shared[n].tile);
     }
+    return shape;
+}
+
+/* Gives a tensor the shape of one tile, with its axes in the same order. */
+static void shrink(Builder *builder, Tensor *tensor, Exprs shape) {
+    Exprs axes = axes_for(builder, tensor->shape);
     const Expr *load = expr_load(builder, tensor, axes.items);
     Exprs order = sort_by_stride(builder->arena, axes, load);
     tensor->scope = SCOPE_THREAD;
@@ -302,14 +349,21 @@ static void narrow(Builder *builder, Stage *stage, int position, const Expr *sta
 static void build_kernel(const Grouper *grouper, const Group *group, Kernel *kernel, int depth) {
     Builder *builder = grouper->builder;
     Tiling tiling = {.places.arena = builder->arena, .count = group->shared_count};
+    const Target *target = grouper->plan->target;
+    double room = is_grid(target) ? (double)target->scratchpads.items[0].bytes / 2 : INFINITY;
     for (int n = 0; n < group->count; n++)
         FOR_EACH (store, group->stages[n]->stores) {
             Tensor *tensor = store->target->tensor;
-            if (tensor->scope == SCOPE_GLOBAL && is_private(grouper, group, tensor, depth)) {
-                int *places = NEW_ARRAY(builder->arena, int, group->shared_count);
-                shrink(builder, group, tensor, places);
-                map_put(&tiling.places, tensor, places);
-            }
+            if (tensor->scope != SCOPE_GLOBAL || !is_private(grouper, group, tensor, depth))
+                continue;
+            int *places = NEW_ARRAY(builder->arena, int, group->shared_count);
+            Exprs shape = shape_of_tile(builder, group, tensor, places);
+            double bytes = (double)index_product(builder, shape)->max * dtype_bytes(tensor->dtype) + BUFFER_ALIGNMENT;
+            if (bytes > room)
+                continue;
+            room -= bytes;
+            shrink(builder, tensor, shape);
+            map_put(&tiling.places, tensor, places);
         }
     for (int s = 0; s < group->shared_count; s++) {
         const Shared *shared = &group->shared[s];

@@ -5,6 +5,7 @@
 #include "lang/syntax.h"
 #include "plan/factors.h"
 
+#include <assert.h>
 #include <string.h>
 
 typedef struct {
@@ -107,6 +108,7 @@ static void read_padding(const Reader *reader, MeaningOperand *operand, const Sy
             const Syntax *pair = part(call, n);
             bool is_pair = axis >= 0 && pair->kind == SYNTAX_TUPLE && pair->parts.count == 2;
             int attribute = is_pair ? number_in(reader->attribute_of, part(pair, side)) : NO_ATTRIBUTE;
+            assert(axis < 0 || operand->axes.items);
             if (!is_pair ||
                 (attribute == NO_ATTRIBUTE ? !is_number(part(pair, side), 0) : operand->axes.items[axis].count < 2))
                 refuse(reader, pair, "padding is (0, 0), or for a window a pair of the meaning's integers");

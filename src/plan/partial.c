@@ -1,12 +1,15 @@
-/* Cuts a long reduction with few results into one part for each thread. The parts are fixed, so results repeat.
- *   before: y[j] = sum(x[i, j] for i < 1000)
- *   after:  t[p, j] = sum(x[500 * p + i, j] for i < 500);  y[j] = sum(t[p, j]) */
+/* Cuts a long reduction with few results into one part for each thread, or a few for each unit of a grid. The parts are
+ * fixed, so results repeat. before: y[j] = sum(x[i, j] for i < 1000) after:  t[p, j] = sum(x[500 * p + i, j] for i <
+ * 500);  y[j] = sum(t[p, j]) */
 #include "plan/plan.h"
 
 #include "ir/index.h"
+#include "ir/scalar.h"
 #include "plan/command.h"
-#include "plan/tile.h"
+#include "plan/grid.h"
 #include "target/cost.h"
+
+#include <math.h>
 
 /* The reduced index to cut, or NULL if threads do better to share out the results. */
 static const Expr *index_to_cut(const Plan *plan, Stage *stage) {
@@ -35,18 +38,47 @@ static const Expr *index_to_cut(const Plan *plan, Stage *stage) {
     return knob_flag(knobs, "cuts", is_deep || !has_runs) ? order.items[0] : NULL;
 }
 
-static Stage *cut(const Plan *plan, Stage *first, const Expr *index, int depth) {
+/* The reduced index with the most values, and a number of parts that divides it if one is near. */
+static const Expr *index_to_cut_on_grid(const Plan *plan, const Stage *stage, int64_t *parts) {
+    enum { LEAST_PARTS = 4 };
+    if (!stage->reductions.count || !is_rectangular(plan->builder->arena, stage))
+        return NULL;
+    const Expr *longest = NULL;
+    FOR_EACH (index, stage->reduced)
+        longest = !longest || typical_value((*index)->extent) > typical_value(longest->extent) ? *index : longest;
+    if (!longest)
+        return NULL;
+    *parts = (int64_t)fmin(parts_for_grid(plan->builder, plan->target, stage), typical_value(longest->extent));
+    if (*parts < LEAST_PARTS)
+        return NULL;
+    int64_t divisor = *parts;
+    while (expr_is_constant(longest->extent) && longest->extent->max % divisor)
+        divisor--;
+    *parts = 3 * divisor > *parts ? divisor : *parts;
+    return longest;
+}
+
+static Stage *cut(const Plan *plan, Stage *first, const Expr *index, int64_t count, int depth) {
     Builder *builder = plan->builder;
     Arena *arena = builder->arena;
     Stage *second = stage_copy(arena, first);
-    const Expr *part = index_variable(builder, "part", index_constant(builder, plan->target->threads));
-    const Expr *length = index_divide_up(builder, index->extent, plan->target->threads);
+    const Expr *part = index_variable(builder, "part", index_constant(builder, count));
+    const Expr *length = index_divide_up(builder, index->extent, count);
     const Expr *start = index_multiply(builder, part, length);
-    const Expr *inner =
-        index_variable(builder, index->name, index_min(builder, length, index_subtract(builder, index->extent, start)));
+    /* A grid's parts are alike, so that they form a rectangle, and a guard ends the last one. */
+    const Expr *inner = index_variable(
+        builder, index->name,
+        is_grid(plan->target) ? length : index_min(builder, length, index_subtract(builder, index->extent, start)));
     Exprs order = sort_by_stride(arena, first->axes, first->stores.items[0].target);
     stage_replace(builder, first, index, index_add(builder, start, inner));
     first->reduced.items[exprs_find(first->reduced, index)] = inner;
+    if (is_grid(plan->target))
+        FOR_EACH (reduction, first->reductions) {
+            DType dtype = reduction->value->dtype;
+            reduction->value = expr_select(
+                builder, index_less(builder, index_add(builder, start, inner), index->extent), reduction->value,
+                expr_constant(builder, dtype, scalar_identity(reduction->reducer, dtype)));
+        }
     first->axes = exprs_join(arena, part->variables, order);
     first->stores.count = 0;
     second->reduced = exprs_copy(arena, part->variables);
@@ -62,7 +94,7 @@ static Stage *cut(const Plan *plan, Stage *first, const Expr *index, int depth) 
     return second;
 }
 
-/* The first stage becomes a kernel whose shared loop is the part. */
+/* On a processor, the first stage becomes a kernel whose shared loop is the part. */
 static void split_block(const Plan *plan, Commands *block, int depth) {
     Arena *arena = plan->builder->arena;
     Commands commands = *block;
@@ -71,12 +103,19 @@ static void split_block(const Plan *plan, Commands *block, int depth) {
         split_block(plan, &command->body, depth + 1);
         PUSH(arena, block, *command);
         Stage *stage = only_stage(command);
-        const Expr *index = stage ? index_to_cut(plan, stage) : NULL;
-        if (!index)
+        if (!stage)
             continue;
-        PUSH(arena, block, launch_for(arena, cut(plan, stage, index, depth), command));
-        PUSH(arena, &command->kernel->shared, stage->axes.items[0]);
-        stage->axes = exprs_copy(arena, (Exprs){stage->axes.items + 1, stage->axes.count - 1, 0});
+        int64_t parts = plan->target->threads;
+        const Expr *index =
+            is_grid(plan->target) ? index_to_cut_on_grid(plan, stage, &parts) : index_to_cut(plan, stage);
+        if (index)
+            PUSH(arena, block, launch_for(arena, cut(plan, stage, index, parts, depth), command));
+        if (is_grid(plan->target) && find_grid_product(plan->builder, plan->target, stage, true, &(Factors){0})) {
+            fold_padding(plan->builder, stage);
+        } else if (index && !is_grid(plan->target)) {
+            PUSH(arena, &command->kernel->shared, stage->axes.items[0]);
+            stage->axes = exprs_copy(arena, (Exprs){stage->axes.items + 1, stage->axes.count - 1, 0});
+        }
     }
 }
 

@@ -21,9 +21,12 @@ typedef struct {
     Phase phase;
 } Placer;
 
-static const char *why_not_on_device(const Target *target, const Kernel *kernel) {
+static const char *why_not_on_device(Arena *arena, const Target *target, const Command *command) {
+    enum { MOST_GRID_TENSORS = 56 }; /* OpenCL promises 1024 bytes of parameters, and each tensor takes 16. */
     if (!target->offload->has_kernels)
-        return kernel->reason ? kernel->reason : "no operator of the device computes it";
+        return command->kernel->reason ? command->kernel->reason : "no operator of the device computes it";
+    if (is_grid(target) && effects_tensors(arena, command_effects(arena, command)).count > MOST_GRID_TENSORS)
+        return "it has more tensors than a launch can pass";
     return NULL;
 }
 
@@ -154,7 +157,7 @@ void place_kernels(Plan *plan) {
     FOR_EACH (command, commands) {
         Kernel *kernel = (*command)->kernel;
         if (kernel && kernel->kind == KERNEL_GENERATED)
-            kernel->on_device = !(kernel->reason = why_not_on_device(plan->target, kernel));
+            kernel->on_device = !(kernel->reason = why_not_on_device(plan->builder->arena, plan->target, *command));
     }
     plan->program->has_device_memory = offload->has_memory;
     if (offload->has_memory)

@@ -78,7 +78,7 @@ typedef struct Kernel {
     bool threaded;
     const Expr *scratch_bytes; /* For each thread. Made of symbols. */
     const Expr *blocks;        /* On a grid, and otherwise NULL. Made of symbols and counters. */
-    int block_threads;
+    int block_threads, shared_bytes;
     const char *code; /* A function named by the macro KERNEL, to follow the prelude. It has no user's names. */
 } Kernel;
 

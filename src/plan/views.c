@@ -8,6 +8,8 @@
 #include "ir/rewrite.h"
 #include "plan/frozen.h"
 
+#include <assert.h>
+
 /* One axis of an operand, as the operator sees it. */
 typedef struct {
     Exprs variables;
@@ -24,6 +26,7 @@ typedef struct {
 static void set_attribute(Arrangement *arrangement, int attribute, int64_t value) {
     if (attribute == NO_ATTRIBUTE)
         return;
+    assert(arrangement->call.attributes.items);
     int64_t *place = &arrangement->call.attributes.items[attribute];
     arrangement->is_consistent &= *place < 0 || *place == value;
     *place = value;

@@ -14,6 +14,7 @@
 #include "plan/frozen.h"
 #include "target/cost.h"
 
+#include <assert.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -229,6 +230,7 @@ static Operand make_operand(Winograd *winograd, const Expr *value, bool is_image
 /* Transforms a row-major tile along each slide. `counts` are its extents. */
 static Exprs transform_tile(const Winograd *winograd, FilteringTransform *transform, Exprs tile, const int *counts) {
     Builder *builder = winograd->builder;
+    assert(winograd->convolution.slide_count <= MOST_SLIDES);
     for (int n = winograd->convolution.slide_count - 1; n >= 0; n--) {
         int lines = tile.count / counts[n];
         Exprs *transformed = NEW_ARRAY(builder->arena, Exprs, lines);
@@ -255,6 +257,7 @@ static Exprs places_in_tile(Builder *builder, Exprs starts, const int *counts, i
 /* Past its end a filter is zero. An image may be anything finite, since no output that is kept depends on it. */
 static const Expr *read_operand(Builder *builder, const Operand *operand, Exprs places, bool is_image) {
     const Expr *is_inside = expr_bool(builder, true);
+    assert(places.count == operand->places.count);
     for (int n = 0; n < places.count; n++) {
         const Expr *extent = operand->places.items[n]->extent;
         is_inside = is_image ? is_inside : expr_and(builder, is_inside, index_less(builder, places.items[n], extent));
@@ -450,7 +453,7 @@ void apply_winograd(Plan *plan) {
     const char *setting = getenv("EINLOOM_WINOGRAD");
     if (setting && *setting && strcmp(setting, "0") != 0 && strcmp(setting, "1") != 0)
         fail(plan->builder->context, NOWHERE, "EINLOOM_WINOGRAD must be 0 or 1, not `%s`", setting);
-    if (setting && *setting == '0')
+    if ((setting && *setting == '0') || is_grid(plan->target)) /* Its cost model is a processor's. */
         return;
     Winograd winograd = {.plan = plan, .builder = plan->builder, .changing = changing_tensors(plan)};
     for (Phase phase = PHASE_FORWARD; phase < PHASE_COUNT; phase++)

@@ -99,7 +99,8 @@ static void gather_launch(Driver *driver, const Step *step, const Kernel *kernel
                               .scratch = driver->drive->scratch,
                               .threads = 1,
                               .blocks = kernel->blocks ? index_evaluate(kernel->blocks, call->slots) : 0,
-                              .block_threads = kernel->block_threads};
+                              .block_threads = kernel->block_threads,
+                              .shared_bytes = kernel->shared_bytes};
     if (kernel->blocks && launch->blocks <= 0)
         return;
     driver->arguments += launch_argument_bytes(step);

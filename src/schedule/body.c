@@ -69,7 +69,10 @@ static const Expr *flatten_load(Builder *builder, const Expr *x, void *data) {
     if (x->tensor != array->tensor) /* It is in a loop's bound, and was flattened when that was made. */
         return x;
     const Expr *address = address_of(builder, x);
-    bool is_proven = x->tensor->scope == SCOPE_WINDOW || expr_is(bounds_condition(builder, x, flattening->facts), true);
+    bool is_padded = flattening->lowering->nest->thread && !flattening->lowering->schedule->factors.instruction &&
+                     expr_uses_any(x, padded_axes(flattening->lowering));
+    bool is_proven = x->tensor->scope == SCOPE_WINDOW ||
+                     (!is_padded && expr_is(bounds_condition(builder, x, flattening->facts), true));
     return expr_load(builder, is_proven ? array->proven : array->unproven, &address);
 }
 
@@ -240,7 +243,7 @@ static void add_to_totals(const Lowering *lowering, Statements *statements) {
                                      NULL,
                                      point->lane,
                                      reduction->reducer,
-                                     reduces_lanes(lowering->schedule)};
+                                     .keeps_idle_lanes = reduces_lanes(lowering->schedule)};
             PUSH(arena, &assignments, assignment);
         }
         const Expr *here = at_point(lowering, condition, point);
@@ -262,7 +265,7 @@ static const Expr *finished_total(const Lowering *lowering, Point point, int red
     for (point.vector = 1; point.vector < vectors_per_result(lowering->schedule); point.vector++)
         vector = expr_binary(builder, which->reducer, vector, accumulator(lowering, &point, reduction));
     const Expr *total = expr_load(builder, new_register(lowering, "total", vector->dtype, false), NULL);
-    PUSH(builder->arena, assignments, (Assignment){total, vector, NULL, point.lane, which->reducer, false});
+    PUSH(builder->arena, assignments, (Assignment){total, vector, NULL, point.lane, .reducer = which->reducer});
     return total;
 }
 
@@ -288,7 +291,7 @@ static Assignments flat_stores(const Lowering *lowering) {
             expr_load(builder, nest_array(builder, lowering->nest, store->target->tensor)->proven, &address);
         PUSH(builder->arena, &stores,
              (Assignment){target, flattened(lowering, store->value, (Exprs){0}), flattened(lowering, guard, (Exprs){0}),
-                          NULL, store->reducer, false});
+                          NULL, store->reducer, .is_atomic = lowering->schedule->is_atomic && !lowering->totals.count});
     }
     return stores;
 }
@@ -301,18 +304,27 @@ static void store_results(const Lowering *lowering, Statements *statements) {
         Map values = {.arena = builder->arena};
         for (int n = 0; n < lowering->indices.count; n++)
             map_put(&values, lowering->indices.items[n], point->values.items[n]);
-        for (int n = 0; n < lowering->stage->reductions.count; n++)
-            map_put(&values, lowering->stage->reductions.items[n].total, finished_total(lowering, *point, n, &folds));
+        for (int n = 0; n < lowering->stage->reductions.count; n++) {
+            const Reduction *reduction = &lowering->stage->reductions.items[n];
+            const Expr *total = finished_total(lowering, *point, n, &folds);
+            combine_threads(lowering, total, reduction->reducer, statements);
+            map_put(&values, reduction->total, total);
+        }
+        const Expr *is_real = lowering->totals.count
+                                  ? expr_bool(builder, true)
+                                  : flattened(lowering, is_not_padding(lowering, point->values), (Exprs){0});
         FOR_EACH (store, stores) {
-            const Expr *guard = expr_replace(builder, store->guard, &values);
+            const Expr *guard = expr_and(builder, expr_replace(builder, store->guard, &values), is_real);
             if (!expr_is(guard, false))
                 PUSH(builder->arena, &assignments,
                      (Assignment){expr_replace(builder, store->target, &values),
                                   expr_replace(builder, store->value, &values), expr_is(guard, true) ? NULL : guard,
-                                  point->lane, store->reducer, false});
+                                  point->lane, store->reducer, .is_atomic = store->is_atomic});
         }
     }
     add_block(lowering, statements, folds);
+    if (threads_cooperate(lowering->schedule))
+        statements = add_branch(builder->arena, statements, is_thread_leader(lowering));
     add_block(lowering, statements, assignments);
 }
 

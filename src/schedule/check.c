@@ -1,5 +1,5 @@
 /* What no single step can see: whether the loops, as all the steps have left them, nest in a way that can run. */
-#include "schedule/schedule.h"
+#include "schedule/lowering.h"
 
 /* Past this, unrolling only makes the C compiler slow. */
 enum { MOST_UNROLLED_COPIES = 1024 };
@@ -28,7 +28,8 @@ static void check_loop(const Schedule *schedule, const Loop *loop) {
         next_of_index(schedule, loop)->kind != loop->kind + 1)
         REFUSE(schedule, loop->span, "%s must be serial, since its last trip may hold less than %s", loop->name,
                next_of_index(schedule, loop)->name);
-    if (loop->is_double_buffered && (!outer || outer->kind != LOOP_SERIAL || holds_tiles(schedule, outer)))
+    if (loop->is_double_buffered &&
+        (!outer || outer->kind != LOOP_SERIAL || outer->level || holds_tiles(schedule, outer)))
         REFUSE(schedule, loop->span,
                "the buffers of %s alternate along the loop around it, which must be a serial "
                "loop over blocks",
@@ -51,6 +52,8 @@ static void check_operand(const Schedule *schedule, Role role, Span span) {
                                       : "ordinary memory");
     if (!staging && role == ROLE_ACCUMULATOR)
         REFUSE(schedule, span, "%s gives whole blocks of totals, so accumulate them at some loop", instruction);
+    if (!staging && is_grid(schedule->target))
+        REFUSE(schedule, span, "%s takes its %s from shared memory, so stage it", instruction, name);
     if (!staging && !is_laid_out_for(schedule->builder, &schedule->factors, role))
         REFUSE(schedule, span, "the %s of %s is not laid out as whole blocks, so stage it", name, instruction);
 }
@@ -74,11 +77,36 @@ static void check_staging(const Schedule *schedule, const Staging *staging) {
         REFUSE(schedule, staging->span, "only a tensor instruction reaches the memory %s", staging->memory->name);
 }
 
+static void check_threads(const Schedule *schedule) {
+    const Loop *first = NULL;
+    FOR_EACH (loop, schedule->loops) {
+        first = first || !is_thread_loop(loop) ? first : loop;
+        if (first && (loop->staged.count || loop->accumulates))
+            REFUSE(schedule, loop->span, "a whole block stages or accumulates at %s, so it must be outside %s",
+                   loop->name, first->name);
+        if (!is_thread_loop(loop))
+            continue;
+        bool is_reduced = loop_is_reduced(schedule, loop);
+        if (schedule->factors.instruction && (loop->level != LEVEL_WARP || is_reduced))
+            REFUSE(schedule, loop->span, "a whole warp does each instruction, so only axes can be bound, and to warps");
+        if (is_reduced && loop < schedule->loops.items + register_position(schedule))
+            REFUSE(schedule, loop->span, "threads share the reduced loop %s, so no serial axis can be inside it",
+                   loop->name);
+        if (!is_reduced && threads_cooperate(schedule) && bounds_another(schedule->stage, loop->index))
+            REFUSE(schedule, loop->span, "another loop's trips depend on %s, so its threads cannot cooperate",
+                   loop->name);
+        if (threads_used(schedule) > schedule->target->block_threads)
+            REFUSE(schedule, loop->span, "the bound loops need more than the %d threads of a block",
+                   schedule->target->block_threads);
+    }
+}
+
 void schedule_check(const Schedule *schedule) {
     int registers = register_position(schedule);
     int64_t copies = 1;
     bool accumulating = false;
     check_staging(schedule, &schedule->totals);
+    check_threads(schedule);
     FOR_EACH (loop, schedule->loops) {
         check_loop(schedule, loop);
         FOR_EACH (staging, loop->staged)

@@ -2,6 +2,7 @@
  * other stage nothing is reused for long, so the loops simply follow memory. */
 #include "schedule/scheduler.h"
 
+#include "plan/grid.h"
 #include "schedule/script.h"
 #include "target/cost.h"
 
@@ -133,8 +134,8 @@ static void schedule_streaming(Scheduler *scheduler) {
         take_step(scheduler, STEP_ACCUMULATE, blocks.items[0], NULL, 0);
 }
 
-/* The library's schedule for products serves every tensor instruction. */
-static Schedule *schedule_instruction(Builder *builder, const Target *target, const Stage *stage, int threads) {
+/* The library's schedule for products serves every tensor instruction, and every grid. */
+static Schedule *schedule_product(Builder *builder, const Target *target, const Stage *stage, int threads) {
     const Module *file = load_schedules(builder->context, NULL, "product");
     Schedule *schedule =
         run_schedules(&(Occasion){builder, target, stage, .is_alone = threads > 1}, (ScheduleFiles){&file, 1, 1});
@@ -142,11 +143,23 @@ static Schedule *schedule_instruction(Builder *builder, const Target *target, co
     return schedule;
 }
 
+static Schedule *schedule_for_grid(Builder *builder, const Target *target, const Stage *stage, int threads) {
+    if (threads > 1 && find_grid_product(builder, target, stage, true, &(Factors){0}))
+        return schedule_product(builder, target, stage, threads);
+    Scheduler scheduler = {
+        .schedule = schedule_new(builder, target, stage), .arena = builder->arena, .threads = threads};
+    schedule_on_grid(&scheduler);
+    schedule_check(scheduler.schedule);
+    return scheduler.schedule;
+}
+
 Schedule *default_schedule(Builder *builder, const Target *target, const Stage *stage, int threads) {
+    if (is_grid(target))
+        return schedule_for_grid(builder, target, stage, threads);
     Scheduler scheduler = {.schedule = schedule_new(builder, target, stage), .arena = builder->arena};
     scheduler.tile = choose_tile(builder, target, stage, NULL);
     if (better_factors(builder, target, stage, NULL, &scheduler.tile).instruction)
-        return schedule_instruction(builder, target, stage, threads);
+        return schedule_product(builder, target, stage, threads);
     scheduler.cycles = scheduler.tile.cycles + streaming_cycles(target, stage_bytes(builder->arena, stage));
     bool is_worth = is_worth_threads(target, scheduler.cycles);
     bool is_doubtful = threads > 1 && is_worth_threads(target, 16 * scheduler.cycles) &&

@@ -1,10 +1,12 @@
 #include "schedule/kernels.h"
 
+#include "ir/index.h"
 #include "lang/syntax.h"
 #include "schedule/nest.h"
 #include "schedule/script.h"
 #include "target/cost.h"
 
+#include <inttypes.h>
 #include <xxhash.h>
 
 static void measure(Arena *arena, Kernel *kernel) {
@@ -19,6 +21,18 @@ static void measure(Arena *arena, Kernel *kernel) {
     kernel->bytes = bytes < most_bytes ? bytes : most_bytes;
 }
 
+static void size_grid(Builder *builder, const Target *target, Kernel *kernel) {
+    const Memory *shared = target->scratchpads.items;
+    const Expr *bytes = kernel->nest->scratch_bytes;
+    if (bytes->max > shared->bytes)
+        fail_with_help(builder->context, kernel->spans.count ? kernel->spans.items[0] : NOWHERE,
+                       "split the loops inside what is staged, or stage it further in",
+                       "the memory %s could overflow: it has %" PRId64 " bytes", shared->name, shared->bytes);
+    kernel->blocks = kernel->nest->block ? kernel->nest->block->extent : index_constant(builder, 1);
+    kernel->block_threads = target->block_threads;
+    kernel->shared_bytes = (int)bytes->max;
+}
+
 static void schedule_kernel(const Program *program, const Target *target, Kernel *kernel) {
     Builder *builder = program->graph->builder;
     if (kernel->phase == PHASE_PREPARE && target_missing_feature(target)) {
@@ -27,7 +41,7 @@ static void schedule_kernel(const Program *program, const Target *target, Kernel
         portable->instructions.count = 0;
         target = portable;
     }
-    Nest *nest = nest_new(builder);
+    Nest *nest = nest_new(builder, target);
     FOR_EACH (parameter, kernel->parameters)
         nest_array(builder, nest, *parameter)->has_slack =
             program->buffers.items[(*parameter)->buffer].area >= AREA_PREPARED;
@@ -42,6 +56,8 @@ static void schedule_kernel(const Program *program, const Target *target, Kernel
         kernel->stages.items[n]->knobs = kernel->knobs;
         if (kernel->knobs)
             kernel->knobs->scope = kernel->stages.count > 1 ? format_string(builder->arena, "%d", n + 1) : NULL;
+        if (n)
+            add_barrier(builder->arena, nest, body);
         Occasion occasion = {builder, target, kernel->stages.items[n], kernel->number, n, is_alone};
         const Schedule *schedule = run_schedules(&occasion, program->schedule_files);
         if (!schedule)
@@ -54,7 +70,10 @@ static void schedule_kernel(const Program *program, const Target *target, Kernel
     kernel->nest = nest;
     kernel->schedule = text_string(&text);
     kernel->threaded = nest->is_threaded;
-    kernel->scratch_bytes = nest->scratch_bytes;
+    if (is_grid(target))
+        size_grid(builder, target, kernel);
+    else
+        kernel->scratch_bytes = nest->scratch_bytes;
 }
 
 typedef struct {

@@ -10,9 +10,34 @@ Range *range_of(const Lowering *lowering, const Expr *index) {
     return &lowering->ranges[exprs_find(lowering->indices, index)];
 }
 
+static bool is_padded_for_threads(const Schedule *schedule, const Loop *loop) {
+    return is_thread_loop(loop) && !loop_is_reduced(schedule, loop) && threads_cooperate(schedule);
+}
+
 const Expr *padded_extent(const Schedule *schedule, const Expr *index) {
     int64_t granule = index_granule(schedule, index);
+    FOR_EACH (loop, schedule->loops)
+        if (loop->index == index && is_padded_for_threads(schedule, loop) && loop->reach > granule)
+            granule = loop->reach;
     return index_scale(schedule->builder, index_divide_up(schedule->builder, index->extent, granule), granule);
+}
+
+Exprs padded_axes(const Lowering *lowering) {
+    Exprs axes = {0};
+    FOR_EACH (axis, lowering->stage->axes)
+        if (padded_extent(lowering->schedule, *axis) != (*axis)->extent)
+            PUSH(lowering->builder->arena, &axes, *axis);
+    return axes;
+}
+
+const Expr *is_not_padding(const Lowering *lowering, Exprs values) {
+    Builder *builder = lowering->builder;
+    const Expr *condition = expr_bool(builder, true);
+    Exprs axes = padded_axes(lowering);
+    FOR_EACH (axis, axes)
+        condition = expr_and(builder, condition,
+                             index_less(builder, values.items[exprs_find(lowering->indices, *axis)], (*axis)->extent));
+    return condition;
 }
 
 const Expr *count_of(const Lowering *lowering, const Expr *index) {
@@ -35,26 +60,32 @@ static void descend(Lowering lowering, int position, const Expr *offset, const E
     lower_from(narrowed(lowering, position, offset, count), position + 1, statements);
 }
 
-/* Returns the loop's variable, and moves `statements` inside it. A single trip needs no loop. */
-static const Expr *open_loop(Builder *builder, const char *name, const Expr *trips, Statements **statements) {
+/* Returns the trip, and moves `statements` inside the loop, or makes it NULL if no trip runs. A single trip needs no
+ * loop, and a thread takes at most one. */
+static const Expr *open_loop(const Lowering *lowering, const Loop *loop, const Expr *trips, Statements **statements) {
+    Builder *builder = lowering->builder;
+    if (is_thread_loop(loop)) {
+        const Expr *trip = thread_trip(lowering, loop);
+        *statements = add_branch(builder->arena, *statements, index_less(builder, trip, trips));
+        return trip;
+    }
     if (expr_is(trips, 1))
         return index_constant(builder, 0);
-    const Expr *variable = index_variable(builder, name, trips);
+    const Expr *variable = index_variable(builder, loop->name, trips);
     PUSH(builder->arena, *statements, (Statement){.kind = STATEMENT_LOOP, .variable = variable});
     *statements = &(*statements)->items[(*statements)->count - 1].body;
     return variable;
 }
 
 /* Covers `count` values from `offset` in whole steps, and returns the offset of what is left. */
-static const Expr *whole_steps(const Lowering *lowering, int position, const Expr *offset, const Expr *count,
-                               int64_t step, Statements *statements) {
+static const Expr *whole_steps(const Lowering *lowering, int position, const Loop *loop, const Expr *offset,
+                               const Expr *count, int64_t step, Statements *statements) {
     Builder *builder = lowering->builder;
     const Expr *trips = index_divide(builder, count, step);
-    if (trips->max > 0) {
-        const Expr *trip = open_loop(builder, lowering->schedule->loops.items[position].name, trips, &statements);
+    const Expr *trip = trips->max > 0 ? open_loop(lowering, loop, trips, &statements) : NULL;
+    if (trip && statements)
         descend(*lowering, position, index_add(builder, offset, index_scale(builder, trip, step)),
                 index_constant(builder, step), statements);
-    }
     return index_add(builder, offset, index_scale(builder, trips, step));
 }
 
@@ -62,15 +93,22 @@ static void lower_tiles(const Lowering *lowering, int position, const Loop *inne
     Builder *builder = lowering->builder;
     const Loop *loop = &lowering->schedule->loops.items[position];
     const Expr *zero = index_constant(builder, 0), *count = index_max(builder, count_of(lowering, loop->index), zero);
-    const Expr *offset = whole_steps(lowering, position, zero, count, loop->step, statements);
+    const Expr *offset = whole_steps(lowering, position, loop, zero, count, loop->step, statements);
     const Expr *rest = index_modulo(builder, count, loop->step);
     const Expr *known = index_modulo(builder, padded_extent(lowering->schedule, loop->index), loop->step);
+    if (expr_is(known, 0) || expr_is(rest, 0))
+        return;
+    if (is_thread_loop(loop)) {
+        const Expr *is_next =
+            index_equal(builder, thread_trip(lowering, loop), index_divide(builder, count, loop->step));
+        if (!(statements = add_branch(builder->arena, statements, is_next)))
+            return;
+    }
     if (!expr_is_constant(rest) && !expr_is_constant(known) && inner->kind == LOOP_UNROLLED) {
-        offset = whole_steps(lowering, position, offset, rest, inner->step, statements);
+        offset = whole_steps(lowering, position, &(Loop){.name = loop->name}, offset, rest, inner->step, statements);
         rest = index_modulo(builder, count, inner->step);
     }
-    Statements *tail =
-        expr_is(known, 0) ? NULL : add_branch(builder->arena, statements, index_less(builder, zero, rest));
+    Statements *tail = add_branch(builder->arena, statements, index_less(builder, zero, rest));
     if (tail)
         descend(*lowering, position, offset, expr_is_constant(known) ? known : rest, tail);
 }
@@ -91,13 +129,21 @@ static Lowering at_trip(const Lowering *lowering, int position, const Expr *trip
     return inside;
 }
 
+static Lowering at_own_thread(const Lowering *lowering, int position) {
+    const Loop *loop = &lowering->schedule->loops.items[position];
+    return narrowed(*lowering, position, index_scale(lowering->builder, thread_trip(lowering, loop), loop->step),
+                    index_constant(lowering->builder, loop->step));
+}
+
 /* If the next loop is double-buffered, starts to copy what it will read in that trip of this one. */
 static void fill_ahead(const Lowering *lowering, int position, const Expr *trip, const Expr *trips,
                        Statements *statements) {
     const Schedule *schedule = lowering->schedule;
     const Loop *next = position + 1 < schedule->loops.count ? &schedule->loops.items[position + 1] : NULL;
-    if (!next || !next->is_double_buffered || !next->staged.count ||
-        !(statements = add_branch(lowering->builder->arena, statements, index_less(lowering->builder, trip, trips))))
+    if (!next || !next->is_double_buffered || !next->staged.count)
+        return;
+    add_barrier(lowering->builder->arena, lowering->nest, statements);
+    if (!(statements = add_branch(lowering->builder->arena, statements, index_less(lowering->builder, trip, trips))))
         return;
     Lowering ahead = at_trip(lowering, position, trip);
     fill_windows(&ahead, position + 1, statements);
@@ -106,13 +152,19 @@ static void fill_ahead(const Lowering *lowering, int position, const Expr *trip,
 static void lower_serial(const Lowering *lowering, int position, Statements *statements) {
     Builder *builder = lowering->builder;
     const Loop *loop = &lowering->schedule->loops.items[position];
+    if (is_padded_for_threads(lowering->schedule, loop)) {
+        lower_from(at_own_thread(lowering, position), position + 1, statements);
+        return;
+    }
     if (holds_tiles(lowering->schedule, loop)) {
         lower_tiles(lowering, position, inner_loop(lowering->schedule, position + 1, loop->index), statements);
         return;
     }
     const Expr *trips = index_divide_up(builder, count_of(lowering, loop->index), loop->step);
     fill_ahead(lowering, position, index_constant(builder, 0), trips, statements);
-    const Expr *trip = open_loop(builder, loop->name, trips, &statements);
+    const Expr *trip = open_loop(lowering, loop, trips, &statements);
+    if (!statements)
+        return;
     fill_ahead(lowering, position, index_offset(builder, trip, 1), trips, statements);
     lower_from(at_trip(lowering, position, trip), position + 1, statements);
 }
@@ -120,8 +172,11 @@ static void lower_serial(const Lowering *lowering, int position, Statements *sta
 static void lower_with_windows(Lowering lowering, int position, Statements *statements) {
     const Loop *loop = &lowering.schedule->loops.items[position];
     Window totals = loop->accumulates ? open_totals(&lowering, position, statements) : (Window){0};
-    if (!loop->is_double_buffered)
+    if (loop->staged.count && !loop->is_double_buffered) {
+        add_barrier(lowering.builder->arena, lowering.nest, statements);
         fill_windows(&lowering, position, statements);
+        add_barrier(lowering.builder->arena, lowering.nest, statements);
+    }
     read_windows(&lowering, position, statements);
     if (loop->prefetched)
         start_prefetch(&lowering, position, statements);
@@ -155,12 +210,19 @@ static void lower_loop(Lowering lowering, int position, Statements *statements) 
 }
 
 static void lower_from(Lowering lowering, int position, Statements *statements) {
-    bool starts_totals = lowering.stage->reductions.count && position == register_position(lowering.schedule);
-    if (starts_totals)
-        tile_of(&lowering)->start(&lowering, statements);
+    const Schedule *schedule = lowering.schedule;
+    if (!lowering.stage->reductions.count || position != register_position(schedule)) {
+        lower_loop(lowering, position, statements);
+        return;
+    }
+    Lowering own = lowering;
+    for (int n = position; n < schedule->loops.count; n++)
+        if (is_padded_for_threads(schedule, &schedule->loops.items[n]))
+            own = at_own_thread(&own, n);
+    tile_of(&own)->start(&own, statements);
+    lowering.accumulators = own.accumulators;
     lower_loop(lowering, position, statements);
-    if (starts_totals)
-        tile_of(&lowering)->store(&lowering, statements);
+    tile_of(&own)->store(&own, statements);
 }
 
 void lower_schedule(const Schedule *schedule, Nest *nest, Statements *statements) {
@@ -187,6 +249,9 @@ void lower_schedule(const Schedule *schedule, Nest *nest, Statements *statements
             (Range){start, count_inside(builder, count, start, loop->step), !inner || inner->kind > LOOP_SERIAL};
         PUSH(builder->arena, &tasks, task);
     }
-    lower_from(lowering, tasks.count, add_task_loop(builder, nest, statements, tasks, true));
+    Statements *body = add_task_loop(builder, nest, statements, tasks, true);
+    if (!threads_cooperate(schedule))
+        body = add_branch(builder->arena, body, is_thread_used(&lowering));
+    lower_from(lowering, tasks.count, body);
     await_transfers(&lowering, statements);
 }

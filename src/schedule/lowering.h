@@ -34,8 +34,11 @@ typedef struct {
 /* Loops (loops.c). */
 
 Range *range_of(const Lowering *lowering, const Expr *index);
-/* The extent, rounded up to whole instructions. */
+/* The extent, rounded up to whole instructions, and to all the threads that cooperate along it. */
 const Expr *padded_extent(const Schedule *schedule, const Expr *index);
+Exprs padded_axes(const Lowering *lowering);
+/* Whether these values of the stage's indices are within those axes' own extents. */
+const Expr *is_not_padding(const Lowering *lowering, Exprs values);
 const Expr *count_of(const Lowering *lowering, const Expr *index);
 
 /* Windows (windows.c): scratch memory with an element for each point that the loops from one position inwards visit. */
@@ -83,6 +86,18 @@ const Expr *transfer_out(const Lowering *lowering, const Window *window, const E
 /* Waits for the transfers that touch the window. */
 void await_window(const Lowering *lowering, const Window *window, const Expr *element, Statements *statements);
 void await_transfers(const Lowering *lowering, Statements *statements);
+
+/* A block's threads (threads.c). */
+
+/* The first so many take part. */
+int64_t threads_used(const Schedule *schedule);
+/* Which trip of the loop this thread takes. */
+const Expr *thread_trip(const Lowering *lowering, const Loop *loop);
+/* Whether this thread takes part; and whether it is also the first of those that share its reduction. */
+const Expr *is_thread_used(const Lowering *lowering);
+const Expr *is_thread_leader(const Lowering *lowering);
+/* Makes the register hold the total of all the threads that share the reduction. */
+void combine_threads(const Lowering *lowering, const Expr *total, Op reducer, Statements *statements);
 
 /* Prefetching (prefetch.c). The first goes before the loop at `position`, and the second before each tile's step. */
 

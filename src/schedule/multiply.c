@@ -44,6 +44,7 @@ static void spell_for_total(const Lowering *lowering, const char *spelling, cons
     const Expr *element = lowering->totals.items[0];
     if (!spelling || !statements)
         return;
+    statements = add_branch(lowering->builder->arena, statements, is_thread_used(lowering));
     ADD_SPELT(lowering->builder->arena, statements, spelling, input, weight, stride_filling(lowering),
               address_filling(lowering, "address", element, point),
               instruction_of(lowering)->store

@@ -2,11 +2,13 @@
 
 #include "ir/index.h"
 
-Nest *nest_new(Builder *builder) {
+Nest *nest_new(Builder *builder, const Target *target) {
     Nest *nest = NEW(builder->arena, Nest);
     *nest = (Nest){.array_of.arena = builder->arena,
                    .placement_of.arena = builder->arena,
                    .scratch_bytes = index_constant(builder, 0)};
+    if (is_grid(target))
+        nest->thread = index_variable(builder, "thread", index_constant(builder, target->block_threads));
     return nest;
 }
 
@@ -50,8 +52,13 @@ Statements *add_task_loop(Builder *builder, Nest *nest, Statements *statements, 
     FOR_EACH (variable, variables)
         count = index_multiply(builder, count, index_max(builder, (*variable)->extent, index_constant(builder, 0)));
     const Expr *task = variables.count == 1 ? variables.items[0] : index_variable(builder, "task", count);
-    PUSH(builder->arena, statements, (Statement){.kind = STATEMENT_LOOP, .variable = task, .is_parallel = is_parallel});
-    Statements *body = &statements->items[statements->count - 1].body;
+    Statements *body = statements;
+    if (nest->thread && is_parallel) {
+        nest->block = task;
+    } else {
+        PUSH(builder->arena, body, (Statement){.kind = STATEMENT_LOOP, .variable = task, .is_parallel = is_parallel});
+        body = &body->items[body->count - 1].body;
+    }
     Exprs values = unflatten(builder, task, variables);
     for (int n = 0; n < variables.count && variables.count > 1; n++)
         PUSH(builder->arena, body,
@@ -64,6 +71,12 @@ Statements *add_branch(Arena *arena, Statements *statements, const Expr *conditi
         return condition->value.integer ? statements : NULL;
     PUSH(arena, statements, (Statement){.kind = STATEMENT_IF, .value = condition});
     return &statements->items[statements->count - 1].body;
+}
+
+void add_barrier(Arena *arena, const Nest *nest, Statements *statements) {
+    static const char barrier[] = "BARRIER();";
+    if (nest->thread && !(statements->count && statements->items[statements->count - 1].spelling == barrier))
+        add_spelt(arena, statements, barrier, NULL, 0);
 }
 
 void add_spelt(Arena *arena, Statements *statements, const char *spelling, const Filling *fillings, int count) {

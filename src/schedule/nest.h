@@ -21,6 +21,7 @@ typedef struct {
     const Expr *lane;      /* Its extent is the number of active lanes. NULL for a scalar. */
     Op reducer;            /* Combines the value with the target. A scalar register is set to all the lanes combined. */
     bool keeps_idle_lanes; /* A register's inactive lanes must not change. */
+    bool is_atomic;
 } Assignment;
 
 /* What takes the place of `$placeholder` in a spelling: a scalar, a register, or the address of what a load reads. */
@@ -66,14 +67,20 @@ typedef struct Nest {
     Statements body;
     const Expr *scratch_bytes;
     bool is_threaded;
+    /* On a grid, where scratch memory is a block's: a thread's number in its block, and the variable that counts
+     * blocks. */
+    const Expr *thread, *block;
+    Tensor *meeting_places[DTYPE_COUNT];
 } Nest;
 
-Nest *nest_new(Builder *builder);
+Nest *nest_new(Builder *builder, const Target *target);
 Array *nest_array(Builder *builder, Nest *nest, const Tensor *tensor);
 /* Adds a loop over all the points of `variables`, and returns its body. */
 Statements *add_task_loop(Builder *builder, Nest *nest, Statements *statements, Exprs variables, bool is_parallel);
 /* Appends a branch, unless the condition is constant. Returns where to put what it guards, or NULL for nowhere. */
 Statements *add_branch(Arena *arena, Statements *statements, const Expr *condition);
+/* On a grid, makes a block's threads wait for each other and see each other's stores. */
+void add_barrier(Arena *arena, const Nest *nest, Statements *statements);
 /* Fillings without a placeholder are left out. */
 void add_spelt(Arena *arena, Statements *statements, const char *spelling, const Filling *fillings, int count);
 #define ADD_SPELT(arena, statements, spelling, ...)                                                                    \

@@ -49,7 +49,7 @@ typedef struct {
     int64_t step;      /* How far one trip moves the index. */
     int64_t reach;     /* How far all its trips do, or 0 for the index's outermost loop. */
     LoopKind kind;
-    int level; /* If it is parallel. */
+    int level; /* If it is bound. On a grid, a loop that is bound to warps or threads keeps the kind SERIAL. */
     LIST(Staging) staged;
     const Expr *prefetched; /* A load, or NULL. */
     bool accumulates, is_double_buffered;
@@ -65,6 +65,7 @@ typedef struct Schedule {
     LIST(Loop) loops; /* Outermost first. */
     Staging totals;   /* Where they accumulate. It has no value. */
     Factors factors;  /* If it uses an instruction. Each dimension has one index. */
+    bool is_atomic;   /* Its points may add to one element, but do so indivisibly, so they run in any order. */
     Steps steps;
     Words first_names;  /* Of the loops before any step. */
     const char *origin; /* The user's function that took the steps, or NULL. */
@@ -85,7 +86,13 @@ const char *fresh_loop_name(const Schedule *schedule, const char *wanted);
 bool loop_is_reduced(const Schedule *schedule, const Loop *loop);
 /* Whether the next loop of its index is unrolled or a vector, so that its last trip is lowered apart. */
 bool holds_tiles(const Schedule *schedule, const Loop *loop);
-/* The position of the loop before which totals start in registers: the innermost run of serial, reduced loops. */
+/* Whether each warp or thread of a block takes one of its trips. */
+bool is_thread_loop(const Loop *loop);
+int64_t thread_loop_trips(const Loop *loop);
+/* Whether a block's threads share memory or a reduction. They then all take the same path, past the ends of axes. */
+bool threads_cooperate(const Schedule *schedule);
+/* The position of the loop before which totals start in registers: the innermost run of serial, reduced loops, and of
+ * cooperating threads. */
 int register_position(const Schedule *schedule);
 /* The values of an index that one tensor instruction takes, or 1. Its extent is padded to a multiple of this. */
 int64_t index_granule(const Schedule *schedule, const Expr *index);

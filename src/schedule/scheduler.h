@@ -1,4 +1,4 @@
-/* What the two halves of the default scheduler share. Loops go by their names, as they do in steps. */
+/* What the parts of the default scheduler share. Loops go by their names, as they do in steps. */
 #pragma once
 
 #include "plan/tile.h"
@@ -55,3 +55,4 @@ bool is_row_operand(const Stage *stage, const Tile *tile, const Expr *load);
 /* Whether those are worth staging: they are far apart or need arithmetic, and serve several panels. */
 bool packs_rows(Arena *arena, const Stage *stage, const Tile *tile, const Expr *innermost);
 void schedule_contraction(Scheduler *scheduler);
+void schedule_on_grid(Scheduler *scheduler);

@@ -40,12 +40,29 @@ bool loop_is_reduced(const Schedule *schedule, const Loop *loop) {
     return exprs_find(schedule->stage->reduced, loop->index) >= 0;
 }
 
+bool is_thread_loop(const Loop *loop) {
+    return loop->kind == LOOP_SERIAL && loop->level;
+}
+
+int64_t thread_loop_trips(const Loop *loop) {
+    return loop->reach / loop->step;
+}
+
+bool threads_cooperate(const Schedule *schedule) {
+    FOR_EACH (loop, schedule->loops)
+        if (loop->staged.count || loop->accumulates || (is_thread_loop(loop) && loop_is_reduced(schedule, loop)))
+            return is_grid(schedule->target);
+    return false;
+}
+
 int register_position(const Schedule *schedule) {
     const Loop *loops = schedule->loops.items;
+    bool cooperates = threads_cooperate(schedule);
     int position = schedule->loops.count;
     while (position > 0 && loops[position - 1].kind > LOOP_SERIAL)
         position--;
-    while (position > 0 && loop_is_reduced(schedule, &loops[position - 1]) && !loops[position - 1].accumulates)
+    while (position > 0 && !loops[position - 1].accumulates &&
+           (loop_is_reduced(schedule, &loops[position - 1]) || (cooperates && is_thread_loop(&loops[position - 1]))))
         position--;
     return position;
 }
@@ -77,10 +94,20 @@ static void insert_loop(Schedule *schedule, int position, Loop loop) {
     loops[position] = loop;
 }
 
+static bool only_adds_words(const Stage *stage) {
+    FOR_EACH (store, stage->stores)
+        if (store->reducer != OP_ADD || dtype_bytes(store->value->dtype) != 4 ||
+            store->target->tensor->scope != SCOPE_GLOBAL)
+            return false;
+    return true;
+}
+
 Schedule *schedule_new(Builder *builder, const Target *target, const Stage *stage) {
     Schedule *schedule = NEW(builder->arena, Schedule);
     *schedule = (Schedule){builder, target, stage, stage_copy(builder->arena, stage),
                            .operands = reduction_loads(builder->arena, stage)};
+    schedule->is_atomic = is_grid(target) && stage->collides && only_adds_words(stage);
+    schedule->stage->collides &= !schedule->is_atomic;
     Exprs indices = stage_indices(builder->arena, stage);
     FOR_EACH (index, indices)
         insert_loop(schedule, schedule->loops.count,
@@ -100,7 +127,7 @@ static Loop *named_loop(const Schedule *schedule, const Step *step, int position
 
 static Loop *serial_loop(const Schedule *schedule, const Step *step, int position) {
     Loop *loop = named_loop(schedule, step, position);
-    if (loop->kind != LOOP_SERIAL)
+    if (loop->kind != LOOP_SERIAL || loop->level)
         REFUSE(schedule, step->span, "%s is already bound, unrolled, vectorised or part of an instruction", loop->name);
     return loop;
 }
@@ -198,11 +225,28 @@ static void reorder(Schedule *schedule, const Step *step) {
     schedule->loops.capacity = schedule->loops.count;
 }
 
+static void bind_threads(Schedule *schedule, const Step *step, Loop *loop) {
+    int64_t trips = thread_loop_trips(loop);
+    if (!trips || trips & (trips - 1))
+        REFUSE(schedule, step->span, "warps and threads take the inner loop of a split by a power of two, unlike %s",
+               loop->name);
+    if (!loop_is_reduced(schedule, loop) && !separates_points(schedule->stage, loop->index))
+        REFUSE(schedule, step->span, "the trips of %s write the same elements", loop->name);
+    loop->level = (int)step->number;
+}
+
 static void bind(Schedule *schedule, const Step *step) {
     Loop *loop = serial_loop(schedule, step, 0);
     if (step->number < 0 || step->number >= schedule->target->levels.count)
         REFUSE(schedule, step->span, "the target's parallel levels are numbered from 0 to %d",
                schedule->target->levels.count - 1);
+    if (is_grid(schedule->target) && step->number != LEVEL_BLOCK) {
+        bind_threads(schedule, step, loop);
+        return;
+    }
+    if (is_grid(schedule->target) && loop->index->extent->has_load)
+        REFUSE(schedule, step->span, "the trips of %s depend on data, but blocks are counted before a launch",
+               loop->name);
     if (loop_is_reduced(schedule, loop) || !separates_points(schedule->stage, loop->index))
         REFUSE(schedule, step->span, "the trips of %s write the same elements", loop->name);
     if (loop->reach || expr_uses_any(loop->index->extent, schedule->stage->axes))
@@ -336,7 +380,8 @@ static void double_buffer(Schedule *schedule, const Step *step) {
 }
 
 static void prefetch(Schedule *schedule, const Step *step) {
-    named_loop(schedule, step, 0)->prefetched = named_operand(schedule, step);
+    const Expr *operand = named_operand(schedule, step);
+    named_loop(schedule, step, 0)->prefetched = is_grid(schedule->target) ? NULL : operand;
 }
 
 void schedule_apply(Schedule *schedule, Step step) {

@@ -192,6 +192,7 @@ Window open_totals(Lowering *lowering, int position, Statements *statements) {
                                                   : open_window(lowering, position, schedule->stage->axes, false);
     for (int n = position; n < register_position(schedule); n++)
         lowering->adds_totals |= loop_is_reduced(schedule, &schedule->loops.items[n]);
+    add_barrier(builder->arena, lowering->nest, statements);
     FOR_EACH (reduction, schedule->stage->reductions) {
         DType dtype = reduction->total->dtype;
         const Expr *element = total_element(lowering, &window, reduction, window.axes);
@@ -202,14 +203,21 @@ Window open_totals(Lowering *lowering, int position, Statements *statements) {
             lower_map(lowering, stage_map(builder, window.axes, element, identity), statements);
         PUSH(builder->arena, &lowering->totals, total_element(lowering, &window, reduction, window.subscripts));
     }
+    add_barrier(builder->arena, lowering->nest, statements);
     return window;
 }
 
 void close_totals(const Lowering *lowering, Window window, Statements *statements) {
     Builder *builder = lowering->builder;
     Stage *epilogue = stage_copy(builder->arena, lowering->schedule->stage);
-    *epilogue = (Stage){.axes = exprs_copy(builder->arena, window.axes), .stores = epilogue->stores};
+    *epilogue = (Stage){.axes = exprs_copy(builder->arena, window.axes),
+                        .stores = epilogue->stores,
+                        .collides = lowering->nest->thread && lowering->schedule->given->collides};
     stage_substitute(builder, epilogue, lowering->indices, window.values.items);
+    if (!lowering->schedule->factors.instruction) /* An instruction's window leaves out its padding. */
+        FOR_EACH (store, epilogue->stores)
+            store->guard = expr_and(builder, store->guard, is_not_padding(lowering, window.values));
+    add_barrier(builder->arena, lowering->nest, statements);
     FOR_EACH (reduction, lowering->schedule->stage->reductions) {
         const Expr *element = total_element(lowering, &window, reduction, window.axes);
         if (is_behind_dma(lowering, element->tensor))

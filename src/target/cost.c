@@ -42,5 +42,5 @@ double plain_cycles(const Target *target, double operations, double bytes) {
 
 bool is_worth_threads(const Target *target, double cycles) {
     /* Besides the launch, data has to move between the cores' caches, so the break-even is several launches. */
-    return target->threads > 1 && cycles > 4 * target->launch_cycles;
+    return is_grid(target) || (target->threads > 1 && cycles > 4 * target->launch_cycles);
 }

@@ -140,14 +140,19 @@ static void read_bool(Parser *parser, Span value, void *field) {
     *(bool *)field = strcmp(word, "true") == 0;
 }
 
+static int position_of(const Parser *parser, Span value, const char *const words[3]) {
+    for (int n = 0; n < 3; n++)
+        if (strcmp(words[n], string_of(parser, value)) == 0)
+            return n;
+    expected(parser, value, format_string(&parser->context->arena, "`%s`, `%s` or `%s`", words[0], words[1], words[2]));
+}
+
 static void read_copies(Parser *parser, Span value, void *field) {
-    static const char *const words[] = {"implicit", "explicit", "dma"};
-    for (Copies copies = COPIES_IMPLICIT; copies <= COPIES_DMA; copies++)
-        if (strcmp(words[copies], string_of(parser, value)) == 0) {
-            *(Copies *)field = copies;
-            return;
-        }
-    expected(parser, value, "`implicit`, `explicit` or `dma`");
+    *(Copies *)field = (Copies)position_of(parser, value, (const char *[]){"implicit", "explicit", "dma"});
+}
+
+static void read_dialect(Parser *parser, Span value, void *field) {
+    *(Dialect *)field = (Dialect)position_of(parser, value, (const char *[]){"c", "cuda", "opencl"});
 }
 
 static void read_roles(Parser *parser, Span value, void *field) {
@@ -205,6 +210,7 @@ static const Key keys[] = {
     {SECTION_TOP, "extends", read_base, 0, OPTIONAL, NULL},
     {SECTION_TOP, "name", read_name, offsetof(Target, name), REQUIRED, NULL},
     {SECTION_TOP, "device", read_name, offsetof(Target, device), INHERITED, NULL},
+    {SECTION_TOP, "dialect", read_dialect, offsetof(Target, dialect), OPTIONAL, NULL},
     {SECTION_TOP, "features", read_words, offsetof(Target, features), OPTIONAL, NULL},
     {SECTION_TOP, "flags", read_words, offsetof(Target, flags), OPTIONAL, NULL},
     {SECTION_TOP, "clock_megahertz", read_real, offsetof(Target, clock_megahertz), OPTIONAL, NULL},
@@ -219,6 +225,7 @@ static const Key keys[] = {
 
     {SECTION_PARALLEL, "count", read_threads, offsetof(ParallelLevel, count), INHERITED, NULL},
     {SECTION_PARALLEL, "launch_cycles", read_real, offsetof(ParallelLevel, launch_cycles), OPTIONAL, NULL},
+    {SECTION_PARALLEL, "exchange", read_text, offsetof(ParallelLevel, exchange), OPTIONAL, " value distance "},
 
     {SECTION_MEMORY, "bytes", read_size, offsetof(Memory, bytes), OPTIONAL, NULL},
     {SECTION_MEMORY, "host_cache", read_count, offsetof(Memory, host_cache), OPTIONAL, NULL},
@@ -411,6 +418,20 @@ static void check_whole(const Parser *parser, Span start) {
             fail(parser->context, start, "only the outermost parallel level can take its count from the host");
 }
 
+static void check_grid(Context *context, Target *target, Span start) {
+    enum { LEAST_THREADS = 32, MOST_THREADS = 1024 };
+    const ParallelLevel *levels = target->levels.items;
+    if (target->levels.count != GRID_LEVELS || levels[LEVEL_BLOCK].count < 2)
+        fail(context, start, "a grid has three parallel levels: at least two blocks, their warps, and their threads");
+    int threads = target->block_threads = levels[LEVEL_WARP].count * levels[LEVEL_THREAD].count;
+    if (threads < LEAST_THREADS || threads > MOST_THREADS || threads & (threads - 1))
+        fail(context, start, "a block's threads must be a power of two from %d to %d", LEAST_THREADS, MOST_THREADS);
+    if (target->scratchpads.count != 1 || target->scratchpads.items[0].copies != COPIES_EXPLICIT)
+        fail(context, start, "a grid has one memory with `copies = explicit`, which a block's threads share");
+    if (target->vector_bytes != 4)
+        fail(context, start, "a grid's threads have no vectors, so [vector] needs `bytes = 4`");
+}
+
 Target *target_parse(Context *context, const Source *source) {
     if (source->length > LONGEST_FILE || strlen(source->text) != source->length)
         fail(context, NOWHERE, "%s is not a target file, which is short UTF-8 text", source->name);
@@ -419,6 +440,8 @@ Target *target_parse(Context *context, const Source *source) {
     parse_lines(&parser, source);
     separate_scratchpads(context, target, start_of(source));
     check_whole(&parser, start_of(source));
+    if (is_grid(target))
+        check_grid(context, target, start_of(source));
     target->text = source->text;
     target->threads = target->levels.items[0].count;
     target->launch_cycles = target->levels.items[0].launch_cycles;

@@ -22,6 +22,10 @@ Words target_built_in_names(Arena *arena) {
     return names;
 }
 
+bool is_grid(const Target *target) {
+    return target->dialect != DIALECT_C;
+}
+
 const char *target_missing_feature(const Target *target) {
     FOR_EACH (feature, target->features)
         if (!host_has_feature(*feature))

@@ -8,7 +8,13 @@ typedef struct {
     const char *name;
     int count;
     double launch_cycles;
+    const char *exchange; /* The C by which the innermost units swap values without memory, or NULL. */
 } ParallelLevel;
+
+/* The language of the kernels. A target whose language is not C is a grid: its levels are blocks, warps and threads,
+ * and every thread runs the kernel's code. */
+typedef enum { DIALECT_C, DIALECT_CUDA, DIALECT_OPENCL } Dialect;
+enum { LEVEL_BLOCK, LEVEL_WARP, LEVEL_THREAD, GRID_LEVELS };
 
 typedef enum {
     COPIES_IMPLICIT, /* A cache, or main memory. */
@@ -36,7 +42,8 @@ typedef struct {
     const struct Offload *offload; /* NULL on the CPU. */
     const char *text;              /* The whole description. */
     const char *device;
-    Words flags;    /* For the C compiler. */
+    Dialect dialect;
+    Words flags;    /* For the compiler. */
     Words features; /* What a processor needs in order to run the code. */
     Words prelude;  /* Lines of C for its spellings to use. */
 
@@ -54,6 +61,7 @@ typedef struct {
     LIST(ParallelLevel) levels; /* Outermost first. */
     int threads;                /* These two are the outermost level's. */
     double launch_cycles;       /* To start a threaded kernel and wait for it. */
+    int block_threads;          /* On a grid, and otherwise 0. */
     LIST(Instruction) instructions;
     Transfers transfers;
 } Target;
@@ -66,6 +74,7 @@ Words target_built_in_names(Arena *arena);
 const Source *target_built_in(Arena *arena, const char *name);
 /* The scratchpad of that name, or the first that holds the role of that name; or NULL. */
 const Memory *target_scratchpad(const Target *target, const char *name_or_role);
+bool is_grid(const Target *target);
 /* A feature that the target needs and this machine lacks, or NULL if it can run here. */
 const char *target_missing_feature(const Target *target);
 

@@ -3,6 +3,8 @@
  * on how a loop was vectorised. Polynomials are minimax fits of the relative error; docs/numbers.md has the bounds. */
 
 #define INLINE static inline __attribute__((always_inline, unused))
+#define LIBM_F32(name) __builtin_##name##f
+#define LIBM_F64(name) __builtin_##name
 #define EACH_LANE(vector) for (unsigned lane = 0; lane < sizeof(vector) / sizeof((vector)[0]); lane++)
 
 /* Instructions. The builtins for these differ between compilers, their versions and vector widths; assembly does not.
@@ -275,6 +277,11 @@ INLINE vf32 erf_vf32(vf32 x) {
     return clamp_lanes(x * above / below, -1.0f, 1.0f);
 }
 
+/* The two products take even the least subnormal past 1, and the order of the operands keeps NaN. */
+INLINE vf32 sign_vf32(vf32 x) {
+    return larger_vf32(splat_vf32(-1), smaller_vf32(splat_vf32(1), x * 0x1p100f * 0x1p100f));
+}
+
 /* Half precision. Narrowing rounds to the nearest even value, and NaN stays NaN. */
 
 INLINE vf32 vf32_from_bf16(vu16 x) {
@@ -327,6 +334,9 @@ INLINE f32 f32_from_f16(f16 x) { return vf32_from_f16((vu16){x})[0]; }
 INLINE bf16 bf16_from_f32(f32 x) { return vbf16_from_f32(splat_vf32(x))[0]; }
 INLINE f16 f16_from_f32(f32 x) { return vf16_from_f32(splat_vf32(x))[0]; }
 
+INLINE f32 infinity_f32(void) { return __builtin_inff(); }
+INLINE f32 nan_f32(void) { return __builtin_nanf(""); }
+
 INLINE f32 exp_f32(f32 x) { return exp_vf32(splat_vf32(x))[0]; }
 INLINE f32 expm1_f32(f32 x) { return expm1_vf32(splat_vf32(x))[0]; }
 INLINE f32 log_f32(f32 x) { return log_vf32(splat_vf32(x))[0]; }
@@ -339,62 +349,4 @@ INLINE f32 maximum_f32(f32 a, f32 b) { return maximum_vf32(splat_vf32(a), splat_
 INLINE f64 maximum_f64(f64 a, f64 b) { return maximum_vf64(splat_vf64(a), splat_vf64(b))[0]; }
 INLINE f32 minimum_f32(f32 a, f32 b) { return minimum_vf32(splat_vf32(a), splat_vf32(b))[0]; }
 INLINE f64 minimum_f64(f64 a, f64 b) { return minimum_vf64(splat_vf64(a), splat_vf64(b))[0]; }
-
-INLINE f32 floor_f32(f32 x) { return __builtin_floorf(x); }
-INLINE f32 ceil_f32(f32 x) { return __builtin_ceilf(x); }
-INLINE f32 round_f32(f32 x) { return __builtin_rintf(x); }
-INLINE f32 sqrt_f32(f32 x) { return __builtin_sqrtf(x); }
-INLINE f32 tan_f32(f32 x) { return __builtin_tanf(x); }
-INLINE f32 asin_f32(f32 x) { return __builtin_asinf(x); }
-INLINE f32 acos_f32(f32 x) { return __builtin_acosf(x); }
-INLINE f32 atan_f32(f32 x) { return __builtin_atanf(x); }
-INLINE f32 power_f32(f32 a, f32 b) { return __builtin_powf(a, b); }
-INLINE f32 atan2_f32(f32 a, f32 b) { return __builtin_atan2f(a, b); }
-
-INLINE f64 floor_f64(f64 x) { return __builtin_floor(x); }
-INLINE f64 ceil_f64(f64 x) { return __builtin_ceil(x); }
-INLINE f64 round_f64(f64 x) { return __builtin_rint(x); }
-INLINE f64 sqrt_f64(f64 x) { return __builtin_sqrt(x); }
-INLINE f64 exp_f64(f64 x) { return __builtin_exp(x); }
-INLINE f64 expm1_f64(f64 x) { return __builtin_expm1(x); }
-INLINE f64 log_f64(f64 x) { return __builtin_log(x); }
-INLINE f64 log1p_f64(f64 x) { return __builtin_log1p(x); }
-INLINE f64 sin_f64(f64 x) { return __builtin_sin(x); }
-INLINE f64 cos_f64(f64 x) { return __builtin_cos(x); }
-INLINE f64 tan_f64(f64 x) { return __builtin_tan(x); }
-INLINE f64 asin_f64(f64 x) { return __builtin_asin(x); }
-INLINE f64 acos_f64(f64 x) { return __builtin_acos(x); }
-INLINE f64 atan_f64(f64 x) { return __builtin_atan(x); }
-INLINE f64 tanh_f64(f64 x) { return __builtin_tanh(x); }
-INLINE f64 erf_f64(f64 x) { return __builtin_erf(x); }
-INLINE f64 power_f64(f64 a, f64 b) { return __builtin_pow(a, b); }
-INLINE f64 atan2_f64(f64 a, f64 b) { return __builtin_atan2(a, b); }
-
-INLINE f32 sign_f32(f32 x) { return x != x ? x : (f32)((x > 0) - (x < 0)); }
-INLINE f64 sign_f64(f64 x) { return x != x ? x : (f64)((x > 0) - (x < 0)); }
 /* clang-format on */
-
-/* The remainder takes the divisor's sign. */
-INLINE f64 modulo_f64(f64 a, f64 b) {
-    f64 remainder = __builtin_fmod(a, b);
-    if (remainder == 0)
-        return __builtin_copysign(0, b);
-    return (remainder < 0) != (b < 0) ? remainder + b : remainder;
-}
-
-/* Comes from the remainder, because a / b may round up to an integer. */
-INLINE f64 floor_divide_f64(f64 a, f64 b) {
-    if (b == 0)
-        return a / b;
-    f64 remainder = __builtin_fmod(a, b);
-    f64 quotient = (a - remainder) / b - (remainder != 0 && (remainder < 0) != (b < 0));
-    return quotient == 0 ? __builtin_copysign(0, a / b) : __builtin_rint(quotient);
-}
-
-INLINE f32 modulo_f32(f32 a, f32 b) {
-    return (f32)modulo_f64(a, b);
-}
-
-INLINE f32 floor_divide_f32(f32 a, f32 b) {
-    return (f32)floor_divide_f64(a, b);
-}

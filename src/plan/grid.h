@@ -1,0 +1,21 @@
+/* How a stage suits a grid of blocks of threads. */
+#pragma once
+
+#include "plan/factors.h"
+
+/* The most adjacent elements that a thread moves with one access. */
+enum { LONGEST_RUN = 8 };
+
+/* Whether the reduction steps through its main operand more closely than any axis does. */
+bool reduces_along_memory(Arena *arena, const Stage *stage);
+
+/* The rows, columns and depth of a stage whose operands a block should share, with the instruction for it if there is
+ * one. Returns false if they would be reused too little. */
+bool find_grid_product(Builder *builder, const Target *target, const Stage *stage, bool may_use_instruction,
+                       Factors *factors);
+
+/* Moves the guards of a sum of products into the factors that they pad, so that staging a factor decides them. */
+void fold_padding(Builder *builder, Stage *stage);
+
+/* The number of parts that a reduction should be cut into for there to be enough blocks. */
+double parts_for_grid(Builder *builder, const Target *target, const Stage *stage);
