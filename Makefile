@@ -11,7 +11,7 @@ C_FILES = $(shell find $(wildcard include src adapters python tests examples ben
 needs = $(if $(filter .venv/bin/python,$(PYTHON)),.venv/has-$(1))
 
 MAKEFLAGS += --no-print-directory
-.PHONY: build deps demo test lint bench install
+.PHONY: build deps demo test lint bench gpu install
 .NOTPARALLEL:
 
 build: deps $(call needs,build)
@@ -26,6 +26,7 @@ demo: build $(call needs,demo)
 
 # The workers share the cores, so a thread that waits must sleep.
 test: build $(call needs,test)
+	@tools/install-system-packages opencl
 	ctest --test-dir $(BUILD) --output-on-failure -j $(JOBS)
 	OMP_WAIT_POLICY=passive $(RUN_PYTHON) -m pytest -q -n $(JOBS) --dist worksteal
 
@@ -40,6 +41,12 @@ lint: build $(call needs,lint)
 
 bench: build $(call needs,bench)
 	$(RUN_PYTHON) bench/run.py
+
+# Checks and times everything on an NVIDIA GPU. PyTorch must be a build for CUDA.
+gpu: build $(call needs,test)
+	$(RUN_PYTHON) -m pytest -q -n 4 --on cuda tests/gpu/test_gpu_*.py tests/language tests/library/test_operators.py
+	$(RUN_PYTHON) bench/compare.py operators views --gpu --rounds 1 --with eager inductor ein
+	$(RUN_PYTHON) bench/half_product.py
 
 # The C library, its headers and the command. For the Python package, use `pip install .`
 # Python is needed only to find ONNX's schema.

@@ -153,6 +153,8 @@ __attribute__((visibility("default"))) const EinloomDevice *einloom_device_open(
 /* The table whose `allocate` and `release` serve a target's `on_device` tensors. It is the CPU's if the target's
  * device has no memory of its own. */
 const EinloomDevice *einloom_device(const char *target, EinloomError **error);
+/* The same for a function's target. */
+const EinloomDevice *einloom_device_of(const EinloomFunction *function, EinloomError **error);
 /* Returns when the bytes have arrived. It does not wait for work on a stream of the caller's. */
 bool einloom_copy(const EinloomDevice *device, void *to, const void *from, size_t length,
                   EinloomCopyDirection direction, EinloomError **error);

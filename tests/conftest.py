@@ -1,25 +1,25 @@
 """What every test shares: a kernel cache of the run's own, and repeatable property tests."""
 
+import importlib.util
 import os
 import tempfile
+from pathlib import Path
 
+import pytest
 from hypothesis import settings
+
+import einloom
+
+ROOT = Path(__file__).parents[1]
 
 settings.register_profile("repeatable", derandomize=True, deadline=None, database=None)
 settings.load_profile("repeatable")
 
 
 def pytest_addoption(parser):
-    parser.addoption("--on", metavar="TARGET", help="run the tests that take a `target` on this one alone")
-
-
-def pytest_generate_tests(metafunc):
-    """A test that takes a `target` runs on the interpreter, and then as code for this machine."""
-    marks = metafunc.definition.iter_markers("parametrize")
-    if "target" in metafunc.fixturenames and not any("target" in str(mark.args[0]) for mark in marks):
-        chosen = metafunc.config.getoption("on")
-        targets = {f"on-{chosen}": chosen} if chosen else {"reference": "reference", "compiled": None}
-        metafunc.parametrize("target", targets.values(), ids=targets)
+    parser.addoption(
+        "--on", metavar="TARGET", help="run on this target what would run on the interpreter, and tests/gpu"
+    )
 
 
 def pytest_configure(config):
@@ -28,3 +28,28 @@ def pytest_configure(config):
     os.environ.setdefault("EINLOOM_CACHE", f"{folder.name}/cache")  # Set it yourself to keep kernels between runs.
     os.environ["EINLOOM_DB"] = f"{folder.name}/tuning.db"
     os.environ.pop("EINLOOM_DUMP", None)
+    if chosen := config.getoption("on"):
+        compile_text = einloom.compile
+        einloom.compile = lambda *args, target=None: compile_text(
+            *args, target=chosen if target == "reference" else target
+        )
+
+
+@pytest.fixture(params=["reference", None], ids=["reference", "compiled"])
+def target(request):
+    """Runs a test on the interpreter, and then as code for this machine."""
+    return request.param and (request.config.getoption("on") or request.param)
+
+
+@pytest.fixture(scope="session")
+def benchmarks():
+    return einloom.load(ROOT / "bench/programs.ein")
+
+
+@pytest.fixture(scope="session")
+def workloads():
+    """By name, what makes each benchmark's PyTorch function and its inputs."""
+    specification = importlib.util.spec_from_file_location("workloads", ROOT / "bench/workloads.py")
+    module = importlib.util.module_from_spec(specification)
+    specification.loader.exec_module(module)
+    return {name: make for suite in module.SUITES.values() for name, make in suite.items()}

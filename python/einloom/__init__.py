@@ -8,10 +8,23 @@ from ._einsum import einsum
 from ._explain import Explanation
 from ._function import Function, jit
 from ._module import Module, compile, load
-from ._native import Error
+from ._native import DeviceArray, Error
 from ._tuning import Tuning
 
-__all__ = ["Error", "Explanation", "Function", "Module", "Tuning", "compile", "einsum", "jit", "load", "onnx", "stats"]
+__all__ = [
+    "DeviceArray",
+    "Error",
+    "Explanation",
+    "Function",
+    "Module",
+    "Tuning",
+    "compile",
+    "einsum",
+    "jit",
+    "load",
+    "onnx",
+    "stats",
+]
 __version__ = _native.version
 
 

@@ -7,6 +7,7 @@ A call is one node, whose backward pass is compiled with its forward pass. When 
 import operator
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -167,14 +168,19 @@ def _copy(x: Tensor) -> Tensor:
 
 
 def _shares_elements(a: Tensor, b: Tensor) -> bool:
-    integers = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
-    first, second = (x.detach().view(integers[x.itemsize]).numpy() for x in (a, b))
-    return bool(np.shares_memory(first, second))
+    return bool(np.shares_memory(_addresses(a), _addresses(b)))
+
+
+def _addresses(x: Tensor) -> np.ndarray[Any, Any]:
+    """An array at the tensor's addresses. They may be a GPU's, so it must not be read."""
+    strides = tuple(stride * x.itemsize for stride in x.stride())
+    layout = {"shape": tuple(x.shape), "strides": strides, "typestr": f"|V{x.itemsize}", "version": 3}
+    return np.asarray(SimpleNamespace(__array_interface__=layout | {"data": (x.data_ptr() or 1, True)}))
 
 
 def restride(shape: Sequence[int], strides: Sequence[int], x: Tensor) -> Tensor:
     """Return a copy of `x` with these strides. Where they repeat an element, so does `x`."""
-    copy = torch.empty_strided(shape, strides, dtype=x.dtype, device="cpu")
+    copy = torch.empty_strided(shape, strides, dtype=x.dtype, device=x.device)
     if 0 not in strides:
         return copy.copy_(x)
     first = tuple(slice(None if stride else 1) for stride in strides)

@@ -25,6 +25,10 @@ is_grad_enabled = torch.is_grad_enabled
 is_neg = Tensor.is_neg
 
 
+def empty_on_gpu(shape: tuple[int, ...], strides: tuple[int, ...], dtype: torch.dtype, gpu: int) -> Tensor:
+    return torch.empty_strided(shape, strides, dtype=dtype, device=gpu)
+
+
 def view(shape: tuple[int, ...], strides: tuple[int, ...], base: Tensor, offset: int) -> Tensor:
     """PyTorch has no negative strides, so a view that runs backwards is a copy."""
     backwards = [axis for axis, stride in enumerate(strides) if stride < 0 and shape[axis] > 1]

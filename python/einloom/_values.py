@@ -48,9 +48,14 @@ def adapt(value: Any) -> Any:
     raise Error(f"error: an argument cannot be of type {type(value).__name__}\n{_ACCEPTED}")
 
 
+def packed(array: Any) -> np.ndarray[Any, Any]:
+    plain = np.asarray(array, order="C")
+    return plain.astype(plain.dtype.newbyteorder("="), copy=False)
+
+
 def _fault_of_tensor(tensor: Any) -> str:
-    if tensor.device.type != "cpu":
-        return f"a tensor is on {tensor.device}, but only the CPU's are supported\nhelp: pass its .cpu()"
+    if tensor.device.type not in ("cpu", "cuda"):
+        return f"a tensor is on {tensor.device}, but only the CPU's and CUDA's are supported\nhelp: pass its .cpu()"
     if tensor.is_neg():
         return "a tensor is a lazily negated view\nhelp: pass its .resolve_neg()"
     if tensor.dtype not in sys.modules["einloom._pytorch"].dtypes:

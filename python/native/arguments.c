@@ -132,6 +132,8 @@ static Reading read_as_it_is(Arguments *arguments, PyObject *object, EinloomValu
         reading = numpy_read(arguments, object, value);
     if (reading == READ_DECLINED)
         reading = torch_read(arguments, object, value);
+    if (reading == READ_DECLINED)
+        reading = device_array_read(arguments, object, value);
     return reading == READ_DECLINED ? read_collection(arguments, object, value, depth) : reading;
 }
 

@@ -6,10 +6,11 @@ typedef struct {
     EinloomCall *call;
     EinloomOperands operands;
     bool has_torch; /* Results are PyTorch's. */
+    Place place;
 } Runner;
 
-static Runner runner_for(State *state, EinloomCall *call, bool has_torch) {
-    return (Runner){.state = state, .call = call, .operands = einloom_operands(call), .has_torch = has_torch};
+static Runner runner_for(EinloomCall *call, const Arguments *arguments) {
+    return (Runner){arguments->state, call, einloom_operands(call), arguments->has_torch, arguments->place};
 }
 
 /* Running. Each operand's `owner` is its Python object, which someone else keeps alive. */
@@ -43,7 +44,9 @@ static PyObject *allocate_results(const Runner *runner) {
         EinloomTensor *tensor = runner->operands.items[n].tensor;
         if (!is_fresh(runner, n))
             continue;
-        tensor->owner = runner->has_torch ? torch_allocate(runner->state, tensor) : numpy_allocate(tensor);
+        tensor->owner = runner->has_torch   ? torch_allocate(runner->state, runner->place, tensor)
+                        : tensor->on_device ? device_array_allocate(runner->state, runner->place, tensor)
+                                            : numpy_allocate(tensor);
         set_item(&results, count++, tensor->owner);
     }
     return results;
@@ -100,8 +103,12 @@ static PyObject *build_tensor(const Runner *runner, const EinloomOperand *operan
     if (operand->view_of < 0)
         return Py_NewRef((PyObject *)tensor->owner);
     const EinloomTensor *base = runner->operands.items[operand->view_of].tensor;
+    if (!base->owner)
+        return numpy_copy(tensor);
     if (is_whole(tensor, base))
         return Py_NewRef((PyObject *)base->owner);
+    if (is_device_array(runner->state, base->owner))
+        return device_array_view(base->owner, tensor);
     if (numpy_is_array(base->owner))
         return numpy_view(base->owner, tensor);
     int64_t offset = ((char *)tensor->data - (char *)base->data) / einloom_dtype_bytes(base->dtype);
@@ -156,8 +163,8 @@ static PyObject *build_result(const Runner *runner) {
     return build(runner, einloom_result(runner->call), &(int){runner->operands.argument_count});
 }
 
-PyObject *call_finish(State *state, EinloomCall *call, bool has_torch) {
-    Runner runner = runner_for(state, call, has_torch);
+PyObject *call_finish(EinloomCall *call, const Arguments *arguments) {
+    Runner runner = runner_for(call, arguments);
     PyObject *fresh = run(&runner, NULL);
     PyObject *result = fresh ? build_result(&runner) : NULL;
     Py_XDECREF(fresh);
@@ -172,14 +179,14 @@ typedef struct {
     Runner runner;
 } CallObject;
 
-PyObject *call_wrap(FunctionObject *function, EinloomCall *call, bool has_torch) {
+PyObject *call_wrap(FunctionObject *function, EinloomCall *call, const Arguments *arguments) {
     CallObject *self = (CallObject *)PyType_GenericAlloc((PyTypeObject *)function->state->Call, 0);
     if (!self) {
         einloom_call_free(call);
         return NULL;
     }
     self->function = Py_NewRef((PyObject *)function);
-    self->runner = runner_for(function->state, call, has_torch);
+    self->runner = runner_for(call, arguments);
     EinloomOperands operands = self->runner.operands;
     PyObject *tensors = PyTuple_New(operands.argument_count);
     for (int n = 0; n < operands.argument_count && tensors; n++)
@@ -309,7 +316,9 @@ static bool fill_adjoint(Backward *backward, int position, EinloomAdjoint *adjoi
         return false;
     if (!operand->name)
         return true;
-    PyObject *gradient = operand->has_gradient ? torch_allocate(backward->runner->state, &packed) : Py_NewRef(Py_None);
+    PyObject *gradient = operand->has_gradient
+                             ? torch_allocate(backward->runner->state, backward->runner->place, &packed)
+                             : Py_NewRef(Py_None);
     adjoint->gradient = operand->has_gradient ? packed.data : NULL;
     set_item(&backward->gradients, position + 1, gradient);
     return backward->gradients;

@@ -38,20 +38,24 @@ static void function_dealloc(FunctionObject *self) {
 }
 
 static EinloomCall *bind(FunctionObject *self, const Arguments *arguments) {
+    if (!(self = function_at(self, arguments)))
+        return NULL;
     EinloomError *error = NULL;
     EinloomCall *call = einloom_bind(self->handle, arguments->values.items, arguments->values.count, &error);
     if (!call)
         raise_error(self->state, error);
     const char *warning = einloom_warning(call);
-    if (warning && PyErr_WarnEx(PyExc_RuntimeWarning, warning, 2) < 0) {
+    if ((warning && PyErr_WarnEx(PyExc_RuntimeWarning, warning, 2) < 0) ||
+        (call && arguments->place.is_pytorchs && !torch_share_stream(self->state, arguments->place, call))) {
         einloom_call_free(call);
         return NULL;
     }
     return call;
 }
 
-static PyObject *record(FunctionObject *self, EinloomCall *call, PyObject *positional, PyObject *named) {
-    PyObject *bound = call_wrap(self, call, true);
+static PyObject *record(FunctionObject *self, EinloomCall *call, const Arguments *arguments, PyObject *positional,
+                        PyObject *named) {
+    PyObject *bound = call_wrap(self, call, arguments);
     if (!bound)
         return NULL;
     PyObject *hook = self->state->torch.record;
@@ -66,9 +70,9 @@ static PyObject *function_call(FunctionObject *self, PyObject *positional, PyObj
         arguments_read(&arguments, self->state, positional, named, NULL) ? bind(self, &arguments) : NULL;
     PyObject *result = NULL;
     if (call && arguments.wants_gradients)
-        result = record(self, call, positional, named);
+        result = record(self, call, &arguments, positional, named);
     else if (call)
-        result = call_finish(self->state, call, arguments.has_torch);
+        result = call_finish(call, &arguments);
     arguments_release(&arguments);
     return result;
 }
@@ -80,7 +84,7 @@ static PyObject *function_bind(FunctionObject *self, PyObject *given) {
     Arguments arguments;
     bool is_read = arguments_read(&arguments, self->state, positional, named, gradients);
     EinloomCall *call = is_read ? bind(self, &arguments) : NULL;
-    PyObject *bound = call ? call_wrap(self, call, arguments.has_torch) : NULL;
+    PyObject *bound = call ? call_wrap(self, call, &arguments) : NULL;
     arguments_release(&arguments);
     return bound;
 }
@@ -115,7 +119,7 @@ static PyObject *function_freeze(FunctionObject *self, PyObject *given) {
     if (!PyArg_ParseTuple(given, "O!", &PyDict_Type, &named))
         return NULL;
     Arguments arguments;
-    if (arguments_read(&arguments, self->state, NULL, named, NULL))
+    if (arguments_read(&arguments, self->state, NULL, named, NULL) && (self = function_at(self, &arguments)))
         frozen =
             PyTuple_Pack(3, named, arguments.held ? arguments.held : Py_None, self->frozen ? self->frozen : Py_None);
     if (frozen) {

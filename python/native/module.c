@@ -44,6 +44,16 @@ EinloomFormat format_named(PyObject *name) {
     return format;
 }
 
+PyObject *tuple_of(const int64_t *integers, int count) {
+    PyObject *tuple = PyTuple_New(count);
+    for (int n = 0; n < count && tuple; n++) {
+        PyObject *item = PyLong_FromLongLong(integers[n]);
+        if (!item || PyTuple_SetItem(tuple, n, item) < 0)
+            Py_CLEAR(tuple);
+    }
+    return tuple;
+}
+
 void free_instance(PyObject *self) {
     PyTypeObject *type = Py_TYPE(self);
     ((freefunc)PyType_GetSlot(type, Py_tp_free))(self);
@@ -147,7 +157,8 @@ static int initialize(PyObject *extension) {
         state->requires_grad && numpy_load() && PyModule_AddObjectRef(extension, "Error", state->Error) == 0 &&
         PyModule_AddStringConstant(extension, "version", einloom_version()) == 0 &&
         add_class(extension, &module_spec, &state->Module) && add_class(extension, &function_spec, &state->Function) &&
-        add_class(extension, &call_spec, &state->Call) && add_class(extension, &tuning_spec, &state->Tuning);
+        add_class(extension, &call_spec, &state->Call) && add_class(extension, &tuning_spec, &state->Tuning) &&
+        add_class(extension, &device_array_spec, &state->DeviceArray);
     return succeeded ? 0 : -1;
 }
 

@@ -5,17 +5,19 @@
 #include <Python.h>
 
 #include <dlpack/dlpack.h>
-#include <einloom.h>
+#include <einloom_device.h>
 #include <stddef.h>
+#include <stdio.h>
 #include <string.h>
 
-enum { DTYPE_COUNT = EINLOOM_F64 + 1 };
+enum { DTYPE_COUNT = EINLOOM_F64 + 1, MOST_GPUS = 64 };
 
 /* What einloom._pytorch supplies, under these names, once a PyTorch value has been seen. */
 #define TORCH_HOOKS(X)                                                                                                 \
     X(Tensor)                                                                                                          \
     X(dtypes)                                                                                                          \
     X(exchange_api)                                                                                                    \
+    X(empty_on_gpu)                                                                                                    \
     X(empty_strided)                                                                                                   \
     X(increment_version)                                                                                               \
     X(is_grad_enabled)                                                                                                 \
@@ -24,8 +26,17 @@ enum { DTYPE_COUNT = EINLOOM_F64 + 1 };
     X(restride)                                                                                                        \
     X(view)
 
+/* Where a call's tensors are. `device` is NULL for the host's memory. */
 typedef struct {
-    PyObject *Error, *Module, *Function, *Call, *Tuning;
+    const EinloomDevice *device;
+    PyObject *target; /* Its name, which an argument or the State keeps alive. */
+    bool is_pytorchs;
+    int gpu; /* PyTorch's number for it. */
+} Place;
+
+typedef struct {
+    PyObject *Error, *Module, *Function, *Call, *Tuning, *DeviceArray;
+    Place gpus[MOST_GPUS];   /* Those that PyTorch's tensors have been on. */
     PyObject *requires_grad; /* The name, interned. */
 #define X(name) PyObject *name;
     struct {
@@ -47,6 +58,7 @@ PyObject *call_python(const char *name, PyObject *argument);
 void append_string(PyObject **list, const char *string);
 /* "json", "html" or "trace", and otherwise a table. */
 EinloomFormat format_named(PyObject *name);
+PyObject *tuple_of(const int64_t *integers, int count);
 /* The tail of tp_dealloc. */
 void free_instance(PyObject *self);
 
@@ -73,6 +85,7 @@ typedef struct {
     State *state;
     EinloomCollection values;
     bool has_torch, wants_gradients;
+    Place place;
 
     PyObject *gradients; /* A dict from id(tensor) to its `gradients`, or NULL to ask PyTorch. */
     bool is_grad_disabled;
@@ -93,10 +106,10 @@ void *arguments_allocate(Arguments *arguments, size_t bytes);
 extern PyType_Spec call_spec;
 
 /* Both take the call. The first runs it and returns its result. The second returns a Call and its argument tensors. */
-PyObject *call_finish(State *state, EinloomCall *call, bool has_torch);
-PyObject *call_wrap(FunctionObject *function, EinloomCall *call, bool has_torch);
+PyObject *call_finish(EinloomCall *call, const Arguments *arguments);
+PyObject *call_wrap(FunctionObject *function, EinloomCall *call, const Arguments *arguments);
 
-/* numpy.c and torch.c. A reader that does not take the object as it is says so, and raises nothing. */
+/* numpy.c, torch.c and resident.c. A reader that does not take the object as it is says so, and raises nothing. */
 
 typedef enum { READ_FAILED, READ_DONE, READ_DECLINED } Reading;
 
@@ -106,16 +119,29 @@ bool numpy_is_array(PyObject *object);
 PyObject *numpy_dtype(EinloomDType dtype);
 /* A new array like `tensor`, whose `data` is set. */
 PyObject *numpy_allocate(EinloomTensor *tensor);
+PyObject *numpy_copy(const EinloomTensor *tensor);
 PyObject *numpy_view(PyObject *base, const EinloomTensor *view);
 
 /* Loads the hooks if PyTorch has been imported. */
 bool torch_load(State *state);
 Reading torch_read(Arguments *arguments, PyObject *object, EinloomValue *value);
-PyObject *torch_allocate(State *state, EinloomTensor *tensor);
+PyObject *torch_allocate(State *state, Place place, EinloomTensor *tensor);
+/* Makes the call queue its work on PyTorch's current stream. */
+bool torch_share_stream(State *state, Place place, EinloomCall *call);
 /* `offset` is in elements from the start of `base`. */
 PyObject *torch_view(State *state, PyObject *base, const EinloomTensor *view, int64_t offset);
 /* The tensor, or a copy of it with these strides. Sets `data` to its elements. */
 PyObject *torch_lay_out(State *state, PyObject *object, const EinloomTensor *layout, void **data);
+
+extern PyType_Spec device_array_spec;
+bool is_device_array(State *state, PyObject *object);
+Reading device_array_read(Arguments *arguments, PyObject *object, EinloomValue *value);
+PyObject *device_array_allocate(State *state, Place place, EinloomTensor *tensor);
+PyObject *device_array_view(PyObject *base, const EinloomTensor *view);
+/* Raises an error if an earlier argument is on another device. */
+bool note_place(Arguments *arguments, Place place);
+/* Lends the function, or, if that is for the CPU, its version for the device that the arguments are on. */
+FunctionObject *function_at(FunctionObject *function, const Arguments *arguments);
 
 /* tuning.c */
 

@@ -82,14 +82,26 @@ PyObject *numpy_allocate(EinloomTensor *tensor) {
     return array;
 }
 
-PyObject *numpy_view(PyObject *base, const EinloomTensor *view) {
+/* Takes the reference to the descriptor. Nothing keeps the elements alive. */
+static PyArrayObject *borrow(PyArray_Descr *descriptor, const EinloomTensor *view) {
     npy_intp strides[EINLOOM_MAX_RANK];
     for (int axis = 0; axis < view->rank; axis++)
         strides[axis] = view->strides[axis] * einloom_dtype_bytes(view->dtype);
-    PyArray_Descr *descriptor = (PyArray_Descr *)Py_NewRef((PyObject *)PyArray_DESCR((PyArrayObject *)base));
-    PyObject *array = PyArray_NewFromDescr(&PyArray_Type, descriptor, view->rank, view->shape, strides, view->data,
-                                           view->read_only ? 0 : NPY_ARRAY_WRITEABLE, NULL);
-    if (array && PyArray_SetBaseObject((PyArrayObject *)array, Py_NewRef(base)) < 0)
+    return (PyArrayObject *)PyArray_NewFromDescr(&PyArray_Type, descriptor, view->rank, view->shape, strides,
+                                                 view->data, view->read_only ? 0 : NPY_ARRAY_WRITEABLE, NULL);
+}
+
+PyObject *numpy_copy(const EinloomTensor *tensor) {
+    PyArray_Descr *descriptor = (PyArray_Descr *)numpy_dtype(tensor->dtype);
+    PyArrayObject *borrowed = descriptor ? borrow(descriptor, tensor) : NULL;
+    PyObject *copy = borrowed ? PyArray_NewCopy(borrowed, NPY_CORDER) : NULL;
+    Py_XDECREF((PyObject *)borrowed);
+    return copy;
+}
+
+PyObject *numpy_view(PyObject *base, const EinloomTensor *view) {
+    PyArrayObject *array = borrow((PyArray_Descr *)Py_NewRef((PyObject *)PyArray_DESCR((PyArrayObject *)base)), view);
+    if (array && PyArray_SetBaseObject(array, Py_NewRef(base)) < 0)
         Py_CLEAR(array);
-    return array;
+    return (PyObject *)array;
 }

@@ -29,7 +29,7 @@ bool torch_load(State *state) {
 }
 
 /* Raises nothing. The shape and strides are the tensor's own, and last until Python code next runs. */
-static bool describe(State *state, PyObject *object, EinloomTensor *tensor) {
+static bool describe(State *state, PyObject *object, EinloomTensor *tensor, int *gpu) {
     DLTensor exchanged;
     if (state->exchange->dltensor_from_py_object_no_sync(object, &exchanged) != 0) {
         PyErr_Clear();
@@ -43,14 +43,16 @@ static bool describe(State *state, PyObject *object, EinloomTensor *tensor) {
                               .rank = exchanged.ndim,
                               .shape = exchanged.shape,
                               .strides = exchanged.strides,
+                              .on_device = exchanged.device.device_type == kDLCUDA,
                               .owner = object};
-    return dtype >= 0 && exchanged.device.device_type == kDLCPU;
+    *gpu = exchanged.device.device_id;
+    return dtype >= 0 && (tensor->on_device ? *gpu < MOST_GPUS : exchanged.device.device_type == kDLCPU);
 }
 
 static bool describe_or_raise(State *state, PyObject *object, EinloomTensor *tensor) {
-    if (PyObject_TypeCheck(object, (PyTypeObject *)state->torch.Tensor) && describe(state, object, tensor))
+    if (PyObject_TypeCheck(object, (PyTypeObject *)state->torch.Tensor) && describe(state, object, tensor, &(int){0}))
         return true;
-    PyErr_SetString(state->Error, "error: the backward pass was given something other than a dense tensor on the CPU");
+    PyErr_SetString(state->Error, "error: the backward pass was given something other than a dense tensor");
     return false;
 }
 
@@ -79,14 +81,38 @@ static long wanted_gradients(Arguments *arguments, PyObject *tensor) {
     return wanted;
 }
 
+static bool open_gpu(State *state, int gpu) {
+    if (state->gpus[gpu].device)
+        return true;
+    char name[32];
+    (void)snprintf(name, sizeof name, "cuda:%d", gpu);
+    EinloomError *error = NULL;
+    const EinloomDevice *device = einloom_device(name, &error);
+    PyObject *target = device ? PyUnicode_FromString(name) : raise_error(state, error);
+    if (target)
+        state->gpus[gpu] = (Place){device, target, true, gpu};
+    return target;
+}
+
+bool torch_share_stream(State *state, Place place, EinloomCall *call) {
+    void *stream;
+    if (state->exchange->current_work_stream(kDLCUDA, place.gpu, &stream) != 0)
+        return false;
+    einloom_set_stream(call, stream);
+    return true;
+}
+
 static Reading read_tensor(Arguments *arguments, PyObject *object, EinloomTensor *tensor) {
     State *state = arguments->state;
     long gradients = wanted_gradients(arguments, object);
     int is_negated = gradients < 0 ? -1 : take_truth(PyObject_CallFunctionObjArgs(state->torch.is_neg, object, NULL));
     if (is_negated < 0)
         return READ_FAILED;
-    if (is_negated || !describe(state, object, tensor))
+    int gpu;
+    if (is_negated || !describe(state, object, tensor, &gpu))
         return READ_DECLINED;
+    if (tensor->on_device && !(open_gpu(state, gpu) && note_place(arguments, state->gpus[gpu])))
+        return READ_FAILED;
     tensor->gradients = (unsigned)gradients;
     arguments->wants_gradients |= gradients != 0;
     return READ_DONE;
@@ -110,16 +136,6 @@ Reading torch_read(Arguments *arguments, PyObject *object, EinloomValue *value) 
     return READ_DECLINED;
 }
 
-static PyObject *tuple_of(const int64_t *integers, int count) {
-    PyObject *tuple = PyTuple_New(count);
-    for (int n = 0; n < count && tuple; n++) {
-        PyObject *item = PyLong_FromLongLong(integers[n]);
-        if (!item || PyTuple_SetItem(tuple, n, item) < 0)
-            Py_CLEAR(tuple);
-    }
-    return tuple;
-}
-
 /* Calls hook(shape, strides, first, second), where `second` may be NULL. */
 static PyObject *call_with_layout(PyObject *hook, const EinloomTensor *layout, PyObject *first, PyObject *second) {
     PyObject *shape = tuple_of(layout->shape, layout->rank);
@@ -139,9 +155,13 @@ static PyObject *with_data(State *state, PyObject *object, void **data) {
     return object;
 }
 
-PyObject *torch_allocate(State *state, EinloomTensor *tensor) {
+PyObject *torch_allocate(State *state, Place place, EinloomTensor *tensor) {
     PyObject *dtype = PyTuple_GetItem(state->torch.dtypes, tensor->dtype);
-    return with_data(state, call_with_layout(state->torch.empty_strided, tensor, dtype, NULL), &tensor->data);
+    PyObject *gpu = tensor->on_device ? PyLong_FromLong(place.gpu) : NULL; /* A small integer, which cannot fail. */
+    PyObject *result =
+        call_with_layout(gpu ? state->torch.empty_on_gpu : state->torch.empty_strided, tensor, dtype, gpu);
+    Py_XDECREF(gpu);
+    return with_data(state, result, &tensor->data);
 }
 
 PyObject *torch_view(State *state, PyObject *base, const EinloomTensor *view, int64_t offset) {
@@ -155,14 +175,16 @@ PyObject *torch_lay_out(State *state, PyObject *object, const EinloomTensor *lay
     EinloomTensor given;
     if (!describe_or_raise(state, object, &given))
         return NULL;
-    bool is_same = given.dtype == layout->dtype && given.rank == layout->rank, is_laid_out = true, is_empty = false;
+    bool is_same = given.dtype == layout->dtype && given.rank == layout->rank && given.on_device == layout->on_device,
+         is_laid_out = true, is_empty = false;
     for (int axis = 0; axis < given.rank && is_same; axis++) {
         is_same = given.shape[axis] == layout->shape[axis];
         is_laid_out &= given.shape[axis] == 1 || given.strides[axis] == layout->strides[axis];
         is_empty |= given.shape[axis] == 0;
     }
     if (!is_same)
-        return PyErr_Format(state->Error, "error: a tensor changed its shape or dtype before the backward pass");
+        return PyErr_Format(state->Error,
+                            "error: a tensor changed its shape, dtype or device before the backward pass");
     int is_negated = take_truth(PyObject_CallFunctionObjArgs(state->torch.is_neg, object, NULL));
     if (is_negated < 0)
         return NULL;

@@ -32,11 +32,22 @@ static bool report_device(const EinloomDevice *table, EinloomDeviceError *reason
     return report_error(error, "error: the device `%s` failed: %s", table->name, error_message(reason));
 }
 
-const EinloomDevice *einloom_device(const char *target, EinloomError **error) {
-    Opening opening = {.choice = target};
+static const EinloomDevice *table_with_memory(Opening opening, EinloomError **error) {
     if (!open_or_report(&opening, error))
         return NULL;
     return opening.device && opening.device->table->allocate ? opening.device->table : &cpu_device;
+}
+
+const EinloomDevice *einloom_device(const char *target, EinloomError **error) {
+    return table_with_memory((Opening){.choice = target}, error);
+}
+
+const EinloomDevice *einloom_device_of(const EinloomFunction *function, EinloomError **error) {
+    if (!require(function, "function", error))
+        return NULL;
+    return function->target && function->target->offload
+               ? table_with_memory((Opening){.target = function->target}, error)
+               : &cpu_device;
 }
 
 bool einloom_copy(const EinloomDevice *device, void *to, const void *from, size_t length,

@@ -15,23 +15,48 @@ static json_t *words_as_json(Words words) {
     return list;
 }
 
-static json_t *target_as_json(const Target *target) {
-    json_t *memories = json_array();
-    FOR_EACH (memory, target->memories) {
+static void open_gpu(Context *context, void *data) {
+    const Target *target = data;
+    device_open(context, target->device, built_in_device(target->device), 0);
+}
+
+/* What this machine lacks in order to run the target, or NULL. */
+static const char *missing_here(const Target *target) {
+    Context context = {0};
+    bool opens = !built_in_device(target->device) || attempt(&context, open_gpu, (void *)target);
+    arena_free(&context.arena);
+    return opens ? target_missing_feature(target) : "a device for it";
+}
+
+static json_t *memories_as_json(const Memory *memories, int count) {
+    json_t *list = json_array();
+    for (int n = 0; n < count; n++) {
+        const Memory *memory = &memories[n];
         json_t *bytes = memory->bytes == INT64_MAX ? json_null() : json_integer(memory->bytes);
-        json_array_append_new(memories, json_pack("{s:s, s:o}", "name", memory->name, "bytes", bytes));
+        json_array_append_new(list, json_pack("{s:s, s:o}", "name", memory->name, "bytes", bytes));
     }
-    return json_pack("{s:s, s:b, s:s, s:o, s:o, s:i, s:i, s:o}", "name", target->name, "runs_here",
-                     !target_missing_feature(target), "device", target->device, "features",
-                     words_as_json(target->features), "flags", words_as_json(target->flags), "vector_bytes",
-                     target->vector_bytes, "threads", target->threads, "memories", memories);
+    return list;
+}
+
+static json_t *target_as_json(const Target *target) {
+    json_t *levels = json_array(), *instructions = json_array();
+    FOR_EACH (level, target->levels)
+        json_array_append_new(levels, json_pack("{s:s, s:i}", "name", level->name, "count", level->count));
+    FOR_EACH (instruction, target->instructions)
+        json_array_append_new(instructions, json_text(instruction->name));
+    return json_pack(
+        "{s:s, s:b, s:s, s:o, s:o, s:i, s:i, s:o, s:o, s:o, s:o}", "name", target->name, "runs_here",
+        !missing_here(target), "device", target->device, "features", words_as_json(target->features), "flags",
+        words_as_json(target->flags), "vector_bytes", target->vector_bytes, "threads", target->threads, "levels",
+        levels, "memories", memories_as_json(target->memories.items, target->memories.count), "scratchpads",
+        memories_as_json(target->scratchpads.items, target->scratchpads.count), "instructions", instructions);
 }
 
 /* What is added to the description is a comment, so the output is a target file too. */
 static void show_target(Session *session, const char *name_or_path) {
     const Target *target = target_choose(&session->context, name_or_path);
     json_object_update_new(session->report, target_as_json(target));
-    const char *missing = target_missing_feature(target);
+    const char *missing = missing_here(target);
     const Offload *offload = target->offload;
     for (int n = 0; offload && n < offload->operator_count; n++)
         say(session, "# Operator %d, on %s: %s\n", n, offload->operators[n].dtypes,
@@ -59,7 +84,7 @@ static void list_targets(Session *session) {
     FOR_EACH (name, names) {
         const Target *target = target_load(context, *name);
         json_array_append_new(targets, target_as_json(target));
-        const char *missing = target_missing_feature(target);
+        const char *missing = missing_here(target);
         if (missing)
             say(session, "%-13sgives source only: this machine lacks %s\n", *name, missing);
         else

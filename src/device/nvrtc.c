@@ -13,7 +13,6 @@ bool nvrtc_open(EinloomDeviceError *error) {
 #define X(name, parameters) {#name, &name},
     static const Import imports[] = {NVRTC_FUNCTIONS(X)};
 #undef X
-    /* A program that has PyTorch gets PyTorch's, which suits the driver. */
     return import_functions(
         (const char *[]){"libnvrtc.so.12", "libnvrtc.so.13", "libnvrtc.so", NULL}, imports, COUNT_OF(imports),
         "install the CUDA toolkit or nvidia-cuda-nvrtc, and put its lib folder in LD_LIBRARY_PATH", error);

@@ -145,6 +145,12 @@ static void fill_ahead(const Lowering *lowering, int position, const Expr *trip,
     add_barrier(lowering->builder->arena, lowering->nest, statements);
     if (!(statements = add_branch(lowering->builder->arena, statements, index_less(lowering->builder, trip, trips))))
         return;
+    if (!expr_is_constant(trip)) { /* A variable's range says what the branch has tested, which proves the loads. */
+        Statement let = {
+            .kind = STATEMENT_LET, .variable = index_variable(lowering->builder, "ahead", trips), .value = trip};
+        PUSH(lowering->builder->arena, statements, let);
+        trip = let.variable;
+    }
     Lowering ahead = at_trip(lowering, position, trip);
     fill_windows(&ahead, position + 1, statements);
 }

@@ -46,7 +46,9 @@ const Expr *count_of(const Lowering *lowering, const Expr *index);
 typedef struct {
     Exprs axes, values;      /* A stage over its points, and the outer stage's indices there. */
     Exprs shape, subscripts; /* Of the window, and of its element for the outer stage's indices. */
-    const Expr *half;        /* Which of two buffers is meant, or NULL if there is one. */
+    const Expr
+        *is_needed;   /* On a grid, its axes cover all of it, so that they merge. This holds at the points in use. */
+    const Expr *half; /* Which of two buffers is meant, or NULL if there is one. */
 } Window;
 
 /* The most values of the loop's index that it covers. It is made of symbols. */

@@ -29,7 +29,7 @@ const Expr *loop_capacity(const Schedule *schedule, const Loop *loop) {
 }
 
 Window start_window(const Lowering *lowering, int position) {
-    Window window = {0};
+    Window window = {.is_needed = expr_bool(lowering->builder, true)};
     for (int n = 0; n < lowering->indices.count; n++)
         PUSH(lowering->builder->arena, &window.values, lowering->ranges[n].start);
     if (lowering->schedule->loops.items[position].is_double_buffered)
@@ -40,7 +40,9 @@ Window start_window(const Lowering *lowering, int position) {
 void add_window_axis(const Lowering *lowering, Window *window, const Loop *loop, int64_t step, const Expr *count,
                      const Expr *size, const Expr *subscript) {
     Builder *builder = lowering->builder;
-    const Expr *axis = index_variable(builder, loop->name, count);
+    const Expr *axis =
+        index_variable(builder, loop->name, lowering->nest->thread && !expr_is_constant(count) ? size : count);
+    window->is_needed = expr_and(builder, window->is_needed, index_less(builder, axis, count));
     PUSH(builder->arena, &window->axes, axis);
     PUSH(builder->arena, &window->shape, size);
     PUSH(builder->arena, &window->subscripts, subscript);
@@ -214,9 +216,10 @@ void close_totals(const Lowering *lowering, Window window, Statements *statement
                         .stores = epilogue->stores,
                         .collides = lowering->nest->thread && lowering->schedule->given->collides};
     stage_substitute(builder, epilogue, lowering->indices, window.values.items);
-    if (!lowering->schedule->factors.instruction) /* An instruction's window leaves out its padding. */
+    if (lowering->nest->thread)
         FOR_EACH (store, epilogue->stores)
-            store->guard = expr_and(builder, store->guard, is_not_padding(lowering, window.values));
+            store->guard = expr_and(builder, expr_and(builder, store->guard, window.is_needed),
+                                    is_not_padding(lowering, window.values));
     add_barrier(builder->arena, lowering->nest, statements);
     FOR_EACH (reduction, lowering->schedule->stage->reductions) {
         const Expr *element = total_element(lowering, &window, reduction, window.axes);

@@ -10,7 +10,7 @@ LAYER = ["ops.ein:layer", "x=f32[9,35]", "w=f32[19,35]"]
 def test_each_target_runs_or_says_why_not(command):
     report = command.json("targets")
     targets = {target["name"]: target["runs_here"] for target in report["targets"]}
-    assert set(targets) - {"onednn", "cuda", "opencl"} == {*BUILT_IN, "simulator", "reference"}
+    assert set(targets) - {"onednn"} == {*BUILT_IN, "cuda", "cuda_tf32", "opencl", "simulator", "reference"}
     assert targets[report["default"]] and targets["plain"] and not (targets["neon"] and targets["avx2"])
     for name, runs_here in reversed(targets.items()):
         if runs_here:
@@ -18,8 +18,9 @@ def test_each_target_runs_or_says_why_not(command):
             actual, expected = (np.load(command.folder / folder / "0.npy") for folder in (name, "reference"))
             np.testing.assert_allclose(actual, expected, atol=1e-4)
         else:
-            assert "cannot run the target" in command("run", *LAYER, "--target", name, status=1)
-            assert "void " in command("explain", *LAYER, "--target", name, "--source")
+            refusal = command("run", *LAYER, "--target", name, status=1)
+            assert "cannot run the target" in refusal or "cannot open the device" in refusal
+            assert "KERNEL" in command("explain", *LAYER, "--target", name, "--source")
 
 
 def test_a_file_is_a_target(command):

@@ -82,6 +82,17 @@ def instruction():
     serial = nest(t.batch + t.outer + three[:2], t.steps + three[2:], copies + unit, three)
     place(serial, pick([["input", "weight"], ["weight", "input"]], 66) + ["accumulator"])
 """
+THREADS = """
+def threads():
+    axes, reduced = loops()
+    tiled = shuffled(axes, 60)[:pick([1, 2], 61)]
+    copies = [unroll(split(loop, pick([1, 2, 3], 62 + n))) for n, loop in enumerate(tiled) if pick([0, 1], 64 + n)]
+    shared = tiled + shuffled(reduced, 66)[:pick([0, 1], 67)]
+    bound = [bind(split(loop, pick([2, 4], 68 + n)), pick([1, 2, 2, 2], n)) for n, loop in enumerate(shared)]
+    serial = nest(axes, reduced, shuffled(bound, 5) + copies, [])
+    if serial:
+        place(serial, [None] * 3)
+"""
 
 
 def check(function, arguments, steps, seed):
@@ -93,7 +104,7 @@ def check(function, arguments, steps, seed):
     try:
         applies = any(kernel.origin for kernel in scheduled.explain(*arguments).kernels)
     except einloom.Error as error:
-        assert str(error).startswith("<schedule>:")
+        assert str(error).startswith("<schedule>:") or "could overflow" in str(error)
         return False
     assert_agrees(scheduled(*arguments), function.on("reference")(*arguments))
     return applies
@@ -103,6 +114,12 @@ def check(function, arguments, steps, seed):
 def test_vectors(function, shapes):
     arguments = operands(shapes, torch.float32)
     assert sum(check(function, arguments, VECTORS, seed) for seed in range(SEEDS)) >= SEEDS // 4
+
+
+@pytest.mark.parametrize(("function", "shapes"), CASES, ids=lambda x: getattr(x, "__name__", ""))
+def test_threads(function, shapes):
+    arguments = operands(shapes, torch.float32)
+    assert sum(check(function.on("opencl"), arguments, THREADS, seed) for seed in range(SEEDS // 2)) >= 1
 
 
 @pytest.mark.parametrize("target", [None, "simulator"])

@@ -1,10 +1,7 @@
-import importlib.util
 import re
 from pathlib import Path
 
 import pytest
-
-import einloom
 
 ROOT = Path(__file__).parents[2]
 
@@ -17,17 +14,3 @@ def machine(request, tmp_path_factory):
     path = tmp_path_factory.mktemp("machine") / f"{name}.target"
     path.write_text(re.sub(r"host_cache = \d\n", "", text).replace("count = host", f"count = {threads}"))
     return path
-
-
-@pytest.fixture(scope="session")
-def benchmarks():
-    return einloom.load(ROOT / "bench/programs.ein")
-
-
-@pytest.fixture(scope="session")
-def workloads():
-    """By name, what makes each benchmark's PyTorch function and its inputs."""
-    specification = importlib.util.spec_from_file_location("workloads", ROOT / "bench/workloads.py")
-    module = importlib.util.module_from_spec(specification)
-    specification.loader.exec_module(module)
-    return {name: make for suite in module.SUITES.values() for name, make in suite.items()}

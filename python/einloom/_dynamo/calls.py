@@ -41,13 +41,13 @@ class Site:
     function: Function
     arguments: Any  # (args, kwargs), with slice(position) for each tensor.
     call: Call
-    results: list[tuple[torch.Size, torch.dtype]]
+    results: list[tuple[torch.Size, torch.dtype, torch.device]]
 
     def fill(self, tensors: list[Any]) -> Any:
         return replace(slice, lambda hole: tensors[hole.stop], self.arguments)
 
     def empty_results(self) -> list[Tensor]:
-        return [torch.empty(shape, dtype=dtype, device="cpu") for shape, dtype in self.results]
+        return [torch.empty(shape, dtype=dtype, device=device) for shape, dtype, device in self.results]
 
     def assemble(self, tensors: list[Tensor]) -> Any:
         result = self.call.assemble(tuple(tensors))
@@ -64,14 +64,14 @@ def bind(key: str, args: Any, kwargs: Any) -> tuple[Site, list[Tensor]]:
 
     def stand_in(x: Tensor) -> Tensor:
         shape, strides = [int(size) for size in x.shape], [int(stride) for stride in x.stride()]
-        real = torch.empty_strided(shape, strides, dtype=x.dtype, device="cpu")
+        real = torch.empty_strided(shape, strides, dtype=x.dtype, device=x.device)
         originals[id(real)] = x
         return real
 
     with _disable_current_modes(), unset_fake_temporarily():
         arguments = replace(Symbolic, guard_scalar, replace(Tensor, stand_in, (args, kwargs)))  # type: ignore[arg-type]
         call, ordered = _functions[key]._bind(*arguments)
-        results = [(y.shape, y.dtype) for y in call.allocate()]
+        results = [(y.shape, y.dtype, y.device) for y in call.allocate()]
     holes = {id(x): slice(n) for n, x in enumerate(ordered)}
     site = Site(_functions[key], replace(Tensor, lambda x: holes[id(x)], arguments), call, results)
     return site, [originals[id(x)] for x in ordered]

@@ -15,7 +15,7 @@ from .._function import Function
 from . import source
 from .frozen import Frozen
 from .source import Body
-from .steps import SEED, Step, Symbolic, Value, leaves, python_expression, symbol_of, symbols_in, text
+from .steps import DEVICES, SEED, Step, Symbolic, Value, leaves, python_expression, symbol_of, symbols_in, text
 from .trace import Trace
 
 # Steps that PyTorch runs, but that compute nothing.
@@ -32,8 +32,9 @@ class Options:
 
 
 class _Segment(Body):
-    def __init__(self, is_grad_enabled: bool) -> None:
+    def __init__(self, is_grad_enabled: bool, device: torch.device) -> None:
         super().__init__()
+        self.device = device
         self.is_grad_enabled = is_grad_enabled
         self.foreign_views: list[Value] = []
 
@@ -87,8 +88,9 @@ def partition(trace: Trace) -> tuple[list[_Segment | Step], list[str]]:
         is_grad_enabled = has_grad and not _hides_write(step)
         if segment and not segment.is_grad_enabled and not step.is_grad_enabled:
             is_grad_enabled = False
-        if not segment or obstacles or segment.is_grad_enabled != is_grad_enabled:
-            parts.append(segment := _Segment(is_grad_enabled))
+        device = step.results[0].device if step.results else step.operands[0].device
+        if not segment or obstacles or (segment.is_grad_enabled, segment.device) != (is_grad_enabled, device):
+            parts.append(segment := _Segment(is_grad_enabled, device))
         segment.add(step)
     return parts, list(dict.fromkeys(map(_operator_name, missing)))
 
@@ -180,7 +182,8 @@ class _Writer:
 
     def call_pytorch(self, step: Step) -> None:
         invocation, result = self.invocation(step), f"result{len(self.lines)}"
-        autocast = f"torch.autocast('cpu', {step.autocast}, enabled={step.autocast is not None})"
+        casts = step.autocast or {}
+        autocast = ", ".join(f"torch.autocast({kind!r}, {casts.get(kind)}, {kind in casts})" for kind in DEVICES)
         self.lines.append(f"with {autocast}: {result} = {invocation}")
         self.bind(step.result, result)
 
@@ -201,8 +204,9 @@ class _Writer:
         weights = [value for value in segment.parameters if self.is_frozen(value, segment)]
         tensors = [self.make(value) for value in segment.parameters if value not in weights]
         annotated = [name if name.startswith((SEED, "real")) else f"{name}: int" for name in numbers]
-        if not tensors:  # Results are PyTorch's only if an argument is.
-            annotated, numbers = [*annotated, "_"], [*numbers, "torch.bool"]
+        if not tensors:  # Results are PyTorch's, and on a GPU, only if an argument is.
+            anchor = "torch.bool" if segment.device.type == "cpu" else f"torch.empty(1, device='{segment.device}')"
+            annotated, numbers = [*annotated, "_"], [*numbers, anchor]
         header = f"def main({', '.join([*tensors, *annotated, *(value.name for value in weights)])})"
         opening = [f"{symbol} = {sizes[symbol]}" for symbol in symbols if symbol in sizes]
         function = source.load(segment.function(header, returned, opening), segment.definitions, self.options.target)

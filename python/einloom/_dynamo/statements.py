@@ -110,6 +110,7 @@ def translate(step: Step, target: Value | None, number: int) -> str:
     """
     name, results = plain_name(step.operator), step.results
     require(results and all(value.is_supported for value in (*step.operands, *results)))
+    require(len({value.device for value in (*step.operands, *results)}) == 1)
     if results[0].view is step:
         require(name in VIEWS)
         call = _call(step, results[0], number, Value.operand)

@@ -23,6 +23,9 @@ class Unsupported(Exception):
     """The language cannot say this, so PyTorch must run it."""
 
 
+DEVICES = ("cpu", "cuda") if torch.cuda.is_available() else ("cpu",)
+
+
 class Value:
     """A tensor. A root owns its memory; any other is a view, and is made again from its root wherever it is needed."""
 
@@ -31,8 +34,9 @@ class Value:
         self.shape: tuple[Any, ...] = tuple(example.shape)
         self.ndim = example.ndim
         self.dtype = example.dtype
+        self.device = example.device
         is_dense = example.layout == torch.strided and not example.is_nested
-        self.is_supported = is_dense and example.device.type == "cpu" and example.dtype in DTYPE_NAMES
+        self.is_supported = is_dense and example.device.type in DEVICES and example.dtype in DTYPE_NAMES
         self.strides: tuple[Any, ...] = example.stride() if is_dense else ()
         self.view = view
         self.root: Value = view.operands[0].root if view else self
@@ -70,7 +74,8 @@ class Step:
     written: list[Value] = field(default_factory=list)
     statement: str | None = None  # In the language. None if PyTorch runs the step.
     definitions: dict[str, Any] = field(default_factory=dict)  # The text or the Function of names that it calls.
-    autocast: torch.dtype | None = None  # For a call that was not traced, and so has its casts still to make.
+    # For a call that was not traced, and so has its casts still to make: the dtype on each kind of device.
+    autocast: dict[str, torch.dtype] | None = None
 
     @property
     def results(self) -> list[Value]:

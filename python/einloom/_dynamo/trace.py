@@ -18,7 +18,7 @@ from . import calls
 from .recorder import Recorder, Untraceable
 from .source import Body
 from .statements import read
-from .steps import Step, Symbolic, Unsupported, Value, leaves, text
+from .steps import DEVICES, Step, Symbolic, Unsupported, Value, leaves, text
 
 _INLINED = ("tag_activation_checkpoint", "wrap_activation_checkpoint", "wrap")
 # These need autograd itself, which is off while tracing.
@@ -109,7 +109,7 @@ class _Interpreter(Interpreter):
     def _call_whole(self, target: Any, args: Any, kwargs: Any) -> Any:
         """Leave a call to PyTorch without looking inside it."""
         step = self.recorder.begin(target, args, kwargs)
-        step.autocast = torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else None
+        step.autocast = {kind: torch.get_autocast_dtype(kind) for kind in DEVICES if torch.is_autocast_enabled(kind)}
         with _pop_mode_temporarily(), torch.set_grad_enabled(step.is_grad_enabled):
             result = target(*args, **kwargs)
             result = torch.fx.node.map_aggregate(result, lambda x: x.detach() if isinstance(x, Tensor) else x)

@@ -1,0 +1,166 @@
+"""What can be checked of CUDA without a GPU: NVRTC's output, the vendors' headers, and calls to a stand-in driver."""
+
+import ctypes
+import importlib.metadata
+import re
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from benchmark_support import SMALL_SHAPES, VIEWS
+from gpu_cases import CASES, KERNELS
+
+import einloom
+
+HERE = Path(__file__).parent
+DEVICES = HERE.parents[1] / "src/device"
+TOOLKIT = Path(importlib.metadata.distribution("nvidia-cuda-nvrtc").locate_file("nvidia/cu13"))
+each_architecture = pytest.mark.parametrize("architecture", [80, 90])
+
+
+@pytest.fixture(scope="session")
+def nvrtc():
+    """Returns the machine code of a source, and the assembler's report."""
+    ctypes.CDLL(next(TOOLKIT.glob("lib/libnvrtc-builtins.so.*")))
+    library = ctypes.CDLL(TOOLKIT / "lib/libnvrtc.so.13")
+
+    def take(program, part):
+        getattr(library, f"nvrtcGet{part}Size")(program, ctypes.byref(size := ctypes.c_size_t()))
+        getattr(library, f"nvrtcGet{part}")(program, buffer := ctypes.create_string_buffer(size.value))
+        return buffer.raw
+
+    def compile_source(source, architecture):
+        library.nvrtcCreateProgram(ctypes.byref(program := ctypes.c_void_p()), source.encode(), b"k.cu", 0, None, None)
+        options = [b"--fmad=false", b"-w", b"--no-cache", b"--ptxas-options=-v", b"-arch=sm_%d" % architecture]
+        status = library.nvrtcCompileProgram(program, len(options), (ctypes.c_char_p * len(options))(*options))
+        report = take(program, "ProgramLog").decode()
+        assert status == 0, report
+        return take(program, "CUBIN"), report
+
+    return compile_source
+
+
+@pytest.fixture
+def disassembly(nvrtc, tmp_path):
+    def disassemble(function, arguments, architecture=80):
+        (tmp_path / "k.cubin").write_bytes(nvrtc(function.source(*arguments), architecture)[0])
+        return subprocess.check_output([TOOLKIT / "bin/nvdisasm", tmp_path / "k.cubin"], text=True)
+
+    return disassemble
+
+
+@each_architecture
+@pytest.mark.parametrize("name", [*SMALL_SHAPES, *VIEWS])
+def test_benchmark_kernels_do_not_spill(nvrtc, benchmarks, workloads, name, architecture):
+    _, report = nvrtc(getattr(benchmarks, name).on("cuda").source(*workloads[name]()[1]), architecture)
+    assert set(re.findall(r"(\d+) bytes spill", report)) == {"0"}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_each_kind_of_kernel_compiles(nvrtc, name):
+    assert "Compiling entry function" in nvrtc(getattr(KERNELS, name).on("cuda").source(*CASES[name]()), 80)[1]
+
+
+@each_architecture
+@pytest.mark.parametrize(
+    "target, dtype, instruction",
+    [
+        ("cuda", torch.float16, r"HMMA\.16816\.F32 "),
+        ("cuda", torch.bfloat16, r"HMMA\.16816\.F32\.BF16"),
+        ("cuda_tf32", torch.float32, r"HMMA\.\w+\.F32\.TF32"),
+    ],
+)
+def test_products_use_tensor_cores(disassembly, target, dtype, instruction, architecture):
+    code = disassembly(KERNELS.product.on(target), [torch.empty(2048, 2048, dtype=dtype) for _ in "ab"], architecture)
+    assert re.search(instruction, code)
+    assert "LDG.E.128" in code
+    assert not re.search(r"\b(LDL|STL)\b", code)
+
+
+def test_f32_products_are_exact_unless_asked(disassembly):
+    code = disassembly(KERNELS.product.on("cuda"), [torch.empty(2048, 2048) for _ in "ab"])
+    assert "HMMA" not in code
+    assert code.count("FFMA") >= 8 * code.count("LDS")
+
+
+@pytest.mark.parametrize(
+    "name, instructions",
+    [("elementwise", ["LDG.E.128", "STG.E.128"]), ("row_sums", ["SHFL.BFLY"]), ("scatter_add", ["RED.E.ADD.F32"])],
+)
+def test_instructions(disassembly, name, instructions):
+    code = disassembly(getattr(KERNELS, name).on("cuda"), CASES[name]())
+    assert [instruction for instruction in instructions if instruction not in code] == []
+
+
+@pytest.mark.parametrize("ours, headers", [("cuda_api.h", ["cuda.h", "nvrtc.h"]), ("opencl_api.h", ["CL/cl.h"])])
+def test_declarations_agree_with_the_vendors(ours, headers):
+    """Constants are equal, and each function's parameters are as many, and as large."""
+    text = (DEVICES / ours).read_text().replace("\\\n", "")
+    lines = ["#define CL_TARGET_OPENCL_VERSION 120", "#include <stdint.h>", *(f"#include <{name}>" for name in headers)]
+    lines += [
+        "#undef cuEventElapsedTime",
+        'extern "C" int cuEventElapsedTime(float *, void *, void *);',
+        "template <class... A> struct Sizes {};",
+        "template <int n> struct Size {};",
+        "template <class R, class... A> Sizes<Size<sizeof(A)>...> sizes(R (*)(A...));",
+        "template <class T> void same(T, T);",
+    ]
+    constants = re.findall(r"X\(([A-Z_]{3,}), ([-\w]+)\)", text)
+    functions = re.findall(r"\b((?:cu|cl|nvrtc)[A-Z]\w+),\s+(\(.*?\))\)", text)
+    lines += [f"static_assert({name} == {value});" for name, value in constants]
+    lines += [f"decltype(same(sizes({name}), sizes((int (*){types})0))) *is_{name};" for name, types in functions]
+    assert len(constants) > 5 and len(functions) > 20
+    command = ["c++", "-fsyntax-only", "-std=c++17", "-xc++", f"-I{TOOLKIT}/include", "-"]
+    subprocess.run(command, input="\n".join(lines), text=True, check=True)
+
+
+@pytest.fixture(scope="session")
+def with_driver(run_python, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("driver")
+    build = ["cc", "-shared", "-fPIC", f"-I{TOOLKIT}/include", HERE / "driver.c", "-o", folder / "libcuda.so.1"]
+    subprocess.run(build, check=True)
+
+    def run(code, fault="", architecture=80):
+        code = f"import einloom, numpy as np\nfrom gpu_cases import *\ntry:\n    {code}\n"
+        code += "except einloom.Error as error:\n    print(error)"
+        paths = f"{folder}:{TOOLKIT}/lib"
+        return run_python(
+            code, LD_LIBRARY_PATH=paths, CUDA_CACHE_DISABLE=1, DRIVER_FAULT=fault, DRIVER_ARCHITECTURE=architecture
+        )
+
+    return run
+
+
+def test_a_launch_may_have_much_shared_memory(with_driver):
+    code = "print(KERNELS.product.on('cuda')(*[np.ones((2048, 2048), np.float16) for _ in 'ab']).shape)"
+    assert with_driver(code, architecture=90) == "(2048, 2048)\n"
+
+
+@pytest.mark.parametrize("fault, replays", [("", 4), ("cuStreamBeginCapture_v2", 0)])
+def test_a_repeated_call_replays_a_graph(with_driver, fault, replays):
+    code = """f = einloom.compile("def f(x): return x @ x @ x @ x @ (x @ x + x)", target="cuda").f
+    for _ in range(5): f(floats(64, 64))
+    print(einloom.stats()["devices"]["cuda"]["graph_replays"])"""
+    assert with_driver(code, fault) == f"{replays}\n"
+
+
+@pytest.mark.parametrize(
+    "fault, architecture, message",
+    [
+        ("cuInit", 80, "cannot start CUDA: no device"),
+        ("", 75, "the GPU is sm_75"),
+        ("cuMemAlloc_v2", 80, "out of memory"),
+        ("cuLaunchKernel", 80, "cannot launch a kernel"),
+        ("cuEventSynchronize", 80, "cannot finish the queued work"),
+    ],
+)
+def test_failures_are_clear(with_driver, fault, architecture, message):
+    assert message in with_driver("KERNELS.total.on('cuda')(floats(9))", fault, architecture)
+
+
+@pytest.mark.skipif(torch.cuda.is_available() or Path("/dev/nvidiactl").exists(), reason="there is a driver")
+def test_no_driver():
+    with pytest.raises(einloom.Error, match="install NVIDIA's driver|cannot start CUDA"):
+        KERNELS.total.on("cuda")(np.ones(3, np.float32))

@@ -1,0 +1,103 @@
+"""Data that stays on the device, and what happens when a device is missing or full."""
+
+import numpy as np
+import pytest
+import torch
+from gpu_cases import KERNELS, floats
+
+import einloom
+
+OPS = einloom.compile("""
+def double(x):
+    x *= 2
+
+def odd_rows(x):
+    return x[::-2]
+
+def huge(x):
+    y[i, j] = sin(x[i] * x[j])
+    return sort(y, -1)[:, 0]
+""")
+needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="PyTorch has no GPU")
+
+
+def moved_bytes(gpu):
+    counters = einloom.stats()["devices"][gpu]
+    return counters["bytes_to_device"] + counters["bytes_to_host"]
+
+
+def test_data_stays_on_the_device(gpu):
+    x = floats(6, 10)
+    there = einloom.DeviceArray(x, gpu)
+    before = moved_bytes(gpu)
+    OPS.double(there)
+    result = KERNELS.elementwise.on(gpu)(there, there)
+    assert moved_bytes(gpu) == before
+    assert (result.shape, result.dtype) == ((6, 10), np.float32)
+    np.testing.assert_allclose(result.numpy(), np.tanh(2 * x) * 2 * x + 1, rtol=1e-5)
+
+
+def test_a_view_shares_and_keeps_its_memory(gpu):
+    x = floats(6, 10)
+    there = einloom.DeviceArray(np.asfortranarray(x), gpu)
+    view = OPS.odd_rows(there)
+    OPS.double(view)
+    x[::-2] *= 2
+    np.testing.assert_array_equal(there.numpy(), x)
+    del there
+    np.testing.assert_array_equal(view.numpy(), x[::-2])
+
+
+def test_host_arrays_may_join_in(gpu):
+    x = floats(50)
+    np.testing.assert_allclose(
+        KERNELS.elementwise(einloom.DeviceArray(x, gpu), x).numpy(), np.tanh(x) * x + 1, rtol=1e-5
+    )
+
+
+def test_memories_do_not_mix(gpu):
+    there, elsewhere = einloom.DeviceArray(floats(4), gpu), einloom.DeviceArray(floats(4), "simulator")
+    with pytest.raises(einloom.Error, match="several devices"):
+        KERNELS.elementwise(there, elsewhere)
+    with pytest.raises(einloom.Error, match="another device"):
+        OPS.double.on(gpu)(elsewhere)
+    with pytest.raises(einloom.Error, match="cannot take both"):
+        KERNELS.elementwise(there, torch.ones(4))
+    with pytest.raises(einloom.Error, match="no memory of its own"):
+        einloom.DeviceArray(floats(4), "plain")
+
+
+def test_a_full_device_is_an_error_and_then_works(gpu):
+    with pytest.raises(einloom.Error, match="out of memory"):
+        OPS.huge.on(gpu)(floats(400_000))
+    np.testing.assert_allclose(KERNELS.total.on(gpu)(np.ones(9, np.float32)), 9)
+
+
+def test_a_missing_device(gpu):
+    with pytest.raises(einloom.Error, match=r"there is no \w+ device 99"):
+        KERNELS.total.on(f"{gpu}:99")(floats(3))
+
+
+@needs_cuda
+def test_pytorchs_gpu_tensors_are_not_copied():
+    inputs = [torch.randn(40, 50, requires_grad=True), torch.randn(50, 30, requires_grad=True)]
+    on_gpu = [x.detach().cuda().requires_grad_() for x in inputs]
+    stream = torch.cuda.Stream()
+    stream.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(stream):
+        y = KERNELS.product(*on_gpu)
+        before = moved_bytes("cuda")
+        found = torch.autograd.grad(KERNELS.product(*on_gpu), on_gpu, y)
+    stream.synchronize()
+    assert moved_bytes("cuda") == before
+    expected = torch.autograd.grad(z := torch.relu(inputs[0] @ inputs[1] + 1), inputs, z)
+    torch.testing.assert_close([x.cpu() for x in found], list(expected), atol=1e-3, rtol=1e-4)
+
+
+@needs_cuda
+def test_torch_compile_on_pytorchs_gpu_tensors():
+    model = torch.nn.Sequential(torch.nn.Conv2d(3, 8, 3), torch.nn.BatchNorm2d(8), torch.nn.ReLU()).cuda().double()
+    x = torch.randn(4, 3, 9, 9, device="cuda", dtype=torch.float64)
+    ours = torch.compile(model, backend="einloom", options={"strict": True})
+    found, expected = (torch.autograd.grad(f(x).square().sum(), model.parameters()) for f in (ours, model))
+    torch.testing.assert_close(found, expected)

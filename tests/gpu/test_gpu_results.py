@@ -1,0 +1,129 @@
+"""Values and gradients on a grid."""
+
+import numpy as np
+import pytest
+import torch
+from benchmark_support import SMALL_SHAPES, VIEWS, assert_agrees_with_pytorch
+from gpu_cases import CASES, KERNELS, check, floats
+from random_generator import FAMILIES, generate
+from random_program import fault
+from schedule_support import SHAPES, assert_agrees, case
+
+import einloom
+
+# A warp's matrix instruction in plain OpenCL, which runs the lowering that tensor cores get. Each thread has 8 totals.
+EMULATED = """version = 1
+name = emulated
+extends = opencl
+prelude = typedef struct { f32 at[8]; } Totals;
+
+[memory shared]
+bytes = 96K
+
+[instruction matrix]
+meaning = c[i, j] += a[i, k] * b[k, j]
+operands = a: f16[16, 16], b: f16[16, 16], c: f32[16, 16]
+cycles = 4
+accumulators = 8
+accumulator_type = Totals
+clear = $accumulator = (Totals){0};
+load_accumulator = EACH $accumulator.at[n] = $address[ROW * $stride / 4 + COLUMN];
+store_accumulator = EACH $address[ROW * $stride / 4 + COLUMN] = $accumulator.at[n];
+multiply = EACH for (int k = 0; k < 16; k++) $accumulator.at[n] += WIDE($input[16 * ROW + k]) * WIDE($weight[16 * k + COLUMN]);
+"""
+WORDS = {
+    "EACH": "for (int n = 0; n < 8; n++)",
+    "ROW": "(get_local_id(0) % 32 / 2)",
+    "COLUMN": "(get_local_id(0) % 2 * 8 + n)",
+    "WIDE": "f32_from_f16",
+}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_each_kind_of_kernel(gpu, name):
+    check(name, gpu)
+
+
+@pytest.mark.parametrize("name", [*SMALL_SHAPES, *VIEWS])
+def test_benchmark_programs(gpu, benchmarks, workloads, name):
+    assert_agrees_with_pytorch(getattr(benchmarks, name).on(gpu), workloads, name)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("seed", range(5))
+def test_random_programs(gpu, family, seed):
+    program = generate(family, seed, is_large=seed == 4)
+    assert not (found := fault(program, gpu)), f"{found}\n{program}"
+
+
+@pytest.mark.parametrize("name", SHAPES)
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16], ids=str)
+def test_the_portable_schedule(gpu, name, dtype):
+    function, arguments, expected = case(name, dtype)
+    scheduled = function.on(gpu).with_schedule("product")
+    assert max(scheduled.explain(*arguments).kernels, key=lambda kernel: kernel.operations).origin == "product"
+    assert_agrees(scheduled(*arguments), expected)
+
+
+@pytest.mark.parametrize("name", SHAPES)
+def test_warps_use_a_matrix_instruction(name, tmp_path):
+    text = EMULATED
+    for word, meaning in WORDS.items():
+        text = text.replace(word, meaning)
+    (tmp_path / "emulated.target").write_text(text)
+    function, arguments, expected = case(name, torch.float16)
+    function = function.on(tmp_path / "emulated.target")
+    assert 'use("matrix"' in function.schedule(*arguments)
+    assert_agrees(function(*arguments), expected)
+
+
+def test_large_tiles(gpu):
+    a, b = floats(700, 72), floats(72, 900)
+    function = KERNELS.product.on(gpu)
+    np.testing.assert_allclose(function(a, b), np.maximum(a @ b + 1, 0), atol=1e-4)
+    assert "double_buffer" in function.schedule(a, b)
+
+
+def test_a_deep_product_is_split(gpu):
+    a, b = floats(16, 5003), floats(5003, 24)
+    function = KERNELS.product.on(gpu)
+    np.testing.assert_allclose(function(a, b), np.maximum(a.astype(float) @ b + 1, 0), atol=1e-3)
+    assert sum(kernel.kind == "generated" for kernel in function.explain(a, b).kernels) == 2
+
+
+@pytest.mark.parametrize("name, rest", [("elementwise", [(33,)]), ("normalized", []), ("product", [(33, 20)])])
+def test_rows_at_run_time(gpu, name, rest):
+    function = getattr(KERNELS, name)
+    for count in (9, 40, 0, 1, 300):
+        arguments = [floats(count, 33), *(floats(*shape) for shape in rest)]
+        np.testing.assert_allclose(function.on(gpu)(*arguments), function.on("reference")(*arguments), atol=1e-4)
+
+
+def test_a_printed_schedule_comes_back(gpu):
+    for name in ("row_sums", "product", "normalized"):
+        function, arguments = getattr(KERNELS, name).on(gpu), CASES[name]()
+        again = function.with_schedule(function.schedule(*arguments))
+        assert again.source(*arguments) == function.source(*arguments)
+
+
+@pytest.mark.parametrize(
+    "steps, reason",
+    [
+        ("bind(split(i, 3), 2)", "power of two"),
+        ("bind(split(j, 512), 2)", "more than the 256 threads"),
+        ("bind(split(i, 4), 2)\n    stage(0, before=k)", "must be outside"),
+    ],
+)
+def test_illegal_steps(gpu, steps, reason):
+    schedule = f"# version = 1\ndef mine():\n    (i, j), (k,) = loops()\n    {steps}\n"
+    with pytest.raises(einloom.Error, match=reason):
+        KERNELS.max_plus.on(gpu).with_schedule(schedule).explain(*CASES["max_plus"]())
+
+
+def test_torch_compile(gpu):
+    torch.manual_seed(0)
+    model = torch.nn.Sequential(torch.nn.Linear(24, 40), torch.nn.LayerNorm(40), torch.nn.GELU())
+    x = torch.randn(16, 24)
+    ours = torch.compile(model, backend="einloom", options={"target": gpu, "strict": True})
+    found, expected = (torch.autograd.grad(f(x).square().sum(), model.parameters()) for f in (ours, model))
+    torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-4)
