@@ -3,6 +3,7 @@
 run.py                     the suites that programs.ein covers, and every study
 run.py views calls         only those
 run.py inference training  whole models, through torch.compile and ONNX
+run.py tuning --scale 0.1  the tuner's studies, with a tenth of their budgets
 """
 
 import argparse
@@ -20,6 +21,7 @@ from compare import OURS, PEERS, Row, keep_freed_memory
 from floors import Machine
 from matplotlib.figure import Figure
 from studies import STUDIES, Table
+from tuning_studies import TUNING_STUDIES
 from workloads import SUITES
 
 HERE = Path(__file__).parent
@@ -114,7 +116,7 @@ def draw_chart(results: dict[str, dict[str, Row]], path: Path) -> None:
     chart.savefig(path)
 
 
-def run(names: list[str], folder: Path) -> bool:
+def run(names: list[str], folder: Path, scale: float) -> bool:
     machine = Machine(folder)
     results = {suite: compare(suite, folder) for suite in SUITES if suite in names}
     sections = [
@@ -129,6 +131,9 @@ def run(names: list[str], folder: Path) -> bool:
     for title, study in (STUDIES[name] for name in STUDIES if name in names):
         sections.append(markdown(title, study()))
         print(sections[-1], flush=True)
+    for title, scaled in (TUNING_STUDIES[name] for name in TUNING_STUDIES if {name, "tuning"}.intersection(names)):
+        sections.append(markdown(title, scaled(scale)))
+        print(sections[-1], flush=True)
     (folder / "results.md").write_text("\n".join(sections))
     print(f"The tables, the chart and every figure are in {folder}")
     return not any("failed" in cell for rows in results.values() for row in rows.values() for cell in row.values())
@@ -138,8 +143,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("names", nargs="*", help=f"suites ({', '.join(SUITES)}) and studies ({', '.join(STUDIES)})")
     parser.add_argument("-o", "--output", type=Path, default=HERE.parent / "build/bench", help="a folder")
+    parser.add_argument("--scale", type=float, default=1, help="multiplies the budgets of the tuning studies")
     options = parser.parse_args()
-    if unknown := set(options.names).difference(SUITES, STUDIES):
+    if unknown := set(options.names).difference(SUITES, STUDIES, TUNING_STUDIES, ["tuning"]):
         parser.error(f"no suite or study named {', '.join(sorted(unknown))}")
 
     keep_freed_memory()
@@ -149,7 +155,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as caches:
         os.environ.update(EINLOOM_CACHE=caches, EINLOOM_DB=f"{caches}/tuning.db")
         names = options.names or [name for name in (*SUITES, *STUDIES) if name not in MODEL_SUITES]
-        sys.exit(0 if run(names, options.output) else 1)
+        sys.exit(0 if run(names, options.output, options.scale) else 1)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,11 @@
 """Measurements beyond the comparison of compare.py. Each returns a table: a list of rows, keyed by column."""
 
 import importlib.util
+import os
+import shutil
 import statistics
+import subprocess
+import sys
 import timeit
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -10,7 +14,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from compare import Step, fresh, make_step, seconds_per_call, worst_error
+from compare import Maker, Step, fresh, make_step, seconds_per_call, through_onnx, worst_error
 from torch import Tensor
 from workloads import SUITES, boxes
 
@@ -19,6 +23,14 @@ import einloom
 Table = list[dict[str, str]]
 PROGRAMS = Path(__file__).with_name("programs.ein")
 EXAMPLES = Path(__file__).parents[1] / "examples"
+RUN_A_MODEL = """
+import re, sys, numpy
+from {} import InferenceSession
+session = InferenceSession(sys.argv[1])
+for _ in range(3):
+    session.run(None, dict(x0=numpy.ones((1, 3, 224, 224), "f")))
+print(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
+"""
 
 
 def milliseconds(*steps: Callable[[], object]) -> list[float]:
@@ -136,9 +148,44 @@ def long_sequences() -> Table:
     return table
 
 
+def exported(name: str, make: Maker) -> Path:
+    """The workload as an ONNX file, which lasts as long as the run's kernel cache."""
+    path = Path(os.environ["EINLOOM_CACHE"], f"{name}.onnx")
+    if not path.exists():
+        f, inputs, _ = fresh(make)
+        through_onnx(lambda made: shutil.move(made, path), f, inputs)
+    return path
+
+
+def peak_memory() -> Table:
+    path, table = exported("resnet50", SUITES["inference"]["resnet50"]), []
+    for package in ("onnxruntime", "einloom.onnx"):
+        peak = subprocess.check_output([sys.executable, "-c", RUN_A_MODEL.format(package), path])
+        table.append({"Package": package, "Peak, MB": f"{int(peak) / 1024:.0f}"})
+    return table
+
+
+def integer_products() -> Table:
+    product = einloom.compile("def product(a, b): return a.astype(i32) @ b.astype(i32)").product
+    table = []
+    for rows, depth, columns in ((128, 768, 3072), (1024, 1024, 1024)):
+        a, b = (torch.randint(-128, 128, shape, dtype=torch.int8) for shape in ((rows, depth), (depth, columns)))
+        steps = {
+            "PyTorch": partial(torch._int_mm, a, b),
+            "Einloom": partial(product, a, b),
+            "Frozen": partial(product.freeze(b=b), a),
+        }
+        assert all(torch.equal(step(), steps["PyTorch"]()) for step in steps.values())
+        times = zip(steps, milliseconds(*steps.values()), strict=True)
+        table.append({"Sizes": f"{rows} × {depth} × {columns}"} | {f"{kind}, ms": f"{ms:.2f}" for kind, ms in times})
+    return table
+
+
 STUDIES = {
     "calls": ("A cached call on 8 elements", call_cost),
     "compilers": ("The views suite beside TorchScript and JAX", other_compilers),
     "sizes": ("Sizes that change on every call", changing_sizes),
     "sequences": ("An LSTM's forward and backward pass, by length", long_sequences),
+    "int8": ("Products of int8, summed in i32", integer_products),
+    "memory": ("A process that runs ResNet-50", peak_memory),
 }

@@ -59,6 +59,7 @@ const Expr *remaining_guard(const Lowering *lowering, Exprs *branching) {
 typedef struct {
     const Lowering *lowering;
     Exprs facts;
+    Exprs unbounded; /* Axes that may be past their extents. */
 } Flattening;
 
 static const Expr *flatten_load(Builder *builder, const Expr *x, void *data) {
@@ -69,15 +70,23 @@ static const Expr *flatten_load(Builder *builder, const Expr *x, void *data) {
     if (x->tensor != array->tensor) /* It is in a loop's bound, and was flattened when that was made. */
         return x;
     const Expr *address = address_of(builder, x);
-    bool is_padded = flattening->lowering->nest->thread && !flattening->lowering->schedule->factors.instruction &&
-                     expr_uses_any(x, padded_axes(flattening->lowering));
-    bool is_proven = x->tensor->scope == SCOPE_WINDOW ||
-                     (!is_padded && expr_is(bounds_condition(builder, x, flattening->facts), true));
+    bool is_proven =
+        x->tensor->scope == SCOPE_WINDOW ||
+        (!expr_uses_any(x, flattening->unbounded) && expr_is(bounds_condition(builder, x, flattening->facts), true));
     return expr_load(builder, is_proven ? array->proven : array->unproven, &address);
 }
 
+static const Expr *flatten_with(Flattening flattening, const Expr *x) {
+    return x->has_load ? expr_rewrite(flattening.lowering->builder, x, flatten_load, &flattening) : x;
+}
+
 const Expr *flattened(const Lowering *lowering, const Expr *x, Exprs facts) {
-    return x->has_load ? expr_rewrite(lowering->builder, x, flatten_load, &(Flattening){lowering, facts}) : x;
+    bool is_padded = lowering->nest->thread && !lowering->schedule->factors.instruction;
+    return flatten_with((Flattening){lowering, facts, is_padded ? padded_axes(lowering) : (Exprs){0}}, x);
+}
+
+static const Expr *is_real_point(const Lowering *lowering, const Point *point) {
+    return flattened(lowering, is_not_padding(lowering, point->values), (Exprs){0});
 }
 
 const Expr *at_point(const Lowering *lowering, const Expr *x, const Point *point) {
@@ -220,13 +229,25 @@ static void share_loads(const Lowering *lowering, Exprs values, Exprs branching,
     add_block(lowering, statements, assignments);
 }
 
+/* Whether the reduction would read more than windows at a point that is only padding. */
+static bool reads_past_windows(const Lowering *lowering) {
+    Exprs loads = reduction_loads(lowering->builder->arena, lowering->stage), padded = padded_axes(lowering);
+    FOR_EACH (load, loads)
+        if ((*load)->tensor->scope != SCOPE_WINDOW && expr_uses_any(*load, padded))
+            return true;
+    return false;
+}
+
 static void add_to_totals(const Lowering *lowering, Statements *statements) {
     Builder *builder = lowering->builder;
     Arena *arena = builder->arena;
     Exprs values = {0}, branching = {0};
     FOR_EACH (reduction, lowering->stage->reductions)
-        PUSH(arena, &values, flattened(lowering, value_under(builder, reduction, lowering->guards), lowering->guards));
+        PUSH(arena, &values,
+             flatten_with((Flattening){lowering, .facts = lowering->guards},
+                          value_under(builder, reduction, lowering->guards)));
     const Expr *condition = remaining_guard(lowering, &branching);
+    bool skips_padding = reads_past_windows(lowering);
 
     Points points = tile_points(lowering, true);
     Map shared = {.arena = arena};
@@ -247,7 +268,8 @@ static void add_to_totals(const Lowering *lowering, Statements *statements) {
             PUSH(arena, &assignments, assignment);
         }
         const Expr *here = at_point(lowering, condition, point);
-        if (p + 1 == points.count || at_point(lowering, condition, point + 1) != here) {
+        if (skips_padding || p + 1 == points.count || at_point(lowering, condition, point + 1) != here) {
+            here = skips_padding ? expr_and(builder, here, is_real_point(lowering, point)) : here;
             add_block(lowering, add_branch(arena, statements, here), assignments);
             assignments = (Assignments){0};
         }
@@ -296,36 +318,63 @@ static Assignments flat_stores(const Lowering *lowering) {
     return stores;
 }
 
-static void store_results(const Lowering *lowering, Statements *statements) {
+/* The stores of one point, whose totals it finishes first. */
+static Assignments stores_at(const Lowering *lowering, Assignments stores, const Point *point, Statements *statements) {
     Builder *builder = lowering->builder;
-    Assignments stores = flat_stores(lowering), folds = {0}, assignments = {0};
-    Points points = tile_points(lowering, false);
-    FOR_EACH (point, points) {
-        Map values = {.arena = builder->arena};
-        for (int n = 0; n < lowering->indices.count; n++)
-            map_put(&values, lowering->indices.items[n], point->values.items[n]);
-        for (int n = 0; n < lowering->stage->reductions.count; n++) {
-            const Reduction *reduction = &lowering->stage->reductions.items[n];
-            const Expr *total = finished_total(lowering, *point, n, &folds);
-            combine_threads(lowering, total, reduction->reducer, statements);
-            map_put(&values, reduction->total, total);
-        }
-        const Expr *is_real = lowering->totals.count
-                                  ? expr_bool(builder, true)
-                                  : flattened(lowering, is_not_padding(lowering, point->values), (Exprs){0});
-        FOR_EACH (store, stores) {
-            const Expr *guard = expr_and(builder, expr_replace(builder, store->guard, &values), is_real);
-            if (!expr_is(guard, false))
-                PUSH(builder->arena, &assignments,
-                     (Assignment){expr_replace(builder, store->target, &values),
-                                  expr_replace(builder, store->value, &values), expr_is(guard, true) ? NULL : guard,
-                                  point->lane, store->reducer, .is_atomic = store->is_atomic});
-        }
+    Assignments folds = {0}, assignments = {0};
+    Map values = {.arena = builder->arena};
+    for (int n = 0; n < lowering->indices.count; n++)
+        map_put(&values, lowering->indices.items[n], point->values.items[n]);
+    for (int n = 0; n < lowering->stage->reductions.count; n++) {
+        const Reduction *reduction = &lowering->stage->reductions.items[n];
+        const Expr *total = finished_total(lowering, *point, n, &folds);
+        combine_threads(lowering, total, reduction->reducer, statements);
+        map_put(&values, reduction->total, total);
     }
     add_block(lowering, statements, folds);
+    const Expr *is_real = lowering->totals.count ? expr_bool(builder, true) : is_real_point(lowering, point);
+    FOR_EACH (store, stores) {
+        const Expr *guard = expr_and(builder, expr_replace(builder, store->guard, &values), is_real);
+        if (!expr_is(guard, false))
+            PUSH(builder->arena, &assignments,
+                 (Assignment){expr_replace(builder, store->target, &values),
+                              expr_replace(builder, store->value, &values), expr_is(guard, true) ? NULL : guard,
+                              point->lane, store->reducer, .is_atomic = store->is_atomic});
+    }
+    return assignments;
+}
+
+/* Takes off the guard that all the stores have, if there is one. */
+static const Expr *take_common_guard(Assignments stores) {
+    const Expr *guard = stores.count ? stores.items[0].guard : NULL;
+    FOR_EACH (store, stores)
+        if (store->guard != guard)
+            return NULL;
+    FOR_EACH (store, stores)
+        store->guard = NULL;
+    return guard;
+}
+
+/* On a grid, a point that stores nothing also loads nothing, since other threads may be writing what it would. */
+static void store_results(const Lowering *lowering, Statements *statements) {
+    Arena *arena = lowering->builder->arena;
+    Assignments stores = flat_stores(lowering), together = {0};
+    Statements apart = {0};
+    Points points = tile_points(lowering, false);
+    FOR_EACH (point, points) {
+        Assignments own = stores_at(lowering, stores, point, statements);
+        const Expr *guard = lowering->nest->thread ? take_common_guard(own) : NULL;
+        if (guard)
+            add_block(lowering, add_branch(arena, &apart, guard), own);
+        else
+            FOR_EACH (assignment, own)
+                PUSH(arena, &together, *assignment);
+    }
     if (threads_cooperate(lowering->schedule))
-        statements = add_branch(builder->arena, statements, is_thread_leader(lowering));
-    add_block(lowering, statements, assignments);
+        statements = add_branch(arena, statements, is_thread_leader(lowering));
+    add_block(lowering, statements, together);
+    FOR_EACH (branch, apart)
+        PUSH(arena, statements, *branch);
 }
 
 const TileLowering vector_tile = {start_totals, add_to_totals, store_results};

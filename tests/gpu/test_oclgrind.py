@@ -45,7 +45,7 @@ gpu_cases.KERNELS.row_sums.on("{tmp_path}/racy.target")(gpu_cases.floats(2, 1000
 @pytest.mark.parametrize(
     "names",
     [
-        ["capsule_conv", "adder_conv", "max_plus_matmul", "lltm", "rotate_into_cache", "add_layer_norm"],
+        ["capsule_conv", "adder_conv", "max_plus_matmul", "lltm", "red_black_sweep", "attention"],
         pytest.param("[*benchmark_support.SMALL_SHAPES, *benchmark_support.VIEWS]", marks=pytest.mark.models, id="all"),
     ],
 )

@@ -5,6 +5,8 @@
 
 #include "emit/prelude/math.h"
 
+#include "emit/prelude/scalar.h"
+
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
