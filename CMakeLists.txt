@@ -6,6 +6,7 @@ project(einloom VERSION ${version} DESCRIPTION "A deep-learning compiler for ind
 option(EINLOOM_PYTHON "Build the Python package" ON)
 option(EINLOOM_TESTS "Build the C tests" ON)
 option(EINLOOM_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
+option(EINLOOM_FUZZ "Build the fuzzer, which needs clang" OFF)
 option(EINLOOM_WERROR "Treat warnings as errors" OFF)
 
 if(NOT CMAKE_BUILD_TYPE)
@@ -23,6 +24,10 @@ add_compile_options(-Wall -Wextra -UNDEBUG -ffp-contract=off)
 if(EINLOOM_SANITIZE)
     add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer)
     add_link_options(-fsanitize=address,undefined)
+endif()
+
+if(EINLOOM_FUZZ)
+    add_compile_options(-fsanitize=fuzzer-no-link)
 endif()
 
 include(GNUInstallDirs)
@@ -96,4 +101,10 @@ if(EINLOOM_TESTS)
         set_tests_properties(${name} PROPERTIES ENVIRONMENT
             "EINLOOM_CACHE=${PROJECT_BINARY_DIR}/cache;EINLOOM_ADAPTERS=${PROJECT_BINARY_DIR}/einloom-adapters")
     endforeach()
+endif()
+
+if(EINLOOM_FUZZ)
+    add_executable(fuzzer tests/fuzz/fuzzer.c)
+    target_link_libraries(fuzzer PRIVATE einloom_core)
+    target_link_options(fuzzer PRIVATE -fsanitize=fuzzer)
 endif()

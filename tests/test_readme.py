@@ -1,4 +1,4 @@
-"""The README's examples run, and its links lead somewhere."""
+"""The examples of the README and the manual run, and their links lead somewhere."""
 
 import os
 import re
@@ -19,6 +19,23 @@ README = (ROOT / "README.md").read_text()
 def test_python_examples(code, tmp_path):
     (tmp_path / "example.py").write_text(code)
     subprocess.run([sys.executable, "-W", "error::RuntimeWarning", tmp_path / "example.py"], check=True, timeout=300)
+
+
+@pytest.mark.parametrize("page", ["tutorial", "gpus"])
+def test_a_pages_python_runs_as_one_program(page, tmp_path):
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / f"docs/{page}.md").read_text(), re.DOTALL)
+    test_python_examples("\n".join(blocks), tmp_path)
+
+
+@pytest.mark.parametrize("page", sorted(ROOT.glob("docs/*.md")), ids=lambda page: page.stem)
+def test_the_manuals_links_exist(page):
+    prose = re.sub(r"```.*?```|`.*?`", "", page.read_text(), flags=re.DOTALL)
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose):
+        linked = page.parent / path if path else page
+        assert linked.exists(), path
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", linked.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
 
 
 def test_the_command():

@@ -15,6 +15,9 @@ typedef struct {
     size_t count, capacity;
 } Map;
 
+/* A map for one short walk, which needs the arena only if it grows large. It lasts until the end of the block. */
+#define LOCAL_MAP(in_arena) ((Map){.arena = (in_arena), .entries = (MapEntry[64]){{0}}, .capacity = 64})
+
 /* Returns NULL for a key that is absent. */
 void *map_get(const Map *map, const void *key);
 void map_put(Map *map, const void *key, const void *value);

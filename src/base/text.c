@@ -5,7 +5,7 @@
 
 static char *extend(Text *text, size_t length) {
     if (!text->bytes || text->length + length >= text->capacity) {
-        text->capacity = 2 * (text->length + length) + 16;
+        text->capacity = 2 * text->length + length + 1;
         char *larger = arena_allocate(text->arena, text->capacity);
         text->bytes = text->bytes ? memcpy(larger, text->bytes, text->length) : larger;
     }

@@ -29,7 +29,7 @@ static const Expr *walk(const Walk *how, const Expr *x) {
 }
 
 const Expr *expr_rewrite(Builder *builder, const Expr *x, Rewriter *rewriter, void *data) {
-    Map results = {.arena = builder->arena};
+    Map results = LOCAL_MAP(builder->arena);
     return walk(&(Walk){builder, &results, rewriter, data, NULL}, x);
 }
 
@@ -40,7 +40,7 @@ const Expr *expr_replace(Builder *builder, const Expr *x, Map *replacements) {
 const Expr *expr_substitute(Builder *builder, const Expr *x, Exprs variables, const Expr *const *values) {
     if (!expr_uses_any(x, variables))
         return x;
-    Map results = {.arena = builder->arena};
+    Map results = LOCAL_MAP(builder->arena);
     for (int n = 0; n < variables.count; n++)
         if (expr_uses(x, variables.items[n]))
             map_put(&results, variables.items[n], values[n]);
@@ -62,12 +62,20 @@ static void add_parts(Arena *arena, const Expr *x, bool towards_loads, Map *seen
 
 Exprs expr_parts(Arena *arena, const Expr *x) {
     Exprs parts = {0};
-    add_parts(arena, x, false, &(Map){.arena = arena}, &parts);
+    add_parts(arena, x, false, &LOCAL_MAP(arena), &parts);
+    return parts;
+}
+
+Exprs exprs_parts(Arena *arena, Exprs list, bool only_loads) {
+    Exprs parts = {0};
+    Map seen = LOCAL_MAP(arena);
+    FOR_EACH (x, list)
+        add_parts(arena, *x, only_loads, &seen, &parts);
     return parts;
 }
 
 void expr_collect_loads(Arena *arena, const Expr *x, Exprs *loads) {
-    add_parts(arena, x, true, &(Map){.arena = arena}, loads);
+    add_parts(arena, x, true, &LOCAL_MAP(arena), loads);
 }
 
 void expr_flatten(Arena *arena, const Expr *x, Op op, Exprs *operands) {

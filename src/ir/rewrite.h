@@ -16,6 +16,8 @@ const Expr *expr_substitute_one(Builder *builder, const Expr *x, const Expr *var
 
 /* The distinct subexpressions, operands first and `x` last. */
 Exprs expr_parts(Arena *arena, const Expr *x);
+/* The same for several expressions, or only their loads. */
+Exprs exprs_parts(Arena *arena, Exprs list, bool only_loads);
 /* Appends the loads in `x` that the list does not hold yet. */
 void expr_collect_loads(Arena *arena, const Expr *x, Exprs *loads);
 /* Appends the operands of a chain of one operation, such as the conditions of `a and b and c`. */

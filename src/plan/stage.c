@@ -149,21 +149,11 @@ Exprs stage_expressions(Arena *arena, const Stage *stage) {
 }
 
 Exprs stage_parts(Arena *arena, const Stage *stage) {
-    Exprs expressions = stage_expressions(arena, stage), parts = {0};
-    Map seen = {.arena = arena};
-    FOR_EACH (x, expressions) {
-        Exprs own = expr_parts(arena, *x);
-        FOR_EACH (part, own)
-            if (map_add(&seen, *part))
-                PUSH(arena, &parts, *part);
-    }
-    return parts;
+    return exprs_parts(arena, stage_expressions(arena, stage), false);
 }
 
 Exprs stage_loads(Arena *arena, const Stage *stage) {
-    Exprs expressions = stage_expressions(arena, stage), loads = {0};
-    FOR_EACH (x, expressions)
-        expr_collect_loads(arena, *x, &loads);
+    Exprs loads = exprs_parts(arena, stage_expressions(arena, stage), true);
     int kept = 0;
     FOR_EACH (load, loads)
         if ((*load)->tensor->scope != SCOPE_REGISTER)
@@ -301,7 +291,7 @@ double stage_operations(Arena *arena, const Stage *stage) {
 
 double stage_bytes(Arena *arena, const Stage *stage) {
     Exprs accesses = stage_accesses(arena, stage);
-    Map seen = {.arena = arena};
+    Map seen = LOCAL_MAP(arena);
     double bytes = 0;
     FOR_EACH (access, accesses) {
         const Tensor *tensor = (*access)->tensor;

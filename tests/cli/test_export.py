@@ -10,6 +10,8 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
+import torch
+from schedule_support import PRODUCTS_FILE, SHAPES, assert_agrees, case
 
 import einloom
 
@@ -143,6 +145,23 @@ def test_a_classifier_gives_the_same_outputs(command, classifier, flags, compile
     needed = set(exported.shell("nm", "--undefined-only", "--format=just-symbols", "model.o").split())
     assert not {name for name in needed if re.search("alloc|free|mmap|einloom", name)}
     assert ("GOMP_parallel" in needed) == ("-fopenmp" in compiler)
+
+
+@pytest.mark.parametrize("name", SHAPES)
+@pytest.mark.parametrize("target, dtype", [("neon", torch.float32), ("neon_dot", torch.int8)])
+def test_the_portable_schedule_on_aarch64(command, name, target, dtype):
+    compiler, runner = ["aarch64-linux-gnu-gcc", "-static"], ["qemu-aarch64", "-cpu", "max"]
+    if not shutil.which(compiler[0]) or not shutil.which(runner[0]):
+        pytest.skip("needs a cross compiler and QEMU")
+    _, (a, b), expected = case(name, dtype)
+    inputs = [f"{'f32' if dtype.is_floating_point else 'i8'}{list(x.shape)}" for x in (a, b)]
+    flags = ["--target", target, "--schedule", "product"]
+    exported = Exported(command, f"{PRODUCTS_FILE}:{name}", *inputs, *flags, compiler=compiler, runner=runner)
+    y = torch.zeros_like(expected)
+    first, second = re.findall(r"\*(in_\w+);", exported.header)
+    assert exported(**{first: a.numpy(), second: b.numpy()}, out_0=y.numpy()) == ""
+    assert_agrees(y, expected)
+    assert ("sdot" in (exported.folder / "model.c").read_text()) == (target == "neon_dot")
 
 
 def test_a_training_step_updates_its_weights(command, programs):

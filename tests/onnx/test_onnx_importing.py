@@ -80,6 +80,21 @@ def test_results_share_no_memory():
     assert_close(session.run(None, {"x": X}), [X, W])
 
 
+def test_a_result_that_is_a_weight_is_a_copy(path):
+    graph = onnx.parser.parse_model("""<ir_version: 10, opset_import: ["": 21]>
+        g (float[2] x) => (float[2, 3] y, float[3, 2] z) <float[2, 3] w = {1, 2, 3, 4, 5, 6}> {
+            y = Identity(w)
+            z = Transpose(w)
+        }""")
+    onnx.save(graph, path)
+    main, w = einloom.load(path, target="reference").main, numpy.arange(1, 7).reshape(2, 3)
+    for _ in range(2):
+        y, z = main(numpy.zeros(2, numpy.float32))
+        numpy.testing.assert_array_equal(y, w)
+        numpy.testing.assert_array_equal(z, w.T)
+        y[...] = z[...] = 0
+
+
 def test_an_input_that_decides_a_shape_is_taken_by_value(path):
     onnx.save(parse(RESHAPE), path)
     main = einloom.load(path, target="reference").main

@@ -1,0 +1,43 @@
+"""Writes a folder of starting inputs for each parser: python seeds.py FOLDER."""
+
+import re
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnx
+from safetensors.numpy import save_file
+
+ROOT = Path(__file__).parents[2]
+
+
+def functions(*patterns):
+    for path in (path for pattern in patterns for path in ROOT.glob(pattern)):
+        yield from (text.encode() for text in re.split(r"\n(?=def )", path.read_text()))
+
+
+def whole(*patterns):
+    return [path.read_bytes() for pattern in patterns for path in ROOT.glob(pattern)]
+
+
+def main(folder):
+    models = Path(onnx.__file__).parent.glob("backend/test/data/node/*/model.onnx")
+    seeds = {
+        "program": functions("tests/**/*.ein", "bench/*.ein", "examples/*.ein", "library/*.ein"),
+        "schedule": whole("library/schedules/*.ein", "tests/stored/*/*.ein"),
+        "target": whole("library/targets/*", "adapters/*/*.target"),
+        "onnx": [path.read_bytes() for path in models if path.stat().st_size < 2000],
+        "npy": [],
+        "safetensors": [],
+    }
+    for kind, inputs in seeds.items():
+        (folder / kind).mkdir(parents=True, exist_ok=True)
+        for n, data in enumerate(inputs):
+            (folder / kind / str(n)).write_bytes(data)
+    for dtype in ("f4", ">i2", "?"):
+        np.save(folder / f"npy/{np.dtype(dtype).name}", np.ones((2, 3), dtype, order="F"))
+    save_file({"a": np.ones((2, 3), "f4"), "b": np.zeros(0, "i8")}, folder / "safetensors/0", {"key": "value"})
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))

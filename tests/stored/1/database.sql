@@ -1,0 +1,11 @@
+PRAGMA application_id = 1162432076;
+PRAGMA user_version = 1;
+BEGIN TRANSACTION;
+CREATE TABLE trials (target, structure, pass, identity, settings, extents, seconds, speedup, estimate, digest, summary, date, PRIMARY KEY (target, structure, pass, identity, settings)) WITHOUT ROWID;
+INSERT INTO "trials" VALUES('stored/1/2be439fb',9007545080819216196,'schedule ab31d343',8592632705724642063,'slow.fast=1','64x128x96',0.00024661499992362224,2.5265900308479186,0.0,1424106442109597391,'y[i, j] = sum(a[i, k] * b[k, j])',1798274343);
+INSERT INTO "trials" VALUES('stored/1/2be439fb',9007545080819216196,'schedule ab31d343',8592632705724642063,'slow.fast=1 rows=10','64x128x96',0.00023933000011311378,2.6034972630681179,0.0,4840253058697875619,'y[i, j] = sum(a[i, k] * b[k, j])',1798274343);
+INSERT INTO "trials" VALUES('stored/1/2be439fb',9007545080819216196,'schedule ab31d343',8592632705724642063,'slow.fast=1 rows=11','64x128x96',0.00023968099958437961,2.5996845863671547,0.0,8476971559780272051,'y[i, j] = sum(a[i, k] * b[k, j])',1798274343);
+INSERT INTO "trials" VALUES('stored/1/2be439fb',9007545080819216196,'schedule ab31d343',8592632705724642063,'slow.fast=1 rows=12','64x128x96',0.0002398530004938948,2.5978203273735754,0.0,8563947555088007015,'y[i, j] = sum(a[i, k] * b[k, j])',1798274343);
+CREATE TABLE winners (target, structure, pass, identity, settings, extents, seconds, speedup, estimate, digest, summary, date, PRIMARY KEY (target, structure, pass, identity)) WITHOUT ROWID;
+INSERT INTO "winners" VALUES('stored/1/2be439fb',9007545080819216196,'schedule ab31d343',8592632705724642063,'slow.fast=1 rows=10','64x128x96',0.00025909020105201457,2.640646557422909,0.0,0,'y[i, j] = sum(a[i, k] * b[k, j])',1798274343);
+COMMIT;
