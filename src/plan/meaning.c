@@ -108,7 +108,6 @@ static void read_padding(const Reader *reader, MeaningOperand *operand, const Sy
             const Syntax *pair = part(call, n);
             bool is_pair = axis >= 0 && pair->kind == SYNTAX_TUPLE && pair->parts.count == 2;
             int attribute = is_pair ? number_in(reader->attribute_of, part(pair, side)) : NO_ATTRIBUTE;
-            assert(axis < 0 || operand->axes.items);
             if (!is_pair ||
                 (attribute == NO_ATTRIBUTE ? !is_number(part(pair, side), 0) : operand->axes.items[axis].count < 2))
                 refuse(reader, pair, "padding is (0, 0), or for a window a pair of the meaning's integers");
@@ -120,6 +119,7 @@ static int read_access(Reader *reader, const Syntax *access) {
     int number = access->kind == SYNTAX_SUBSCRIPT ? number_in(reader->operand_of, part(access, 0)) : -1;
     if (number < 0)
         refuse(reader, access, "only the meaning's tensors can be subscripted");
+    assert(reader->meaning->operands.items);
     MeaningOperand *operand = &reader->meaning->operands.items[number];
     if (operand->axes.count)
         refuse(reader, access, "a meaning subscripts each of its tensors once");

@@ -29,10 +29,11 @@ accumulator_type = Totals
 clear = $accumulator = (Totals){0};
 load_accumulator = EACH $accumulator.at[n] = $address[ROW * $stride / 4 + COLUMN];
 store_accumulator = EACH $address[ROW * $stride / 4 + COLUMN] = $accumulator.at[n];
-multiply = EACH for (int k = 0; k < 16; k++) $accumulator.at[n] += WIDE($input[16 * ROW + k]) * WIDE($weight[16 * k + COLUMN]);
+multiply = EACH DEPTH $accumulator.at[n] += WIDE($input[16 * ROW + k]) * WIDE($weight[16 * k + COLUMN]);
 """
 WORDS = {
     "EACH": "for (int n = 0; n < 8; n++)",
+    "DEPTH": "for (int k = 0; k < 16; k++)",
     "ROW": "(get_local_id(0) % 32 / 2)",
     "COLUMN": "(get_local_id(0) % 2 * 8 + n)",
     "WIDE": "f32_from_f16",
