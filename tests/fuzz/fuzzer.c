@@ -16,7 +16,7 @@ enum { MOST_PARAMETERS = 6 };
 typedef struct {
     const char *text; /* The input, with a zero after it. */
     size_t length;
-} Input;
+} Sample;
 
 /* Plans the function on square matrices, which suit many programs. It compiles and runs nothing. */
 static void plan(EinloomFunction *function) {
@@ -40,7 +40,7 @@ static void plan_text(const char *program, const char *schedule) {
     einloom_module_free(module);
 }
 
-static const char *as_file(const Input *input) {
+static const char *as_file(const Sample *input) {
     static char path[32];
     static int file;
     if (!file)
@@ -51,7 +51,7 @@ static const char *as_file(const Input *input) {
 }
 
 static void parse(Context *context, void *data) {
-    const Input *input = data;
+    const Sample *input = data;
     const char *kind = getenv("FUZZ");
     if (strcmp(kind, "program") == 0)
         plan_text(input->text, NULL);
@@ -71,7 +71,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t length) {
     char *text = calloc(length + 1, 1);
     memcpy(text, bytes, length);
     Context context = {0};
-    attempt(&context, parse, &(Input){text, length});
+    attempt(&context, parse, &(Sample){text, length});
     arena_free(&context.arena);
     free(text);
     return 0;
