@@ -1,6 +1,7 @@
 /* Cuts a long reduction with few results into one part for each thread, or a few for each unit of a grid. The parts are
- * fixed, so results repeat. before: y[j] = sum(x[i, j] for i < 1000) after:  t[p, j] = sum(x[500 * p + i, j] for i <
- * 500);  y[j] = sum(t[p, j]) */
+ * fixed, so results repeat.
+ *   before: y[j] = sum(x[i, j] for i < 1000)
+ *   after:  t[p, j] = sum(x[500 * p + i, j] for i < 500);  y[j] = sum(t[p, j]) */
 #include "plan/plan.h"
 
 #include "ir/index.h"
