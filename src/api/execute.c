@@ -4,7 +4,6 @@
 #include "api/error.h"
 #include "ir/interpret.h"
 
-#include <malloc.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -43,18 +42,11 @@ bool execute(const EinloomCall *call, Phase phase, Frame *frame, double *seconds
     return succeeded;
 }
 
-enum { KERNELS_OF_A_MODEL = 50 };
-
 static void compile(Specialization *specialization, EinloomError **error) {
     specialization->build = build_new(specialization, &specialization->graph_context, specialization->graph, error);
     specialization->graph = NULL;
     arena_free(&specialization->graph_context.arena);
     specialization->graph_context = (Context){0};
-#ifdef __GLIBC__
-    /* Planning a whole model leaves about as much free heap as its packed weights are about to need elsewhere. */
-    if (specialization->build && specialization->build->program->kernels.count > KERNELS_OF_A_MODEL)
-        malloc_trim(0);
-#endif
 }
 
 static void take_latest_build(EinloomCall *call, EinloomError **error) {

@@ -3,30 +3,47 @@
 #include <stdalign.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 
 struct ArenaBlock {
     ArenaBlock *previous;
-    alignas(max_align_t) char bytes[];
+    size_t bytes; /* With this header. */
+    alignas(max_align_t) char items[];
 };
 
-enum { BLOCK_BYTES = 64 * 1024 };
+/* An arena that has outgrown one large block takes large ones. Those are mapped apart from the heap, so they can have
+ * huge pages, and the system gets them back as soon as the arena is freed. */
+enum { SMALL_BLOCK_BYTES = 64 << 10, LARGE_BLOCK_BYTES = 8 << 20 };
+
+static ArenaBlock *map_block(size_t bytes) {
+    void *block = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (block == MAP_FAILED)
+        return NULL;
+    (void)madvise(block, bytes, MADV_HUGEPAGE);
+    return block;
+}
 
 static char *add_block(Arena *arena, size_t bytes) {
-    ArenaBlock *block = bytes < PTRDIFF_MAX / 2 ? calloc(1, sizeof *block + bytes) : NULL;
+    size_t whole = sizeof(ArenaBlock) + bytes;
+    ArenaBlock *block = bytes >= PTRDIFF_MAX / 2    ? NULL
+                        : whole < LARGE_BLOCK_BYTES ? calloc(1, whole)
+                                                    : map_block(whole);
     if (!block)
         longjmp(*arena->escape, ESCAPE_NO_MEMORY);
-    block->previous = arena->blocks;
+    *block = (ArenaBlock){arena->blocks, whole};
     arena->blocks = block;
-    return block->bytes;
+    arena->bytes += whole;
+    return block->items;
 }
 
 void *arena_allocate(Arena *arena, size_t bytes) {
-    if (bytes > BLOCK_BYTES / 4)
+    size_t room = (arena->bytes < LARGE_BLOCK_BYTES ? SMALL_BLOCK_BYTES : LARGE_BLOCK_BYTES) - sizeof(ArenaBlock);
+    if (bytes > room / 4)
         return add_block(arena, bytes);
     bytes = (bytes + alignof(max_align_t) - 1) & ~(alignof(max_align_t) - 1);
     if (!arena->next || (size_t)(arena->end - arena->next) < bytes) {
-        arena->next = add_block(arena, BLOCK_BYTES);
-        arena->end = arena->next + BLOCK_BYTES;
+        arena->next = add_block(arena, room);
+        arena->end = arena->next + room;
     }
     arena->next += bytes;
     return arena->next - bytes;
@@ -44,11 +61,15 @@ char *arena_string(Arena *arena, const char *from, size_t length) {
 
 void arena_free(Arena *arena) {
     while (arena->blocks) {
-        ArenaBlock *previous = arena->blocks->previous;
-        free(arena->blocks);
-        arena->blocks = previous;
+        ArenaBlock *block = arena->blocks;
+        arena->blocks = block->previous;
+        if (block->bytes < LARGE_BLOCK_BYTES)
+            free(block);
+        else
+            (void)munmap(block, block->bytes);
     }
     arena->next = arena->end = NULL;
+    arena->bytes = 0;
 }
 
 void *list_reserve(Arena *arena, void *items, int count, int *capacity, size_t item_bytes) {

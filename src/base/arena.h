@@ -12,6 +12,7 @@ typedef struct ArenaBlock ArenaBlock;
 typedef struct {
     ArenaBlock *blocks;
     char *next, *end;
+    size_t bytes;    /* Of all its blocks. */
     jmp_buf *escape; /* Taken, with ESCAPE_NO_MEMORY, when memory runs out. */
 } Arena;
 

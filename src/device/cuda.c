@@ -268,7 +268,9 @@ const EinloomDevice *open_cuda(const EinloomHost *host, int index, EinloomDevice
                           error))
         return NULL;
     Cuda *cuda = calloc(1, sizeof *cuda);
-    if (!(cuda ? open_context(cuda, index, error) : host->fail(error, "out of memory")) || !cuda) {
+    if (!cuda)
+        host->fail(error, "out of memory");
+    if (!cuda || !open_context(cuda, index, error)) {
         free(cuda);
         return NULL;
     }

@@ -274,7 +274,9 @@ const EinloomDevice *open_opencl(const EinloomHost *host, int index, EinloomDevi
                           "install an OpenCL loader and driver, such as ocl-icd-libopencl1 and pocl-opencl-icd", error))
         return NULL;
     OpenCL *opencl = calloc(1, sizeof *opencl);
-    if (!(opencl ? open_context(opencl, index, error) : host->fail(error, "out of memory")) || !opencl) {
+    if (!opencl)
+        host->fail(error, "out of memory");
+    if (!opencl || !open_context(opencl, index, error)) {
         free(opencl);
         return NULL;
     }

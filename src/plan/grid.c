@@ -71,26 +71,6 @@ bool find_grid_product(Builder *builder, const Target *target, const Stage *stag
     return factors->dimensions[DIMENSION_DEPTH].count;
 }
 
-void fold_padding(Builder *builder, Stage *stage) {
-    const Expr *product = summed_product(builder, stage);
-    Exprs guards = product ? reduction_guards(builder->arena, stage) : (Exprs){0};
-    if (!guards.count)
-        return;
-    const Expr *pair[] = {product->operands.items[0], product->operands.items[1]};
-    const Expr *zero = expr_integer(builder, product->dtype, 0), *rest = expr_bool(builder, true);
-    FOR_EACH (guard, guards) {
-        bool is_folded = false;
-        for (int side = 0; side < 2; side++)
-            if (is_padding_of(builder, *guard, product->operands.items[side])) {
-                pair[side] = expr_select(builder, *guard, pair[side], zero);
-                is_folded = true;
-            }
-        rest = is_folded ? rest : expr_and(builder, rest, *guard);
-    }
-    stage->reductions.items[0].value =
-        expr_select(builder, rest, expr_binary(builder, OP_MULTIPLY, pair[0], pair[1]), zero);
-}
-
 /* Split reductions. */
 
 double parts_for_grid(Builder *builder, const Target *target, const Stage *stage) {

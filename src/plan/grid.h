@@ -14,8 +14,5 @@ bool reduces_along_memory(Arena *arena, const Stage *stage);
 bool find_grid_product(Builder *builder, const Target *target, const Stage *stage, bool may_use_instruction,
                        Factors *factors);
 
-/* Moves the guards of a sum of products into the factors that they pad, so that staging a factor decides them. */
-void fold_padding(Builder *builder, Stage *stage);
-
 /* The number of parts that a reduction should be cut into for there to be enough blocks. */
 double parts_for_grid(Builder *builder, const Target *target, const Stage *stage);

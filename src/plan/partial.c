@@ -5,7 +5,6 @@
 #include "plan/plan.h"
 
 #include "ir/index.h"
-#include "ir/scalar.h"
 #include "plan/command.h"
 #include "plan/grid.h"
 #include "target/cost.h"
@@ -74,12 +73,10 @@ static Stage *cut(const Plan *plan, Stage *first, const Expr *index, int64_t cou
     stage_replace(builder, first, index, index_add(builder, start, inner));
     first->reduced.items[exprs_find(first->reduced, index)] = inner;
     if (is_grid(plan->target))
-        FOR_EACH (reduction, first->reductions) {
-            DType dtype = reduction->value->dtype;
-            reduction->value = expr_select(
-                builder, index_less(builder, index_add(builder, start, inner), index->extent), reduction->value,
-                expr_constant(builder, dtype, scalar_identity(reduction->reducer, dtype)));
-        }
+        FOR_EACH (reduction, first->reductions)
+            reduction->value =
+                expr_select(builder, index_less(builder, index_add(builder, start, inner), index->extent),
+                            reduction->value, reduction_identity(builder, reduction));
     first->axes = exprs_join(arena, part->variables, order);
     first->stores.count = 0;
     second->reduced = exprs_copy(arena, part->variables);
@@ -95,7 +92,26 @@ static Stage *cut(const Plan *plan, Stage *first, const Expr *index, int64_t cou
     return second;
 }
 
-/* On a processor, the first stage becomes a kernel whose shared loop is the part. */
+/* Each returns the stage that adds up the parts, or NULL if it has cut nothing. */
+
+static Stage *cut_for_grid(const Plan *plan, Stage *stage, int depth) {
+    int64_t parts;
+    const Expr *index = index_to_cut_on_grid(plan, stage, &parts);
+    return index ? cut(plan, stage, index, parts, depth) : NULL;
+}
+
+/* The part becomes the kernel's shared loop. */
+static Stage *cut_for_threads(const Plan *plan, Kernel *kernel, int depth) {
+    Stage *stage = kernel->stages.items[0];
+    const Expr *index = index_to_cut(plan, stage);
+    if (!index)
+        return NULL;
+    Stage *second = cut(plan, stage, index, plan->target->threads, depth);
+    PUSH(plan->builder->arena, &kernel->shared, stage->axes.items[0]);
+    stage->axes = exprs_copy(plan->builder->arena, (Exprs){stage->axes.items + 1, stage->axes.count - 1, 0});
+    return second;
+}
+
 static void split_block(const Plan *plan, Commands *block, int depth) {
     Arena *arena = plan->builder->arena;
     Commands commands = *block;
@@ -106,17 +122,10 @@ static void split_block(const Plan *plan, Commands *block, int depth) {
         Stage *stage = only_stage(command);
         if (!stage)
             continue;
-        int64_t parts = plan->target->threads;
-        const Expr *index =
-            is_grid(plan->target) ? index_to_cut_on_grid(plan, stage, &parts) : index_to_cut(plan, stage);
-        if (index)
-            PUSH(arena, block, launch_for(arena, cut(plan, stage, index, parts, depth), command));
-        if (is_grid(plan->target) && find_grid_product(plan->builder, plan->target, stage, true, &(Factors){0})) {
-            fold_padding(plan->builder, stage);
-        } else if (index && !is_grid(plan->target)) {
-            PUSH(arena, &command->kernel->shared, stage->axes.items[0]);
-            stage->axes = exprs_copy(arena, (Exprs){stage->axes.items + 1, stage->axes.count - 1, 0});
-        }
+        Stage *second =
+            is_grid(plan->target) ? cut_for_grid(plan, stage, depth) : cut_for_threads(plan, command->kernel, depth);
+        if (second)
+            PUSH(arena, block, launch_for(arena, second, command));
     }
 }
 

@@ -14,6 +14,11 @@ Reduction reduction_new(Builder *builder, Op reducer, const Expr *value) {
     return (Reduction){reducer, value, expr_load(builder, total, NULL)};
 }
 
+const Expr *reduction_identity(Builder *builder, const Reduction *reduction) {
+    DType dtype = reduction->total->dtype;
+    return expr_constant(builder, dtype, scalar_identity(reduction->reducer, dtype));
+}
+
 Stage *stage_map(Builder *builder, Exprs axes, const Expr *target, const Expr *value) {
     Stage *stage = NEW(builder->arena, Stage);
     FOR_EACH (axis, axes)
@@ -163,10 +168,10 @@ Exprs stage_loads(Arena *arena, const Stage *stage) {
 }
 
 Exprs reduction_loads(Arena *arena, const Stage *stage) {
-    Exprs loads = {0};
+    Exprs values = {0};
     FOR_EACH (reduction, stage->reductions)
-        expr_collect_loads(arena, reduction->value, &loads);
-    return loads;
+        PUSH(arena, &values, reduction->value);
+    return exprs_parts(arena, values, true);
 }
 
 Exprs stage_accesses(Arena *arena, const Stage *stage) {

@@ -183,11 +183,6 @@ static const Expr *accumulator(const Lowering *lowering, const Point *point, int
     return expr_load(lowering->builder, lowering->accumulators.items[number], &point->lane);
 }
 
-static const Expr *identity_of(Builder *builder, const Reduction *reduction) {
-    return expr_constant(builder, reduction->total->dtype,
-                         scalar_identity(reduction->reducer, reduction->total->dtype));
-}
-
 static void add_block(const Lowering *lowering, Statements *statements, Assignments assignments) {
     if (statements && assignments.count)
         PUSH(lowering->builder->arena, statements,
@@ -204,7 +199,7 @@ static void start_totals(Lowering *lowering, Statements *statements) {
             Tensor *total = new_register(lowering, "total", reduction->total->dtype, lane);
             PUSH(builder->arena, &lowering->accumulators, total);
             PUSH(builder->arena, &assignments,
-                 (Assignment){expr_load(builder, total, &lane), identity_of(builder, reduction), .lane = lane});
+                 (Assignment){expr_load(builder, total, &lane), reduction_identity(builder, reduction), .lane = lane});
         }
     add_block(lowering, statements, assignments);
 }
@@ -213,9 +208,7 @@ static void start_totals(Lowering *lowering, Statements *statements) {
 static void share_loads(const Lowering *lowering, Exprs values, Exprs branching, Points points, Map *shared,
                         Statements *statements) {
     Builder *builder = lowering->builder;
-    Exprs loads = {0};
-    FOR_EACH (value, values)
-        expr_collect_loads(builder->arena, *value, &loads);
+    Exprs loads = exprs_parts(builder->arena, values, true);
     Assignments assignments = {0};
     FOR_EACH (load, loads)
         FOR_EACH (point, points) {
@@ -231,7 +224,8 @@ static void share_loads(const Lowering *lowering, Exprs values, Exprs branching,
 
 /* Whether the reduction would read more than windows at a point that is only padding. */
 static bool reads_past_windows(const Lowering *lowering) {
-    Exprs loads = reduction_loads(lowering->builder->arena, lowering->stage), padded = padded_axes(lowering);
+    Exprs padded = padded_axes(lowering);
+    Exprs loads = padded.count ? reduction_loads(lowering->builder->arena, lowering->stage) : (Exprs){0};
     FOR_EACH (load, loads)
         if ((*load)->tensor->scope != SCOPE_WINDOW && expr_uses_any(*load, padded))
             return true;

@@ -5,7 +5,7 @@ def problems(report):
     return {check["name"]: check["problem"] for check in report["checks"] if check["problem"]}
 
 
-@pytest.mark.parametrize("name", ["plain", "simulator", "onednn", "toy"])
+@pytest.mark.parametrize("name", ["plain", "simulator", "onednn", "opencl", "toy"])
 def test_shipped_devices_pass(name, command, toy, request):
     target = (
         toy(kernels=True, strides=7) if name == "toy" else request.getfixturevalue(name) if name == "onednn" else name

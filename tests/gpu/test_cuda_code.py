@@ -63,6 +63,24 @@ def test_each_kind_of_kernel_compiles(nvrtc, name):
     assert "Compiling entry function" in nvrtc(getattr(KERNELS, name).on("cuda").source(*CASES[name]()), 80)[1]
 
 
+@pytest.fixture(scope="session")
+def language_kernels(run_python, tmp_path_factory):
+    """The prelude, and the distinct kernels of every program that the language's tests run on the interpreter."""
+    folder = tmp_path_factory.mktemp("sources")
+    arguments = [str(HERE.parent / "language"), "-k", "not compiled", "-p", "collect_cuda", "-p", "no:cacheprovider"]
+    run_python(f"import pytest; raise SystemExit(pytest.main({arguments}))", CUDA_SOURCES=folder)
+    sources = [path.read_text() for path in folder.iterdir()]
+    pattern = re.compile(r"^#define KERNEL \w+\n(.*?)^#undef KERNEL$", re.DOTALL | re.MULTILINE)
+    return max(sources, key=len).partition("#define KERNEL ")[0], sorted({*pattern.findall("".join(sources))})
+
+
+@each_architecture
+def test_the_languages_test_programs_compile(nvrtc, language_kernels, architecture):
+    prelude, kernels = language_kernels
+    source = prelude + "".join(f"#define KERNEL kernel{n}\n{code}#undef KERNEL\n" for n, code in enumerate(kernels))
+    assert nvrtc(source, architecture)[1].count("Compiling entry function") == len(kernels) > 300
+
+
 @each_architecture
 @pytest.mark.parametrize(
     "target, dtype, instruction",

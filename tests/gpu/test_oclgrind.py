@@ -1,5 +1,6 @@
 """Oclgrind interprets the kernels, and reports races, bad accesses and barriers that threads pass differently."""
 
+import re
 from pathlib import Path
 
 import pytest
@@ -29,6 +30,12 @@ for name in {names}:
 
 def test_each_kind_of_kernel(run_python):
     assert run_python(KINDS, **OCLGRIND) == ""
+
+
+def test_the_languages_test_programs(run_python, request):
+    arguments = [str(request.config.rootpath / "tests/language"), "--on", "opencl", "-k", "not compiled", "-qq", "-s"]
+    said = run_python(f"import pytest; raise SystemExit(pytest.main({arguments}))", **OCLGRIND)
+    assert re.fullmatch(r"[.\s]{300,}", said), said
 
 
 def test_a_race_would_be_noticed(run_python, tmp_path):

@@ -7,12 +7,6 @@
 #define AT(Type, address) (((struct __attribute__((packed, may_alias)) { Type vector; } *)(address))->vector)
 #define SPLAT(Type, x) ((x) - (Type){0})
 #define FROM_WORDS(Type, ...) ((Type)(i32 __attribute__((vector_size(sizeof(Type))))){__VA_ARGS__})
-#define BITS(To, From, x)                                                                                              \
-    (((union {                                                                                                         \
-         From from;                                                                                                    \
-         To to;                                                                                                        \
-     }){x})                                                                                                            \
-         .to)
 
 /* The last vector of a row overhangs it, so this is READ_WITHIN for a vector. */
 static __attribute__((noinline, cold, unused)) void copy_within(char *to, const char *array, i64 at, i64 count,

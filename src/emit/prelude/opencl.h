@@ -49,13 +49,6 @@ typedef ushort bf16;
 #define READ_RUN(Type, length, address) vload##length(0, address)
 #define WRITE_RUN(Type, length, address, parts) vstore##length((RUN(Type, length))parts, 0, address)
 
-#define BITS(To, From, x)                                                                                              \
-    (((union {                                                                                                         \
-         From from;                                                                                                    \
-         To to;                                                                                                        \
-     }){x})                                                                                                            \
-         .to)
-
 INLINE f32 infinity_f32(void) {
     return INFINITY;
 }

@@ -1,10 +1,13 @@
 /* The scalar operations that read the same in every dialect. LIBM_F32 and LIBM_F64 give its name for a function. */
 
-/* Guards are evaluated after their loads. So this reads only what lies in [begin, end) of an array, and else gives 0.
- */
+/* Guards are evaluated after their loads, so this reads only what lies in [begin, end) of an array. */
 #define READ_WITHIN(array, at, begin, end) ((u64)((at) - (begin)) < (u64)((end) - (begin)) ? (array)[at] : 0)
 
 /* clang-format off */
+#ifndef __cplusplus /* There, a union cannot reinterpret. */
+#define BITS(To, From, x) (((union { From from; To to; }){x}).to)
+#endif
+
 INLINE f32 floor_f32(f32 x) { return LIBM_F32(floor)(x); }
 INLINE f32 ceil_f32(f32 x) { return LIBM_F32(ceil)(x); }
 INLINE f32 round_f32(f32 x) { return LIBM_F32(rint)(x); }
