@@ -11,6 +11,11 @@ struct ArenaBlock {
     alignas(max_align_t) char items[];
 };
 
+struct ArenaSpare {
+    ArenaSpare *next;
+    size_t bytes;
+};
+
 /* An arena that has outgrown one large block takes large ones. Those are mapped apart from the heap, so they can have
  * huge pages, and the system gets them back as soon as the arena is freed. */
 enum { SMALL_BLOCK_BYTES = 64 << 10, LARGE_BLOCK_BYTES = 8 << 20 };
@@ -68,8 +73,24 @@ void arena_free(Arena *arena) {
         else
             (void)munmap(block, block->bytes);
     }
-    arena->next = arena->end = NULL;
-    arena->bytes = 0;
+    *arena = (Arena){.escape = arena->escape};
+}
+
+void *arena_borrow(Arena *arena, size_t bytes) {
+    for (ArenaSpare **link = &arena->spares; *link; link = &(*link)->next) {
+        ArenaSpare *spare = *link;
+        if (spare->bytes == bytes) {
+            *link = spare->next;
+            return memset(spare, 0, bytes);
+        }
+    }
+    return arena_allocate(arena, bytes);
+}
+
+void arena_give_back(Arena *arena, void *memory, size_t bytes) {
+    ArenaSpare *spare = memory;
+    *spare = (ArenaSpare){arena->spares, bytes};
+    arena->spares = spare;
 }
 
 void *list_reserve(Arena *arena, void *items, int count, int *capacity, size_t item_bytes) {

@@ -7,10 +7,12 @@
 #include <stdint.h>
 
 typedef struct ArenaBlock ArenaBlock;
+typedef struct ArenaSpare ArenaSpare;
 
 /* A zeroed Arena is empty and ready. Allocate only inside `attempt` (base/context.h), which sets `escape`. */
 typedef struct {
     ArenaBlock *blocks;
+    ArenaSpare *spares;
     char *next, *end;
     size_t bytes;    /* Of all its blocks. */
     jmp_buf *escape; /* Taken, with ESCAPE_NO_MEMORY, when memory runs out. */
@@ -23,6 +25,10 @@ void *arena_allocate(Arena *arena, size_t bytes) __attribute__((returns_nonnull)
 void *arena_copy(Arena *arena, const void *from, size_t bytes) __attribute__((returns_nonnull));
 char *arena_string(Arena *arena, const char *from, size_t length);
 void arena_free(Arena *arena);
+
+/* For memory that is needed briefly, and in few sizes. What is given back serves the next loan of its size. */
+void *arena_borrow(Arena *arena, size_t bytes) __attribute__((returns_nonnull));
+void arena_give_back(Arena *arena, void *memory, size_t bytes);
 
 #define NEW(arena, Type) ((Type *)arena_allocate(arena, sizeof(Type)))
 #define NEW_ARRAY(arena, Type, count) ((Type *)arena_allocate(arena, sizeof(Type) * (size_t)(count)))

@@ -9,14 +9,20 @@ static MapEntry *find_entry(const Map *map, const void *key) {
     }
 }
 
+void map_release(Map *map) {
+    if (map->is_local && map->capacity > LOCAL_MAP_ENTRIES)
+        arena_give_back(map->arena, map->entries, sizeof(MapEntry) * map->capacity);
+}
+
 static void grow(Map *map) {
     Map old = *map;
     size_t capacity = old.capacity ? 4 * old.capacity : 16;
-    map->entries = NEW_ARRAY(map->arena, MapEntry, capacity);
+    map->entries = arena_borrow(map->arena, sizeof(MapEntry) * capacity);
     map->capacity = capacity;
     for (size_t i = 0; i < old.capacity; i++)
         if (old.entries[i].key)
             *find_entry(map, old.entries[i].key) = old.entries[i];
+    map_release(&old);
 }
 
 void *map_get(const Map *map, const void *key) {

@@ -13,10 +13,15 @@ typedef struct {
     Arena *arena;
     MapEntry *entries;
     size_t count, capacity;
+    bool is_local;
 } Map;
 
-/* A map for one short walk, which needs the arena only if it grows large. It lasts until the end of the block. */
-#define LOCAL_MAP(in_arena) ((Map){.arena = (in_arena), .entries = (MapEntry[64]){{0}}, .capacity = 64})
+/* Declares a map for one walk. It needs the arena only if it grows large, and only until the end of the block. */
+#define LOCAL_MAP(name, in_arena)                                                                                      \
+    __attribute__((cleanup(map_release)))                                                                              \
+    Map name = {(in_arena), (MapEntry[LOCAL_MAP_ENTRIES]){{0}}, .capacity = LOCAL_MAP_ENTRIES, .is_local = true}
+enum { LOCAL_MAP_ENTRIES = 64 };
+void map_release(Map *map);
 
 /* Returns NULL for a key that is absent. */
 void *map_get(const Map *map, const void *key);

@@ -23,12 +23,15 @@ void text_add(Text *text, const char *string) {
 }
 
 void text_format_list(Text *text, const char *format, va_list arguments) {
+    char usual[256]; /* Which spares most text from being formatted twice. */
     va_list again;
     va_copy(again, arguments);
-    int length = vsnprintf(NULL, 0, format, again);
+    int length = vsnprintf(usual, sizeof usual, format, again);
     va_end(again);
-    if (length > 0)
+    if (length >= (int)sizeof usual)
         (void)vsnprintf(extend(text, (size_t)length), (size_t)length + 1, format, arguments);
+    else if (length > 0)
+        text_append(text, usual, (size_t)length);
 }
 
 void text_format(Text *text, const char *format, ...) {

@@ -261,6 +261,10 @@ static const char *read_lanes(Printer *printer, const Access *access) {
     for (int n = 0; n < lanes; n++)
         vectors[n] = read_vector(printer, access, pattern->offsets[n] - place, access->is_proven);
     transpose(printer, access->type, vectors);
+    for (int n = 0; n < lanes && access->load->dtype != DTYPE_BOOL; n++)
+        if (n != place)
+            remember_value(printer, printer->loads.items[find_at_distance(printer, access, printer->loads, n - place)],
+                           vectors[n]);
     return vectors[place];
 }
 

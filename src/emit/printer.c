@@ -47,6 +47,13 @@ const char *declare_constant(Printer *printer, const char *type, const char *cod
     return name;
 }
 
+void remember_value(Printer *printer, const Expr *x, const char *operand) {
+    if (map_get(&printer->values, x))
+        return;
+    map_put(&printer->values, x, operand);
+    PUSH(printer->builder->arena, &printer->known, x);
+}
+
 Mark mark_scope(const Printer *printer) {
     return (Mark){printer->known.count, printer->temporaries.count};
 }
@@ -79,10 +86,13 @@ const Expr *lane_in(const Printer *printer, const Expr *x) {
 
 const char *print_shuffle(Printer *printer, const char *type, const char *first, const char *second, int count,
                           const int *picks) {
-    Text code = {.arena = printer->builder->arena};
-    text_format(&code, "__builtin_shufflevector(%s, %s", first, second);
-    for (int n = 0; n < count; n++)
-        text_format(&code, ", %d", picks[n]);
-    text_add(&code, ")");
-    return declare_constant(printer, type, code.bytes);
+    char list[sizeof ", 00" * MAX_LANES], *end = list; /* There are so many picks that printf's time would show. */
+    for (int n = 0; n < count; n++) {
+        end = stpcpy(end, ", ");
+        if (picks[n] >= 10)
+            *end++ = (char)('0' + picks[n] / 10);
+        *end++ = (char)('0' + picks[n] % 10);
+    }
+    const char *code = FORMAT(printer, "__builtin_shufflevector(%s, %s%.*s)", first, second, (int)(end - list), list);
+    return declare_constant(printer, type, code);
 }

@@ -1,5 +1,4 @@
-/* What the parts of the emitter share: kernel.c prints statements, value.c expressions, and access.c and runs.c memory.
- */
+/* What the emitter's files share. kernel.c prints statements, value.c expressions, and the others accesses. */
 #pragma once
 
 #include "schedule/nest.h"
@@ -40,6 +39,9 @@ const char *c_name(Printer *printer, const void *thing, const char *wanted);
 const char *declare_constant(Printer *printer, const char *type, const char *code);
 /* Declares a variable, and returns its name. */
 const char *declare_variable(Printer *printer, const char *type, const char *initial);
+
+/* Makes `operand` stand for `x` in the rest of the scope, unless something does already. */
+void remember_value(Printer *printer, const Expr *x, const char *operand);
 
 /* What is computed between these two is forgotten afterwards. */
 typedef struct {

@@ -480,10 +480,7 @@ static const char *compute(Printer *printer, const Expr *x) {
 }
 
 const char *print_value(Printer *printer, const Expr *x) {
-    const char *operand = map_get(&printer->values, x);
-    if (!operand) {
-        map_put(&printer->values, x, operand = compute(printer, x));
-        PUSH(printer->builder->arena, &printer->known, x);
-    }
-    return operand;
+    if (!map_get(&printer->values, x))
+        remember_value(printer, x, compute(printer, x));
+    return map_get(&printer->values, x);
 }

@@ -29,7 +29,7 @@ static const Expr *walk(const Walk *how, const Expr *x) {
 }
 
 const Expr *expr_rewrite(Builder *builder, const Expr *x, Rewriter *rewriter, void *data) {
-    Map results = LOCAL_MAP(builder->arena);
+    LOCAL_MAP(results, builder->arena);
     return walk(&(Walk){builder, &results, rewriter, data, NULL}, x);
 }
 
@@ -40,7 +40,7 @@ const Expr *expr_replace(Builder *builder, const Expr *x, Map *replacements) {
 const Expr *expr_substitute(Builder *builder, const Expr *x, Exprs variables, const Expr *const *values) {
     if (!expr_uses_any(x, variables))
         return x;
-    Map results = LOCAL_MAP(builder->arena);
+    LOCAL_MAP(results, builder->arena);
     for (int n = 0; n < variables.count; n++)
         if (expr_uses(x, variables.items[n]))
             map_put(&results, variables.items[n], values[n]);
@@ -61,21 +61,20 @@ static void add_parts(Arena *arena, const Expr *x, bool towards_loads, Map *seen
 }
 
 Exprs expr_parts(Arena *arena, const Expr *x) {
-    Exprs parts = {0};
-    add_parts(arena, x, false, &LOCAL_MAP(arena), &parts);
-    return parts;
+    return exprs_parts(arena, (Exprs){&x, 1, 1}, false);
 }
 
 Exprs exprs_parts(Arena *arena, Exprs list, bool only_loads) {
     Exprs parts = {0};
-    Map seen = LOCAL_MAP(arena);
+    LOCAL_MAP(seen, arena);
     FOR_EACH (x, list)
         add_parts(arena, *x, only_loads, &seen, &parts);
     return parts;
 }
 
 void expr_collect_loads(Arena *arena, const Expr *x, Exprs *loads) {
-    add_parts(arena, x, true, &LOCAL_MAP(arena), loads);
+    LOCAL_MAP(seen, arena);
+    add_parts(arena, x, true, &seen, loads);
 }
 
 void expr_flatten(Arena *arena, const Expr *x, Op op, Exprs *operands) {

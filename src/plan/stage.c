@@ -296,7 +296,7 @@ double stage_operations(Arena *arena, const Stage *stage) {
 
 double stage_bytes(Arena *arena, const Stage *stage) {
     Exprs accesses = stage_accesses(arena, stage);
-    Map seen = LOCAL_MAP(arena);
+    LOCAL_MAP(seen, arena);
     double bytes = 0;
     FOR_EACH (access, accesses) {
         const Tensor *tensor = (*access)->tensor;
