@@ -26,15 +26,28 @@ static int line_start(Span span) {
     return skips_byte_order_mark ? 3 : start;
 }
 
-Position span_position(Span span) {
+static int count_lines(const char *text, int from, int to) {
+    int count = 0;
+    for (int at = from; at < to; at++)
+        count += text[at] == '\n' || (text[at] == '\r' && text[at + 1] != '\n');
+    return count;
+}
+
+Position span_position_near(Span span, LineMark *mark) {
     const char *text = span.source->text;
-    Position position = {1, 1};
     int start = line_start(span);
-    for (int at = 0; at < start; at++)
-        position.line += text[at] == '\n' || (text[at] == '\r' && (at + 1 == start || text[at + 1] != '\n'));
+    if (mark->source != span.source)
+        *mark = (LineMark){span.source, 0, 1};
+    mark->line += count_lines(text, mark->start, start) - count_lines(text, start, mark->start);
+    mark->start = start;
+    Position position = {mark->line, 1};
     for (int at = start; at < span.start; at++)
         position.column += starts_character(text[at]);
     return position;
+}
+
+Position span_position(Span span) {
+    return span_position_near(span, &(LineMark){0});
 }
 
 const char *span_text(Arena *arena, Span span) {

@@ -15,6 +15,13 @@ typedef struct {
 
 /* Where a span starts. The span must have a source. */
 Position span_position(Span span);
+
+/* The same, for many spans in turn: it counts lines from the last one's. A mark starts zeroed. */
+typedef struct {
+    const Source *source;
+    int start, line;
+} LineMark;
+Position span_position_near(Span span, LineMark *mark);
 /* The span's own text, with each line break and the indentation after it made one space. */
 const char *span_text(Arena *arena, Span span);
 

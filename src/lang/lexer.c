@@ -3,7 +3,6 @@
 #include "lang/syntax.h"
 
 #include <errno.h>
-#include <limits.h>
 #include <locale.h>
 #include <stdlib.h>
 #include <string.h>
@@ -325,8 +324,8 @@ static Tokens lex_rest(Lexer *lexer) {
 }
 
 Tokens lex_source(Context *context, const Source *source) {
-    if (source->length > INT_MAX / 2)
-        fail(context, NOWHERE, "%s is too large: the limit is 1 GiB", source->name);
+    if (source->length > MAX_SOURCE_BYTES)
+        fail(context, NOWHERE, "%s is too large: the limit is %d MiB", source->name, MAX_SOURCE_BYTES >> 20);
     Lexer lexer = {.context = context, .source = source, .end = (int)source->length};
     check_encoding(lexer);
     if (source->length >= 3 && memcmp(source->text, "\xEF\xBB\xBF", 3) == 0)

@@ -5,12 +5,11 @@
 #include "lang/syntax.h"
 
 #include <errno.h>
+#include <stdatomic.h>
 #include <string.h>
 
 typedef struct {
     Context *context;
-    const Module *library;
-    Module *onnx;           /* The built-in module of ONNX's operators, once it is imported. */
     LIST(Module *) modules; /* Each file is read once, so imports may form a cycle. */
 } Loader;
 
@@ -66,25 +65,65 @@ static void declare_functions(Context *context, Module *module) {
     }
 }
 
+/* The built-in modules. Each is parsed at its first use and never changes, so the whole process shares it. */
+
+typedef struct {
+    Module module;
+    Arena arena;
+} BuiltIn;
+
+typedef struct {
+    const char *name, *folder;
+    const Module *library;
+    BuiltIn *result;
+} LibraryParsing;
+
 static bool is_library_file(const char *path, const char *folder) {
     const char *extension = strrchr(path, '.');
     return strncmp(path, folder, strlen(folder)) == 0 && !strchr(path + strlen(folder), '/') && extension &&
            strcmp(extension, ".ein") == 0;
 }
 
-/* The files in one folder of the library share a namespace, and need no imports. */
-static Module *parse_library(Context *context, const char *folder) {
-    Module *library = NEW(&context->arena, Module);
-    for (const EmbeddedFile *file = embedded_files; file->path; file++) {
-        if (!is_library_file(file->path, folder))
-            continue;
-        Source source = {.name = file->path, .text = file->text, .length = file->length, .is_library = true};
-        library->source = arena_copy(&context->arena, &source, sizeof source);
-        parse_source(context, library->source, library);
-    }
-    declare_functions(context, library);
-    return library;
+static const Source *library_source(Arena *arena, const char *name, const char *text, size_t length) {
+    return arena_copy(arena, &(Source){name, text, length, .is_library = true}, sizeof(Source));
 }
+
+/* The files in one folder of the library share a namespace, and need no imports. */
+static void parse_library(Context *context, void *data) {
+    LibraryParsing *parsing = data;
+    Module *module = &(parsing->result = NEW(&context->arena, BuiltIn))->module;
+    module->source = library_source(&context->arena, parsing->name, "", 0);
+    module->library = parsing->library;
+    for (const EmbeddedFile *file = embedded_files; file->path; file++)
+        if (is_library_file(file->path, parsing->folder))
+            parse_source(context, library_source(&context->arena, file->path, file->text, file->length), module);
+    declare_functions(context, module);
+    parsing->result->arena = context->arena;
+}
+
+/* Threads that come at once each parse it, and the first to finish wins. A lock could be lost to a fork. */
+static const Module *built_in(Context *context, BuiltIn *_Atomic *shared, LibraryParsing parsing) {
+    if (!*shared) {
+        Context own = {0};
+        attempt_within(context, &own, parse_library, &parsing);
+        if (!atomic_compare_exchange_strong(shared, &(BuiltIn *){NULL}, parsing.result))
+            arena_free(&own.arena);
+    }
+    return &(*shared)->module;
+}
+
+static const Module *standard_library(Context *context) {
+    static BuiltIn *_Atomic shared;
+    return built_in(context, &shared, (LibraryParsing){.name = "library", .folder = "library/"});
+}
+
+static const Module *onnx_operators(Context *context) {
+    static BuiltIn *_Atomic shared;
+    return built_in(context, &shared,
+                    (LibraryParsing){.name = "onnx", .folder = "library/onnx/", .library = standard_library(context)});
+}
+
+/* Files. */
 
 const Source *read_source(Context *context, Span span, const char *path) {
     Source *source = NEW(&context->arena, Source);
@@ -98,26 +137,16 @@ const Source *read_source(Context *context, Span span, const char *path) {
 static Module *add_module(Loader *loader, const Source *source) {
     Module *module = NEW(&loader->context->arena, Module);
     module->source = source;
-    module->library = loader->library;
+    module->library = standard_library(loader->context);
     parse_source(loader->context, source, module);
     declare_functions(loader->context, module);
     PUSH(&loader->context->arena, &loader->modules, module);
     return module;
 }
 
-static const Module *onnx_module(Loader *loader) {
-    static const Source onnx_source = {.name = "onnx", .text = "", .is_library = true};
-    if (!loader->onnx) {
-        loader->onnx = parse_library(loader->context, "library/onnx/");
-        loader->onnx->source = &onnx_source;
-        loader->onnx->library = loader->library;
-    }
-    return loader->onnx;
-}
-
 static const Module *imported_module(Loader *loader, const Module *importer, const Syntax *file) {
     if (strcmp(file->text, "onnx") == 0)
-        return onnx_module(loader);
+        return onnx_operators(loader->context);
     const char *beside = importer->source->name, *slash = strrchr(beside, '/');
     const char *path =
         format_string(&loader->context->arena, "%.*s%s.ein", slash ? (int)(slash + 1 - beside) : 0, beside, file->text);
@@ -128,7 +157,7 @@ static const Module *imported_module(Loader *loader, const Module *importer, con
 }
 
 Module *parse_module(Context *context, const Source *source) {
-    Loader loader = {.context = context, .library = parse_library(context, "library/")};
+    Loader loader = {.context = context};
     Module *first = add_module(&loader, source);
     for (int n = 0; n < loader.modules.count; n++) {
         Module *module = loader.modules.items[n];

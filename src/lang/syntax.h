@@ -4,6 +4,7 @@
 #include "lang/lang.h"
 
 enum {
+    MAX_SOURCE_BYTES = 16 << 20,
     MAX_NESTING = 100,        /* Of brackets, blocks and prefix operators. */
     MAX_SYNTAX_HEIGHT = 1000, /* A chain such as a + b + c is as high as it is long. */
     MAX_ERRORS = 20,

@@ -14,7 +14,6 @@
 #include <math.h>
 
 enum {
-    LARGEST_BODY = 800,  /* Operations. Past this, the C compiler's time grows faster than the code. */
     STAGE_CYCLES = 100,  /* To enter one more loop nest. */
     BROADCAST_RATIO = 8, /* A tensor this much larger than what it is made from is never stored. */
 };

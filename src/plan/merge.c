@@ -188,7 +188,8 @@ static Stage *merge(Builder *builder, const Stage *earlier, const Stage *origina
             return NULL;
     FOR_EACH (reduction, later->reductions)
         PUSH(arena, &merged->reductions, *reduction);
-    return is_related ? merged : NULL;
+    /* Inlining stops at LARGEST_BODY, and two such bodies may still gain from meeting. */
+    return is_related && stage_parts(arena, merged).count <= 2 * LARGEST_BODY ? merged : NULL;
 }
 
 /* Moving. */

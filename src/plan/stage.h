@@ -8,6 +8,7 @@
 enum {
     UNROLLED_EXTENT = 4, /* An axis this short that conditions depend on is unrolled, which decides them. */
     MAX_LANES = 16,
+    LARGEST_BODY = 800, /* Operations. Past this, the C compiler's time grows faster than the code. */
 };
 
 typedef struct {

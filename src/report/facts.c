@@ -24,10 +24,12 @@ static void add_totals(Totals *sum, Totals more) {
                     sum->memory_floor + more.memory_floor};
 }
 
-static Place place_of(Arena *arena, Span span) {
+static Place place_of(Facts *all, Span span) {
     if (!span.source)
         return (Place){0};
-    return (Place){.file = span.source->name, .text = span_text(arena, span), .position = span_position(span)};
+    return (Place){.file = span.source->name,
+                   .text = span_text(&all->explanation->context->arena, span),
+                   .position = span_position_near(span, &all->last_line)};
 }
 
 /* Kernels. */
@@ -53,7 +55,7 @@ static void describe_stages(Arena *arena, const int64_t *slots, KernelFacts *fac
     facts->loops = text_string(&loops);
 }
 
-static KernelFacts kernel_facts(const Facts *all, Work work) {
+static KernelFacts kernel_facts(Facts *all, Work work) {
     const Explanation *explanation = all->explanation;
     Arena *arena = &explanation->context->arena;
     const Kernel *kernel = work.kernel;
@@ -71,7 +73,7 @@ static KernelFacts kernel_facts(const Facts *all, Work work) {
     facts.own.seconds = all->is_measured ? explanation->seconds[kernel->number] : facts.own.floor;
     FOR_EACH (span, kernel->spans)
         if (span->source)
-            PUSH(arena, &facts.statements, place_of(arena, *span));
+            PUSH(arena, &facts.statements, place_of(all, *span));
     if (is_transfer)
         facts.title =
             format_string(arena, "%s %s", kernel->on_device ? "send" : "fetch", kernel->parameters.items[0]->name);
@@ -190,8 +192,8 @@ Facts gather_facts(const Explanation *explanation) {
     finish_groups(arena, &all);
     FOR_EACH (write, program->writes)
         PUSH(arena, &all.writes,
-             (WriteFacts){write, place_of(arena, write->span),
-                          place_of(arena, write->in_place ? NOWHERE : write->reader)});
+             (WriteFacts){write, place_of(&all, write->span),
+                          place_of(&all, write->in_place ? NOWHERE : write->reader)});
     all.busy_share = all.is_measured ? busy_share(explanation) : 0;
     return all;
 }

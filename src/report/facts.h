@@ -51,6 +51,7 @@ typedef struct {
     LIST(WriteFacts) writes;
     Totals totals, on_device, transfers; /* Without the prepare phase. */
     double busy_share;                   /* Of the device's time. */
+    LineMark last_line;
 } Facts;
 
 extern const char *const phase_names[PHASE_COUNT];

@@ -126,7 +126,7 @@ def test_many_calls_and_functions_do_not_grow_the_process():
                 einloom.compile("def twice(x): return 2 * x").twice(small)
             return resident_bytes(), len(os.listdir("/proc/self/fd")), len(open("/proc/self/maps").readlines())
 
-        before, after = work(1000, 50), work(100_000, 300)
+        before, after = work(1000, 50), work(100_000, 1000)
         print(after[0] - before[0] < 1 << 20, after[1] == before[1], after[2] - before[2] < 10)
     """
     assert run_python(body) == "True True True"
