@@ -311,7 +311,7 @@ static void scatter(Printer *printer, const Pending *store) {
 static void write_runs(Printer *printer, const Pending *store) {
     const Access *access = &store->access;
     const int64_t *offsets = access->pattern.offsets;
-    int bytes = dtype_bytes(access->load->dtype), picks[MAX_LANES];
+    int picks[MAX_LANES];
     for (int start = 0, count = 1; start <= access->lane->max; start += count) {
         for (count = printer->lanes; count > 1; count /= 2) {
             bool is_run = start % count == 0 && start + count <= access->lane->max + 1;
@@ -327,7 +327,8 @@ static void write_runs(Printer *printer, const Pending *store) {
             write_vector(printer, access, 0, store->value);
         } else {
             const char *part = print_shuffle(printer, "__auto_type", store->value, store->value, count, picks);
-            print_line(printer, "__builtin_memcpy(%s + %s, &%s, %d);", access->name, at, part, count * bytes);
+            /* Not memcpy, which makes an integer of it: gcc 12.2 stores such a constant {c, c, c, 0} as four c. */
+            print_line(printer, "AT(__typeof__(%s), %s + %s) = %s;", part, access->name, at, part);
         }
     }
 }
