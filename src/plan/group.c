@@ -137,7 +137,8 @@ static double footprint(Arena *arena, const Group *group) {
 }
 
 /* The reuse that an operand of a contraction must keep in a tile. One that stays in the cache, and has vectors
- * without packing, needs only that of a few register tiles. One that each tile must fetch anew needs much more. */
+ * without packing, needs only that of a few register tiles, unless every thread must first fetch much of it from
+ * afar. One that each tile must fetch anew needs much more. */
 static double least_reuse(const Target *target, const Group *group, int n, const Expr *operand) {
     const Stage *stage = group->stages[n];
     bool has_vectors = false;
@@ -150,7 +151,7 @@ static double least_reuse(const Target *target, const Group *group, int n, const
             share *= extent_in_tile(group, n, *axis) / fmax(1, typical_value((*axis)->extent));
     if (share > 2)
         return 5 * LEAST_REUSE;
-    return has_vectors && share <= 0.6 ? LEAST_REUSE / 6.0 : LEAST_REUSE;
+    return has_vectors && share <= (operand->tensor->is_cold ? 0.15 : 0.6) ? LEAST_REUSE / 6.0 : LEAST_REUSE;
 }
 
 /* Whether an access keeps `wanted` uses of each element, and, if it is large, its contiguous runs. */

@@ -31,6 +31,7 @@ typedef struct {
     bool pinned;        /* Something other than a load needs it in memory. */
     int overwritten_at; /* The position of the first write to it, or 0. */
     double source;      /* The elements in the largest stored tensor that it is made from. */
+    bool is_finishing;  /* It is a reduction's result, or elementwise work on one that nothing else needs. */
 } Facts;
 
 typedef struct {
@@ -96,6 +97,28 @@ static void survey(Inliner *inliner, Nodes block, double repeats) {
                 source = fmax(source, facts_of(inliner, (*load)->tensor)->source);
             facts_of(inliner, node->result)->source = source;
         }
+    }
+}
+
+/* Whether only elementwise nodes of its own size read the tensor. */
+static bool feeds_only_maps(Inliner *inliner, const Tensor *tensor) {
+    const Facts *facts = facts_of(inliner, tensor);
+    FOR_EACH (reader, facts->readers)
+        if (!is_pointwise((*reader)->node) || typical_elements((*reader)->node->result) != typical_elements(tensor))
+            return false;
+    return !facts->pinned;
+}
+
+static void find_epilogues(Inliner *inliner) {
+    FOR_EACH (item, inliner->entries) {
+        const Node *node = (*item)->node;
+        if (node->kind != NODE_DEFINE)
+            continue;
+        bool is_finishing = node->reduced.count;
+        FOR_EACH (load, (*item)->loads)
+            is_finishing |=
+                facts_of(inliner, (*load)->tensor)->is_finishing && feeds_only_maps(inliner, (*load)->tensor);
+        facts_of(inliner, node->result)->is_finishing = is_finishing;
     }
 }
 
@@ -199,7 +222,9 @@ static bool is_cheaper_inlined(Inliner *inliner, const Entry *producer, const Fa
     bool is_broadcast = typical_elements(tensor) >= BROADCAST_RATIO * facts->source;
     /* A mask or a ramp is as quick to compute as to load, and as a guard it can skip work. */
     bool is_pattern = is_fill(producer->node) && arithmetic_count(inliner->builder->arena, producer->node->value) <= 2;
-    return inlined <= stored || is_pattern || is_widening(producer->node->value) ||
+    /* A reduction must store something, so storing its epilogue instead is free. */
+    bool is_free_to_store = facts->is_finishing && most_repeated > 2;
+    return (inlined <= stored && !is_free_to_store) || is_pattern || is_widening(producer->node->value) ||
            (is_broadcast && most_repeated <= 2);
 }
 
@@ -275,6 +300,7 @@ void inline_producers(Plan *plan) {
     survey(&inliner, plan->graph->nodes, 1);
     FOR_EACH (output, plan->graph->outputs)
         facts_of(&inliner, output->tensor)->pinned = true;
+    find_epilogues(&inliner);
     for (int n = inliner.entries.count - 1; n >= 0; n--)
         if (is_pointwise(inliner.entries.items[n]->node))
             consider(&inliner, inliner.entries.items[n]);

@@ -10,6 +10,7 @@
 
 enum {
     BLOCK_DEPTH = 384,   /* Steps in a block of the reduction: a tile's rows then fit the first cache. */
+    STRIDED_DEPTH = 32,  /* The same if each step is on another page: the streams that a prefetcher follows. */
     BLOCK_ROWS = 48,     /* Rows that are packed or transposed together: whole cache lines, for any tile. */
     FAR_STRIDE = 128,    /* Elements between steps, from which rows are packed. */
     LIGHT_EPILOGUE = 12, /* Instructions. A longer one is not repeated for each accumulator, but gets a loop. */
@@ -222,14 +223,35 @@ static bool slides_along_rows(const Scheduler *scheduler) {
     return false;
 }
 
+/* Whether each step reads its vectors from another page. */
+static bool strides_over_pages(const Scheduler *scheduler) {
+    enum { PAGE_SHARE_BYTES = 1024 };
+    const Expr *innermost = loop_index(scheduler, scheduler->inner.items[scheduler->inner.count - 1]);
+    FOR_EACH (load, scheduler->schedule->operands)
+        if (!scheduler->tile.packs && is_vector_operand(scheduler->schedule->stage, &scheduler->tile, *load) &&
+            stride_along(*load, innermost) * dtype_bytes((*load)->dtype) >= PAGE_SHARE_BYTES)
+            return true;
+    return false;
+}
+
+/* The steps of the reduction that a tile takes before its totals go to memory. */
+static double block_depth(const Contraction *contraction) {
+    const Scheduler *scheduler = contraction->scheduler;
+    double steps = all_trips(scheduler, scheduler->inner);
+    int64_t chosen =
+        steps > 128 ? KNOB(scheduler->schedule->stage->knobs, "depth", 0, 128, 256, 512, 64, 1024, 2560) : 0;
+    if (chosen)
+        return (double)chosen;
+    if (steps > 128 && strides_over_pages(scheduler))
+        return STRIDED_DEPTH;
+    return steps > (contraction->packs_rows ? 1.5 * BLOCK_DEPTH : 1.25 * LONGEST_SUM) ? BLOCK_DEPTH : steps;
+}
+
 void schedule_contraction(Scheduler *scheduler) {
     Arena *arena = scheduler->arena;
     Contraction contraction = classify(scheduler);
-    double steps = all_trips(scheduler, scheduler->inner);
-    double longest_whole = contraction.packs_rows ? 1.5 * BLOCK_DEPTH : 1.25 * LONGEST_SUM;
     Knobs *knobs = scheduler->schedule->stage->knobs;
-    int64_t depth = steps > 128 ? KNOB(knobs, "depth", 0, 128, 256, 512, 1024, 2560) : 0;
-    contraction.depth = block_reduction(scheduler, depth ? (double)depth : steps > longest_whole ? BLOCK_DEPTH : steps);
+    contraction.depth = block_reduction(scheduler, block_depth(&contraction));
     make_tasks(&contraction);
     bool transposes_rows = scheduler->unit == scheduler->row && !contraction.depth.count;
     const char *row_block = contraction.packs_rows || transposes_rows ? block_rows(&contraction) : NULL;
