@@ -6,6 +6,7 @@ import shutil
 import statistics
 import subprocess
 import sys
+import time
 import timeit
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -14,7 +15,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from compare import Maker, Step, fresh, make_step, seconds_per_call, through_onnx, worst_error
+from compare import Maker, Step, fresh, make_step, through_onnx, worst_error
 from torch import Tensor
 from workloads import SUITES, boxes
 
@@ -33,10 +34,22 @@ print(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
 """
 
 
-def milliseconds(*steps: Callable[[], object]) -> list[float]:
-    """Takes turns, so that a slow moment of the machine falls on all alike."""
-    rounds = [[seconds_per_call(step, 0.2) for step in steps] for _ in range(3)]
-    return [1e3 * statistics.median(times) for times in zip(*rounds, strict=True)]
+def milliseconds(*steps: Callable[[], object], seconds: float = 1) -> list[float]:
+    """Takes short turns for about that long each, and compares within a round, so that the machine's pace cancels."""
+
+    def turn(step: Callable[[], object]) -> float:
+        step()
+        start, calls = time.perf_counter(), 0
+        while time.perf_counter() < start + 0.01:
+            step()
+            calls += 1
+        return (time.perf_counter() - start) / calls
+
+    rounds, end = [], time.perf_counter() + seconds * len(steps)
+    while len(rounds) < 15 or time.perf_counter() < end:
+        rounds.append([turn(step) for step in steps])
+    paces = [statistics.geometric_mean(times) for times in rounds]
+    return list(1e3 * statistics.median(paces) * np.median(np.array(rounds).T / paces, axis=1))
 
 
 def call_cost() -> Table:

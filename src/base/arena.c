@@ -18,7 +18,7 @@ struct ArenaSpare {
 
 /* An arena that has outgrown one large block takes large ones. Those are mapped apart from the heap, so they can have
  * huge pages, and the system gets them back as soon as the arena is freed. */
-enum { SMALL_BLOCK_BYTES = 64 << 10, LARGE_BLOCK_BYTES = 8 << 20 };
+enum { SMALL_BLOCK_BYTES = 64 << 10, LARGE_BLOCK_BYTES = 8 << 20, LEAST_MAPPED_BYTES = LARGE_BLOCK_BYTES / 4 };
 
 static ArenaBlock *map_block(size_t bytes) {
     void *block = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -30,9 +30,9 @@ static ArenaBlock *map_block(size_t bytes) {
 
 static char *add_block(Arena *arena, size_t bytes) {
     size_t whole = sizeof(ArenaBlock) + bytes;
-    ArenaBlock *block = bytes >= PTRDIFF_MAX / 2    ? NULL
-                        : whole < LARGE_BLOCK_BYTES ? calloc(1, whole)
-                                                    : map_block(whole);
+    ArenaBlock *block = bytes >= PTRDIFF_MAX / 2     ? NULL
+                        : whole < LEAST_MAPPED_BYTES ? calloc(1, whole)
+                                                     : map_block(whole);
     if (!block)
         longjmp(*arena->escape, ESCAPE_NO_MEMORY);
     *block = (ArenaBlock){arena->blocks, whole};
@@ -54,6 +54,13 @@ void *arena_allocate(Arena *arena, size_t bytes) {
     return arena->next - bytes;
 }
 
+void arena_expect_much(Arena *arena) {
+    if (arena->bytes >= LARGE_BLOCK_BYTES)
+        return;
+    arena->bytes = LARGE_BLOCK_BYTES;
+    arena->next = NULL;
+}
+
 void *arena_copy(Arena *arena, const void *from, size_t bytes) {
     void *copy = arena_allocate(arena, bytes);
     return bytes ? memcpy(copy, from, bytes) : copy;
@@ -68,7 +75,7 @@ void arena_free(Arena *arena) {
     while (arena->blocks) {
         ArenaBlock *block = arena->blocks;
         arena->blocks = block->previous;
-        if (block->bytes < LARGE_BLOCK_BYTES)
+        if (block->bytes < LEAST_MAPPED_BYTES)
             free(block);
         else
             (void)munmap(block, block->bytes);

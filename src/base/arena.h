@@ -14,7 +14,7 @@ typedef struct {
     ArenaBlock *blocks;
     ArenaSpare *spares;
     char *next, *end;
-    size_t bytes;    /* Of all its blocks. */
+    size_t bytes;    /* About those of all its blocks. */
     jmp_buf *escape; /* Taken, with ESCAPE_NO_MEMORY, when memory runs out. */
 } Arena;
 
@@ -25,6 +25,8 @@ void *arena_allocate(Arena *arena, size_t bytes) __attribute__((returns_nonnull)
 void *arena_copy(Arena *arena, const void *from, size_t bytes) __attribute__((returns_nonnull));
 char *arena_string(Arena *arena, const char *from, size_t length);
 void arena_free(Arena *arena);
+/* Makes it take large blocks from now on, which have huge pages where the system allows. */
+void arena_expect_much(Arena *arena);
 
 /* For memory that is needed briefly, and in few sizes. What is given back serves the next loan of its size. */
 void *arena_borrow(Arena *arena, size_t bytes) __attribute__((returns_nonnull));

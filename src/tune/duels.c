@@ -43,39 +43,68 @@ static void count_win(Tuner *tuner, Verdict verdict) {
     tuner->order.score.saved += (1 - tuner->order.score.saved) * fmin(0.99, saved / whole);
 }
 
+/* Whether a longer duel might show that it is faster. */
+static bool is_promising(Verdict verdict) {
+    return !verdict.is_faster && verdict.gain > 1.025;
+}
+
 /* Schedules. */
 
-/* Returns the spot's record after the duel. A pin, which has no time, keeps a site from borrowing what was not tried.
- */
-static Record judge_schedule(Tuner *tuner, const Duel *duel, const Spot *spot, bool *has_lost) {
-    const Program *before = duel->versions[0]->program, *after = duel->versions[1]->program;
-    const Kernel *kernel = after->kernels.items[spot->kernel];
-    if (kernel->hash == before->kernels.items[spot->kernel]->hash)
-        return spot->owned;
-    bool *counted = NEW_ARRAY(&tuner->context->arena, bool, after->kernels.count);
-    double launches = 0;
-    FOR_EACH (other, before->kernels)
-        if ((*other)->knobs && same_site(&(*other)->knobs->site, &spot->owned.site)) {
-            counted[(*other)->number] = true;
-            launches += duel->versions[0]->works[(*other)->number].launches;
+static bool is_changed(const Duel *duel, const Spot *spot) {
+    return spot->knobs && spot->kernel >= 0 &&
+           duel->versions[0]->program->kernels.items[spot->kernel]->hash !=
+               duel->versions[1]->program->kernels.items[spot->kernel]->hash;
+}
+
+static Verdict verdict_at(Arena *arena, const Duel *duel, const Spot *spot, double *launches) {
+    const Version *before = duel->versions[0];
+    bool *counted = NEW_ARRAY(arena, bool, before->program->kernels.count);
+    *launches = 0;
+    FOR_EACH (kernel, before->program->kernels)
+        if ((*kernel)->knobs && same_site(&(*kernel)->knobs->site, &spot->owned.site)) {
+            counted[(*kernel)->number] = true;
+            *launches += before->works[(*kernel)->number].launches;
         }
-    Verdict verdict = duel_verdict(duel, (bool *const[]){counted, counted});
-    *has_lost |= !verdict.is_faster;
+    return duel_verdict(duel, (bool *const[]){counted, counted});
+}
+
+static bool leaves_doubt(Tuner *tuner, const Duel *duel) {
+    FOR_EACH (spot, tuner->spots)
+        if (is_changed(duel, *spot) && is_promising(verdict_at(&tuner->context->arena, duel, *spot, &(double){0})))
+            return true;
+    return false;
+}
+
+/* Returns the spot's record after the duel. A pin, which has no time, keeps a site from borrowing untried settings. */
+static Record judge_schedule(Tuner *tuner, const Duel *duel, const Spot *spot, bool *has_lost) {
     Record record = spot->owned;
+    if (!is_changed(duel, spot))
+        return record;
+    double launches;
+    Verdict verdict = verdict_at(&tuner->context->arena, duel, spot, &launches);
+    *has_lost |= !verdict.is_faster;
     if (!verdict.is_faster)
         return record;
     count_win(tuner, verdict);
-    record.settings = knobs_turned(&tuner->context->arena, kernel->knobs);
+    record.settings =
+        knobs_turned(&tuner->context->arena, duel->versions[1]->program->kernels.items[spot->kernel]->knobs);
     record.seconds = verdict.seconds / fmax(1, launches);
     record.speedup *= verdict.gain;
     return record;
+}
+
+static bool may_borrow_anew(const Tuner *tuner, const KnobSite *site) {
+    FOR_EACH (spot, tuner->spots)
+        if ((*spot)->is_pending && (*spot)->best.site.structure == site->structure)
+            return true;
+    return false;
 }
 
 void duel_schedules(Tuner *tuner) {
     Arena *arena = &tuner->context->arena;
     Records records = {0}, outcomes = {0};
     FOR_EACH (record, tuner->winners)
-        if (record->seconds > 0)
+        if (record->seconds > 0 || !may_borrow_anew(tuner, &record->site))
             PUSH(arena, &records, *record);
     FOR_EACH (spot, tuner->spots) {
         records = (*spot)->is_pending ? records_with(arena, records, (*spot)->best) : records;
@@ -83,6 +112,9 @@ void duel_schedules(Tuner *tuner) {
     }
     Version *challenger = start_version(tuner, records);
     Duel duel = run_duel(tuner->context, tuner->incumbent, challenger, 1);
+    enum { LONGER = 3 };
+    if (duel.pairs < MOST_PAIRS / LONGER && leaves_doubt(tuner, &duel))
+        duel = run_duel(tuner->context, tuner->incumbent, challenger, LONGER);
     bool has_lost = false;
     FOR_EACH (spot, tuner->spots)
         if ((*spot)->knobs && (*spot)->kernel >= 0)

@@ -5,6 +5,7 @@
 #include "plan/command.h"
 #include "plan/place.h"
 #include "runtime/runtime.h"
+#include "tune/median.h"
 #include "tune/protocol.h"
 #include "tune/sample.h"
 #include "tune/work.h"
@@ -247,26 +248,56 @@ static bool is_right(Track *track, int runner) {
     return agrees;
 }
 
-/* They take turns, and each keeps its best time, since noise only adds. The clearly slow leave early. */
+enum { FEWEST_ROUNDS = 4, MOST_ROUNDS = 15 };
+
+typedef double Laps[MOST_ROUNDS]; /* A runner's time in each round, or 0. */
+
+/* A shared machine changes its pace from moment to moment, and for all runners alike. So each round has a pace, by
+ * which its times are divided, and a runner gets the median of what is left. Each is estimated from the other. */
+static void rate_runners(Race *race, Laps *laps, int rounds) {
+    enum { REFINEMENTS = 3 };
+    double paces[MOST_ROUNDS], values[MOST_ROUNDS + race->runners.count];
+    for (int refinement = 0; refinement < REFINEMENTS; refinement++) {
+        for (int round = 0; round < rounds; round++) {
+            int count = 0;
+            for (int n = 0; n < race->runners.count && refinement; n++)
+                if (laps[n][round])
+                    values[count++] = laps[n][round] / race->runners.items[n].seconds;
+            paces[round] = count ? median_of(values, count) : 1;
+        }
+        for (int n = 0; n < race->runners.count; n++) {
+            int count = 0;
+            for (int round = 0; round < rounds; round++)
+                if (laps[n][round])
+                    values[count++] = laps[n][round] / paces[round];
+            race->runners.items[n].seconds = count ? median_of(values, count) : 0;
+        }
+    }
+}
+
+/* They take turns. The clearly slow leave early. */
 static void time_runners(Track *track, double wall_seconds) {
-    enum { FEWEST_ROUNDS = 3, MOST_ROUNDS = 15, MOST_LAUNCHES = 200 };
-    static const double turn_seconds = 4e-4, race_seconds = 0.04, clearly_slow = 1.3;
+    enum { MOST_LAUNCHES = 200 };
+    static const double turn_seconds = 4e-4, race_seconds = 0.05, clearly_slow = 1.25;
     Race *race = track->race;
     int times = (int)fmin(MOST_LAUNCHES, ceil(turn_seconds / wall_seconds));
     int rounds = (int)fmax(FEWEST_ROUNDS, fmin(MOST_ROUNDS, race_seconds / wall_seconds));
+    Laps *laps = NEW_ARRAY(&track->context->arena, Laps, race->runners.count);
     warn_supervisor(track->context, NULL, race->runners.count * rounds * times * wall_seconds);
-    double best = INFINITY;
-    for (int round = 0; round < rounds; round++)
+    for (int round = 0; round < rounds; round++) {
+        double best = INFINITY;
+        FOR_EACH (runner, race->runners)
+            best = runner->seconds ? fmin(best, runner->seconds) : best;
         for (int n = 0; n < race->runners.count; n++) {
-            Runner *runner = &race->runners.items[n];
-            if (!track->executables[n] || (round >= FEWEST_ROUNDS && n > 0 && runner->seconds > clearly_slow * best))
+            bool has_left = round >= FEWEST_ROUNDS && n > 0 && race->runners.items[n].seconds > clearly_slow * best;
+            if (!track->executables[n] || has_left)
                 continue;
             restore_written(track);
             launch(track, n, times > 1); /* To warm the caches. */
-            double seconds = launch(track, n, times);
-            runner->seconds = round ? fmin(runner->seconds, seconds) : seconds;
-            best = seconds ? fmin(best, seconds) : best;
+            laps[n][round] = launch(track, n, times);
         }
+        rate_runners(race, laps, round + 1);
+    }
 }
 
 static void run_on_track(Context *context, void *data) {

@@ -7,19 +7,14 @@
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 
-enum { SLACK_BYTES = 256, HUGE_PAGE_BYTES = 2 << 20 };
+enum { SLACK_BYTES = 256 };
 
-/* On huge pages if it is large, as the runtime's own memory is. */
+/* On huge pages, as the runtime's own memory is: small ones land in the caches unevenly. */
 static char *allocate(Arena *arena, size_t bytes) {
-    size_t alignment = bytes >= HUGE_PAGE_BYTES / 2 ? HUGE_PAGE_BYTES : BUFFER_ALIGNMENT;
-    size_t rounded = (bytes + SLACK_BYTES + alignment - 1) & ~(alignment - 1);
-    char *block = arena_allocate(arena, rounded + alignment);
-    block += -(uintptr_t)block & (alignment - 1);
-    if (alignment == HUGE_PAGE_BYTES)
-        (void)madvise(block, rounded, MADV_HUGEPAGE);
-    return block;
+    arena_expect_much(arena);
+    char *block = arena_allocate(arena, bytes + SLACK_BYTES + BUFFER_ALIGNMENT);
+    return block + (-(uintptr_t)block & (BUFFER_ALIGNMENT - 1));
 }
 
 Sample sample_new(Arena *arena, const Tensor *tensor, const int64_t *slots) {

@@ -56,24 +56,27 @@ static bool outgrows_caches(const Round *round) {
            bytes > 4.0 * (double)target->memories.items[1].bytes * target->threads;
 }
 
-/* The default runs first, for its results and as the measure of a speedup. Then come `rival`, and the candidates. */
-static const Runner *race(const Round *round, const Candidate *rival, Candidates candidates) {
+/* The default runs first, for its results and as the measure of a speedup. Then come `rival`, if it differs, and the
+ * candidates. Returns the rival's time. */
+static double race(const Round *round, const Candidate *rival, Candidates candidates) {
     const Version *version = round->tuner->incumbent;
     int number = round->kernel->number;
     Race race = {round->program,         round->tuner->subject->target,
                  version->frame.slots,   version->seconds[number] / fmax(1, version->works[number].launches),
                  outgrows_caches(round), {0}};
     PUSH(round->proposer.arena, &race.runners, (Runner){round->usual->made, NULL, 0});
-    PUSH(round->proposer.arena, &race.runners, (Runner){rival->made, NULL, 0});
+    if (rival->record.digest != round->usual->record.digest)
+        PUSH(round->proposer.arena, &race.runners, (Runner){rival->made, NULL, 0});
+    int first = race.runners.count;
     FOR_EACH (candidate, candidates)
         PUSH(round->proposer.arena, &race.runners, (Runner){(*candidate)->made, &(*candidate)->record, 0});
     run_race(&race);
     for (int n = 0; n < candidates.count; n++) {
         Record *record = &candidates.items[n]->record;
-        record->seconds = race.runners.items[n + 2].seconds;
+        record->seconds = race.runners.items[first + n].seconds;
         record->speedup = record->seconds ? race.runners.items[0].seconds / record->seconds : 0;
     }
-    return race.runners.items + 1;
+    return race.runners.items[first - 1].seconds;
 }
 
 static bool beats(double seconds, double rival_seconds) {
@@ -110,7 +113,7 @@ static void run_round(Context *context, void *data) {
     if ((spot->is_exhausted = !batch.count || !rival->made))
         return;
 
-    double rival_seconds = race(round, rival, batch)->seconds;
+    double rival_seconds = race(round, rival, batch);
     Records trials = {0};
     Candidate *fastest = batch.items[0];
     FOR_EACH (candidate, batch) {
@@ -120,7 +123,7 @@ static void run_round(Context *context, void *data) {
     keep_trials(tuner, context, spot, trials);
     if (!is_first && !beats(fastest->record.seconds, rival_seconds))
         return;
-    rival_seconds = race(round, rival, (Candidates){&fastest, 1, 1})->seconds;
+    rival_seconds = race(round, rival, (Candidates){&fastest, 1, 1});
     if (!beats(fastest->record.seconds, is_first ? 0 : rival_seconds))
         return;
     spot->best = records_copy(&tuner->context->arena, (Records){&fastest->record, 1, 1}).items[0];

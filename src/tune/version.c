@@ -1,12 +1,10 @@
 #include "tune/version.h"
 
+#include "tune/median.h"
 #include "tune/protocol.h"
 
 #include <math.h>
-#include <stdlib.h>
 #include <string.h>
-
-enum { MOST_PAIRS = 101 };
 
 typedef struct {
     Version *version;
@@ -133,15 +131,6 @@ bool versions_agree(Version *expected, Version *actual) {
 
 /* Timing. */
 
-static int smallest_first(const void *left, const void *right) {
-    return (*(const double *)left > *(const double *)right) - (*(const double *)left < *(const double *)right);
-}
-
-static double median_of(double *values, int count) {
-    qsort(values, (size_t)count, sizeof *values, smallest_first);
-    return values[count / 2];
-}
-
 static void take_turn(Context *context, Version *version, double *seconds) {
     static const double least_seconds = 1e-3;
     int calls = (int)fmin(500, ceil(least_seconds / version->call_seconds));
@@ -193,7 +182,7 @@ Duel run_duel(Context *lasting, Version *incumbent, Version *challenger, double 
     enum { FEWEST_PAIRS = 9 };
     static const double ample_seconds = 0.5;
     double pairs = fmax(FEWEST_PAIRS, fmin(MOST_PAIRS, ample_seconds / incumbent->call_seconds));
-    Duel duel = {.versions = {incumbent, challenger}, .pairs = (int)ceil(effort * pairs)};
+    Duel duel = {.versions = {incumbent, challenger}, .pairs = (int)fmin(MOST_PAIRS, ceil(effort * pairs))};
     attempt_within(lasting, &challenger->context, take_turns, &(Turns){duel.versions, 2, duel.pairs, duel.seconds});
     return duel;
 }

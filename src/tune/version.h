@@ -45,13 +45,15 @@ void version_profile(Context *lasting, Version *version);
 double version_seconds(const Version *version);
 bool versions_agree(Version *expected, Version *actual);
 
+enum { MOST_PAIRS = 101 };
+
 typedef struct {
     Version *versions[2]; /* The incumbent and the challenger. */
     int pairs;
     double *seconds[2]; /* For each pair, a row of the kernels' times. */
 } Duel;
 
-/* It makes `effort` times as many pairs as a sure verdict needs, and profiles both. It is in the challenger's arena. */
+/* It makes `effort` times as many pairs as most verdicts need, and profiles both. It is in the challenger's arena. */
 Duel run_duel(Context *lasting, Version *incumbent, Version *challenger, double effort);
 
 typedef struct {
