@@ -1,4 +1,4 @@
-"""What the tuner and the portable schedules achieve. `scale` multiplies the budgets, which take an hour at 1."""
+"""What the tuner and the portable schedules achieve. `scale` multiplies the budgets, which take 40 minutes at 1."""
 
 import contextlib
 import copy
@@ -52,23 +52,26 @@ def compiled(name: str) -> Callable[[], object]:
     return step
 
 
-def tuned(name: str, **options: Any) -> Callable[[], object]:
+def tuned(name: str, **options: Any) -> tuple[Callable[[], object], int]:
+    """The step, and the number of trials."""
     function, inputs, _ = load(name)
     with torch.enable_grad():
-        function.tune(*inputs, progress=False, **options)
-    return compiled(name)
+        trials = function.tune(*inputs, progress=False, **options).report["trials"]
+    return compiled(name), trials
 
 
 def short_searches(scale: float) -> Table:
-    table, many = [], round(2000 * scale)
+    """A random search ends early if it runs out of new schedules."""
+    table = []
     for name in ("matmul_odd", "matvec", "conv3x3", "depthwise", "linear_gelu"):
-        steps = [compiled(name)]
-        for options in ({"trials": 50}, {"trials": many, "strategy": "random"}):
-            with empty_database():
-                steps.append(tuned(name, seconds=3600, start="random", **options))
-        default, short, long = milliseconds(*steps)
-        times = {"Default, ms": default, "50 trials, ms": short, f"{many} random ones, ms": long}
-        table.append({"Kernel": name} | {key: f"{ms:.3g}" for key, ms in times.items()})
+        usual = compiled(name)
+        with empty_database():
+            short, _ = tuned(name, seconds=3600, start="random", trials=50)
+        with empty_database():
+            long, trials = tuned(name, seconds=3600, start="random", trials=round(2000 * scale), strategy="random")
+        times = milliseconds(usual, short, long, seconds=2)
+        row = {key: f"{ms:.3g}" for key, ms in zip(("Default, ms", "50 trials, ms", "Random, ms"), times, strict=True)}
+        table.append({"Kernel": name} | row | {"Random trials": str(trials), "Gap": f"{times[1] / times[2] - 1:+.0%}"})
     return table
 
 
@@ -78,13 +81,13 @@ def gains(scale: float) -> Table:
     steps = {name: [compiled(name)] for name in (*budgets, "resnet34")}
     with empty_database():
         for name, seconds in budgets.items():
-            steps[name].append(tuned(name, seconds=seconds * scale))
+            steps[name].append(tuned(name, seconds=seconds * scale)[0])
         steps["resnet34, borrowing"] = [steps["resnet34"][0], compiled("resnet34")]
     with empty_database():
-        steps["resnet34"].append(tuned("resnet34", seconds=300 * scale))
+        steps["resnet34"].append(tuned("resnet34", seconds=300 * scale)[0])
     table = []
     for name, pair in steps.items():
-        before, after = milliseconds(*pair)
+        before, after = milliseconds(*pair, seconds=3)
         times = {"Default, ms": f"{before:.3g}", "Tuned, ms": f"{after:.3g}", "Speed-up": f"{before / after:.2f}×"}
         table.append({"Workload": name} | times)
     return table
@@ -98,7 +101,7 @@ def in_the_background(scale: float) -> Table:
     theirs, ours = ([x, labels, *copy.deepcopy(weights)] for _ in range(2))
     gaps = [float(plain(*theirs) / tuning(*ours))]
     with empty_database():
-        search = tuning.tune(*ours, seconds=200 * scale, background=0.5)
+        search = tuning.tune(*ours, seconds=60 * scale, background=0.5)
         while not search.wait(0):
             gaps.append(float(plain(*theirs) / tuning(*ours)))
             time.sleep(0.02)

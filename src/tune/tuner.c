@@ -70,7 +70,7 @@ void take_incumbent(Tuner *tuner, Version *version) {
 
 /* Time goes to each spot in proportion to what it might save. */
 static Spot *most_promising(const Tuner *tuner) {
-    static const double race_seconds = 1, least_headroom = 0.05, planners_luck = 0.2;
+    static const double race_seconds = 1, least_headroom = 0.05, planners_luck = 0.5;
     const TuningOptions *options = &tuner->order.options;
     Spot *best = NULL;
     double highest = 0;

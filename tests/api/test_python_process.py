@@ -5,7 +5,6 @@ import gc
 import subprocess
 import sys
 import threading
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -24,11 +23,6 @@ def run_python(*lines):
     finished = subprocess.run([sys.executable, "-c", "\n".join(lines)], capture_output=True, text=True, timeout=300)
     assert finished.returncode == 0, finished.stderr
     return finished.stdout.strip()
-
-
-def test_the_documented_example():
-    page = (Path(__file__).parents[2] / "docs/python.md").read_text()
-    assert "backward" in run_python(page.split("```")[1].removeprefix("python"))
 
 
 def test_works_without_pytorch():

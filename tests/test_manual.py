@@ -1,0 +1,110 @@
+"""The examples of the README and the manual run, and their links lead somewhere.
+
+Those of the command, export, schedules, adapters and the C API are run by the tests of each.
+"""
+
+import os
+import re
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+
+import einloom
+
+ROOT = Path(__file__).parents[1]
+README = (ROOT / "README.md").read_text()
+COMMANDS = Path(einloom.__file__).parents[2]
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+
+
+def is_in_the_language(code):
+    return bool(re.match(r"(#.*\n)?(def |from onnx )", code))
+
+
+@pytest.fixture
+def folder(tmp_path):
+    """What the pages take for granted: the benchmark's programs, and a model with its input."""
+    (tmp_path / "bench").symlink_to(ROOT / "bench")
+    model = """<ir_version: 8, opset_import: ["" : 17]>
+    main (float[1, 3, 224, 224] x) => (float[1, 3] y) <float[3] scale = {1, 2, 3}> {
+        means = ReduceMean <axes = [2, 3], keepdims = 0> (x)
+        y = Mul(means, scale)
+    }"""
+    onnx.save(onnx.parser.parse_model(model), tmp_path / "model.onnx")
+    np.save(tmp_path / "images.npy", np.ones((1, 3, 224, 224), np.float32))
+    return tmp_path
+
+
+@pytest.mark.parametrize(
+    "page", ["README.md", *(f"docs/{n}.md" for n in ("tutorial", "python", "pytorch", "onnx", "gpus"))]
+)
+def test_a_pages_python_runs_as_one_program(page, folder):
+    code = [code for code in blocks(page, "python") if not is_in_the_language(code)]
+    (folder / "example.py").write_text("\n".join(code))
+    subprocess.run([sys.executable, "-W", "error::RuntimeWarning", "example.py"], cwd=folder, check=True, timeout=300)
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/onnx.md", "docs/targets.md", "docs/tuning.md"])
+def test_a_pages_commands_succeed(page, folder):
+    script = "".join(code for code in blocks(page, "sh") if code.startswith("einloom"))
+    environment = os.environ | {"PATH": f"{COMMANDS}:{os.environ['PATH']}", "EINLOOM_DB": str(folder / "tuning.db")}
+    assert subprocess.check_output(["bash", "-ec", script], cwd=folder, env=environment, timeout=300)
+
+
+def ones(*shape):
+    return np.ones(shape, np.float32)
+
+
+def test_the_languages_examples():
+    training, *fragments, rule = blocks("docs/language.md", "python")
+    w = ones(4, 3, 2, 2)
+    assert einloom.compile(training).train_step(ones(2, 3, 5, 5), ones(2, 4, 4, 4), w, 0.01) == 121 and w.max() < 1
+    slope = "def slope(x): return grad(sum(quantize(x, 0.5)), x)"
+    assert einloom.compile(rule + slope).slope(ones(3)).tolist() == [1, 1, 1]
+
+    statements = [line for fragment in fragments for line in re.split(r"\n(?=y\[|loss)", fragment)]
+    for statement in statements:
+        given = {"x": ones(4, 4) if "x[b" in statement else ones(4), "position": 2, "keep": np.ones(4, bool)}
+        given |= {name: ones(4, 4) for name in ("w", "cache", "target")} | {"bias": ones(4), "out": ones(4)}
+        given |= {"y": ones(4, 4)} if statement.startswith("loss") else {"p": ones(4)} if "p[t]" in statement else {}
+        result = re.match(r"\w+", statement)[0]
+        text = f"def f({', '.join(given)}):\n{textwrap.indent(statement, '    ')}\n    return {result}"
+        assert np.isfinite(einloom.compile(text, target="reference").f(**given)).all()
+    assert len(statements) == 8
+
+
+def test_the_librarys_and_the_exports_training_steps():
+    def weights():
+        return {"w": np.zeros((2, 3), np.float32), "bias": np.zeros(2, np.float32)}
+
+    x, labels = ones(4, 3), np.zeros(4, np.int64)
+    adam = einloom.compile(blocks("docs/library.md", "python")[0]).train_step
+    state = weights(), weights(), weights()
+    assert adam(*state, 1, x, labels) > adam(*state, 2, x, labels)
+    sgd, (w, b) = einloom.compile(blocks("docs/export.md", "python")[1]).train_step, weights().values()
+    assert sgd(x, labels, w, b, 0.1) > sgd(x, labels, w, b, 0.1)
+
+
+@pytest.mark.parametrize("page", sorted(ROOT.glob("docs/*.md")), ids=lambda page: page.stem)
+def test_the_manuals_links_exist(page):
+    prose = re.sub(r"```.*?```|`.*?`", "", page.read_text(), flags=re.DOTALL)
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose):
+        linked = page.parent / path if path else page
+        assert linked.exists(), path
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", linked.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+
+
+def test_every_page_is_listed_and_every_link_exists():
+    links = set(re.findall(r"\]\(([^)#]+)", README))
+    assert [link for link in links if not (ROOT / link).exists()] == []
+    assert {f"docs/{name}" for name in os.listdir(ROOT / "docs") if name.endswith(".md")} <= links
