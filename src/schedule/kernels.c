@@ -65,7 +65,7 @@ static void schedule_kernel(const Program *program, const Target *target, Kernel
         kernel->origin = n && kernel->origin ? kernel->origin : schedule->origin;
         PUSH(builder->arena, &kernel->schedules, schedule);
         print_schedule(&text, &occasion, schedule);
-        lower_schedule(schedule, nest, body);
+        lower_schedule(schedule, find_streams(builder, target, kernel, n), nest, body);
     }
     kernel->nest = nest;
     kernel->schedule = text_string(&text);

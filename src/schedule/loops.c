@@ -207,12 +207,10 @@ static void lower_loop(Lowering lowering, int position, Statements *statements) 
         }
     if (position < schedule->loops.count && schedule->loops.items[position].kind <= LOOP_SERIAL) {
         lower_with_windows(lowering, position, statements);
-    } else if (lowering.accumulators.count) {
-        step_prefetch(&lowering, statements);
-        tile_of(&lowering)->add(&lowering, statements);
-    } else {
-        tile_of(&lowering)->store(&lowering, statements);
+        return;
     }
+    step_prefetch(&lowering, statements);
+    (lowering.accumulators.count ? tile_of(&lowering)->add : tile_of(&lowering)->store)(&lowering, statements);
 }
 
 static void lower_from(Lowering lowering, int position, Statements *statements) {
@@ -231,7 +229,7 @@ static void lower_from(Lowering lowering, int position, Statements *statements) 
     tile_of(&own)->store(&own, statements);
 }
 
-void lower_schedule(const Schedule *schedule, Nest *nest, Statements *statements) {
+void lower_schedule(const Schedule *schedule, Streams streams, Nest *nest, Statements *statements) {
     Builder *builder = schedule->builder;
     Lowering lowering = {.builder = builder, .schedule = schedule, .nest = nest, .stage = schedule->stage};
     lowering.made = &(Map){.arena = builder->arena};
@@ -258,6 +256,8 @@ void lower_schedule(const Schedule *schedule, Nest *nest, Statements *statements
     Statements *body = add_task_loop(builder, nest, statements, tasks, true);
     if (!threads_cooperate(schedule))
         body = add_branch(builder->arena, body, is_thread_used(&lowering));
+    FOR_EACH (stream, streams)
+        start_stream(&lowering, tasks.count, *stream, body);
     lower_from(lowering, tasks.count, body);
     await_transfers(&lowering, statements);
 }

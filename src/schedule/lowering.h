@@ -10,6 +10,11 @@ typedef struct {
     bool is_fixed; /* Only the tile's loops are left, or none. */
 } Range;
 
+typedef struct {
+    const Expr *pointer; /* A register, */
+    int64_t step_bytes;  /* and how far each of the tile's steps moves it. */
+} Prefetcher;
+
 /* A copy is cheap, and each branch of the nest changes its own. */
 typedef struct {
     Builder *builder;
@@ -25,10 +30,9 @@ typedef struct {
     Exprs totals;     /* If totals are kept in scratch memory: an access to each. */
     bool adds_totals; /* They hold the sums of earlier blocks. */
     Tensors accumulators;
-    const Expr *ahead;   /* The register that holds the address to prefetch, */
-    int64_t ahead_bytes; /* and how far each step of the reduction moves it. */
-    Map *made;           /* Lane variables and windows, which the branches share. */
-    int64_t *occupied;   /* Bytes, in each of the target's scratchpads. */
+    LIST(Prefetcher) prefetchers;
+    Map *made;         /* Lane variables and windows, which the branches share. */
+    int64_t *occupied; /* Bytes, in each of the target's scratchpads. */
 } Lowering;
 
 /* Loops (loops.c). */
@@ -101,8 +105,9 @@ const Expr *is_thread_leader(const Lowering *lowering);
 /* Makes the register hold the total of all the threads that share the reduction. */
 void combine_threads(const Lowering *lowering, const Expr *total, Op reducer, Statements *statements);
 
-/* Prefetching (prefetch.c). The first goes before the loop at `position`, and the second before each tile's step. */
+/* Prefetching (prefetch.c). The first two go before the loop at `position`, and the last before each tile's step. */
 
+void start_stream(Lowering *lowering, int position, Stream stream, Statements *statements);
 void start_prefetch(Lowering *lowering, int position, Statements *statements);
 void step_prefetch(const Lowering *lowering, Statements *statements);
 

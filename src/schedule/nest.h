@@ -4,6 +4,7 @@
 #pragma once
 
 #include "schedule/schedule.h"
+#include "schedule/streams.h"
 
 /* What a nest knows about a tensor that it reaches through an address. */
 typedef struct {
@@ -85,5 +86,5 @@ void add_barrier(Arena *arena, const Nest *nest, Statements *statements);
 void add_spelt(Arena *arena, Statements *statements, const char *spelling, const Filling *fillings, int count);
 #define ADD_SPELT(arena, statements, spelling, ...)                                                                    \
     add_spelt(arena, statements, spelling, (const Filling[]){__VA_ARGS__}, COUNT_OF(((const Filling[]){__VA_ARGS__})))
-/* Appends the loops of a checked schedule. */
-void lower_schedule(const Schedule *schedule, Nest *nest, Statements *statements);
+/* Appends the loops of a checked schedule, which prefetch the streams as they go. */
+void lower_schedule(const Schedule *schedule, Streams streams, Nest *nest, Statements *statements);

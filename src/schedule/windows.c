@@ -133,7 +133,8 @@ void lower_map(const Lowering *lowering, Stage *stage, Statements *statements) {
     stage->knobs = NULL;
     stage->axes = exprs_copy(builder->arena, stage->axes);
     drop_unit_axes(builder, stage);
-    lower_schedule(default_schedule(builder, lowering->schedule->target, stage, 1), lowering->nest, statements);
+    lower_schedule(default_schedule(builder, lowering->schedule->target, stage, 1), (Streams){0}, lowering->nest,
+                   statements);
 }
 
 /* Operands. */

@@ -39,6 +39,7 @@ def facts_of(function, arguments):
         "vectorized": all("vectorize(" in kernel.schedule for kernel in plan.kernels),
         "vector_loops": [loop for kernel in plan.kernels for loop in re.findall(r"vectorize\((\w+)", kernel.schedule)],
         "shuffles": code.count("__builtin_shufflevector"),
+        "prefetched": set(re.findall(r"ahead_\d+ = \(const char \*\)\((\w+)_\d+ ", code)),
         "single_accesses": len(re.findall(r"\b(?!buffers|integers)\w+\[|READ_WITHIN", code)),
         "scalar_arithmetic": len(re.findall(r"\b(fma|exp|log|tanh|erf|sin|cos)_f32\(", code)),
         "calls": lambda name: bool(re.search(rf"\b{name}_v?f32\(", code)),
