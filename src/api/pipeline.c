@@ -14,9 +14,6 @@
 #include "plan/vendor.h"
 #include "schedule/kernels.h"
 
-#include <errno.h>
-#include <string.h>
-#include <sys/stat.h>
 #include <time.h>
 
 /* A pass has one of the three functions. */
@@ -94,8 +91,8 @@ static void dump(const Plan *plan, const char *folder, const Pass *pass, bool is
         print_program(&text, plan->program);
     const char *path =
         format_string(text.arena, "%s/%s.%02d.%s.txt", folder, plan->graph->name, (int)(pass - passes), pass->name);
-    if ((mkdir(folder, 0777) != 0 && errno != EEXIST) || !file_write(path, text.bytes, text.length))
-        fail(plan->builder->context, NOWHERE, "cannot write %s: %s", path, strerror(errno));
+    make_folders_above(text.arena, path, 0777);
+    file_save(plan->builder->context, path, text.bytes, text.length);
 }
 
 Program *pipeline_compile(Graph *graph, const Target *target, ScheduleFiles schedules, Advisor *advisor,

@@ -1,10 +1,27 @@
-/* Whole files. These leave errors to the caller, who knows what the file is for. */
+/* Whole files, and their folders. */
 #pragma once
 
 #include "base/context.h"
 
+#include <stdio.h>
+#include <sys/types.h>
+
 /* Returns the file's bytes, followed by a zero byte that `length` does not count; or NULL, with errno set.
  * `length` may be NULL. */
 char *file_read(Context *context, const char *path, size_t *length);
-/* Replaces the file's contents. Returns false, with errno set, if it could not. */
+
+/* These replace a file, or fail and leave it as it was. The first returns false instead, with errno set. */
 bool file_write(const char *path, const void *bytes, size_t length);
+void file_save(Context *context, const char *path, const void *bytes, size_t length);
+void file_save_with(Context *context, const char *path, void (*write)(FILE *file, const void *data), const void *data);
+
+/* Makes the folders before each slash. Whoever uses them finds out if that failed. */
+void make_folders_above(Arena *arena, const char *path, mode_t mode);
+
+/* A place that the environment may name: the value of `variable`, and then `below`. */
+typedef struct {
+    const char *variable, *below;
+} PathChoice;
+
+/* By the first variable that is set, or NULL. */
+const char *path_from_environment(Arena *arena, const PathChoice *choices, int count);

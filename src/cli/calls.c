@@ -4,8 +4,8 @@
 #include "base/file.h"
 #include "cli/values.h"
 #include "runtime/runtime.h"
+#include "tune/median.h"
 
-#include <errno.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -146,11 +146,9 @@ static void pass_on_text(Session *session, const char *key, char *text) {
 /* Frees the text. */
 static void save_text(Session *session, const char *path, char *text) {
     require_success(session, text);
-    bool is_saved = file_write(path, text, strlen(text));
-    int error = errno;
+    const char *kept = format_string(&session->context.arena, "%s", text);
     einloom_text_free(text);
-    if (!is_saved)
-        fail(&session->context, NOWHERE, "cannot write %s: %s", path, strerror(error));
+    file_save(&session->context, path, kept, strlen(kept));
 }
 
 static char *starting_schedule(Session *session) {
@@ -214,10 +212,6 @@ static double time_calls(Session *session, const EinloomAdjoint *adjoints, int c
     return (monotonic_seconds() - start) / calls;
 }
 
-static int smallest_first(const void *left, const void *right) {
-    return (*(const double *)left > *(const double *)right) - (*(const double *)left < *(const double *)right);
-}
-
 static int calls_in(double seconds, double seconds_for_one) {
     return (int)fmin(ceil(seconds / seconds_for_one), 1e9);
 }
@@ -238,10 +232,10 @@ static double report_calls(Session *session, const EinloomAdjoint *adjoints, dou
     int count = 0;
     while (count < FEWEST_SAMPLES || (count < MOST_SAMPLES && monotonic_seconds() < end))
         samples[count++] = latest = time_calls(session, adjoints, calls_in(seconds / MOST_SAMPLES, latest));
-    qsort(samples, (size_t)count, sizeof *samples, smallest_first);
-    report_time(session, "median_seconds", "median", samples[count / 2]);
+    double median = median_of(samples, count);
+    report_time(session, "median_seconds", "median", median);
     report_time(session, "fastest_seconds", "fastest", samples[0]);
-    return samples[count / 2];
+    return median;
 }
 
 void command_bench(Session *session) {

@@ -7,7 +7,6 @@
 #include "cli/values.h"
 
 #include <ctype.h>
-#include <errno.h>
 #include <string.h>
 
 typedef struct {
@@ -125,8 +124,7 @@ static Export plan_export(Session *session) {
 }
 
 static void save(Session *session, const char *key, const char *path, const void *bytes, size_t length) {
-    if (!file_write(path, bytes, length))
-        fail(&session->context, NOWHERE, "cannot write %s: %s", path, strerror(errno));
+    file_save(&session->context, path, bytes, length);
     record(session->report, key, json_text(path));
 }
 

@@ -7,16 +7,11 @@
 #include <errno.h>
 #include <string.h>
 
-static void write_text(Context *context, const char *path, const char *text) {
-    if (!file_write(path, text, strlen(text)))
-        fail(context, NOWHERE, "cannot write %s: %s", path, strerror(errno));
-}
-
 static void copy_users_file(Context *context, const char *from, const char *to) {
     const char *text = file_read(context, from, NULL);
     if (!text)
         fail(context, NOWHERE, "cannot read %s: %s", from, strerror(errno));
-    write_text(context, to, text);
+    file_save(context, to, text, strlen(text));
 }
 
 void command_import(Session *session) {
@@ -35,7 +30,7 @@ void command_import(Session *session) {
 
     ImportedModel model = onnx_import(context, path);
     make_folder(context, folder);
-    write_text(context, text_path, model.text);
+    file_save(context, text_path, model.text, strlen(model.text));
     safetensors_write(context, weights_path, model.weights);
     if (model.users_file)
         copy_users_file(context, model.users_file, users_path);

@@ -1,6 +1,7 @@
 /* Prints and saves what a call returns and writes. */
 #include "cli/values.h"
 
+#include "base/file.h"
 #include "formats/npy.h"
 #include "formats/safetensors.h"
 #include "ir/scalar.h"
@@ -107,10 +108,9 @@ static const char *stored_name(Arena *arena, const char *name) {
 }
 
 void make_folder(Context *context, const char *path) {
-    for (size_t end = 1; end <= strlen(path); end++)
-        if ((path[end] == '/' || !path[end]) && mkdir(arena_string(&context->arena, path, end), 0777) != 0 &&
-            errno != EEXIST)
-            fail(context, NOWHERE, "cannot create the folder %s: %s", path, strerror(errno));
+    make_folders_above(&context->arena, path, 0777);
+    if (mkdir(path, 0777) != 0 && errno != EEXIST)
+        fail(context, NOWHERE, "cannot create the folder %s: %s", path, strerror(errno));
 }
 
 void save_arrays(Session *session, const char *destination, Arrays arrays) {

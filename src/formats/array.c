@@ -1,5 +1,7 @@
 #include "formats/array.h"
 
+#include "base/file.h"
+
 #include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
@@ -101,14 +103,18 @@ static void write_elements(FILE *file, const Array *array) {
         (void)fwrite((char *)array->data + array_position(array, ordinal) * width, (size_t)width, (size_t)run, file);
 }
 
-void arrays_write(Context *context, const char *path, const Text *header, Arrays arrays) {
-    FILE *file = fopen(path, "wbe");
-    if (!file)
-        fail(context, NOWHERE, "cannot write %s: %s", path, strerror(errno));
-    (void)fwrite(header->bytes, 1, header->length, file);
-    FOR_EACH (array, arrays)
+typedef struct {
+    const Text *header;
+    Arrays arrays;
+} Contents;
+
+static void write_contents(FILE *file, const void *data) {
+    const Contents *contents = data;
+    (void)fwrite(contents->header->bytes, 1, contents->header->length, file);
+    FOR_EACH (array, contents->arrays)
         write_elements(file, array);
-    bool is_whole = !ferror(file);
-    if (fclose(file) != 0 || !is_whole)
-        fail(context, NOWHERE, "cannot write %s: %s", path, strerror(errno));
+}
+
+void arrays_write(Context *context, const char *path, const Text *header, Arrays arrays) {
+    file_save_with(context, path, write_contents, &(Contents){header, arrays});
 }

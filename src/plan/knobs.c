@@ -2,6 +2,7 @@
 
 #include "plan/stage.h"
 
+#include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -42,6 +43,13 @@ bool knob_flag(Knobs *knobs, const char *name, bool usual) {
 double knob_scale(Knobs *knobs, const char *name, double usual) {
     int64_t percent = KNOB(knobs, name, 100, 50, 200, 25, 400);
     return percent == 100 ? usual : usual * (double)percent / 100;
+}
+
+size_t knob_name_length(const char *text) {
+    const char *end = text;
+    while (isalnum((unsigned char)*end) || *end == '_' || *end == '.' || *end & 0x80)
+        end++;
+    return (size_t)(end - text);
 }
 
 Settings knobs_turned(Arena *arena, const Knobs *knobs) {

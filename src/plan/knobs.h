@@ -53,6 +53,9 @@ bool knob_flag(Knobs *knobs, const char *name, bool usual);
 /* From a quarter of `usual` to four times it. The knob is a percentage, so that it carries over to other shapes. */
 double knob_scale(Knobs *knobs, const char *name, double usual);
 
+/* How many of the text's first bytes a knob's name may have. */
+size_t knob_name_length(const char *text);
+
 /* The choices so far that are not the default. */
 Settings knobs_turned(Arena *arena, const Knobs *knobs);
 

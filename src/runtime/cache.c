@@ -21,21 +21,14 @@
 typedef uint64_t Checksum;
 
 static const char *chosen_folder(Arena *arena) {
-    static const struct {
-        const char *variable, *below;
-    } choices[] = {{"EINLOOM_CACHE", ""}, {"XDG_CACHE_HOME", "/einloom"}, {"HOME", "/.cache/einloom"}};
-    for (int n = 0; n < COUNT_OF(choices); n++) {
-        const char *value = getenv(choices[n].variable);
-        if (value && *value)
-            return format_string(arena, "%s%s", value, choices[n].below);
-    }
-    return NULL;
+    static const PathChoice choices[] = {
+        {"EINLOOM_CACHE", ""}, {"XDG_CACHE_HOME", "/einloom"}, {"HOME", "/.cache/einloom"}};
+    return path_from_environment(arena, choices, COUNT_OF(choices));
 }
 
 /* Returns why the folder cannot be trusted with code, or NULL. */
 static const char *make_private_folder(Arena *arena, const char *path) {
-    for (const char *slash = strchr(path + 1, '/'); slash && access(path, F_OK) != 0; slash = strchr(slash + 1, '/'))
-        (void)mkdir(arena_string(arena, path, (size_t)(slash - path)), 0700);
+    make_folders_above(arena, path, 0700);
     struct stat status;
     if ((mkdir(path, 0700) != 0 && errno != EEXIST) || stat(path, &status) != 0)
         return format_string(arena, "cannot create %s: %s", path, strerror(errno));

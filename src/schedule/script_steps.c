@@ -138,8 +138,10 @@ static Value run_default(Elaborator *self, const BuiltinCall *call) {
 
 static Value run_choice(Elaborator *self, const BuiltinCall *call) {
     Script *script = script_of(self);
-    const char *name = format_string(self->arena, "%s.%s", self->at.activation->function->signature.name,
-                                     string_argument(script, call, call->arguments[0], "a name"));
+    const char *word = string_argument(script, call, call->arguments[0], "a name");
+    const char *name = format_string(self->arena, "%s.%s", self->at.activation->function->signature.name, word);
+    if (word[knob_name_length(word)])
+        reject(self, call->span, NULL, "the name of a choice is letters, digits and `_`, so that records can hold it");
     Values options = unrolled(self, call->span, call->arguments[1]);
     if (!options.count)
         reject(self, call->span, NULL, "`choice` needs at least one value");

@@ -443,6 +443,7 @@ Target *target_parse(Context *context, const Source *source) {
     if (is_grid(target))
         check_grid(context, target, start_of(source));
     target->text = source->text;
+    target->is_built_in = source->is_library;
     target->threads = target->levels.items[0].count;
     target->launch_cycles = target->levels.items[0].launch_cycles;
     return target;

@@ -49,7 +49,7 @@ const Source *target_built_in(Arena *arena, const char *name) {
     const EmbeddedFile *file = embedded_file(format_string(arena, FOLDER "%s" SUFFIX, name));
     if (!file)
         return NULL;
-    Source source = {.name = format_string(arena, "%s", name), .text = file->text, .length = file->length};
+    Source source = {format_string(arena, "%s", name), file->text, file->length, .is_library = true};
     return arena_copy(arena, &source, sizeof source);
 }
 

@@ -41,6 +41,7 @@ typedef struct {
     const char *name;
     const struct Offload *offload; /* NULL on the CPU. */
     const char *text;              /* The whole description. */
+    bool is_built_in;
     const char *device;
     Dialect dialect;
     Words flags;    /* For the compiler. */

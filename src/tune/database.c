@@ -1,11 +1,12 @@
 #include "tune/database.h"
 
+#include "base/file.h"
+
 #include <ctype.h>
 #include <math.h>
 #include <sqlite3.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 enum {
@@ -38,16 +39,9 @@ struct Transaction {
 };
 
 const char *database_path(Arena *arena) {
-    static const struct {
-        const char *variable, *below;
-    } choices[] = {
+    static const PathChoice choices[] = {
         {"EINLOOM_DB", ""}, {"XDG_DATA_HOME", "/einloom/tuning.db"}, {"HOME", "/.local/share/einloom/tuning.db"}};
-    for (int n = 0; n < COUNT_OF(choices); n++) {
-        const char *value = getenv(choices[n].variable);
-        if (value && *value)
-            return format_string(arena, "%s%s", value, choices[n].below);
-    }
-    return NULL;
+    return path_from_environment(arena, choices, COUNT_OF(choices));
 }
 
 const char *database_required_path(Context *context) {
@@ -133,8 +127,8 @@ static bool check_format(Transaction *transaction) {
 static void open_and_work(Context *context, void *data) {
     Transaction *transaction = data;
     const char *path = transaction->path;
-    for (const char *slash = strchr(path + 1, '/'); slash && transaction->creates; slash = strchr(slash + 1, '/'))
-        (void)mkdir(arena_string(&context->arena, path, (size_t)(slash - path)), 0777);
+    if (transaction->creates)
+        make_folders_above(&context->arena, path, 0777);
     /* SQLite gives names such as ":memory:" and "file:x" a meaning of its own. Even a reader opens for writing where it
      * may, so that it can undo what a killed writer left half done. */
     check(transaction,

@@ -1,6 +1,5 @@
 #include "tune/record.h"
 
-#include <ctype.h>
 #include <errno.h>
 #include <inttypes.h>
 #include <math.h>
@@ -10,7 +9,7 @@
 
 const char *target_key(Arena *arena, const Target *target) {
     return format_string(arena, "%s/%d/%08" PRIx32, target->name, target->threads,
-                         XXH32(target->text, strlen(target->text), 0));
+                         target->is_built_in ? 0 : XXH32(target->text, strlen(target->text), 0));
 }
 
 bool is_schedule_site(const KnobSite *site) {
@@ -53,10 +52,7 @@ static bool take_integer(const char **text, char separator, int64_t *value) {
 bool settings_parse(Arena *arena, const char *text, Settings *settings) {
     *settings = (Settings){0};
     while (*text) {
-        size_t length = 0;
-        while (isalnum((unsigned char)text[length]) || text[length] == '_' || text[length] == '.' ||
-               text[length] & 0x80)
-            length++;
+        size_t length = knob_name_length(text);
         if (!length || text[length] != '=')
             return false;
         Setting setting = {.name = arena_string(arena, text, length)};

@@ -157,3 +157,15 @@ def test_a_full_disk_is_a_clear_error(machine, command):
 
     assert "set TMPDIR" in command(*STEP, status=1, preexec_fn=allow_no_file_to_grow)
     assert machine.compiles()
+
+
+def test_a_full_disk_leaves_an_earlier_result_whole(command):
+    def allow_only_small_files():
+        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
+
+    words = "run", "ops.ein:same", "--target", "reference", "-o", "kept"
+    command(*words, "x=f32[3]")
+    before = (command.folder / "kept/0.npy").read_bytes()
+    assert "cannot write kept/0.npy" in command(*words, "x=f32[9000]", status=1, preexec_fn=allow_only_small_files)
+    assert [path.read_bytes() for path in (command.folder / "kept").iterdir()] == [before]

@@ -55,6 +55,7 @@ def schedule_of(*lines):
     [
         ("double", "tyle(i)", "did you mean `tile`"),
         ("double", "split(i)", "factor"),
+        ("double", "choice('tile size', [4, 8])", "the name of a choice is letters"),
         ("double", "split(8, i)", "needs a loop"),
         ("double", "bind('z')", "there is no loop named z"),
         ("double", "bind(i); split(i, 4)", "i is already bound"),
