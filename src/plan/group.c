@@ -154,6 +154,17 @@ static double least_reuse(const Target *target, const Group *group, int n, const
     return has_vectors && share <= (operand->tensor->is_cold ? 0.15 : 0.6) ? LEAST_REUSE / 6.0 : LEAST_REUSE;
 }
 
+/* Whether a tile takes whole panels of a packed operand; and, if they are prefetched, panels that follow each other. */
+static bool keeps_panels(const Expr *access, const Expr *axis, int64_t tile) {
+    for (int n = 0; n < access->operands.count; n++) {
+        const Expr *subscript = access->operands.items[n];
+        if (subscript->op == OP_FLOOR_DIVIDE && subscript->operands.items[0] == axis &&
+            (tile % subscript->operands.items[1]->max || (n > 0 && access->tensor->is_cold)))
+            return false;
+    }
+    return true;
+}
+
 /* Whether an access keeps `wanted` uses of each element, and, if it is large, its contiguous runs. */
 static bool is_unharmed(const Group *group, int n, const Expr *access, bool is_large, double wanted) {
     double reuse = 1, whole_reuse = 1;
@@ -162,9 +173,10 @@ static bool is_unharmed(const Group *group, int n, const Expr *access, bool is_l
         if (!expr_uses(access, *axis)) {
             reuse *= extent;
             whole_reuse *= whole;
-        } else if (extent < whole && is_large &&
-                   stride_along(access, *axis) * extent * dtype_bytes(access->dtype) < SHORTEST_RUN) {
-            return false;
+        } else if (extent < whole) {
+            bool is_short = stride_along(access, *axis) * extent * dtype_bytes(access->dtype) < SHORTEST_RUN;
+            if ((is_large && is_short) || !keeps_panels(access, *axis, (int64_t)extent))
+                return false;
         }
     }
     return reuse >= fmin(whole_reuse, wanted);

@@ -1,5 +1,7 @@
 """Winograd's method and the folding of scales: when they apply, and what they cost in accuracy."""
 
+import re
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -44,3 +46,12 @@ def test_a_frozen_scale_moves_into_the_weights():
     (forward,) = [kernel for kernel in frozen.explain(x).kernels if kernel.phase == "forward"]
     assert "scale[" not in forward.expression
     torch.testing.assert_close(frozen(x), ((x @ w - shift) * scale).relu(), atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("channels, side", [(512, 7), (256, 14)])
+def test_a_kernels_tiles_take_whole_panels_of_frozen_weights(machine, channels, side):
+    text = "def f(x, w, v): return conv2d(relu(conv2d(x, w, padding=1)), v, padding=1)"
+    w, x = torch.zeros(channels, channels, 3, 3), torch.zeros(1, channels, side, side)
+    kernels = einloom.compile(text, target=machine).f.freeze(w=w, v=w.clone()).explain(x).kernels
+    reads = re.findall(r"packed\[.*?\]", "".join(kernel.expression for kernel in kernels if kernel.phase == "forward"))
+    assert len(reads) == 2 and not any(re.search(r"\) (//|%)", read) for read in reads), reads
