@@ -1,4 +1,4 @@
-"""What the tuner and the portable schedules achieve. `scale` multiplies the budgets, which take 40 minutes at 1."""
+"""What the tuner and the portable schedules achieve. `scale` multiplies the budgets, which take an hour at 1."""
 
 import contextlib
 import copy

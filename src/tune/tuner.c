@@ -80,8 +80,8 @@ static Spot *most_promising(const Tuner *tuner) {
         if (!spot->knobs || !spot->knobs->asked.count || spot->is_exhausted || !is_ours)
             continue;
         double gain = fmax(least_headroom * spot->seconds, spot->seconds - spot->floor);
-        double promise = spot->kernel >= 0 ? gain / (spot->spent + race_seconds)
-                                           : planners_luck * gain / (spot->spent + tuner->duel_seconds);
+        double next_seconds = race_seconds + (spot->kernel >= 0 ? 0 : tuner->duel_seconds);
+        double promise = (spot->kernel >= 0 ? 1 : planners_luck) * gain / (spot->spent + next_seconds);
         best = promise > highest ? spot : best;
         highest = fmax(promise, highest);
     }

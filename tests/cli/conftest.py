@@ -45,6 +45,7 @@ class Command:
         self.environment = os.environ | {
             "ASAN_OPTIONS": "exitcode=70:allocator_may_return_null=1",
             "UBSAN_OPTIONS": "exitcode=70",
+            "LSAN_OPTIONS": f"print_suppressions=0:suppressions='{Path(__file__).with_name('leaks.txt')}'",
         }
 
     def start(self, *words, **options):

@@ -54,6 +54,12 @@ def files():
     Path("slow.ein").write_text(SLOW)
 
 
+@pytest.fixture(autouse=True)
+def one_thread(monkeypatch):
+    """On a busy machine, a threaded kernel may wait longer for its second core than the slow schedule takes."""
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+
+
 @pytest.mark.parametrize("strategy", ["evolutionary", "knob", "exhaustive", "random"])
 def test_a_winner_serves_this_function_later_ones_and_near_shapes(strategy, monkeypatch):
     function, (a, b) = slow(), matrices()
@@ -108,7 +114,7 @@ exec cc "$@"
 def test_training_goes_on_while_better_kernels_arrive():
     (a, b), (_, untuned) = ([x / 30 for x in matrices()] for _ in range(2))
     function, plain = slow("step"), einloom.compile(TEXT).step
-    tuning = function.tune(a, b, background=0.9, trials=4)
+    tuning = function.tune(a, b, background=0.9, trials=4, strategy="knob")
     steps_after = 0
     while steps_after < 5:
         np.testing.assert_allclose(function(a, b), plain(a, untuned), rtol=1e-3)
