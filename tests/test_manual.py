@@ -43,20 +43,39 @@ def folder(tmp_path):
     return tmp_path
 
 
-@pytest.mark.parametrize(
-    "page", ["README.md", *(f"docs/{n}.md" for n in ("tutorial", "python", "pytorch", "onnx", "gpus"))]
-)
-def test_a_pages_python_runs_as_one_program(page, folder):
-    code = [code for code in blocks(page, "python") if not is_in_the_language(code)]
-    (folder / "example.py").write_text("\n".join(code))
-    subprocess.run([sys.executable, "-W", "error::RuntimeWarning", "example.py"], cwd=folder, check=True, timeout=300)
+def run_python(code, folder):
+    (folder / "example.py").write_text(code)
+    command = [sys.executable, "-W", "error::RuntimeWarning", "example.py"]
+    return subprocess.check_output(command, cwd=folder, text=True, timeout=300)
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/onnx.md", "docs/targets.md", "docs/tuning.md"])
-def test_a_pages_commands_succeed(page, folder):
+def run_commands(page, folder):
     script = "".join(code for code in blocks(page, "sh") if code.startswith("einloom"))
     environment = os.environ | {"PATH": f"{COMMANDS}:{os.environ['PATH']}", "EINLOOM_DB": str(folder / "tuning.db")}
-    assert subprocess.check_output(["bash", "-ec", script], cwd=folder, env=environment, timeout=300)
+    return subprocess.check_output(["bash", "-ec", script], cwd=folder, env=environment, timeout=300)
+
+
+@pytest.mark.parametrize("code", blocks("README.md", "python"), ids=lambda code: "")
+def test_each_of_the_readmes_examples_runs_alone(code, folder):
+    run_python(code, folder)
+
+
+def test_the_readmes_command(folder):
+    assert b"1 kernel" in run_commands("README.md", folder)
+
+
+def test_the_python_pages_example(folder):
+    assert "backward" in run_python("\n".join(blocks("docs/python.md", "python")), folder)
+
+
+@pytest.mark.parametrize("page", ["tutorial", "pytorch", "onnx", "gpus"])
+def test_a_pages_python_runs_as_one_program(page, folder):
+    run_python("\n".join(code for code in blocks(f"docs/{page}.md", "python") if not is_in_the_language(code)), folder)
+
+
+@pytest.mark.parametrize("page", ["onnx", "targets", "tuning"])
+def test_a_pages_commands_succeed(page, folder):
+    assert run_commands(f"docs/{page}.md", folder)
 
 
 def ones(*shape):
