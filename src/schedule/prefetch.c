@@ -2,17 +2,11 @@
  * behind the arithmetic, instead of stalling its start. */
 #include "schedule/lowering.h"
 
-#include "ir/estimate.h"
 #include "ir/index.h"
 
 #include <math.h>
 
 enum { LINE_BYTES = 64, MOST_LINES = 4 };
-
-static double typical_trips(const Loop *loop) {
-    double extent = fmax(1, typical_value(loop->index->extent));
-    return ceil((loop->reach ? fmin(extent, (double)loop->reach) : extent) / (double)loop->step);
-}
 
 static void start_pointer(Lowering *lowering, int position, Stream stream, int64_t skipped, Statements *statements) {
     Builder *builder = lowering->builder;

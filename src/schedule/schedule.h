@@ -83,6 +83,7 @@ Loop *schedule_find(const Schedule *schedule, const char *name);
 const Loop *inner_loop(const Schedule *schedule, int position, const Expr *index);
 /* `wanted`, changed if need be into a name that no loop has and that the language lets a loop have. */
 const char *fresh_loop_name(const Schedule *schedule, const char *wanted);
+double typical_trips(const Loop *loop);
 bool loop_is_reduced(const Schedule *schedule, const Loop *loop);
 /* Whether the next loop of its index is unrolled or a vector, so that its last trip is lowered apart. */
 bool holds_tiles(const Schedule *schedule, const Loop *loop);

@@ -30,9 +30,7 @@ const Expr *loop_index(const Scheduler *scheduler, const char *loop) {
 }
 
 double trips_of(const Scheduler *scheduler, const char *name) {
-    const Loop *loop = schedule_find(scheduler->schedule, name);
-    double extent = fmax(1, typical_value(loop->index->extent));
-    return ceil((loop->reach ? fmin(extent, (double)loop->reach) : extent) / (double)loop->step);
+    return typical_trips(schedule_find(scheduler->schedule, name));
 }
 
 double all_trips(const Scheduler *scheduler, Words loops) {

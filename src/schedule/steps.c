@@ -1,12 +1,14 @@
 #include "schedule/schedule.h"
 
 #include "base/diagnostic.h"
+#include "ir/estimate.h"
 #include "ir/index.h"
 #include "ir/rewrite.h"
 #include "plan/tile.h"
 #include "schedule/script.h"
 #include "target/cost.h"
 
+#include <math.h>
 #include <string.h>
 
 enum { MOST_LOOPS = 256 };
@@ -42,6 +44,11 @@ bool loop_is_reduced(const Schedule *schedule, const Loop *loop) {
 
 bool is_thread_loop(const Loop *loop) {
     return loop->kind == LOOP_SERIAL && loop->level;
+}
+
+double typical_trips(const Loop *loop) {
+    double extent = fmax(1, typical_value(loop->index->extent));
+    return ceil((loop->reach ? fmin(extent, (double)loop->reach) : extent) / (double)loop->step);
 }
 
 int64_t thread_loop_trips(const Loop *loop) {
