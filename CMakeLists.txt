@@ -104,7 +104,7 @@ if(EINLOOM_TESTS)
 endif()
 
 if(EINLOOM_FUZZ)
-    add_executable(fuzzer tests/fuzz/fuzzer.c)
+    add_executable(fuzzer tests/fuzz/fuzzer.c src/cli/inputs.c src/cli/session.c)
     target_link_libraries(fuzzer PRIVATE einloom_core)
     target_link_options(fuzzer PRIVATE -fsanitize=fuzzer)
 endif()

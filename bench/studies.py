@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from compare import Maker, Step, fresh, make_step, through_onnx, worst_error
+from compare import Maker, Step, fresh, make_step, seconds_per_call, through_onnx, worst_error
 from torch import Tensor
 from workloads import SUITES, boxes
 
@@ -66,8 +66,8 @@ def call_cost() -> Table:
         for name, (f, x) in calls.items()
     }
     return [
-        {"Call": name, "Time, ns": f"{1e9 * time:.0f}", "Over numpy.add": f"{time / seconds['numpy.add']:.1f}×"}
-        for name, time in seconds.items()
+        {"Call": name, "Time, ns": f"{1e9 * each:.0f}", "Over numpy.add": f"{each / seconds['numpy.add']:.1f}×"}
+        for name, each in seconds.items()
     ]
 
 
@@ -100,8 +100,8 @@ def other_compilers() -> Table:
         for kind, step in steps.items():
             if worst_error([np.array(y) for y in step()], wanted) > 1e-4:
                 raise RuntimeError(f"{kind} gives a wrong result on {name}")
-        times = dict(zip(steps, milliseconds(*steps.values()), strict=True))
-        table.append({"Workload": name} | {f"{kind}, ms": f"{time:.4f}" for kind, time in times.items()})
+        times = {f"{kind}, ms": f"{1e3 * seconds_per_call(step, 1):.4f}" for kind, step in steps.items()}
+        table.append({"Workload": name} | times)
     return table
 
 
@@ -148,13 +148,13 @@ def long_sequences() -> Table:
         lstm, inputs = einloom.load(PROGRAMS).mi_lstm, [torch.randn(length, *x.shape[1:]), *weights]
         with torch.enable_grad():
             plan = lstm.explain(*inputs)
-        (time,) = milliseconds(make_step(lstm, inputs, leaves))
+        (each,) = milliseconds(make_step(lstm, inputs, leaves))
         table.append(
             {
                 "Steps": str(length),
                 "Kernels": str(len(plan.kernels)),
-                "Time, ms": f"{time:.2f}",
-                "Time a step, ms": f"{time / length:.3f}",
+                "Time, ms": f"{each:.2f}",
+                "Time a step, ms": f"{each / length:.3f}",
                 "Memory, MB": f"{(plan.workspace_bytes + plan.saved_bytes) / 1e6:.1f}",
             }
         )

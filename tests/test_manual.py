@@ -112,7 +112,7 @@ def test_the_librarys_and_the_exports_training_steps():
     assert sgd(x, labels, w, b, 0.1) > sgd(x, labels, w, b, 0.1)
 
 
-@pytest.mark.parametrize("page", sorted(ROOT.glob("docs/*.md")), ids=lambda page: page.stem)
+@pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.stem)
 def test_the_manuals_links_exist(page):
     prose = re.sub(r"```.*?```|`.*?`", "", page.read_text(), flags=re.DOTALL)
     for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose):
@@ -123,7 +123,6 @@ def test_the_manuals_links_exist(page):
             assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
 
 
-def test_every_page_is_listed_and_every_link_exists():
+def test_the_readme_lists_every_page():
     links = set(re.findall(r"\]\(([^)#]+)", README))
-    assert [link for link in links if not (ROOT / link).exists()] == []
     assert {f"docs/{name}" for name in os.listdir(ROOT / "docs") if name.endswith(".md")} <= links

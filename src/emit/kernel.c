@@ -4,7 +4,6 @@
 #include "base/embedded.h"
 #include "emit/printer.h"
 #include "ir/index.h"
-#include "ir/scalar.h"
 #include "target/cost.h"
 
 #include <inttypes.h>
@@ -69,7 +68,7 @@ static const char *accumulated(Printer *printer, const Assignment *assignment) {
         /* The lanes past the end take in the identity. */
         const Expr *every = index_variable(builder, "lane", index_constant(builder, printer->lanes));
         PUSH(builder->arena, &printer->lane_variables, every);
-        const Expr *identity = expr_constant(builder, value->dtype, scalar_identity(assignment->reducer, value->dtype));
+        const Expr *identity = expr_identity(builder, assignment->reducer, value->dtype);
         value = expr_select(builder, index_less(builder, every, lane->extent), value, identity);
     }
     const Expr *product = value->op == OP_NEGATE ? value->operands.items[0] : value;

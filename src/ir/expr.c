@@ -87,6 +87,10 @@ const Expr *expr_bool(Builder *builder, bool value) {
     return expr_constant(builder, DTYPE_BOOL, (Scalar){.integer = value});
 }
 
+const Expr *expr_identity(Builder *builder, Op reducer, DType dtype) {
+    return expr_constant(builder, dtype, scalar_identity(reducer, dtype));
+}
+
 const Expr *expr_undefined(Builder *builder, DType dtype) {
     return intern_operation(builder, OP_UNDEFINED, dtype, 0, NULL);
 }

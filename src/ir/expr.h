@@ -64,6 +64,8 @@ const Expr *expr_constant(Builder *builder, DType dtype, Scalar value);
 const Expr *expr_real(Builder *builder, DType dtype, double value);
 const Expr *expr_integer(Builder *builder, DType dtype, int64_t value);
 const Expr *expr_bool(Builder *builder, bool value);
+/* What a reduction starts from. It is zero for OP_NONE. */
+const Expr *expr_identity(Builder *builder, Op reducer, DType dtype);
 const Expr *expr_undefined(Builder *builder, DType dtype);
 /* Takes one INDEX for each axis. A subscript that comes from data is a cast of it to INDEX. */
 const Expr *expr_load(Builder *builder, Tensor *tensor, const Expr *const *subscripts);

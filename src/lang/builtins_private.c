@@ -3,7 +3,6 @@
 
 #include "ir/index.h"
 #include "ir/rewrite.h"
-#include "ir/scalar.h"
 #include "lang/view.h"
 
 #include <string.h>
@@ -97,8 +96,7 @@ static const Expr *fold_element(Folding *folding, const Expr *load) {
     }
     for (int axis = 0; axis < node->axes.count; axis++)
         folded.values[axis] = load->operands.items[axis];
-    Scalar start = node->reducer == OP_NONE ? (Scalar){0} : scalar_identity(node->reducer, load->dtype);
-    folded.element = expr_constant(self->builder, load->dtype, start);
+    folded.element = expr_identity(self->builder, node->reducer, load->dtype);
     fold_points(folding, &folded, node->axes.count);
     return folded.element;
 }

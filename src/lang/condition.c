@@ -124,10 +124,8 @@ static bool contains(Elaborator *self, Span span, Value collection, Value item) 
 }
 
 static Value compare(Elaborator *self, Span span, const Operator *comparison, Value left, Value right) {
-    if (comparison->kind == OPERATOR_IS) {
-        bool is_same = left.kind == right.kind && left.dtype == right.dtype && left.identity == right.identity;
-        return bool_value(self, is_same != comparison->is_reversed);
-    }
+    if (comparison->kind == OPERATOR_IS)
+        return bool_value(self, is_identical(left, right) != comparison->is_reversed);
     if (comparison->kind == OPERATOR_IN)
         return bool_value(self, contains(self, span, right, left) != comparison->is_reversed);
     if (is_numeric(left) && is_numeric(right)) {

@@ -3,7 +3,6 @@
 #include "base/diagnostic.h"
 #include "ir/index.h"
 #include "ir/rewrite.h"
-#include "ir/scalar.h"
 
 #include <string.h>
 
@@ -161,8 +160,7 @@ Tensor *emit_reduce(Elaborator *self, Exprs axes, Op reducer, Exprs reduced, con
     Builder *builder = self->builder;
     spend(self, STEPS_FOR_A_NODE);
     require_shape_within_limits(self, self->at.statement, extents_of(self->arena, axes));
-    Scalar idle = reducer == OP_NONE ? (Scalar){0} : scalar_identity(reducer, value->dtype);
-    value = expr_select(builder, self->at.guard, value, expr_constant(builder, value->dtype, idle));
+    value = expr_select(builder, self->at.guard, value, expr_identity(builder, reducer, value->dtype));
     Tensor *result = add_reduction(builder, self->at.nodes, self->at.statement, "value", axes, reducer, reduced, value);
     renew_indices(self, result->producer);
     return result;

@@ -37,10 +37,6 @@ typedef struct {
     LIST(Write) cells; /* With each one's version before the loop, and its first write. Their carries come first. */
 } Carrying;
 
-static bool is_identical(Value first, Value second) {
-    return first.kind == second.kind && first.dtype == second.dtype && first.identity == second.identity;
-}
-
 static size_t variable_bytes(const Elaborator *self) {
     return (size_t)self->at.activation->function->names.count * sizeof(Variable);
 }

@@ -1,7 +1,6 @@
 #include "lang/reduce.h"
 
 #include "ir/index.h"
-#include "ir/scalar.h"
 #include "lang/arithmetic.h"
 #include "lang/view.h"
 
@@ -45,8 +44,7 @@ const Expr *reduction_term(Elaborator *self, Span span, ReductionKind kind, Valu
 static Tensor *emit_filtered(Elaborator *self, const Reduction *reduction, Op op, const Expr *term) {
     if (term->dtype == DTYPE_BOOL && op != OP_NONE)
         op = op == OP_MINIMUM || op == OP_AND ? OP_AND : OP_OR;
-    Scalar idle = op == OP_NONE ? (Scalar){0} : scalar_identity(op, term->dtype);
-    term = expr_select(self->builder, reduction->filter, term, expr_constant(self->builder, term->dtype, idle));
+    term = expr_select(self->builder, reduction->filter, term, expr_identity(self->builder, op, term->dtype));
     return emit_reduce(self, reduction->axes, op, reduction->reduced, term);
 }
 

@@ -282,10 +282,10 @@ static Value read_tensor(Elaborator *self, const Syntax *subscript, Value tensor
 /* Collections. */
 
 Value *find_item(Elaborator *self, const Syntax *subscript, Value collection, Values items) {
-    Span span = subscript_item(subscript, items, 0)->span;
-    Values held = collection.collection->items;
     if (items.count != 1)
         reject(self, subscript->span, NULL, "%s takes one subscript, not %d", describe(self, collection), items.count);
+    Span span = subscript_item(subscript, items, 0)->span;
+    Values held = collection.collection->items;
     Value key = items.items[0];
     if (collection.kind == VALUE_DICT) {
         int position = key.kind == VALUE_STRING ? find_key(collection, key.string) : -1;

@@ -245,6 +245,10 @@ static bool collections_equal(Elaborator *self, Span span, Value first, Value se
     return equal;
 }
 
+bool is_identical(Value first, Value second) {
+    return first.kind == second.kind && first.dtype == second.dtype && first.identity == second.identity;
+}
+
 bool values_equal(Elaborator *self, Span span, Value first, Value second) {
     if (is_numeric(first) && is_numeric(second)) {
         if (!is_constant(self, first) || !is_constant(self, second))
@@ -258,7 +262,7 @@ bool values_equal(Elaborator *self, Span span, Value first, Value second) {
         return strcmp(first.string, second.string) == 0;
     if (is_collection(first) || first.kind == VALUE_RANGE)
         return collections_equal(self, span, first, second);
-    return first.dtype == second.dtype && first.identity == second.identity;
+    return is_identical(first, second);
 }
 
 /* Descriptions. */

@@ -119,6 +119,8 @@ void collect_leaves(Elaborator *self, Value value, Values *leaves);
 /* New collections of the same structure, which take their leaves from `*leaves` and advance it. */
 Value with_leaves(Elaborator *self, Value model, const Value **leaves);
 bool same_structure(Elaborator *self, Value first, Value second);
+/* `is`. */
+bool is_identical(Value first, Value second);
 /* `==`, for values that are not tensors. */
 bool values_equal(Elaborator *self, Span span, Value first, Value second);
 

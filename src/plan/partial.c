@@ -76,7 +76,7 @@ static Stage *cut(const Plan *plan, Stage *first, const Expr *index, int64_t cou
         FOR_EACH (reduction, first->reductions)
             reduction->value =
                 expr_select(builder, index_less(builder, index_add(builder, start, inner), index->extent),
-                            reduction->value, reduction_identity(builder, reduction));
+                            reduction->value, expr_identity(builder, reduction->reducer, reduction->total->dtype));
     first->axes = exprs_join(arena, part->variables, order);
     first->stores.count = 0;
     second->reduced = exprs_copy(arena, part->variables);

@@ -71,6 +71,7 @@ typedef struct Kernel {
 
     /* From scheduling and emitting. */
     LIST(const struct Schedule *) schedules; /* One for each stage. */
+    int busiest;                             /* The stage with the most arithmetic. */
     const char *schedule;                    /* The same, as functions of the schedule language. */
     const char *origin;                      /* The user's schedule function that made it, or NULL. */
     Knobs *knobs;                            /* What its schedules were told and asked for, or NULL. */

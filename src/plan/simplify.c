@@ -4,7 +4,6 @@
 #include "plan/plan.h"
 
 #include "ir/index.h"
-#include "ir/scalar.h"
 #include "plan/edit.h"
 #include "plan/prune.h"
 
@@ -54,7 +53,7 @@ static void simplify_node(Builder *builder, Node *node) {
     FOR_EACH (index, reduced)
         if ((*index)->extent->max <= 0) {
             DType dtype = node->value->dtype;
-            node->value = expr_constant(builder, dtype, scalar_identity(node->reducer, dtype));
+            node->value = expr_identity(builder, node->reducer, dtype);
             node->reduced = (Exprs){0};
         }
     if (!node->reduced.count)

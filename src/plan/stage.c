@@ -14,11 +14,6 @@ Reduction reduction_new(Builder *builder, Op reducer, const Expr *value) {
     return (Reduction){reducer, value, expr_load(builder, total, NULL)};
 }
 
-const Expr *reduction_identity(Builder *builder, const Reduction *reduction) {
-    DType dtype = reduction->total->dtype;
-    return expr_constant(builder, dtype, scalar_identity(reduction->reducer, dtype));
-}
-
 Stage *stage_map(Builder *builder, Exprs axes, const Expr *target, const Expr *value) {
     Stage *stage = NEW(builder->arena, Stage);
     FOR_EACH (axis, axes)

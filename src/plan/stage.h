@@ -32,7 +32,6 @@ struct Stage {
 };
 
 Reduction reduction_new(Builder *builder, Op reducer, const Expr *value);
-const Expr *reduction_identity(Builder *builder, const Reduction *reduction);
 /* target[axes] = value */
 Stage *stage_map(Builder *builder, Exprs axes, const Expr *target, const Expr *value);
 Stage *stage_copy(Arena *arena, const Stage *stage);

@@ -35,19 +35,15 @@ static Place place_of(Facts *all, Span span) {
 /* Kernels. */
 
 /* That of the stage with the most arithmetic, or NULL for a kernel that is not generated. */
-static const Schedule *main_schedule(Arena *arena, const Kernel *kernel) {
-    const Schedule *main = NULL;
-    FOR_EACH (schedule, kernel->schedules)
-        if (!main || stage_operations(arena, (*schedule)->given) > stage_operations(arena, main->given))
-            main = *schedule;
-    return main;
+static const Schedule *main_schedule(const Kernel *kernel) {
+    return kernel->schedules.count ? kernel->schedules.items[kernel->busiest] : NULL;
 }
 
 static void describe_stages(Arena *arena, const int64_t *slots, KernelFacts *facts) {
     Text expression = {.arena = arena}, loops = {.arena = arena};
     FOR_EACH (stage, facts->kernel->stages)
         print_stage(&expression, *stage);
-    const Schedule *main = main_schedule(arena, facts->kernel);
+    const Schedule *main = main_schedule(facts->kernel);
     Exprs indices = main ? exprs_join(arena, facts->kernel->shared, stage_indices(arena, main->given)) : (Exprs){0};
     FOR_EACH (index, indices)
         text_format(&loops, "%s%s=%.0f", loops.length ? " " : "", (*index)->name, size_at((*index)->extent, slots));
@@ -97,7 +93,7 @@ const char *schedule_origin(Arena *arena, const KernelFacts *facts) {
 /* Groups. */
 
 static void join_group(Arena *arena, Facts *all, const KernelFacts *facts) {
-    const Schedule *main = main_schedule(arena, facts->kernel);
+    const Schedule *main = main_schedule(facts->kernel);
     if (!main)
         return;
     uint64_t structure = site_of(arena, "", (Stage *const *)&main->given, 1).structure;
@@ -121,7 +117,7 @@ static int most_to_gain_first(const void *left, const void *right) {
     return gains[0] != gains[1] ? (gains[0] < gains[1]) - (gains[0] > gains[1]) : a->heaviest - b->heaviest;
 }
 
-static void finish_groups(Arena *arena, Facts *all) {
+static void finish_groups(Facts *all) {
     if (all->groups.count)
         qsort(all->groups.items, (size_t)all->groups.count, sizeof(Group), most_to_gain_first);
     for (int n = 0; n < all->groups.count; n++) {
@@ -131,7 +127,7 @@ static void finish_groups(Arena *arena, Facts *all) {
         group->limit = is_short                                          ? "launches"
                        : totals->arithmetic_floor > totals->memory_floor ? "arithmetic"
                                                                          : "memory";
-        group->schedule = print_starting_schedule(main_schedule(arena, all->kernels.items[group->heaviest].kernel), n);
+        group->schedule = print_starting_schedule(main_schedule(all->kernels.items[group->heaviest].kernel), n);
         FOR_EACH (number, group->kernels)
             all->kernels.items[*number].group = n;
     }
@@ -189,7 +185,7 @@ Facts gather_facts(const Explanation *explanation) {
     Map firsts = {.arena = arena};
     for (int n = 0; n < program->kernels.count; n++)
         add_kernel(arena, &all, works[n], &firsts);
-    finish_groups(arena, &all);
+    finish_groups(&all);
     FOR_EACH (write, program->writes)
         PUSH(arena, &all.writes,
              (WriteFacts){write, place_of(&all, write->span),

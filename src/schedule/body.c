@@ -3,7 +3,6 @@
 
 #include "ir/index.h"
 #include "ir/rewrite.h"
-#include "ir/scalar.h"
 
 static const Loop *find_loop(const Schedule *schedule, const Expr *index, LoopKind kind) {
     FOR_EACH (loop, schedule->loops)
@@ -199,7 +198,8 @@ static void start_totals(Lowering *lowering, Statements *statements) {
             Tensor *total = new_register(lowering, "total", reduction->total->dtype, lane);
             PUSH(builder->arena, &lowering->accumulators, total);
             PUSH(builder->arena, &assignments,
-                 (Assignment){expr_load(builder, total, &lane), reduction_identity(builder, reduction), .lane = lane});
+                 (Assignment){expr_load(builder, total, &lane),
+                              expr_identity(builder, reduction->reducer, reduction->total->dtype), .lane = lane});
         }
     add_block(lowering, statements, assignments);
 }

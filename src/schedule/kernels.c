@@ -10,11 +10,16 @@
 #include <xxhash.h>
 
 static void measure(Arena *arena, Kernel *kernel) {
-    double tiles = typical_points(kernel->shared), bytes = 0, most_bytes = 0;
+    double tiles = typical_points(kernel->shared), bytes = 0, most_bytes = 0, most_operations = -1;
     kernel->operations = 0;
-    FOR_EACH (stage, kernel->stages) {
-        kernel->operations += tiles * stage_operations(arena, *stage);
-        bytes += tiles * stage_bytes(arena, *stage);
+    for (int n = 0; n < kernel->stages.count; n++) {
+        double operations = stage_operations(arena, kernel->stages.items[n]);
+        if (operations > most_operations) {
+            most_operations = operations;
+            kernel->busiest = n;
+        }
+        kernel->operations += tiles * operations;
+        bytes += tiles * stage_bytes(arena, kernel->stages.items[n]);
     }
     FOR_EACH (parameter, kernel->parameters)
         most_bytes += typical_bytes(*parameter);
@@ -65,7 +70,8 @@ static void schedule_kernel(const Program *program, const Target *target, Kernel
         kernel->origin = n && kernel->origin ? kernel->origin : schedule->origin;
         PUSH(builder->arena, &kernel->schedules, schedule);
         print_schedule(&text, &occasion, schedule);
-        lower_schedule(schedule, find_streams(builder, target, kernel, n), nest, body);
+        lower_schedule(schedule, n == kernel->busiest ? find_streams(builder, target, kernel) : (Streams){0}, nest,
+                       body);
     }
     kernel->nest = nest;
     kernel->schedule = text_string(&text);

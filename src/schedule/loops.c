@@ -257,7 +257,7 @@ void lower_schedule(const Schedule *schedule, Streams streams, Nest *nest, State
     if (!threads_cooperate(schedule))
         body = add_branch(builder->arena, body, is_thread_used(&lowering));
     FOR_EACH (stream, streams)
-        start_stream(&lowering, tasks.count, *stream, body);
+        start_stream(&lowering, tasks.count, *stream, 0, body);
     lower_from(lowering, tasks.count, body);
     await_transfers(&lowering, statements);
 }

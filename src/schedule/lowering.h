@@ -107,7 +107,7 @@ void combine_threads(const Lowering *lowering, const Expr *total, Op reducer, St
 
 /* Prefetching (prefetch.c). The first two go before the loop at `position`, and the last before each tile's step. */
 
-void start_stream(Lowering *lowering, int position, Stream stream, Statements *statements);
+void start_stream(Lowering *lowering, int position, Stream stream, int64_t skipped, Statements *statements);
 void start_prefetch(Lowering *lowering, int position, Statements *statements);
 void step_prefetch(const Lowering *lowering, Statements *statements);
 

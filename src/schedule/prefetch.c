@@ -8,7 +8,7 @@
 
 enum { LINE_BYTES = 64, MOST_LINES = 4 };
 
-static void start_pointer(Lowering *lowering, int position, Stream stream, int64_t skipped, Statements *statements) {
+void start_stream(Lowering *lowering, int position, Stream stream, int64_t skipped, Statements *statements) {
     Builder *builder = lowering->builder;
     const Schedule *schedule = lowering->schedule;
     double steps = 1;
@@ -25,10 +25,6 @@ static void start_pointer(Lowering *lowering, int position, Stream stream, int64
               {"bytes", index_constant(builder, skipped), false});
 }
 
-void start_stream(Lowering *lowering, int position, Stream stream, Statements *statements) {
-    start_pointer(lowering, position, stream, 0, statements);
-}
-
 /* It starts where the loop's part of the operand ends. */
 void start_prefetch(Lowering *lowering, int position, Statements *statements) {
     const Schedule *schedule = lowering->schedule;
@@ -37,7 +33,7 @@ void start_prefetch(Lowering *lowering, int position, Statements *statements) {
     for (int n = position; n < schedule->loops.count; n++)
         bytes *= expr_uses(operand, schedule->loops.items[n].index) ? typical_trips(&schedule->loops.items[n]) : 1;
     Stream stream = {operand, (int64_t)fmin(bytes, INT32_MAX)};
-    start_pointer(lowering, position, stream, stream.bytes, statements);
+    start_stream(lowering, position, stream, stream.bytes, statements);
 }
 
 void step_prefetch(const Lowering *lowering, Statements *statements) {

@@ -10,14 +10,6 @@ enum {
     CACHE_SHARE = 16, /* Tiles that take more than this part of the second cache gained nothing on the benchmark. */
 };
 
-static int busiest_stage(Arena *arena, const Kernel *kernel) {
-    int busiest = 0;
-    for (int n = 1; n < kernel->stages.count; n++)
-        if (stage_operations(arena, kernel->stages.items[n]) > stage_operations(arena, kernel->stages.items[busiest]))
-            busiest = n;
-    return busiest;
-}
-
 /* The bytes of one tile if they are consecutive, and otherwise 0. */
 static int64_t consecutive_bytes(Arena *arena, const Stage *stage, const Expr *access, const Expr *address) {
     Exprs indices = stage_indices(arena, stage);
@@ -42,11 +34,10 @@ static Stream stream_of(Builder *builder, const Kernel *kernel, const Stage *sta
                     expr_uses(access, tile) ? bytes : 0};
 }
 
-Streams find_streams(Builder *builder, const Target *target, const Kernel *kernel, int stage) {
+Streams find_streams(Builder *builder, const Target *target, const Kernel *kernel) {
     Arena *arena = builder->arena;
     Streams streams = {0};
-    if (kernel->stages.count < 2 || !kernel->shared.count || is_grid(target) || target->scratchpads.count ||
-        stage != busiest_stage(arena, kernel))
+    if (kernel->stages.count < 2 || !kernel->shared.count || is_grid(target) || target->scratchpads.count)
         return streams;
     double cache = (double)target->memories.items[1].bytes, bytes = 0;
     Map seen = {.arena = arena};
@@ -55,10 +46,10 @@ Streams find_streams(Builder *builder, const Target *target, const Kernel *kerne
         FOR_EACH (access, accesses) {
             const Tensor *tensor = (*access)->tensor;
             /* The busiest stage's own accesses are spread over it already. */
-            if (tensor->scope != SCOPE_GLOBAL || !map_add(&seen, tensor) || n == stage ||
+            if (tensor->scope != SCOPE_GLOBAL || !map_add(&seen, tensor) || n == kernel->busiest ||
                 typical_bytes(tensor) < cache * target->threads / 2 || streams.count == MOST_STREAMS)
                 continue;
-            Stream stream = stream_of(builder, kernel, kernel->stages.items[n], *access, n > stage);
+            Stream stream = stream_of(builder, kernel, kernel->stages.items[n], *access, n > kernel->busiest);
             if (stream.bytes >= SHORTEST_STREAM && bytes + (double)stream.bytes <= cache / CACHE_SHARE) {
                 bytes += (double)stream.bytes;
                 PUSH(arena, &streams, stream);

@@ -13,5 +13,4 @@ typedef struct {
 
 typedef LIST(Stream) Streams;
 
-/* What to prefetch while that stage runs. */
-Streams find_streams(Builder *builder, const Target *target, const Kernel *kernel, int stage);
+Streams find_streams(Builder *builder, const Target *target, const Kernel *kernel);

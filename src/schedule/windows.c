@@ -4,7 +4,6 @@
 
 #include "ir/index.h"
 #include "ir/rewrite.h"
-#include "ir/scalar.h"
 
 #include <inttypes.h>
 
@@ -197,9 +196,8 @@ Window open_totals(Lowering *lowering, int position, Statements *statements) {
         lowering->adds_totals |= loop_is_reduced(schedule, &schedule->loops.items[n]);
     add_barrier(builder->arena, lowering->nest, statements);
     FOR_EACH (reduction, schedule->stage->reductions) {
-        DType dtype = reduction->total->dtype;
         const Expr *element = total_element(lowering, &window, reduction, window.axes);
-        const Expr *identity = expr_constant(builder, dtype, scalar_identity(reduction->reducer, dtype));
+        const Expr *identity = expr_identity(builder, reduction->reducer, reduction->total->dtype);
         if (is_behind_dma(lowering, element->tensor))
             await_window(lowering, &window, element, statements);
         if (lowering->adds_totals && !schedule->factors.instruction)

@@ -1,8 +1,10 @@
 /* A libFuzzer entry for each parser. FUZZ names it, and tools/fuzz runs them all. */
+#include "cli/values.h"
 #include "formats/npy.h"
 #include "formats/safetensors.h"
 #include "onnx/onnx.h"
 #include "target/target.h"
+#include "tune/record.h"
 
 #include <einloom.h>
 #include <stdio.h>
@@ -16,6 +18,7 @@ enum { MOST_PARAMETERS = 6 };
 typedef struct {
     const char *text; /* The input, with a zero after it. */
     size_t length;
+    Session session;
 } Sample;
 
 /* Plans the function on square matrices, which suit many programs. It compiles and runs nothing. */
@@ -50,8 +53,13 @@ static const char *as_file(const Sample *input) {
     return path;
 }
 
+static void parse_record(Arena *arena, const char *text) {
+    settings_parse(arena, text, &(Settings){0});
+    extents_parse(arena, text, &(Integers){0});
+}
+
 static void parse(Context *context, void *data) {
-    const Sample *input = data;
+    Sample *input = data;
     const char *kind = getenv("FUZZ");
     if (strcmp(kind, "program") == 0)
         plan_text(input->text, NULL);
@@ -63,6 +71,10 @@ static void parse(Context *context, void *data) {
         npy_read(context, as_file(input));
     else if (strcmp(kind, "safetensors") == 0)
         safetensors_read(context, as_file(input), NULL);
+    else if (strcmp(kind, "record") == 0)
+        parse_record(&context->arena, input->text);
+    else if (strcmp(kind, "input") == 0)
+        read_input(&input->session, input->text, 0);
     else
         einloom_module_free(einloom_compile(onnx_import(context, as_file(input)).text, NULL, NULL));
 }
@@ -70,9 +82,9 @@ static void parse(Context *context, void *data) {
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t length) {
     char *text = calloc(length + 1, 1);
     memcpy(text, bytes, length);
-    Context context = {0};
-    attempt(&context, parse, &(Sample){text, length});
-    arena_free(&context.arena);
+    Sample input = {.text = text, .length = length};
+    attempt(&input.session.context, parse, &input);
+    arena_free(&input.session.context.arena);
     free(text);
     return 0;
 }

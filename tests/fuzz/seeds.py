@@ -1,4 +1,4 @@
-"""Writes a folder of starting inputs for each parser: python seeds.py FOLDER."""
+"""Writes a folder of starting inputs for each parser, and a dictionary of their words: python seeds.py FOLDER."""
 
 import re
 import sys
@@ -29,11 +29,15 @@ def main(folder):
         "onnx": [path.read_bytes() for path in models if path.stat().st_size < 2000],
         "npy": [],
         "safetensors": [],
+        "record": [b"rows=6 depth=-128", b"64x56x56"],
+        "input": [b"x=f32[2,3]:-1..1.5", b"i8[4]:0..9", b"p={a=(1,2.5),b=['c',None,true,bf16]}", b"w=a.safetensors:b"],
     }
     for kind, inputs in seeds.items():
         (folder / kind).mkdir(parents=True, exist_ok=True)
         for n, data in enumerate(inputs):
             (folder / kind / str(n)).write_bytes(data)
+        words = {word for data in inputs for word in re.findall(rb"[A-Za-z_]\w{1,30}[(=]?", data)}
+        (folder / f"{kind}.words").write_bytes(b"".join(b'"%s"\n' % word for word in sorted(words | {b"..."})))
     for dtype in ("f4", ">i2", "?"):
         np.save(folder / f"npy/{np.dtype(dtype).name}", np.ones((2, 3), dtype, order="F"))
     save_file({"a": np.ones((2, 3), "f4"), "b": np.zeros(0, "i8")}, folder / "safetensors/0", {"key": "value"})
