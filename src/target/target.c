@@ -35,7 +35,7 @@ const char *target_missing_feature(const Target *target) {
 
 static _Noreturn void fail_to_find(Context *context, const char *name_or_path, int error) {
     Text help = {.arena = &context->arena};
-    text_add(&help, "give the path of a target file, or one of: reference");
+    text_add(&help, "give the path of a target file, or one of: cpu, reference");
     Words names = target_built_in_names(&context->arena);
     FOR_EACH (name, names)
         text_format(&help, ", %s", *name);
@@ -89,7 +89,8 @@ static Target *richest_that_runs(Context *context) {
 }
 
 Target *target_load(Context *context, const char *name_or_path) {
-    Target *target = name_or_path ? read_target(context, name_or_path) : richest_that_runs(context);
+    bool is_default = !name_or_path || strcmp(name_or_path, "cpu") == 0;
+    Target *target = is_default ? richest_that_runs(context) : read_target(context, name_or_path);
     if (!target->threads)
         target->levels.items[0].count = target->threads = host_threads(context);
     if (target_missing_feature(target))

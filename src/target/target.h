@@ -67,8 +67,8 @@ typedef struct {
     Transfers transfers;
 } Target;
 
-/* Takes a built-in target's name, the path of a file, or NULL for the best built-in one that this machine runs.
- * Cache sizes and a thread count that the file leaves to the host are filled in from this machine. */
+/* Takes a built-in target's name, the path of a file, or "cpu" or NULL for the best built-in one that this machine
+ * runs. Cache sizes and a thread count that the file leaves to the host are filled in from this machine. */
 Target *target_load(Context *context, const char *name_or_path);
 Words target_built_in_names(Arena *arena);
 /* A built-in target's description, or NULL. */

@@ -23,6 +23,10 @@ def test_each_target_runs_or_says_why_not(command):
             assert "KERNEL" in command("explain", *LAYER, "--target", name, "--source")
 
 
+def test_cpu_names_the_default_target(command):
+    assert command.json("targets", "cpu")["name"] == command.json("targets")["default"]
+
+
 def test_a_file_is_a_target(command):
     text = command("targets", "plain").replace("name = plain", "\tname=mine # renamed").replace("= host", "= 7")
     text = text.replace("host_cache = 1\n", "").replace("32K", "24K")
