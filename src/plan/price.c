@@ -112,24 +112,33 @@ static double transposing_count(const Tile *tile) {
     return 2 * log2(tile->lanes);
 }
 
-/* Whether a load is an image with its channels last: contiguous along the reduction, with several axes of its own. */
-static bool is_channels_last(const Search *search, const Tile *tile, const Expr *load) {
+/* Whether a load has several axes that some other factor lacks. */
+static bool is_image(const Search *search, const Expr *load) {
     int own_axes = 0;
-    FOR_EACH (axis, search->stage->axes)
-        own_axes += expr_uses(load, *axis) && !is_batch_axis(search, tile, *axis);
-    FOR_EACH (index, search->stage->reduced)
-        if (stride_along(load, *index) == 1)
-            return own_axes > 1 && !expr_uses_any(load, tile->vector_axes);
-    return false;
+    FOR_EACH (axis, search->stage->axes) {
+        bool is_lacked = false;
+        FOR_EACH (part, search->body)
+            is_lacked |=
+                (*part)->op == OP_LOAD && expr_uses_any(*part, search->stage->reduced) && !expr_uses(*part, *axis);
+        own_axes += is_lacked && expr_uses(load, *axis);
+    }
+    return own_axes > 1;
 }
 
-/* Whether the vectors give a result an order that neither it nor its operands have, which its readers may pay for. */
+/* Whether the vectors give a result another order than its image has, or than its own if there is no image. Its
+ * readers may pay for that. */
 static bool changes_layout(const Search *search, const Tile *tile, const Expr *target) {
-    FOR_EACH (part, search->body)
-        if ((*part)->op == OP_LOAD && is_channels_last(search, tile, *part))
+    const Expr *last = tile->vector_axes.items[tile->vector_axes.count - 1];
+    FOR_EACH (part, search->body) {
+        if ((*part)->op != OP_LOAD || !is_image(search, *part))
+            continue;
+        if (stride_along(*part, last) == 1)
             return false;
-    return !expr_uses(target->operands.items[target->operands.count - 1],
-                      tile->vector_axes.items[tile->vector_axes.count - 1]);
+        FOR_EACH (index, search->stage->reduced)
+            if (stride_along(*part, *index) == 1) /* Its channels are last. */
+                return expr_uses_any(*part, tile->vector_axes);
+    }
+    return !expr_uses(target->operands.items[target->operands.count - 1], last);
 }
 
 static void add_access(Search *search, const Tile *tile, const Expr *access, bool is_store, Work *work) {
