@@ -138,7 +138,7 @@ static double footprint(Arena *arena, const Group *group) {
 
 /* The reuse that an operand of a contraction must keep in a tile. One that stays in the cache, and has vectors
  * without packing, needs only that of a few register tiles, unless every thread must first fetch much of it from
- * afar. One that each tile must fetch anew needs much more. */
+ * afar. One that each tile must fetch anew needs much more, and the more as its depth makes it outweigh the results. */
 static double least_reuse(const Target *target, const Group *group, int n, const Expr *operand) {
     const Stage *stage = group->stages[n];
     bool has_vectors = false;
@@ -150,7 +150,7 @@ static double least_reuse(const Target *target, const Group *group, int n, const
         if (expr_uses(operand, *axis))
             share *= extent_in_tile(group, n, *axis) / fmax(1, typical_value((*axis)->extent));
     if (share > 2)
-        return 5 * LEAST_REUSE;
+        return fmin(fmax(5 * LEAST_REUSE, typical_points(stage->reduced) / 2), 20 * LEAST_REUSE);
     return has_vectors && share <= (operand->tensor->is_cold ? 0.15 : 0.6) ? LEAST_REUSE / 6.0 : LEAST_REUSE;
 }
 

@@ -112,6 +112,13 @@ static double transposing_count(const Tile *tile) {
     return 2 * log2(tile->lanes);
 }
 
+static bool is_contiguous_along_reduction(const Stage *stage, const Expr *load) {
+    FOR_EACH (index, stage->reduced)
+        if (stride_along(load, *index) == 1)
+            return true;
+    return false;
+}
+
 /* Whether a load has several axes that some other factor lacks. */
 static bool is_image(const Search *search, const Expr *load) {
     int own_axes = 0;
@@ -134,9 +141,8 @@ static bool changes_layout(const Search *search, const Tile *tile, const Expr *t
             continue;
         if (stride_along(*part, last) == 1)
             return false;
-        FOR_EACH (index, search->stage->reduced)
-            if (stride_along(*part, *index) == 1) /* Its channels are last. */
-                return expr_uses_any(*part, tile->vector_axes);
+        if (is_contiguous_along_reduction(search->stage, *part)) /* Its channels are last. */
+            return expr_uses_any(*part, tile->vector_axes);
     }
     return !expr_uses(target->operands.items[target->operands.count - 1], last);
 }
@@ -221,6 +227,16 @@ static double rereading_cycles(Search *search, const Tile *tile, const Expr *loa
     return passes * slices * waste * streaming_cycles(target, bytes) / 2;
 }
 
+/* For one vector of a panel, which is copied, transposed with its neighbours along the reduction, or gathered. */
+static double packing_cycles(const Search *search, const Tile *tile, const Expr *load, double shuffles) {
+    if (!shuffles)
+        return PACKING_CYCLES / 2.0;
+    if (shuffles > 2 * transposing_count(tile) && !is_contiguous_along_reduction(search->stage, load))
+        return shuffles / search->target->arithmetic_per_cycle;
+    /* Guarded indices are outermost, which scatters what one panel takes. */
+    return (search->guards.count ? 3 : 1) * PACKING_CYCLES;
+}
+
 /* These two count a load of the reduction, and return the cycles that it takes outside the tile. */
 static double add_scalar_operand(Search *search, const Tile *tile, const Expr *load, Work *work) {
     int kind = kind_of(tile, load);
@@ -246,8 +262,7 @@ static double add_vector_operand(Search *search, Tile *tile, const Expr *load, W
     double shuffles = shuffle_count(search, tile, load, false);
     bool is_shared = is_vector_operand(stage, tile, load) && tile->row_axes.count && is_rectangular(arena, stage);
     double direct = shuffles / target->arithmetic_per_cycle * used / lanes * (is_shared ? fmax(1, reuse / 4) : reuse);
-    /* Guarded indices are outermost, which scatters what one panel takes. */
-    double packed = (!shuffles ? 0.5 : search->guards.count ? 3 : 1) * PACKING_CYCLES * used / lanes;
+    double packed = packing_cycles(search, tile, load, shuffles) * used / lanes;
     double transposed = can_transpose(search, tile, load)
                             ? 2 * PACKING_CYCLES * typical_elements(load->tensor) / lanes + target->launch_cycles / 4
                             : INFINITY;
