@@ -162,7 +162,9 @@ static void add_kernel(Text *text, const Facts *all, const KernelFacts *facts) {
     add_time_cells(text, all, &facts->alike);
     add_element(text, "td", schedule_origin(arena, facts));
     text_add(text, "<td><details><summary>");
-    add_element(text, "code", format_string(arena, "%.*s", (int)whole_characters(name_of(facts), 60), name_of(facts)));
+    const char *name = name_of(facts);
+    size_t shown = whole_characters(name, 60);
+    add_element(text, "code", format_string(arena, "%.*s%s", (int)shown, name, name[shown] ? "..." : ""));
     text_add(text, "</summary>");
     const char *reason = facts->kernel->reason;
     add_element(

@@ -55,3 +55,46 @@ def test_a_kernels_tiles_take_whole_panels_of_frozen_weights(machine, channels, 
     kernels = einloom.compile(text, target=machine).f.freeze(w=w, v=w.clone()).explain(x).kernels
     reads = re.findall(r"packed\[.*?\]", "".join(kernel.expression for kernel in kernels if kernel.phase == "forward"))
     assert len(reads) == 2 and not any(re.search(r"\) (//|%)", read) for read in reads), reads
+
+
+with_wide_vectors = pytest.mark.parametrize("machine", [("avx512", 2)], indirect=True, ids=["avx512x2"])
+
+
+def kernels_of(machine, body, *shapes):
+    """All the arguments but the first have gradients."""
+    arguments = [torch.zeros(shape, requires_grad=n > 0) for n, shape in enumerate(shapes)]
+    text = f"def f({', '.join('xabc'[: len(shapes)])}): return {body}"
+    return einloom.compile(text, target=machine).f.explain(*arguments).kernels
+
+
+def vector_loops(kernels, loops):
+    """The vectorised loop of each stage that has these loops."""
+    return re.findall(rf"\b{loops} = match.*?vectorize\((\w+)_lane", "".join(k.schedule for k in kernels), re.DOTALL)
+
+
+@with_wide_vectors
+def test_a_small_image_keeps_its_channels_last(machine):
+    body = "conv2d(relu(conv2d(relu(conv2d(x, a)), b)), c, padding=1, groups=960).mean((0, 2, 3))"
+    kernels = kernels_of(machine, body, (16, 3, 5, 5), (160, 3, 3, 3), (960, 160, 1, 1), (960, 1, 3, 3))
+    assert vector_loops(kernels, "k, p, q, c") == ["k"]
+
+
+@with_wide_vectors
+def test_the_gradient_of_a_strided_depthwise_convolution_is_not_transposed(machine):
+    body = "tanh(conv2d(conv2d(layer_norm(conv2d(x, a), (49, 49)), b, stride=2, groups=96), c)).mean((0, 2, 3))"
+    kernels = kernels_of(machine, body, (16, 3, 51, 51), (96, 3, 3, 3), (96, 1, 3, 3), (32, 96, 1, 1))
+    assert vector_loops(kernels, "g, p, p2, q, q2, r, s") == ["g"]
+    assert not any(re.search(r"(d_x\[.*\]) = \1$", kernel.expression, re.MULTILINE) for kernel in kernels)
+
+
+@with_wide_vectors
+def test_the_gradient_of_a_wide_filter_gathers_no_panels(machine):
+    body = "conv2d(relu(conv2d(x, a)), b, stride=2)"
+    kernels = kernels_of(machine, body, (16, 1, 28, 28), (256, 1, 9, 9), (256, 256, 9, 9))
+    assert vector_loops(kernels, "k, c, r, s, axis0, p, q") == ["k"]
+
+
+@with_wide_vectors
+def test_a_large_filter_is_not_fetched_again_for_each_tile_of_a_kernel(machine):
+    kernels = kernels_of(machine, "softmax(conv2d(x, a, stride=2), axis=1)", (16, 256, 20, 20), (256, 256, 9, 9))
+    assert "axis0 < 16, k < 256, p < 6, q < 6" in kernels[0].expression
