@@ -92,7 +92,8 @@ static void render_excerpt(Text *text, Span span) {
             text_add(text, "~");
 }
 
-void render_diagnostic(Text *text, const Diagnostic *diagnostic) {
+/* Appends one error, without a final newline. */
+static void render_diagnostic(Text *text, const Diagnostic *diagnostic) {
     if (diagnostic->span.source) {
         render_place(text, diagnostic->span);
         text_format(text, ": error: %s", diagnostic->message);

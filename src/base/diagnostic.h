@@ -25,8 +25,6 @@ Position span_position_near(Span span, LineMark *mark);
 /* The span's own text, with each line break and the indentation after it made one space. */
 const char *span_text(Arena *arena, Span span);
 
-/* Appends one error, without a final newline. */
-void render_diagnostic(Text *text, const Diagnostic *diagnostic);
 /* All the context's errors, without a final newline. It allocates in the context's arena, under its own `attempt`, and
  * gives "out of memory" if the work or the rendering ran out. */
 const char *render_errors(Context *context);

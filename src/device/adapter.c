@@ -12,7 +12,8 @@
 
 #define SHIPPED_FOLDER "einloom-adapters"
 
-Words adapter_folders(Arena *arena) {
+/* Those in EINLOOM_ADAPTERS, and then those where the adapters that come with Einloom are. */
+static Words adapter_folders(Arena *arena) {
     Words folders = {0};
     const char *setting = getenv("EINLOOM_ADAPTERS");
     for (char *rest = setting ? arena_string(arena, setting, strlen(setting)) : NULL; rest;) {

@@ -5,9 +5,7 @@
 
 #define ADAPTER_SUFFIX ".so"
 
-/* Those in EINLOOM_ADAPTERS, and then those where the adapters that come with Einloom are. */
-Words adapter_folders(Arena *arena);
-/* The names of the adapters in those folders, each once. */
+/* The names of the adapters in EINLOOM_ADAPTERS and of those that come with Einloom, each once. */
 Words adapter_names(Context *context);
 /* NULL if there is no adapter of that name. */
 const char *adapter_path(Arena *arena, const char *name);

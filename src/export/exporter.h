@@ -49,7 +49,6 @@ void list_fields(Exporter *exporter);
 const char *distinct_name(const Exporter *exporter, const char *prefix, const char *name);
 /* The field that holds a symbol. */
 const Field *field_of_symbol(const Exporter *exporter, const Expr *symbol);
-const char *c_type_name(DType dtype);
 int64_t argument_size(const Argument *argument);
 
 void lay_out_weights(Exporter *exporter);

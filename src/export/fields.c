@@ -4,7 +4,7 @@
 #include <assert.h>
 #include <string.h>
 
-const char *c_type_name(DType dtype) {
+static const char *c_type_name(DType dtype) {
     static const char *const names[DTYPE_COUNT] = {
         [DTYPE_BOOL] = "bool",    [DTYPE_I8] = "int8_t",     [DTYPE_I16] = "int16_t",   [DTYPE_I32] = "int32_t",
         [DTYPE_I64] = "int64_t",  [DTYPE_U8] = "uint8_t",    [DTYPE_U16] = "uint16_t",  [DTYPE_U32] = "uint32_t",

@@ -177,6 +177,8 @@ const Expr *is_nonzero(Elaborator *self, Value scalar) {
 
 /* Lifting. */
 
+typedef Value ScalarFunction(Elaborator *self, Span span, const Value *scalars, int parameter);
+
 static Value apply_to_scalars(Elaborator *self, Span span, const Value *scalars, int count, ScalarFunction *function,
                               int parameter) {
     Value result = function(self, span, scalars, parameter);
@@ -192,8 +194,9 @@ static Value apply_to_scalars(Elaborator *self, Span span, const Value *scalars,
     return result;
 }
 
-Value map_elements(Elaborator *self, Span span, const Value *operands, int count, ScalarFunction *function,
-                   int parameter) {
+/* Applies the function to scalars, or defines a tensor by applying it to the elements of broadcast tensors. */
+static Value map_elements(Elaborator *self, Span span, const Value *operands, int count, ScalarFunction *function,
+                          int parameter) {
     bool has_tensor = false, has_element = false;
     for (int n = 0; n < count; n++) {
         if (!is_numeric(operands[n]))

@@ -1,5 +1,5 @@
-/* The rules for dtypes, and elementwise operations. Each operation is written once, for scalars, and `map_elements`
- * lifts it to whole tensors. */
+/* The rules for dtypes, and elementwise operations. Each operation is written once, for scalars, and then lifted
+ * to whole tensors. */
 #pragma once
 
 #include "lang/elaborator.h"
@@ -18,11 +18,6 @@ const Expr *stored(Elaborator *self, Span span, Value scalar, DType dtype);
 const Expr *as_index(Elaborator *self, const Expr *integer);
 /* Whether a scalar is not zero. */
 const Expr *is_nonzero(Elaborator *self, Value scalar);
-
-typedef Value ScalarFunction(Elaborator *self, Span span, const Value *scalars, int parameter);
-/* Applies the function to scalars, or defines a tensor by applying it to the elements of broadcast tensors. */
-Value map_elements(Elaborator *self, Span span, const Value *operands, int count, ScalarFunction *function,
-                   int parameter);
 
 Value unary(Elaborator *self, Span span, Op op, Value x);
 Value binary(Elaborator *self, Span span, Op op, Value left, Value right);

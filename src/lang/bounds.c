@@ -21,7 +21,8 @@ void collect_indices(Arena *arena, const Expr *x, Exprs *indices) {
         }
 }
 
-bool is_static(const Elaborator *self, const Expr *x) {
+/* Whether it, and the extent of each index in it, are free of loads, counters and run-time numbers. */
+static bool is_static(const Elaborator *self, const Expr *x) {
     FOR_EACH (variable, x->variables)
         if (is_index(*variable) ? !is_static(self, (*variable)->extent) : !is_made_of_sizes(self, *variable))
             return false;

@@ -20,5 +20,3 @@ void require_that(Elaborator *self, Span span, const Expr *condition, const Expr
 const Expr *is_between(Elaborator *self, const Expr *x, int64_t lowest, int64_t highest);
 /* Appends the indices that `x` and their own extents use, each after those that its extent needs. */
 void collect_indices(Arena *arena, const Expr *x, Exprs *indices);
-/* Whether it, and the extent of each index in it, are free of loads, counters and run-time numbers. */
-bool is_static(const Elaborator *self, const Expr *x);

@@ -94,7 +94,8 @@ void unbind_to(Elaborator *self, const Binding *outer) {
     }
 }
 
-Exprs placeholders_inside(Elaborator *self, const Binding *outer) {
+/* The placeholders of the bindings inside `outer`, outermost first. */
+static Exprs placeholders_inside(Elaborator *self, const Binding *outer) {
     Exprs placeholders = {0};
     for (const Binding *binding = self->at.notation->scope; binding != outer; binding = binding->outer)
         placeholders = exprs_join(self->arena, binding->placeholders, placeholders);

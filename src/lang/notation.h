@@ -73,8 +73,6 @@ Binding *bind_index(Elaborator *self, const Syntax *mention, const Expr *stated_
 /* Binds indices that have no name, with these extents. */
 Exprs bind_axes(Elaborator *self, Span span, Exprs shape);
 void unbind_to(Elaborator *self, const Binding *outer);
-/* The placeholders of the bindings inside `outer`, outermost first. */
-Exprs placeholders_inside(Elaborator *self, const Binding *outer);
 Exprs ellipsis_placeholders(Elaborator *self, Span span, int count);
 Index *index_of(const Notation *notation, const Expr *placeholder);
 

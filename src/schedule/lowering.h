@@ -61,9 +61,6 @@ Window start_window(const Lowering *lowering, int position);
 /* One step along the axis moves the loop's index by `step`. */
 void add_window_axis(const Lowering *lowering, Window *window, const Loop *loop, int64_t step, const Expr *count,
                      const Expr *size, const Expr *subscript);
-/* An element of the window's tensor for `key`, which every branch of the nest shares. */
-const Expr *window_element(const Lowering *lowering, const Window *window, const void *key, const Staging *staging,
-                           DType dtype, Exprs subscripts);
 void lower_map(const Lowering *lowering, Stage *stage, Statements *statements);
 
 /* The first copies what is staged before the loop at `position`, and the second makes the nest read those copies. */

@@ -107,8 +107,9 @@ static void place_in_scratchpad(const Lowering *lowering, const Staging *staging
     map_put(&lowering->nest->placement_of, tensor, arena_copy(builder->arena, &placement, sizeof placement));
 }
 
-const Expr *window_element(const Lowering *lowering, const Window *window, const void *key, const Staging *staging,
-                           DType dtype, Exprs subscripts) {
+/* An element of the window's tensor for `key`, which every branch of the nest shares. */
+static const Expr *window_element(const Lowering *lowering, const Window *window, const void *key,
+                                  const Staging *staging, DType dtype, Exprs subscripts) {
     Builder *builder = lowering->builder;
     Tensor *tensor = map_get(lowering->made, key);
     if (!tensor) {

@@ -8,7 +8,7 @@ Wire wire_for_writing(Context *context) {
     return (Wire){.context = context, .written.arena = &context->arena};
 }
 
-Wire wire_for_reading(Context *context, const void *bytes, size_t length) {
+static Wire wire_for_reading(Context *context, const void *bytes, size_t length) {
     return (Wire){.context = context, .next = bytes, .end = (const char *)bytes + length};
 }
 

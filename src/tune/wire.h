@@ -11,7 +11,6 @@ typedef struct {
 } Wire;
 
 Wire wire_for_writing(Context *context);
-Wire wire_for_reading(Context *context, const void *bytes, size_t length);
 
 void wire_bytes(Wire *wire, void *bytes, size_t length);
 #define WIRE(wire, place) wire_bytes(wire, &(place), sizeof(place))
