@@ -8,6 +8,7 @@ run.py tuning --scale 0.1  the tuner's studies, with a tenth of their budgets
 
 import argparse
 import json
+import math
 import os
 import statistics
 import subprocess
@@ -28,18 +29,30 @@ HERE = Path(__file__).parent
 MODEL_SUITES = ("inference", "training")
 
 
-def compare(suite: str, folder: Path) -> dict[str, Row]:
+def compare(suite: str, folder: Path, python: Path) -> dict[str, Row]:
     """Each suite has a process of its own. Inductor vectorises with conda-forge's PyTorch only if SLEEF is loaded."""
-    preloaded = [*map(str, Path(sys.prefix).glob("lib/libsleef.so")), os.environ.get("LD_PRELOAD", "")]
+    preloaded = [*map(str, python.parents[1].glob("lib/libsleef.so")), os.environ.get("LD_PRELOAD", "")]
     environment = os.environ | {"LD_PRELOAD": " ".join(preloaded).strip()}
     ours = ("compile", "onnx") if suite in MODEL_SUITES else ("ein",)
     figures = folder / f"{suite}.json"
     figures.unlink(missing_ok=True)
-    command = [sys.executable, HERE / "compare.py", suite, "--cold", "--json", figures, "--with", *PEERS, *ours]
+    command = [python, HERE / "compare.py", suite, "--cold", "--json", figures, "--with", *PEERS, *ours]
     status = subprocess.run(command, env=environment).returncode
     rows: dict[str, Row] = json.loads(figures.read_text())[suite] if figures.exists() else {}
     if rows.keys() != SUITES[suite].keys():
         sys.exit(f"compare.py stopped in the {suite} suite, with status {status}")
+    return rows
+
+
+def hardest(suite: str, folder: Path, pythons: list[Path]) -> dict[str, Row]:
+    """Each workload's figures come from the one run in which we gain least."""
+
+    def gain(row: Row) -> float:
+        return math.prod(row[kind].get("speedup", 0) for kind in OURS if kind in row)
+
+    runs = [compare(suite, folder, python) for python in pythons]
+    rows = {name: min((run[name] for run in runs), key=gain) for name in SUITES[suite]}
+    (folder / f"{suite}.json").write_text(json.dumps({suite: rows}))
     return rows
 
 
@@ -116,9 +129,9 @@ def draw_chart(results: dict[str, dict[str, Row]], path: Path) -> None:
     chart.savefig(path)
 
 
-def run(names: list[str], folder: Path, scale: float) -> bool:
+def run(names: list[str], folder: Path, scale: float, pythons: list[Path]) -> bool:
     machine = Machine(folder)
-    results = {suite: compare(suite, folder) for suite in SUITES if suite in names}
+    results = {suite: hardest(suite, folder, pythons) for suite in SUITES if suite in names}
     sections = [
         f"{torch.get_num_threads()} threads, {torch.backends.cpu.get_cpu_capability()}, PyTorch {torch.__version__}. "
         f"Measured multiply-add peak: {machine.peak / 1e9:.0f} GFLOP/s.\n"
@@ -144,6 +157,7 @@ def main() -> None:
     parser.add_argument("names", nargs="*", help=f"suites ({', '.join(SUITES)}) and studies ({', '.join(STUDIES)})")
     parser.add_argument("-o", "--output", type=Path, default=HERE.parent / "build/bench", help="a folder")
     parser.add_argument("--scale", type=float, default=1, help="multiplies the budgets of the tuning studies")
+    parser.add_argument("--also", type=Path, metavar="PYTHON", help="runs the suites with its build of PyTorch too")
     options = parser.parse_args()
     if unknown := set(options.names).difference(SUITES, STUDIES, TUNING_STUDIES, ["tuning"]):
         parser.error(f"no suite or study named {', '.join(sorted(unknown))}")
@@ -155,7 +169,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as caches:
         os.environ.update(EINLOOM_CACHE=caches, EINLOOM_DB=f"{caches}/tuning.db")
         names = options.names or [name for name in (*SUITES, *STUDIES) if name not in MODEL_SUITES]
-        sys.exit(0 if run(names, options.output, options.scale) else 1)
+        pythons = [Path(python).absolute() for python in (sys.executable, options.also) if python]
+        sys.exit(0 if run(names, options.output, options.scale, pythons) else 1)
 
 
 if __name__ == "__main__":
