@@ -1,6 +1,7 @@
 """Files and texts of functions."""
 
 import os
+from types import SimpleNamespace
 from typing import Any
 
 from . import _native
@@ -18,15 +19,20 @@ class Module:
     def __init__(self, native: _native.Module, target: Target) -> None:
         self.__native = native
         self.__target = target_name(target)
+        self.__loaded = SimpleNamespace()
 
     def __getattr__(self, name: str) -> Function:
         if name.startswith(("__", "_Module__")):
             raise AttributeError(name)
-        if is_traced():
-            from ._dynamo.calls import load_attribute
+        if is_traced():  # Dynamo has seen that the attribute is missing, and that must hold until its trace ends.
+            from ._dynamo.calls import load_function
 
-            load_attribute(id(self), name)
-            return getattr(self, name)  # type: ignore[no-any-return]
+            load_function(id(self), name)
+            return getattr(self.__loaded, name)  # type: ignore[no-any-return]
+        function = vars(self)[name] = self.__load__(name)
+        return function
+
+    def __load__(self, name: str) -> Function:
         try:
             function = Function(self.__native, name, self.__target)
         except Error as error:
@@ -34,7 +40,7 @@ class Module:
                 raise
             raise MissingFunction(*error.args) from None
         function.__doc__ = function._describe()[1]
-        first: Function = vars(self).setdefault(name, function)
+        first: Function = vars(self.__loaded).setdefault(name, function)
         return first
 
     def __dir__(self) -> list[str]:

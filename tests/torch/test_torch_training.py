@@ -209,6 +209,23 @@ class NeedsPyTorch(torch.autograd.Function):
         return dy * 5
 
 
+class AfterASize(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, rows, x, y):
+        return (x + y) * rows
+
+    @staticmethod
+    def backward(ctx, dy):
+        return None, dy * 2, dy * 3
+
+
+def test_custom_backward_keeps_its_order_after_a_symbolic_size():
+    def function(x, y):
+        return AfterASize.apply(x.shape[0], x, y)
+
+    check(lambda: (function, (leaf(5, 3), leaf(5, 3))), lambda f: compiled(f, dynamic=True))
+
+
 def test_custom_backward_is_compiled():
     def function(x, gain):
         first, second = Reversed.apply(StraightThrough.apply(x.sin() * 2, 0.25, gain))

@@ -99,9 +99,9 @@ def einsum_key(subscripts: str, ones: tuple[tuple[bool, ...], ...]) -> str:
 
 
 @_constant
-def load_attribute(identity: int, name: str) -> None:
-    """Look a module's function up outside the trace. It is a plain attribute from then on."""
-    getattr(_object_at(identity), name)
+def load_function(identity: int, name: str) -> None:
+    """Look a module's function up outside the trace."""
+    _object_at(identity).__load__(name)
 
 
 @_constant

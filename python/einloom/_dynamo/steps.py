@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import torch
-from torch.fx.experimental.symbolic_shapes import guard_scalar, hint_int
+from torch.fx.experimental.symbolic_shapes import guard_scalar
 from torch.utils._sympy.printers import PythonPrinter
 
 from .._pytorch import dtypes
@@ -24,6 +24,12 @@ class Unsupported(Exception):
 
 
 DEVICES = ("cpu", "cuda") if torch.cuda.is_available() else ("cpu",)
+
+
+def _traced_value(number: Any, unknown: int) -> int:
+    """Return what a size or a stride is in the call being traced, with no guard, or `unknown` if data decides it."""
+    value = number.node.hint if isinstance(number, torch.SymInt) else number
+    return unknown if value is None else int(value)
 
 
 class Value:
@@ -56,8 +62,8 @@ class Value:
 
     def memory_order(self) -> tuple[int, ...] | None:
         """Return the axes from outermost to innermost in PyTorch's layout, or None if that is row-major."""
-        long = [axis for axis, size in enumerate(self.shape) if hint_int(size, 2) > 1]
-        ordered = sorted(long, key=lambda axis: -hint_int(self.strides[axis], 2**62))
+        long = [axis for axis, size in enumerate(self.shape) if _traced_value(size, 2) > 1]
+        ordered = sorted(long, key=lambda axis: -_traced_value(self.strides[axis], 2**62))
         return None if ordered == long else (*[axis for axis in range(self.ndim) if axis not in long], *ordered)
 
 

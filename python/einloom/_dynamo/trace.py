@@ -144,21 +144,23 @@ class _Interpreter(Interpreter):
         """Write a user's autograd.Function as a function with a `@gradient`, which repeats the forward steps."""
         recorder = self.recorder
         step = recorder.begin(None, args, {})
+        context = [None] if "args_tensor_mask" in options else []  # The graphs of PyTorch 2.10 take `ctx` first.
         with torch.no_grad(), recorder.apart() as steps:
-            output, saved = self._run(forward, None, *args)
+            output, saved = self._run(forward, *context, *args)
             outputs = [x.clone() for x in leaves(output) if isinstance(x, Tensor)]
             forward_steps = list(steps)
             with _pop_mode_temporarily():
                 seeds = [torch.empty_like(x) for x in outputs]
                 results = [torch.empty_like(x) for x in outputs]
             seed_values = [recorder.define(seed, "dy") for seed in seeds]
-            gradients = list(leaves(recorder.values(self._run(backward, None, *seeds, *saved))))
-        if len(outputs) != len(list(leaves(output))) or options["non_differentiable_idx"]:
+            gradients = list(leaves(recorder.values(self._run(backward, *context, *seeds, *saved))))
+        is_marked = any(options.get(mark) for mark in ("non_differentiable_idx", "dirty_idx", "output_grad_dtypes"))
+        if len(outputs) != len(list(leaves(output))) or is_marked:
             raise Unsupported
 
         name, parameters = recorder.name("custom"), list(dict.fromkeys(step.operands))
         given = dict.fromkeys(parameters, "None")
-        for operand, gradient in zip(step.operands[: sum(options["args_tensor_mask"])], gradients, strict=False):
+        for operand, gradient in zip(step.args, gradients, strict=False):
             if gradient is not None:
                 if gradient.shape != operand.shape or given[operand] != "None":
                     raise Unsupported
