@@ -230,7 +230,7 @@ static Operand make_operand(Winograd *winograd, const Expr *value, bool is_image
 /* Transforms a row-major tile along each slide. `counts` are its extents. */
 static Exprs transform_tile(const Winograd *winograd, FilteringTransform *transform, Exprs tile, const int *counts) {
     Builder *builder = winograd->builder;
-    assert(winograd->convolution.slide_count <= MOST_SLIDES);
+    assert(winograd->convolution.slide_count >= 1 && winograd->convolution.slide_count <= MOST_SLIDES);
     for (int n = winograd->convolution.slide_count - 1; n >= 0; n--) {
         int lines = tile.count / counts[n];
         Exprs *transformed = NEW_ARRAY(builder->arena, Exprs, lines);
