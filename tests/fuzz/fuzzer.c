@@ -13,13 +13,21 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-enum { MOST_PARAMETERS = 6 };
+enum { MOST_PARAMETERS = 6, MOST_MAPPED_BYTES = 32 << 20 };
 
 typedef struct {
     const char *text; /* The input, with a zero after it. */
     size_t length;
     Session session;
 } Sample;
+
+void *__real_mmap(void *address, size_t bytes, int protection, int flags, int file, off_t offset);
+void *__wrap_mmap(void *address, size_t bytes, int protection, int flags, int file, off_t offset);
+
+/* The linker sends mmap here. An arena maps its large blocks, where the cap that tools/fuzz puts on malloc misses. */
+void *__wrap_mmap(void *address, size_t bytes, int protection, int flags, int file, off_t offset) {
+    return bytes > MOST_MAPPED_BYTES ? MAP_FAILED : __real_mmap(address, bytes, protection, flags, file, offset);
+}
 
 /* Plans the function on square matrices, which suit many programs. It compiles and runs nothing. */
 static void plan(EinloomFunction *function) {
