@@ -37,7 +37,15 @@ def without_gradients(x, y):
     )
 
 
+def tied_clamps(x, y):
+    """Whole numbers, which often equal their limits and still have gradients."""
+    x, y = (z + (z.round() - z).detach() for z in (x, y))
+    with_numbers = x.clamp(0, 1), x.clamp(min=0), x.clamp_max(0), x.clamp(1, -1), (x * 1).clamp_(-1, 0)
+    return *with_numbers, x.clamp(y, y + 1), x.clamp_min(y), x.clamp(max=y), x.half().clamp(0, 1)
+
+
 CASES = {
+    "tied_clamps": (tied_clamps, (8, 9), (8, 9)),
     "activations": (lambda x: [f(x * 4) for f in (F.relu6, F.hardswish, F.leaky_relu, F.selu, F.logsigmoid)], (9,)),
     "functions": (lambda x: (x.sinh(), x.cosh(), x.tanh().atanh(), x.abs().log10(), 2**x, 1 - x, x.fmod(0.3)), (9,)),
     "statistics": (lambda x: (x.var(), x.std(1), x.max(0), x.min(1, True), x.norm(dim=1), x.logsumexp(0)), (3, 4)),

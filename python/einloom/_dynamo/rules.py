@@ -77,6 +77,23 @@ def _round(call: Call) -> str:
     return "round({x})"
 
 
+def _does_clamp_pass_ties() -> bool:
+    """Whether an element that equals a limit gets the whole gradient, as in PyTorch 2.10 and unlike in 2.16."""
+    with torch.inference_mode(False), torch.enable_grad():
+        tie = torch.zeros((), device="cpu", requires_grad=True)
+        return bool(torch.autograd.grad(tie.clamp(min=0), tie)[0])
+
+
+_CLAMP_PASSES_TIES = _does_clamp_pass_ties()
+
+
+def _clamp(call: Call) -> str:
+    if _CLAMP_PASSES_TIES or not call.dtype.is_floating_point:
+        return "clip({x}, {min}, {max})"
+    has_tensor_limit = isinstance(call.min, Operand) or isinstance(call.max, Operand)
+    return ("clip_sharing_ties" if has_tensor_limit else "clip_stopping_ties") + "({x}, {min}, {max})"
+
+
 _SAME_NAME = "abs sign floor ceil sqrt rsqrt exp expm1 log log1p sin cos tan asin acos atan tanh erf relu sigmoid silu"
 
 ELEMENTWISE: dict[str, Rule] = {
@@ -104,7 +121,7 @@ ELEMENTWISE: dict[str, Rule] = {
     "atan2": "atan2({x}, {other})",
     "maximum": "maximum({x}, {other})",
     "minimum": "minimum({x}, {other})",
-    **dict.fromkeys(["clamp", "clamp_min", "clamp_max"], "clip({x}, {min}, {max})"),
+    **dict.fromkeys(["clamp", "clamp_min", "clamp_max"], _clamp),
     "bitwise_and": "{x} & {other}",
     "bitwise_or": "{x} | {other}",
     "bitwise_xor": "{x} ^ {other}",
