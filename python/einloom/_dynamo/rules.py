@@ -80,8 +80,8 @@ def _round(call: Call) -> str:
 def _does_clamp_pass_ties() -> bool:
     """Whether an element that equals a limit gets the whole gradient, as in PyTorch 2.10 and unlike in 2.16."""
     with torch.inference_mode(False), torch.enable_grad():
-        tie = torch.zeros((), device="cpu", requires_grad=True)
-        return bool(torch.autograd.grad(tie.clamp(min=0), tie)[0])
+        backward: Any = torch.zeros((), device="cpu", requires_grad=True).clamp(min=0).grad_fn
+        return bool(backward(torch.ones((), device="cpu")))  # Spares the import the start of autograd's engine.
 
 
 _CLAMP_PASSES_TIES = _does_clamp_pass_ties()
