@@ -91,6 +91,7 @@ static Kernel *detach_kernel(Map *copies, const Kernel *kernel) {
                      .vendor = kernel->vendor ? detach_vendor_call(copies, kernel->vendor) : NULL,
                      .blocks = detach_expr(copies, kernel->blocks),
                      .block_threads = kernel->block_threads,
+                     .shared_bytes = kernel->shared_bytes,
                      .integers = detach_exprs(copies, kernel->integers),
                      .hash = kernel->hash,
                      .operations = kernel->operations,
