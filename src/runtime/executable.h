@@ -75,7 +75,10 @@ typedef struct {
     Timeline *timeline;
     char *thread_areas; /* Each is walk_table_bytes for the walk, and then the kernels' scratch memory. */
     size_t thread_area_bytes;
+    const Frame *frame;
 
+    int64_t asked_at; /* When the frame's `should_stop` was last asked, in milliseconds, or 0. */
+    bool was_stopped;
     Barrier barrier;
     const Node *failed_check; /* Or NULL, if it was the device that failed. */
     EinloomDeviceError error;
@@ -84,6 +87,9 @@ typedef struct {
 size_t walk_table_bytes(const Executable *executable);
 /* Runs steps of the host on at most that many threads. Returns false, with the call's error set, if one failed. */
 bool walk_call(Call *call, Steps steps, int threads);
+/* For the calling thread, between the trips of a loop. If the caller wants the phase stopped, this sets the call's
+ * error and returns true. It is cheap enough for every trip. */
+bool call_should_stop(Call *call);
 void note_time(const Call *call, int kernel, double start, double seconds);
 
 /* Kernels may load from a tensor that has no elements, and ignore the value. The widest load is 64 bytes. */

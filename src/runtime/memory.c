@@ -51,6 +51,15 @@ char *workspace_take(const EinloomDevice *device, size_t bytes) {
     return larger;
 }
 
+bool call_without_workspace(bool (*function)(void *data), void *data) {
+    Workspace in_use = workspace;
+    workspace = (Workspace){0};
+    bool result = function(data);
+    workspace_release();
+    workspace = in_use;
+    return result;
+}
+
 /* A block starts with the capacity of its contents, and then its companion. */
 char *block_contents(void *block) {
     return (char *)block + BUFFER_ALIGNMENT;

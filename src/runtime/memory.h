@@ -10,6 +10,8 @@
 char *workspace_take(const EinloomDevice *device, size_t bytes);
 /* Returns the calling thread's workspace to the system, as happens anyway when the thread ends. */
 void workspace_release(void);
+/* Keeps the workspace out of reach of a user's code, such as a signal's handler, which may call or free functions. */
+bool call_without_workspace(bool (*function)(void *data), void *data);
 
 /* Enough for a function that is called at several places in one model. */
 enum { POOL_BLOCKS = 16 };

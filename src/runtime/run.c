@@ -3,6 +3,8 @@
 #include "ir/index.h"
 #include "runtime/executable.h"
 
+#include <time.h>
+
 static int64_t value_of(const Expr *x, const int64_t *slots) {
     return x->op == OP_CONSTANT ? x->value.integer : index_evaluate(x, slots);
 }
@@ -36,8 +38,27 @@ static void *address_of(const Binding *binding, const Frame *frame, const Areas 
     return start ? start + value_of(place->offset, frame->slots) : areas->empty_tensor;
 }
 
+bool call_should_stop(Call *call) {
+    enum { MILLISECONDS_BETWEEN = 40 }; /* Asking may mean waiting some milliseconds for Python's lock. */
+    const Frame *frame = call->frame;
+    if (!frame->should_stop)
+        return false;
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC_COARSE, &time);
+    int64_t now = time.tv_sec * 1000 + time.tv_nsec / 1000000;
+    if (!call->asked_at)
+        call->asked_at = now;
+    if (now - call->asked_at < MILLISECONDS_BETWEEN)
+        return false;
+    call->asked_at = now;
+    call->was_stopped = call_without_workspace(frame->should_stop, frame->should_stop_data);
+    return call->was_stopped;
+}
+
 static void report_failure(Context *context, void *data) {
     Call *call = data;
+    if (call->was_stopped)
+        fail(context, NOWHERE, "the call was interrupted");
     const Node *check = call->failed_check;
     if (!check && call->executable->device)
         fail(context, NOWHERE, "the device `%s` failed: %s", call->executable->device->table->name,
@@ -117,6 +138,9 @@ static bool run_steps(Executable *executable, Phase phase, const Frame *frame, d
     call.timeline = frame->timeline;
     call.thread_areas = memory + threads_at;
     call.thread_area_bytes = thread_bytes;
+    call.frame = frame;
+    call.asked_at = 0;
+    call.was_stopped = false;
     Areas areas = {.empty_tensor = memory};
     areas.starts[AREA_PREPARED] = executable->prepared;
     areas.starts[AREA_SAVED] = phase != PHASE_PREPARE && frame->saved ? block_contents(frame->saved) : NULL;

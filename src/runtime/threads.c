@@ -1,6 +1,7 @@
 #include "runtime/threads.h"
 
-#include <dlfcn.h>
+#include "target/openmp.h"
+
 #include <limits.h>
 #include <linux/futex.h>
 #include <pthread.h>
@@ -20,31 +21,26 @@ __attribute__((constructor)) static void watch_for_forks(void) {
     pthread_atfork(NULL, NULL, note_fork);
 }
 
-static bool take_entries(OpenMP *openmp, void *library) {
+static OpenMP entries;
+
+static void find_entries(void) {
+    is_forked_child |= openmp_is_inherited();
+    if (!openmp_entry("GOMP_parallel"))
+        openmp_load();
     OpenMP found = {
-        .parallel = dlsym(library, "GOMP_parallel"),
-        .most_threads = dlsym(library, "omp_get_max_threads"),
-        .thread_number = dlsym(library, "omp_get_thread_num"),
-        .team_size = dlsym(library, "omp_get_num_threads"),
+        .parallel = openmp_entry("GOMP_parallel"),
+        .most_threads = openmp_entry("omp_get_max_threads"),
+        .thread_number = openmp_entry("omp_get_thread_num"),
+        .team_size = openmp_entry("omp_get_num_threads"),
     };
-    if (!found.parallel || !found.most_threads || !found.thread_number || !found.team_size)
-        return false;
-    *openmp = found;
-    return true;
+    if (found.parallel && found.most_threads && found.thread_number && found.team_size)
+        entries = found;
 }
 
-/* A library that is loaded here stays loaded, and a PyTorch imported later finds it by its name. */
 OpenMP openmp_find(void) {
-    static const char *const names[] = {"libgomp.so.1", "libomp.so.5", "libomp.so"};
-    OpenMP openmp = {0};
-    if (take_entries(&openmp, RTLD_DEFAULT))
-        return openmp;
-    for (size_t n = 0; n < sizeof names / sizeof *names; n++) {
-        void *library = dlopen(names[n], RTLD_NOW | RTLD_LOCAL);
-        if (library && take_entries(&openmp, library))
-            break;
-    }
-    return openmp;
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, find_entries);
+    return entries;
 }
 
 int openmp_threads(const OpenMP *openmp, int wanted) {

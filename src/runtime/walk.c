@@ -105,6 +105,10 @@ static bool run_loop(Walker *walker, const Step *step, int threads) {
     const Expr *counter = step->node->counter;
     int64_t trips = evaluate(counter->extent, &(Environment){walker->slots, read_scalar, walker}).integer;
     for (int64_t trip = 0; trip < trips && !walker->failed_to_read; trip++) {
+        if (trip && walker->thread == 0 && call_should_stop(walker->call))
+            return stop(walker, NULL, &(EinloomDeviceError){0});
+        if (barrier_is_cancelled(&walker->call->barrier))
+            return false;
         walker->slots[counter->slot] = trip;
         if (!walk(walker, step->body, threads))
             return false;

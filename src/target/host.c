@@ -1,6 +1,7 @@
 #include "target/host.h"
 
 #include "base/file.h"
+#include "target/openmp.h"
 
 #include <ctype.h>
 #include <sched.h>
@@ -151,9 +152,18 @@ int control_group_quota(Context *context, const char *root, const char *membersh
     return least;
 }
 
-int host_processors(Context *context) {
+/* Under OMP_PROC_BIND or OMP_PLACES, OpenMP pins the first thread to one place, and only it knows the others. */
+static int allowed_processors(void) {
+    int (*count_places)(void) = openmp_entry("omp_get_num_places");
+    int (*count_processors)(void) = openmp_entry("omp_get_num_procs");
+    if (count_places && count_processors && count_places() > 1)
+        return count_processors();
     cpu_set_t allowed[MAX_THREADS / CPU_SETSIZE];
-    int count = sched_getaffinity(0, sizeof allowed, allowed) == 0 ? CPU_COUNT_S(sizeof allowed, allowed) : 1;
+    return sched_getaffinity(0, sizeof allowed, allowed) == 0 ? CPU_COUNT_S(sizeof allowed, allowed) : 1;
+}
+
+int host_processors(Context *context) {
+    int count = allowed_processors();
     const char *membership = file_read(context, "/proc/self/cgroup", NULL);
     int quota = control_group_quota(context, "/sys/fs/cgroup", membership ? membership : "");
     return quota < count ? quota : count;

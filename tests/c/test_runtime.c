@@ -194,6 +194,40 @@ static void a_failed_check_stops_every_thread(void **state) {
     assert_string_equal(render_errors(&fixture->context), "error: it is 10");
 }
 
+/* Stops at the second request, after running and freeing other code on the same thread. */
+static bool stop_when_asked_again(void *data) {
+    void *other;
+    set_up(&other);
+    build_checked_loop(other);
+    int64_t total = 0, trips = 4, slot = 0;
+    run_forward(other, &(Frame){.inputs = (void *[]){&total, &trips}, .slots = &slot});
+    tear_down(&other);
+    return ++*(int *)data == 2;
+}
+
+static void the_caller_can_stop_a_loop(void **state) {
+    for (int threaded = 0; threaded < 2; threaded++) {
+        Fixture *fixture = *state;
+        Tensor *total = add_input(fixture);
+        Command *loop = add_loop(fixture, &fixture->program.phases[PHASE_FORWARD], number(fixture, (int64_t)1 << 40));
+        Kernel *kernel = add_launch(fixture, &loop->body, add_counter, total, total);
+        kernel->threaded = threaded;
+        PUSH(fixture->builder.arena, &kernel->integers, loop->node->counter);
+        build(fixture);
+        int64_t sum = 0, slot = 0;
+        int requests = 0;
+        Frame frame = {.inputs = (void *[]){&sum},
+                       .slots = &slot,
+                       .should_stop = stop_when_asked_again,
+                       .should_stop_data = &requests};
+        assert_false(run_forward(fixture, &frame));
+        assert_int_equal(requests, 2);
+        assert_string_equal(render_errors(&fixture->context), "error: the call was interrupted");
+        tear_down(state);
+        set_up(state);
+    }
+}
+
 static void kernels_are_timed(void **state) {
     Fixture *fixture = *state;
     build_checked_loop(fixture);
@@ -332,6 +366,7 @@ int main(void) {
         TEST(commands_that_wait_see_all_earlier_work),
         TEST(a_loop_reads_its_count_from_memory),
         TEST(a_failed_check_stops_every_thread),
+        TEST(the_caller_can_stop_a_loop),
         TEST(kernels_are_timed),
         TEST(calls_from_many_threads_keep_their_memory_apart),
         TEST(saved_memory_is_used_again),

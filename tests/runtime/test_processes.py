@@ -95,6 +95,36 @@ def test_a_forked_child_runs_and_compiles():
     assert run_python(body) == "0 True"
 
 
+USE_OPENMP = """
+import ctypes
+openmp = ctypes.CDLL("libgomp.so.1")
+openmp.GOMP_parallel(ctypes.CDLL(None).getpid, None, 2, 0)
+"""
+FORK = """
+import os, signal
+if os.fork():
+    os._exit(os.wait()[1] != 0)
+signal.alarm(60)
+"""
+
+
+@pytest.mark.parametrize(
+    ("before", "threads"), [(USE_OPENMP + FORK, 1), (FORK + USE_OPENMP, 2), (FORK, 2)], ids=["parent", "child", "none"]
+)
+def test_a_child_that_imports_einloom_has_threads_unless_its_parent_had_openmp(before, threads):
+    assert run_python("print(is_right(), thread_count())", before) == f"True {threads}"
+
+
+@pytest.mark.parametrize("before", ["import ctypes; ctypes.CDLL('libgomp.so.1')", ""], ids=["loaded", "not loaded"])
+def test_binding_threads_to_cores_loses_none(before):
+    body = """
+        assert is_right()
+        print(thread_count())
+    """
+    before = "import os; del os.environ['OMP_NUM_THREADS']\n" + before
+    assert run_python(body, before, OMP_PROC_BIND="true") == run_python(body, before)
+
+
 def test_exhausted_memory_is_an_error_and_the_next_call_works():
     body = """
         import resource
