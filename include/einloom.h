@@ -153,6 +153,9 @@ EinloomFunction *einloom_on(const EinloomFunction *function, const char *target,
  * the schedules that they had. With NULL for `text`, `path` is read, or is a built-in schedule's name. */
 EinloomFunction *einloom_with_schedule(const EinloomFunction *function, const char *text, const char *path,
                                        EinloomError **error);
+/* The same function, with or without the rewrites that change more than the rounding of an output's own terms, such
+ * as Winograd's convolution. A function starts without them. The choice covers all that it calls. */
+EinloomFunction *einloom_with_fast_math(const EinloomFunction *function, bool fast_math, EinloomError **error);
 /* The same function without the parameters that these named arguments fill. Work on their tensors alone is done once
  * for each specialisation, so the elements must stay in place and unchanged while the new function, or any made from
  * it, lives. All else is copied. */

@@ -12,7 +12,7 @@ from ._native import Error
 Labels = list[str]
 
 
-def einsum(subscripts: str, /, *operands: Any) -> Any:
+def einsum(subscripts: str, /, *operands: Any, fast_math: bool = False) -> Any:
     """Compute what numpy.einsum does, on arrays or tensors. The result is always a new tensor."""
     try:
         ones = tuple([tuple([size == 1 for size in operand.shape]) for operand in operands])
@@ -22,11 +22,11 @@ def einsum(subscripts: str, /, *operands: Any) -> Any:
         from ._dynamo.calls import call_by_key, einsum_key
 
         return call_by_key(einsum_key(subscripts, ones), operands, {})
-    return _function(subscripts, ones)(*operands)
+    return _function(subscripts, ones, fast_math)(*operands)
 
 
 @functools.lru_cache(maxsize=1024)
-def _function(subscripts: str, ones: tuple[tuple[bool, ...], ...]) -> Function:
+def _function(subscripts: str, ones: tuple[tuple[bool, ...], ...], fast_math: bool = False) -> Function:
     """`ones` says which axes of each operand have size 1, and so may broadcast."""
     inputs, output = _parse(subscripts, [len(axes) for axes in ones])
     pairs = [list(zip(labels, axes, strict=True)) for labels, axes in zip(inputs, ones, strict=True)]
@@ -41,7 +41,7 @@ def _function(subscripts: str, ones: tuple[tuple[bool, ...], ...]) -> Function:
         value = f"sum({value})"
     body = f"result[{', '.join(output)}] = {value}" if output else f"result = copy({value})"
     parameters = ", ".join(f"x{n}" for n in range(len(inputs)))
-    return compile(f"def einsum({parameters}):\n    {body}\n    return result\n").einsum
+    return compile(f"def einsum({parameters}):\n    {body}\n    return result\n", fast_math=fast_math).einsum
 
 
 def _parse(subscripts: str, ranks: list[int]) -> tuple[list[Labels], Labels]:

@@ -3,10 +3,11 @@
 import functools
 import inspect
 import os
+import re
 import sys
 import threading
 from collections.abc import Callable
-from typing import Any
+from typing import Any, overload
 
 from . import _native
 from ._explain import Explanation
@@ -26,6 +27,9 @@ def is_traced() -> bool:
     torch = sys.modules.get("torch")
     return torch is not None and torch.compiler.is_dynamo_compiling()
 
+
+# The language takes `@jit` without its options, which are Python's.
+_JIT_OPTIONS = re.compile(r"(?P<name>\A\s*@[\w.]+)(?P<options> *\((?s:.*?)\))(?=\s*(#.*\s*)*(@|def\s))")
 
 _call = _native.Function.__call__
 
@@ -89,6 +93,12 @@ class Function(_native.Function):
             scheduled = self._linked()._with_schedule(None, os.fsencode(schedule))
         scheduled._thawed = self._thawed
         return scheduled
+
+    def with_fast_math(self, fast_math: bool = True) -> "Function":
+        """Return the same function, with or without the rewrites that change more than rounding."""
+        variant = self._linked()._with_fast_math(fast_math)
+        variant._thawed = self._thawed
+        return variant
 
     def on(self, target: Target) -> "Function":
         """Return the same function for a target's name or file. "reference" is the interpreter."""
@@ -168,8 +178,14 @@ def _callees(function: _Unlinked) -> dict[str, Function]:
     return {name: scope[name] for name in function._module.called() if isinstance(scope.get(name), Function)}
 
 
-def jit(function: Callable[..., Any]) -> Function:
+@overload
+def jit(function: Callable[..., Any], *, fast_math: bool = False) -> Function: ...
+@overload
+def jit(*, fast_math: bool = False) -> Callable[[Callable[..., Any]], Function]: ...
+def jit(function: Callable[..., Any] | None = None, *, fast_math: bool = False) -> Any:
     """Compile a function that is written in the language, in a Python file. Python never runs its body."""
+    if function is None:
+        return functools.partial(jit, fast_math=fast_math)
     try:
         lines, first_line = inspect.getsourcelines(function)
     except (OSError, TypeError) as error:
@@ -177,7 +193,8 @@ def jit(function: Callable[..., Any]) -> Function:
             f"error: the source of {function!r} cannot be read: {error}\nhelp: pass its text to einloom.compile"
         ) from None
     text = "\n" * (first_line - 1) + "".join(lines)  # So that errors give the file's own line numbers.
+    text = _JIT_OPTIONS.sub(lambda found: found["name"] + "\n" * found["options"].count("\n"), text, count=1)
     module = _native.Module(text, os.fsencode(inspect.getfile(function)))
-    compiled = _Unlinked(module, None, None)
+    compiled = _Unlinked(module, None, None, fast_math)
     vars(compiled).update(_module=module, __wrapped__=function, __doc__=function.__doc__)
     return compiled

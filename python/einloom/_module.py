@@ -16,9 +16,10 @@ class MissingFunction(Error, AttributeError):
 class Module:
     """The functions of a file or a text, each an attribute."""
 
-    def __init__(self, native: _native.Module, target: Target) -> None:
+    def __init__(self, native: _native.Module, target: Target, fast_math: bool) -> None:
         self.__native = native
         self.__target = target_name(target)
+        self.__fast_math = fast_math
         self.__loaded = SimpleNamespace()
 
     def __getattr__(self, name: str) -> Function:
@@ -34,7 +35,7 @@ class Module:
 
     def __load__(self, name: str) -> Function:
         try:
-            function = Function(self.__native, name, self.__target)
+            function = Function(self.__native, name, self.__target, self.__fast_math)
         except Error as error:
             if name in self.__native.defined():
                 raise
@@ -53,13 +54,13 @@ class Module:
         return self
 
 
-def load(path: str | os.PathLike[str], *, target: Target = None) -> Module:
+def load(path: str | os.PathLike[str], *, target: Target = None, fast_math: bool = False) -> Module:
     """Read a .ein file or an .onnx model. Each function is compiled when it is first called."""
-    return Module(_native.Module(None, os.fsencode(path)), target)
+    return Module(_native.Module(None, os.fsencode(path)), target, fast_math)
 
 
-def compile(text: str, *, target: Target = None) -> Module:
+def compile(text: str, *, target: Target = None, fast_math: bool = False) -> Module:
     """Parse functions from text. Each is compiled when it is first called."""
     if "\0" in text:
         raise Error("error: the text holds a zero character")
-    return Module(_native.Module(text, b"<string>"), target)
+    return Module(_native.Module(text, b"<string>"), target, fast_math)

@@ -67,6 +67,7 @@ class InferenceSession:
         provider_options: object = None,
         *,
         target: Target = None,
+        fast_math: bool = False,
     ) -> None:
         module = _import(path_or_bytes)
         signature = module.signature()
@@ -75,7 +76,7 @@ class InferenceSession:
         ports = json.loads(signature)
         self._inputs = {port["name"]: NodeArg(**port) for port in ports["inputs"]}
         self._outputs = [NodeArg(**port) for port in ports["outputs"]]
-        self._main = Function(module, "main", target_name(target))
+        self._main = Function(module, "main", target_name(target), fast_math)
 
     def get_inputs(self) -> list[NodeArg]:
         return list(self._inputs.values())
@@ -129,10 +130,12 @@ def supports_device(device: str) -> bool:
     return device.partition(":")[0] == "CPU"
 
 
-def prepare(model: _Model, device: str = "CPU", *, target: Target = None, **options: Any) -> _Prepared:
+def prepare(
+    model: _Model, device: str = "CPU", *, target: Target = None, fast_math: bool = False, **options: Any
+) -> _Prepared:
     if not supports_device(device):
         raise Error(f"error: the device must be CPU, not {device}")
-    return _Prepared(InferenceSession(model, target=target))
+    return _Prepared(InferenceSession(model, target=target, fast_math=fast_math))
 
 
 def is_compatible(model: _Model, device: str = "CPU", **options: Any) -> bool:

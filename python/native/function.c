@@ -24,10 +24,16 @@ static PyObject *function_new(PyTypeObject *type, PyObject *arguments, PyObject 
     State *state = PyType_GetModuleState(base);
     ModuleObject *module;
     const char *name, *target;
-    if (!state || !PyArg_ParseTuple(arguments, "O!zz", state->Module, &module, &name, &target))
+    int fast_math = false;
+    if (!state || !PyArg_ParseTuple(arguments, "O!zz|p", state->Module, &module, &name, &target, &fast_math))
         return NULL;
     EinloomError *error = NULL;
     EinloomFunction *handle = einloom_function(module->handle, name, target, &error);
+    if (fast_math) {
+        EinloomFunction *strict = handle;
+        handle = einloom_with_fast_math(strict, true, &error);
+        einloom_function_free(strict);
+    }
     return wrap(state, type, handle, error, NULL);
 }
 
@@ -107,6 +113,15 @@ static PyObject *function_with_schedule(FunctionObject *self, PyObject *given) {
     return wrap(self->state, Py_TYPE((PyObject *)self), handle, error, self->frozen);
 }
 
+static PyObject *function_with_fast_math(FunctionObject *self, PyObject *given) {
+    int fast_math;
+    if (!PyArg_ParseTuple(given, "p", &fast_math))
+        return NULL;
+    EinloomError *error = NULL;
+    EinloomFunction *handle = einloom_with_fast_math(self->handle, fast_math, &error);
+    return wrap(self->state, Py_TYPE((PyObject *)self), handle, error, self->frozen);
+}
+
 static PyObject *function_differentiate(FunctionObject *self, PyObject *unused) {
     (void)unused;
     EinloomError *error = NULL;
@@ -145,6 +160,7 @@ static PyMethodDef methods[] = {
     {"_bind", (PyCFunction)function_bind, METH_VARARGS, NULL},
     {"_on", (PyCFunction)function_on, METH_VARARGS, NULL},
     {"_with_schedule", (PyCFunction)function_with_schedule, METH_VARARGS, NULL},
+    {"_with_fast_math", (PyCFunction)function_with_fast_math, METH_VARARGS, NULL},
     {"_differentiate", (PyCFunction)function_differentiate, METH_NOARGS, NULL},
     {"_freeze", (PyCFunction)function_freeze, METH_VARARGS, NULL},
     {"_describe", (PyCFunction)function_describe, METH_NOARGS, NULL},

@@ -24,6 +24,7 @@ typedef struct {
     const char *target;
     const char *schedule_text, *schedule_path; /* Of a file to add, or both NULL. */
     int order;
+    bool fast_math;
     const EinloomValue *const *frozen; /* For each of the model's parameters. */
 } Recipe;
 
@@ -72,6 +73,7 @@ static void follow_recipe(Context *context, void *data) {
     const char *name = recipe->model ? recipe->model->name : recipe->name;
     function->name = format_string(&context->arena, "%s", name ? name : einloom_function_name(function));
     function->order = recipe->order;
+    function->fast_math = recipe->fast_math;
     list_parameters(context, function);
     freeze_parameters(context, function, recipe);
     read_schedules(context, function, recipe);
@@ -99,6 +101,7 @@ static Recipe recipe_of(const EinloomFunction *model) {
                     .model = model,
                     .target = model->target_name,
                     .order = model->order,
+                    .fast_math = model->fast_math,
                     .frozen = model->frozen};
 }
 
@@ -123,6 +126,14 @@ EinloomFunction *einloom_with_schedule(const EinloomFunction *function, const ch
     Recipe recipe = recipe_of(function);
     recipe.schedule_text = text;
     recipe.schedule_path = path;
+    return function_new(recipe, error);
+}
+
+EinloomFunction *einloom_with_fast_math(const EinloomFunction *function, bool fast_math, EinloomError **error) {
+    if (!require(function, "function", error))
+        return NULL;
+    Recipe recipe = recipe_of(function);
+    recipe.fast_math = fast_math;
     return function_new(recipe, error);
 }
 

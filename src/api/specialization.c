@@ -275,6 +275,7 @@ static void mark_tensors_on_device(const Specialization *specialization, Graph *
 Program *specialization_plan(const Specialization *specialization, Graph *graph, Advice *advice) {
     if (specialization->results_on_device)
         mark_tensors_on_device(specialization, graph);
+    graph->fast_math = specialization->function->fast_math;
     const char *dump_folder = getenv("EINLOOM_DUMP");
     return pipeline_compile(graph, specialization->function->target, specialization->function->schedules,
                             advisor_of(advice), dump_folder && *dump_folder ? dump_folder : NULL);

@@ -24,6 +24,7 @@ typedef struct {
     LIST(LinkRequest) links;
     const char *function, *target;
     int order, threads;
+    bool fast_math;
     LIST(Argument) arguments;
     Integers slots;
 } Request;
@@ -89,6 +90,7 @@ Wire describe_for_worker(Context *context, const EinloomCall *call) {
     Request request = {.function = function->name,
                        .target = function->target_name ? function->target_name : function->target->name,
                        .order = function->order,
+                       .fast_math = function->fast_math,
                        .threads = side_target(function->target, SIDE_HOST)->threads,
                        .arguments = {specialization->arguments, function->parameters.count, 0},
                        .slots = {call->frame.slots, specialization->slot_count, 0}};
@@ -114,6 +116,7 @@ static EinloomFunction *make_function(Context *context, const Request *request) 
     for (int n = request->schedules.count - 1; n >= 0; n--)
         function =
             einloom_with_schedule(function, request->schedules.items[n].text, request->schedules.items[n].path, &error);
+    function = einloom_with_fast_math(function, request->fast_math, &error);
     for (int n = 0; n < request->order; n++)
         function = einloom_derivative(function, &error);
     if (error)

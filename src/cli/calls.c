@@ -25,15 +25,20 @@ static const char *open_module(Session *session) {
     return names_function ? colon + 1 : NULL;
 }
 
+static void replace_function(Session *session, EinloomFunction *variant) {
+    einloom_function_free(session->function);
+    session->function = variant;
+    require_success(session, variant);
+}
+
 static void find_function(Session *session, const char *name) {
     session->function = einloom_function(session->module, name, session->flags[FLAG_TARGET], &session->error);
     require_success(session, session->function);
-    if (!session->flags[FLAG_SCHEDULE])
-        return;
-    EinloomFunction *plain = session->function;
-    session->function = einloom_with_schedule(plain, NULL, session->flags[FLAG_SCHEDULE], &session->error);
-    einloom_function_free(plain);
-    require_success(session, session->function);
+    const char *schedule = session->flags[FLAG_SCHEDULE];
+    if (schedule)
+        replace_function(session, einloom_with_schedule(session->function, NULL, schedule, &session->error));
+    if (session->flags[FLAG_FAST_MATH])
+        replace_function(session, einloom_with_fast_math(session->function, true, &session->error));
 }
 
 static void want_gradients(EinloomValue *value) {

@@ -41,13 +41,14 @@ static const FlagInfo flag_info[FLAG_COUNT] = {
     [FLAG_TEST] = {"--test", NULL, NULL, "run the conformance suite on the target or adapter"},
     [FLAG_SCHEDULE] = {"--schedule", NULL, "FILE",
                        "use the schedules in this file, or a built-in one such as `product`"},
+    [FLAG_FAST_MATH] = {"--fast-math", NULL, NULL, "allow rewrites that change more than rounding, such as Winograd's"},
     [FLAG_TARGET] = {"--target", NULL, "TARGET", "a name from `einloom targets`, or a target file"},
     [FLAG_THREADS] = {"--threads", NULL, "N", "use N threads; by default OMP_NUM_THREADS, or every core"},
     [FLAG_JSON] = {"--json", NULL, NULL, "print one JSON object"},
     [FLAG_HELP] = {"--help", "-h", NULL, "print this help"},
 };
 
-#define PLANS (1U << FLAG_SCHEDULE)
+#define PLANS (1U << FLAG_SCHEDULE | 1U << FLAG_FAST_MATH)
 #define REPORTS (PLANS | 1U << FLAG_GRADIENTS | 1U << FLAG_HTML | 1U << FLAG_STARTER)
 #define SHARED_FLAGS (1U << FLAG_TARGET | 1U << FLAG_THREADS | 1U << FLAG_JSON | 1U << FLAG_HELP)
 

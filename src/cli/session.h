@@ -29,6 +29,7 @@ typedef enum {
     FLAG_CLEAR,
     FLAG_TEST,
     FLAG_SCHEDULE,
+    FLAG_FAST_MATH,
     FLAG_TARGET,
     FLAG_THREADS,
     FLAG_JSON,
