@@ -5,6 +5,7 @@ import os
 import tempfile
 from pathlib import Path
 
+import emulator
 import pytest
 from hypothesis import settings
 
@@ -20,6 +21,12 @@ def pytest_addoption(parser):
     parser.addoption(
         "--on", metavar="TARGET", help="run on this target what would run on the interpreter, and tests/gpu"
     )
+    parser.addoption(
+        "--emulate",
+        metavar="ARCHITECTURE",
+        type=int,
+        help="run CUDA on the CPU, as on a GPU of sm_80 or sm_90; --on is then cuda unless it is given",
+    )
 
 
 def pytest_configure(config):
@@ -28,6 +35,9 @@ def pytest_configure(config):
     os.environ.setdefault("EINLOOM_CACHE", f"{folder.name}/cache")  # Set it yourself to keep kernels between runs.
     os.environ["EINLOOM_DB"] = f"{folder.name}/tuning.db"
     os.environ.pop("EINLOOM_DUMP", None)
+    if architecture := config.getoption("emulate"):
+        emulator.start(folder.name, architecture)
+        config.option.on = config.option.on or "cuda"
     if chosen := config.getoption("on"):
         compile_text = einloom.compile
         einloom.compile = lambda *args, target=None: compile_text(

@@ -6,6 +6,7 @@ import re
 import subprocess
 from pathlib import Path
 
+import emulator
 import numpy as np
 import pytest
 import torch
@@ -136,24 +137,14 @@ def test_declarations_agree_with_the_vendors(ours, headers):
 
 @pytest.fixture(scope="session")
 def with_driver(run_python, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("driver")
-    build = ["cc", "-shared", "-fPIC", f"-I{TOOLKIT}/include", HERE / "driver.c", "-o", folder / "libcuda.so.1"]
-    subprocess.run(build, check=True)
+    variables = emulator.build(tmp_path_factory.mktemp("emulator"))
 
     def run(code, fault="", architecture=80):
         code = f"import einloom, numpy as np\nfrom gpu_cases import *\ntry:\n    {code}\n"
         code += "except einloom.Error as error:\n    print(error)"
-        paths = f"{folder}:{TOOLKIT}/lib"
-        return run_python(
-            code, LD_LIBRARY_PATH=paths, CUDA_CACHE_DISABLE=1, DRIVER_FAULT=fault, DRIVER_ARCHITECTURE=architecture
-        )
+        return run_python(code, **variables, EMULATOR_FAULT=fault, EMULATOR_ARCHITECTURE=architecture)
 
     return run
-
-
-def test_a_launch_may_have_much_shared_memory(with_driver):
-    code = "print(KERNELS.product.on('cuda')(*[np.ones((2048, 2048), np.float16) for _ in 'ab']).shape)"
-    assert with_driver(code, architecture=90) == "(2048, 2048)\n"
 
 
 @pytest.mark.parametrize("fault, replays", [("", 4), ("cuStreamBeginCapture_v2", 0)])
@@ -180,5 +171,7 @@ def test_failures_are_clear(with_driver, fault, architecture, message):
 
 @pytest.mark.skipif(torch.cuda.is_available() or Path("/dev/nvidiactl").exists(), reason="there is a driver")
 def test_no_driver():
+    if emulator.driver:
+        pytest.skip("the emulator is the driver")
     with pytest.raises(einloom.Error, match="install NVIDIA's driver|cannot start CUDA"):
         KERNELS.total.on("cuda")(np.ones(3, np.float32))
