@@ -61,3 +61,25 @@ def test_cumsum_flattens_and_widens_as_sum_does(dtype, summed):
 def test_long_cumsum_keeps_its_precision():
     x = np.random.default_rng(0).random(1_000_003, np.float32)
     np.testing.assert_allclose(expression("cumsum(x)", "x", None)(x), np.cumsum(x, dtype=np.float64), rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("shape", "dtype"), [((100_000,), np.float32), ((5000,), np.float64), ((3, 300), np.float32), ((0, 40), np.float32)]
+)
+def test_a_running_sum_never_falls_and_stays_level_at_zeros(shape, dtype):
+    source = np.random.default_rng(0)
+    x, factor = np.exp(8 * source.normal(size=shape)).astype(dtype), source.random(shape).astype(dtype)
+    factor[source.random(shape) < 0.5] = 0
+    steps = np.diff(expression("cumsum(x * factor, -1)", ["x", "factor"], None)(x, factor), prepend=0)
+    assert (steps >= 0).all() and (steps[factor == 0] == 0).all()
+
+
+def test_a_running_sum_does_not_see_later_terms(target):
+    x = np.ones(600, np.float32)
+    x[290] = np.nan
+    np.testing.assert_array_equal(expression("cumsum(x)", "x", target)(x), np.cumsum(x))
+
+
+@pytest.mark.parametrize("length", [0, 1, 16, 17, 300])
+def test_the_gradient_of_a_running_sum(length):
+    assert_matches(expression("cumsum(x, 1)", "x"), lambda x: x.cumsum(1), normal(2, length, 3))

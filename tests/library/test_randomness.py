@@ -43,3 +43,20 @@ def test_dropout_scales_what_it_keeps_and_its_gradient_alike(p):
 def test_dropout_does_nothing_in_evaluation():
     x = np.arange(5.0)
     np.testing.assert_array_equal(expression("dropout(x, 0.9, 0, training=False)", "x")(x), x)
+
+
+@pytest.mark.parametrize(("dtype", "bits"), [("bf16", 8), ("f16", 11), ("f32", 24), ("f64", 53)])
+def test_uniform_has_every_bit_of_its_dtype_and_stays_below_one(dtype, bits):
+    text = f"uniform({COUNT}, seed, {dtype}).astype(f64), uniform({COUNT}, seed), uniform(1, seed, {dtype}).dtype == {dtype}"
+    values, single, has_dtype = expression(text, ["seed"], None)(1)
+    assert has_dtype and values.min() >= 0 and values.max() < 1
+    steps = (values * 2.0**bits).astype(np.int64)
+    np.testing.assert_array_equal(steps, values * 2.0**bits)
+    assert all(abs((steps >> bit & 1).mean() - 0.5) < 0.01 for bit in range(bits))
+    np.testing.assert_allclose(values, single, rtol=0, atol=2.0 ** -min(bits, 24))
+
+
+def test_normal_in_f64_never_repeats():
+    values = expression(f"normal({COUNT}, seed, f64)", ["seed"], None)(1)
+    assert values.dtype == np.float64 and len(np.unique(values)) == COUNT
+    assert stats.kstest(values, "norm").pvalue > 0.001
