@@ -54,6 +54,15 @@ static const Expr *power(Site s, const Expr *base, const Expr *exponent) {
     return expr_binary(s.builder, OP_POWER, base, exponent);
 }
 
+/* As in PyTorch, where the sign of NaN is 0. */
+static const Expr *sign_or_zero(Site s, const Expr *x) {
+    return expr_select(s.builder, expr_binary(s.builder, OP_EQUAL, x, x), call(s, OP_SIGN, x), number(s, 0));
+}
+
+static const Expr *squared_radius(Site s) {
+    return plus(s, squared(s, s.a), squared(s, s.b));
+}
+
 static const Expr *halved_if_tied(Site s) {
     return expr_select(s.builder, expr_binary(s.builder, OP_EQUAL, s.a, s.b), times(s, s.dy, number(s, 0.5)), s.dy);
 }
@@ -64,7 +73,7 @@ static const Expr *partial(Site s, Op op, bool first) {
     /* clang-format off */
     switch (op) {
     case OP_NEGATE:   return negated(s, dy);
-    case OP_ABS:      return times(s, dy, call(s, OP_SIGN, a));
+    case OP_ABS:      return times(s, dy, sign_or_zero(s, a));
     case OP_SQRT:     return over(s, times(s, dy, number(s, 0.5)), y);
     case OP_EXP:      return times(s, dy, y);
     case OP_EXPM1:    return times(s, dy, plus(s, y, number(s, 1)));
@@ -84,7 +93,7 @@ static const Expr *partial(Site s, Op op, bool first) {
     case OP_MODULO:   return first ? dy : negated(s, times(s, dy, expr_binary(s.builder, OP_FLOOR_DIVIDE, a, b)));
     case OP_POWER:    return times(s, dy, first ? times(s, b, power(s, a, plus(s, b, number(s, -1))))
                                                 : times(s, y, call(s, OP_LOG, a)));
-    case OP_ATAN2:    return times(s, over(s, dy, plus(s, squared(s, a), squared(s, b))), first ? b : negated(s, a));
+    case OP_ATAN2:    return times(s, over(s, dy, squared_radius(s)), first ? b : negated(s, a));
     case OP_MINIMUM:
     case OP_MAXIMUM:  return halved_if_tied(s);
     default:          return dy;
@@ -100,6 +109,8 @@ static const Expr *blocked(Site s, Op op, bool first) {
         return expr_binary(s.builder, OP_LESS, other, own);
     case OP_MAXIMUM:
         return expr_binary(s.builder, OP_LESS, own, other);
+    case OP_ATAN2:
+        return is_zero(s, squared_radius(s));
     case OP_POWER:
         return first ? is_zero(s, s.b)
                      : expr_and(s.builder, is_zero(s, s.a), expr_binary(s.builder, OP_LESS_EQUAL, number(s, 0), s.b));

@@ -3,6 +3,8 @@
 #include "ir/index.h"
 #include "ir/loop.h"
 
+#include <math.h>
+
 /* A node that combines terms: those of a reduction, or an element of the base and the values that land on it. */
 typedef struct {
     Sweep *sweep;
@@ -76,8 +78,9 @@ static void summarize_terms(Fold *fold) {
     } else if (fold->node->reducer == OP_MINIMUM || fold->node->reducer == OP_MAXIMUM) {
         Tensor *ties = fold_terms(fold, "ties", OP_ADD, one_if_extreme);
         Exprs axes = axes_for(builder, ties->shape);
-        const Expr *share = expr_binary(builder, OP_DIVIDE, expr_load(builder, fold->seed, axes.items),
-                                        expr_load(builder, ties, axes.items));
+        const Expr *count = expr_load(builder, ties, axes.items);
+        const Expr *share = expr_binary(builder, OP_DIVIDE, expr_load(builder, fold->seed, axes.items), count);
+        share = expr_select(builder, equals(fold, count, 0), number(fold, NAN), share);
         fold->share = add_define(builder, fold->sweep->nodes, fold->node->span, "share", axes, share);
     }
 }
@@ -98,8 +101,13 @@ static const Expr *other_factors(const Fold *fold, const Expr *term, Exprs place
 
 static Adjoint adjoint_of_term(const Fold *fold, const Expr *term, Exprs place) {
     Builder *builder = fold->sweep->builder;
-    if (fold->share)
-        return (Adjoint){is_extreme(fold, term, place), expr_load(builder, fold->share, place.items)};
+    if (fold->share) {
+        /* No term equals a result that is NaN. They all get NaN, so that a check of the gradient notices. */
+        const Expr *result = expr_load(builder, fold->node->result, place.items);
+        const Expr *is_beaten = fold->node->reducer == OP_MAXIMUM ? expr_binary(builder, OP_LESS, term, result)
+                                                                  : expr_binary(builder, OP_LESS, result, term);
+        return (Adjoint){expr_not(builder, is_beaten), expr_load(builder, fold->share, place.items)};
+    }
     const Expr *seed = expr_load(builder, fold->seed, place.items);
     return (Adjoint){expr_bool(builder, true),
                      fold->product ? expr_binary(builder, OP_MULTIPLY, seed, other_factors(fold, term, place)) : seed};

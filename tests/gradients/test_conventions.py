@@ -25,6 +25,7 @@ CASES = {
     "product with zeros": ("y[i] = prod(a[i, j]) + prod(b[i, k])", lambda a, b: a.prod(1) + b.prod(1)),
     "scattered maxima": ("y = copy(b[0])\n    y[ids[i]] = max(y[ids[i]], a[0, i])", scattered("amax")),
     "scattered products": ("y = copy(b[0])\n    y[ids[i]] *= a[0, i]", scattered("prod")),
+    "atan2": ("y = atan2(a, b)", torch.atan2),
     "stop_gradient": ("y = a * stop_gradient(a * b) + b", lambda a, b: a * (a * b).detach() + b),
 }
 
@@ -45,6 +46,22 @@ def test_matches_pytorch(name, target, dtype):
     body, reference = CASES[name]
     f = function(body, target)
     torch.testing.assert_close(gradients(lambda a, b: f(a, b, IDS), dtype), gradients(reference, dtype))
+
+
+@pytest.mark.parametrize("target", ["reference", None])
+@pytest.mark.parametrize(
+    "body, reference",
+    [
+        ("max(x, axis=1)", lambda x: x.amax(1)),
+        ("min(x, axis=1)", lambda x: x.amin(1)),
+        ("clip(x, 0, 2)", lambda x: x.clip(0, 2)),
+        ("abs(x)", torch.abs),
+    ],
+)
+def test_gradient_at_nan(body, reference, target):
+    f = einloom.compile(f"def f(x):\n    return {body}\n").f.on(target)
+    x = torch.tensor([[1, torch.nan, 3], [-1, 1, 4]], requires_grad=True)
+    torch.testing.assert_close(*(torch.autograd.grad(g(x).sum(), x) for g in (f, reference)), equal_nan=True)
 
 
 @pytest.mark.parametrize("target", ["reference", None])

@@ -295,6 +295,54 @@ def test_freeze_tells_modules_apart_and_sees_new_state(target):
         assert_close(run(first, x), second(x))
 
 
+@pytest.mark.parametrize("change", ["fused step", "statistics", "compiled statistics", "new data"])
+def test_freeze_sees_changes_that_have_no_version(change):
+    net, x = nn.Sequential(nn.Linear(16, 8), nn.BatchNorm1d(8)).eval(), torch.randn(4, 16)
+    fast, optimizer = compiled(lambda x: net(x), None, freeze=True), torch.optim.Adam(net.parameters(), 0.1, fused=True)
+    for _ in range(2):
+        with torch.no_grad():
+            torch.testing.assert_close(fast(x), net(x))
+        if change == "fused step":
+            net(x).sum().backward()
+            optimizer.step()
+        elif change == "new data":
+            net[0].weight.data = torch.randn(8, 16)
+        else:
+            (net if change == "statistics" else compiled(net)).train()(x)
+            net.eval()
+
+
+@pytest.mark.parametrize("is_trained", [False, True])
+def test_a_write_through_data_keeps_the_version(is_trained):
+    def function(x, code):
+        y = x @ code
+        code.data.mul_(0.5)
+        code.data[0].add_(x[0].detach())
+        return y + code[0], code.data
+
+    check(lambda: (function, [leaf(2, 3), torch.randn(3, 3, requires_grad=is_trained)]))
+    code = torch.ones(3, 3, requires_grad=is_trained)
+    compiled(function)(leaf(2, 3), code)[1].add_(1)
+    assert code._version == 0
+
+
+def test_running_statistics_stay_outside_autograd():
+    def function(x, mean, variance):
+        return torch.native_batch_norm(x, None, None, mean, variance, True, 0.1, 1e-5)
+
+    check(lambda: (function, [leaf(4, 3), torch.zeros(3), torch.ones(3)]))
+    norm, x = nn.BatchNorm1d(3), leaf(4, 3)
+    (norm(x).square() + compiled(lambda x: norm(x))(x)).sum().backward()  # Eager batch_norm saves the statistics.
+    assert not norm.running_mean.requires_grad
+
+
+def test_fast_math_is_passed_on():
+    x, w = torch.randn(2, 64, 32, 32), torch.randn(64, 64, 3, 3) / 24
+    exact, fast = (compiled(lambda x, w: torch.conv2d(x, w), None, fast_math=choice)(x, w) for choice in (False, True))
+    torch.testing.assert_close(fast, exact, rtol=0, atol=1e-3)
+    assert not fast.equal(exact)
+
+
 def test_freeze_leaves_trained_parameters_alone():
     def make():
         model = small_network()

@@ -13,7 +13,7 @@ from torch.fx import GraphModule
 
 from .._native import Error
 from .program import Options, assemble, partition
-from .recorder import Untraceable
+from .steps import Untraceable
 from .trace import trace
 
 
@@ -23,13 +23,14 @@ def backend(
     chosen = _read_options(options or {}, mode)
     try:
         traced = trace(graph, examples)
+        parts, missing = partition(traced)
+        run = assemble(traced, parts, chosen)
     except Untraceable as reason:
         _report(f"Einloom cannot trace {reason}", "PyTorch runs this graph", chosen)
         return graph.forward
-    parts, missing = partition(traced)
     if missing:
         _report(f"Einloom cannot compile {', '.join(missing)}", "PyTorch runs that, and the rest is compiled", chosen)
-    return assemble(traced, parts, chosen)
+    return run
 
 
 def _read_options(options: dict[str, Any], mode: str | None) -> Options:

@@ -1,6 +1,7 @@
 """Operators in terms of others: ours, where PyTorch has none or has one that loses a view, and then PyTorch's."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import accumulate
 from typing import Any
 
@@ -12,6 +13,7 @@ from torch._decomp import decomposition_table
 from .rules import COMPARISONS, ELEMENTWISE, WRITES, require
 
 aten = torch.ops.aten
+_BATCH_NORMS = ("native_batch_norm", "_native_batch_norm_legit", "_batch_norm_with_update")
 
 
 def _split_with_sizes(x: Tensor, sizes: list[int], dim: int = 0) -> list[Tensor]:
@@ -48,8 +50,58 @@ def _broadcast_in_dim(x: Tensor, shape: list[int], kept: list[int]) -> Tensor:
     return x.expand(shape)
 
 
-def _variance_and_mean(x: Tensor, dim: Any = None, *, correction: Any = None, keepdim: bool = False) -> Any:
-    return aten.var.correction(x, dim, correction=correction, keepdim=keepdim), x.mean(dim, keepdim)
+def _with_mean(spread: Any, x: Tensor, dim: Any = None, *, correction: Any = None, keepdim: bool = False) -> Any:
+    return spread(x, dim, correction=correction, keepdim=keepdim), x.mean(dim, keepdim)
+
+
+def _index_fill(x: Tensor, dim: int, index: Tensor, value: Any) -> Tensor:
+    """A tensor's gradient counts a repeated index once, which it would not through index_copy."""
+    if x.ndim == 0:
+        return _index_fill(x[None], 0, index, value)[0]
+    is_filled = x.new_zeros(x.shape[dim], dtype=torch.bool)
+    is_filled[index.reshape(-1)] = True
+    return x.masked_fill(is_filled.view(-1, *[1] * (x.ndim - 1 - dim % x.ndim)), value)
+
+
+def _reduced_loss(loss: Tensor, reduction: int) -> Tensor:
+    return (loss, loss.mean(), loss.sum())[reduction]
+
+
+def _hinge(x: Tensor, counts: Tensor) -> Tensor:
+    """A margin that is exactly met passes no gradient."""
+    return torch.where(counts & (x > 0), x, 0)
+
+
+def _multi_margin_loss(x: Tensor, target: Tensor, *options: Any) -> Tensor:
+    p, margin, weight, reduction = options + (1, 1, None, 1)[len(options) :]
+    rows, labels = torch.atleast_2d(x), target.reshape(-1, 1)
+    is_other = torch.arange(rows.shape[1], device=x.device) != labels
+    terms = _hinge(margin - rows.gather(1, labels) + rows, is_other) ** p
+    loss = (terms if weight is None else terms * weight[labels]).mean(1)
+    return _reduced_loss(loss.reshape(target.shape), reduction)
+
+
+def _multilabel_margin_loss(x: Tensor, target: Tensor, reduction: int) -> tuple[Tensor, Tensor]:
+    """A row's labels end at its first negative one."""
+    rows, labels = torch.atleast_2d(x), torch.atleast_2d(target)
+    is_listed = (labels < 0).cumsum(1) == 0
+    labels = torch.where(is_listed, labels, 0)
+    is_class = labels[..., None] == torch.arange(rows.shape[1], device=x.device)
+    is_target = (is_class & is_listed[..., None]).any(1)
+    terms = _hinge(1 - rows.gather(1, labels)[..., None] + rows[:, None], is_listed[..., None] & ~is_target[:, None])
+    loss = (terms.sum((1, 2)) / rows.shape[1]).reshape(x.shape[:-1])
+    return _reduced_loss(loss, reduction), is_target.to(x.dtype).reshape(target.shape)
+
+
+def _outside_autograd(decomposition: Callable[..., Any], x: Tensor, weight: Any, bias: Any, *rest: Any) -> Any:
+    """Batch normalisation, where neither the running statistics nor the saved ones come to require grad."""
+    running = [item for item in rest[:2] if isinstance(item, Tensor)]
+    updated = [statistic.detach().clone() for statistic in running]
+    y, *saved = decomposition(x, weight, bias, *updated, *rest[len(running) :])
+    if rest[2] is not False:
+        for statistic, new in zip(running, updated, strict=True):
+            statistic.copy_(new.detach())
+    return y, *(statistic.detach().clone() for statistic in saved)
 
 
 def _transposed_convolution_1d(x: Tensor, weight: Tensor, bias: Tensor | None, *options: Any) -> Tensor:
@@ -112,7 +164,12 @@ _OURS: dict[str, Callable[..., Any]] = {
     "aten::unbind": _unbind,
     "aten::constant_pad_nd": _crop_and_pad,
     "aten::roll": _roll,
-    "aten::var_mean": _variance_and_mean,
+    "aten::var_mean": partial(_with_mean, aten.var.correction),
+    "aten::std_mean": partial(_with_mean, aten.std.correction),
+    "aten::softshrink": lambda x, limit=0.5: torch.where(x.abs() <= limit, 0, x - x.sign() * limit),
+    "aten::index_fill": _index_fill,
+    "aten::multi_margin_loss": _multi_margin_loss,
+    "aten::multilabel_margin_loss_forward": _multilabel_margin_loss,
     "aten::convolution": _transposed_convolution_1d,
     "aten::_native_multi_head_attention": _multi_head_attention,
     "aten::_transformer_encoder_layer_fwd": _encoder_layer,
@@ -150,4 +207,4 @@ def find(operator: Any) -> Callable[..., Any] | None:
     if namespace == "aten" and name in WRITES:
         return lambda x, *args, **kwargs: getattr(aten, name + "_")(x.clone(), *args, **kwargs)
     found: Callable[..., Any] | None = decomposition_table.get(operator)
-    return found
+    return partial(_outside_autograd, found) if found and name in _BATCH_NORMS else found

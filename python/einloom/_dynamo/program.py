@@ -15,7 +15,7 @@ from .._function import Function
 from . import source
 from .frozen import Frozen
 from .source import Body
-from .steps import DEVICES, SEED, Step, Symbolic, Value, leaves, python_expression, symbol_of, symbols_in, text
+from .steps import DEVICES, SEED, Step, Symbolic, Untraceable, Value, leaves, names_of, python_expression, symbol_of, symbols_in, text
 from .trace import Trace
 
 # Steps that PyTorch runs, but that compute nothing.
@@ -26,6 +26,7 @@ _BOOKKEEPING = ("aten._local_scalar_dense", "aten._assert_scalar")
 class Options:
     strict: bool = False
     freeze: bool = False
+    fast_math: bool = False
     target: str | None = None
     schedule: str | None = None
     tune: float = 0
@@ -55,8 +56,11 @@ class _Segment(Body):
 
 
 def _hides_write(step: Step) -> bool:
-    """Whether the step changes a tensor that requires grad, unseen by autograd."""
-    return any(value.root.requires_grad and (value.is_detached or not step.is_grad_enabled) for value in step.written)
+    """Whether the step changes a tensor unseen by autograd: through `.data`, or one that requires grad."""
+    return any(
+        value.is_unversioned or value.root.requires_grad and (value.is_detached or not step.is_grad_enabled)
+        for value in step.written
+    )
 
 
 def _untranslated_views(value: Value) -> list[Step]:
@@ -142,6 +146,8 @@ class _Writer:
 
     def with_symbols(self, expression: str) -> str:
         for symbol in symbols_in(expression):
+            if symbol not in self.symbols:
+                raise Untraceable("a view whose shape depends on data")
             if origin := self.symbols[symbol]:
                 self.lines.append(f"{symbol} = {origin}")
                 self.symbols[symbol] = None
@@ -158,8 +164,9 @@ class _Writer:
             for method, sizes in (("size", item.shape), ("stride", item.strides)):
                 for axis, size in enumerate(sizes):
                     self.bind(size, f"{item.name}.{method}({axis})")
-        elif symbol := symbol_of(item):
-            self.symbols.setdefault(symbol, origin)
+        elif names := names_of(item):
+            for symbol in names:
+                self.symbols.setdefault(symbol, origin)
         elif isinstance(item, torch.SymBool):
             for symbol in symbols_in(python_expression(item)):
                 self.symbols.setdefault(symbol, f"int({origin})")
@@ -209,10 +216,13 @@ class _Writer:
             annotated, numbers = [*annotated, "_"], [*numbers, anchor]
         header = f"def main({', '.join([*tensors, *annotated, *(value.name for value in weights)])})"
         opening = [f"{symbol} = {sizes[symbol]}" for symbol in symbols if symbol in sizes]
-        function = source.load(segment.function(header, returned, opening), segment.definitions, self.options.target)
+        main = segment.function(header, returned, opening)
+        function = source.load(main, segment.definitions, self.options.target, self.options.fast_math)
         if self.options.schedule is not None:
             function = function.with_schedule(self.options.schedule)
 
+        uncounted = {value.name for value in segment.written - segment.counted}
+        tensors = [f"{name}.data" if name in uncounted else name for name in tensors]
         names = [value.name for value in weights]
         direct = super(Function, function).__call__  # Dynamo never traces this call, so it skips the check for that.
         callee = f"{self.refer(Frozen(function, names))}({', '.join(names)})" if weights else self.refer(direct)

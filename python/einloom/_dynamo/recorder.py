@@ -2,38 +2,28 @@
 
 Autograd's dispatch keys are off meanwhile. So composite operators such as `linear` arrive whole, after autocast, and
 the recorder works out for itself which tensors require grad. Each operator is tried in turn as a rule, as a
-decomposition, and as a call to PyTorch.
+decomposition, and as a call to PyTorch. derivatives.py wraps those that need PyTorch's own gradient.
 """
 
+import re
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch._subclasses.fake_tensor import (
-    DataDependentOutputException,
-    DynamicOutputShapeException,
-    FakeTensor,
-    FakeTensorMode,
-    unset_fake_temporarily,
-)
-from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
+from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode, unset_fake_temporarily
 from torch.fx.node import map_aggregate
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from . import decompositions
+from . import decompositions, derivatives
 from .rules import RESHAPES, UNDECLARED_WRITES, require
 from .statements import by_name, has_rule, plain_name, translate
-from .steps import Step, Symbolic, Unsupported, Value, leaves, symbol_of, text
+from .steps import DATA_DEPENDENT, Step, Symbolic, Unsupported, Untraceable, Value, leaves, symbol_of, text
 
 aten = torch.ops.aten
-_IGNORED = ("prim::", "profiler::", "aten::sym_", "aten::is_", "aten::_assert_tensor_metadata")
-
-
-class Untraceable(Exception):
-    """PyTorch must run the whole graph, because of the operator or feature that this names."""
+_IGNORED = re.compile(r"prim::|profiler::|aten::(sym_|is_|_assert_tensor_metadata|(size|stride|numel|dim|storage_offset)$)")
 
 
 class Recorder(TorchDispatchMode):
@@ -46,6 +36,7 @@ class Recorder(TorchDispatchMode):
         self._values: dict[int, tuple[Tensor, Value]] = {}  # By identity, which holding the tensor keeps unique.
         self._uses = Counter[str]()
         self._decomposing: list[Any] = []
+        self._originals: list[Tensor] = []
 
     # Values.
 
@@ -67,6 +58,9 @@ class Recorder(TorchDispatchMode):
         if not isinstance(tensor, Tensor):
             return tensor
         if id(tensor) not in self._values:
+            for original in self._originals:
+                if _is_same_view(tensor, original):
+                    return self._value(original)
             if isinstance(tensor, FakeTensor):
                 raise Untraceable("a tensor that no operator made")
             self.constants[self.define(tensor, "constant")] = tensor
@@ -76,6 +70,15 @@ class Recorder(TorchDispatchMode):
         fake: Tensor = self.fake_mode.from_tensor(real, static_shapes=True)
         self.constants[self.define(fake, "constant")] = real
         return fake
+
+    @contextmanager
+    def recognizing(self, originals: list[Tensor]) -> Iterator[None]:
+        """Take an unknown alias of one of these tensors, as autograd saves them, for the tensor itself."""
+        outer, self._originals = self._originals, originals
+        try:
+            yield
+        finally:
+            self._originals = outer
 
     # Steps.
 
@@ -117,7 +120,7 @@ class Recorder(TorchDispatchMode):
 
     def __torch_dispatch__(self, operator: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        if operator._schema.name.startswith(_IGNORED):
+        if _IGNORED.match(operator._schema.name):
             return operator(*args, **kwargs)
         if operator in (aten.lift_fresh.default, aten.lift_fresh_copy.default) and not isinstance(args[0], FakeTensor):
             return self._literal(operator, args[0])
@@ -125,25 +128,48 @@ class Recorder(TorchDispatchMode):
             return self._view_in_place(operator, args, kwargs)
         if operator is aten.copy_.default and _is_same_view(*args[:2]):  # As at the end of `x[1:] += 1`.
             return args[0]
-        for attempt in (self._by_rule, self._by_decomposition):
+        if _is_in_place(operator) and _overlaps_itself(self._value(args[0])):
+            return self._write_overlapping(operator, args, kwargs)
+        for attempt in (self._by_derivative, self._by_rule, self._through_copy, self._by_decomposition):
             try:
                 return attempt(operator, args, kwargs)
             except Unsupported:
                 continue
         return self._record(operator, args, kwargs, is_translated=False)
 
+    def _by_derivative(self, operator: Any, args: Any, kwargs: Any) -> Any:
+        require(torch.is_grad_enabled() and any(value.is_tracked for value in self.begin(None, args, kwargs).operands))
+        require(derivatives.is_wanted(operator, args, kwargs))
+        if operator._schema.is_mutable:
+            return self._through_copy(operator, args, kwargs)
+        require(not operator.is_view and (has_rule(operator) or not decompositions.is_composite(operator)))
+        require(has_rule(operator) or decompositions.find(operator))
+        return derivatives.record(self, operator, args, kwargs)
+
     def _by_rule(self, operator: Any, args: Any, kwargs: Any) -> Any:
         require(has_rule(operator))
         return self._record(operator, args, kwargs, is_translated=True)
+
+    def _through_copy(self, operator: Any, args: Any, kwargs: Any) -> Any:
+        """Decompose an in-place operator into its plain form and a copy."""
+        require(_is_in_place(operator) and not decompositions.is_composite(operator))
+        plain = getattr(aten, plain_name(operator), None)
+        require(plain and (operator._overloadname in plain.overloads() or operator._overloadname == "default"))
+        return self._decompose(operator, lambda x, *rest, **named: x.copy_(plain(x, *rest, **named)), args, kwargs)
 
     def _by_decomposition(self, operator: Any, args: Any, kwargs: Any) -> Any:
         if operator in (aten.dropout.default, aten.dropout_.default) and (not args[2] or args[1] == 0):
             return args[0]  # PyTorch's Python decomposition would copy.
         if decompositions.is_composite(operator):
-            with self:
-                return operator.decompose(*args, **kwargs)
-        decomposition = decompositions.find(operator) or _through_copy(operator)
-        require(operator not in self._decomposing)
+            try:
+                with self:
+                    return operator.decompose(*args, **kwargs)
+            except DATA_DEPENDENT:
+                raise Untraceable(f"{operator.overloadpacket}, where a shape depends on data") from None
+        return self._decompose(operator, decompositions.find(operator), args, kwargs)
+
+    def _decompose(self, operator: Any, decomposition: Any, args: Any, kwargs: Any) -> Any:
+        require(decomposition and operator not in self._decomposing)
         require(all(value.is_supported for value in self.begin(operator, args, kwargs).operands))
         self._decomposing.append(operator)
         try:
@@ -152,7 +178,7 @@ class Recorder(TorchDispatchMode):
                 require(result is not NotImplemented)
                 if not any(returned.alias_info for returned in operator._schema.returns):
                     result = _without_aliases(result, (args, kwargs))
-        except (DataDependentOutputException, DynamicOutputShapeException, GuardOnDataDependentSymNode):
+        except DATA_DEPENDENT:
             raise Unsupported from None
         finally:
             self._decomposing.pop()
@@ -161,6 +187,15 @@ class Recorder(TorchDispatchMode):
         require(all(is_expressible(value) for value in leaves(self.values(result)) if isinstance(value, Value)))
         self.steps += steps
         return result
+
+    def _write_overlapping(self, operator: Any, args: Any, kwargs: Any) -> Any:
+        """The language writes no element twice. So a repeated one is filled once, and PyTorch does any other write."""
+        axes = self._value(args[0]).repeated_axes
+        if not axes or plain_name(operator) not in ("fill", "zero"):
+            return self._record(operator, args, kwargs, is_translated=False)
+        with self:
+            operator(aten.slice(args[0], axes[0], 0, 1), *args[1:], **kwargs)
+        return args[0]
 
     def _record(self, operator: Any, args: Any, kwargs: Any, is_translated: bool) -> Any:
         step = self.begin(operator, args, kwargs)
@@ -172,6 +207,7 @@ class Recorder(TorchDispatchMode):
         declared = [p.name for p in operator._schema.arguments if p.alias_info and p.alias_info.is_write]
         hidden = UNDECLARED_WRITES.get(plain_name(operator), ()) if arguments.get("training") else ()
         step.written = [value for name in (*declared, *hidden) for value in leaves(arguments[name]) if value]
+        step.is_write_counted = not hidden
 
         stem = operator._schema.name.partition("::")[2]
         is_view = not declared and isinstance(result, Tensor) and _shares_memory(result, args[:1])
@@ -246,10 +282,18 @@ def _without_aliases(result: Any, arguments: Any) -> Any:
     return map_aggregate(result, lambda x: x.clone() if isinstance(x, Tensor) and _shares_memory(x, arguments) else x)
 
 
-def _through_copy(operator: Any) -> Callable[..., Any]:
-    """Decompose an in-place operator into its plain form and a copy."""
-    name = plain_name(operator)
-    require(name and operator._schema.name.endswith("_") and hasattr(aten, name))
-    require(operator._overloadname in getattr(aten, name).overloads() or operator._overloadname == "default")
-    require(isinstance(operator._schema.arguments[0].type, torch.TensorType))
-    return lambda x, *args, **kwargs: x.copy_(getattr(aten, name)(x, *args, **kwargs))
+def _is_in_place(operator: Any) -> bool:
+    schema = operator._schema
+    is_named_so = plain_name(operator) and schema.name.endswith("_") and schema.is_mutable
+    return bool(is_named_so) and isinstance(schema.arguments[0].type, torch.TensorType)
+
+
+def _overlaps_itself(value: Value) -> bool:
+    """Whether some elements may be one element, because of `expand` or of windows that overlap."""
+    if value.repeated_axes:
+        return True
+    while value.view:
+        if value.view.operator is aten.unfold.default and value.view.args[3] < value.view.args[2]:
+            return True
+        value = value.view.operands[0]
+    return False

@@ -61,7 +61,9 @@ def _scaled(symbol: str, logical: str = "") -> Rule:
         if call.dtype == torch.bool:
             require(logical and (call.alpha is None or is_known(call.alpha, 1)))
             return f"{{x}} {logical} {{other}}"
-        return f"{{x}} {symbol} {{other}}" + ("" if call.alpha is None or is_known(call.alpha, 1) else " * {alpha}")
+        if call.alpha is None or is_known(call.alpha, 1):
+            return f"{{x}} {symbol} {{other}}"
+        return f"narrowed({{x}} {symbol} widened({{other}}) * {{alpha}}, {{x}})"
 
     return rule
 
@@ -77,30 +79,16 @@ def _round(call: Call) -> str:
     return "round({x})"
 
 
-def _does_clamp_pass_ties() -> bool:
-    """Whether an element that equals a limit gets the whole gradient, as in PyTorch 2.10 and unlike in 2.16."""
-    with torch.inference_mode(False), torch.enable_grad():
-        backward: Any = torch.zeros((), device="cpu", requires_grad=True).clamp(min=0).grad_fn
-        return bool(backward(torch.ones((), device="cpu")))  # Spares the import the start of autograd's engine.
-
-
-_CLAMP_PASSES_TIES = _does_clamp_pass_ties()
-
-
-def _clamp(call: Call) -> str:
-    if _CLAMP_PASSES_TIES or not call.dtype.is_floating_point:
-        return "clip({x}, {min}, {max})"
-    has_tensor_limit = isinstance(call.min, Operand) or isinstance(call.max, Operand)
-    return ("clip_sharing_ties" if has_tensor_limit else "clip_stopping_ties") + "({x}, {min}, {max})"
-
-
-_SAME_NAME = "abs sign floor ceil sqrt rsqrt exp expm1 log log1p sin cos tan asin acos atan tanh erf relu sigmoid silu"
+_SAME_NAME = (
+    "abs floor ceil sqrt rsqrt exp expm1 log log1p sin cos tan asin acos atan sinh cosh tanh atanh erf relu "
+    "sigmoid silu hardsigmoid hardswish"
+)
 
 ELEMENTWISE: dict[str, Rule] = {
     **{name: name + "({x})" for name in _SAME_NAME.split()},
     "add": _scaled("+", "|"),
     "sub": _scaled("-"),
-    "rsub": lambda call: "{other} - {x}" + ("" if is_known(call.alpha, 1) else " * {alpha}"),
+    "rsub": lambda call: "{other} - {x}" if is_known(call.alpha, 1) else "narrowed({other} - widened({x}) * {alpha}, {x})",
     "mul": _scaled("*", "&"),
     "div": _divide,
     "floor_divide": "{x} // {other}",
@@ -111,17 +99,14 @@ ELEMENTWISE: dict[str, Rule] = {
     "reciprocal": "1 / {x}",
     "round": _round,
     "trunc": "truncated({x})",
-    "sgn": "sign({x})",
+    **dict.fromkeys(["sign", "sgn"], "signum({x})"),
     "exp2": "2 ** {x}",
-    "log2": "log({x}) / log(2)",
-    "log10": "log({x}) / log(10)",
-    "sinh": "(expm1({x}) - expm1(-{x})) / 2",
-    "cosh": "(exp({x}) + exp(-{x})) / 2",
-    "atanh": "(log1p({x}) - log1p(-{x})) / 2",
+    "log2": "logarithm({x}, 2)",
+    "log10": "logarithm({x}, 10)",
     "atan2": "atan2({x}, {other})",
     "maximum": "maximum({x}, {other})",
     "minimum": "minimum({x}, {other})",
-    **dict.fromkeys(["clamp", "clamp_min", "clamp_max"], _clamp),
+    **dict.fromkeys(["clamp", "clamp_min", "clamp_max"], "clip({x}, {min}, {max})"),
     "bitwise_and": "{x} & {other}",
     "bitwise_or": "{x} | {other}",
     "bitwise_xor": "{x} ^ {other}",
@@ -136,8 +121,6 @@ ELEMENTWISE: dict[str, Rule] = {
     "softplus": "softplus({x}, {beta}, {threshold})",
     "leaky_relu": "where({x} > 0, {x}, {x} * {negative_slope})",
     "hardtanh": lambda call: "hardtanh({x}, {min_val}, {max_val})" if call.dtype.is_floating_point else _decline(),
-    "hardsigmoid": "hardtanh({x} + 3, 0, 6) / 6",
-    "hardswish": "{x} * hardtanh({x} + 3, 0, 6) / 6",
     "elu": lambda call: "elu({x}, {alpha})" if call.scale == call.input_scale == 1 else _decline(),
     "log_sigmoid": "-softplus(-{x})",
 }
@@ -158,11 +141,27 @@ def _where(condition: Any, chosen: Any, other: Any, dtype: torch.dtype) -> str:
     return choice if any(isinstance(side, Operand) for side in sides) else choice + ".astype({dtype})"
 
 
+def converted(number: Any, dtype: torch.dtype) -> Any:
+    """Convert a number as PyTorch does, where the language would not: it is rounded to f16 or bf16, or it wraps."""
+    if not isinstance(number, int | float | torch.SymInt | torch.SymFloat) or isinstance(number, bool):
+        return number
+    if dtype in (torch.float16, torch.bfloat16):
+        return Operand(f"full((), {text(number)}, {text(dtype)})", (), dtype)
+    if dtype.is_floating_point or dtype == torch.bool or isinstance(number, float | torch.SymFloat):
+        return number
+    limits = torch.iinfo(dtype)
+    if isinstance(number, int) and dtype != torch.uint64:
+        return (number - limits.min) % 2**limits.bits + limits.min
+    if isinstance(number, int):
+        number = (number + 2**63) % 2**64 - 2**63
+    return number if dtype == torch.int64 else Operand(f"full((), {text(number)}, i64)", (), torch.int64).to(dtype)
+
+
 def _number(number: Any, dtype: torch.dtype) -> Any:
     """Convert a number that is stored in a tensor."""
     if not isinstance(number, bool | int | float):
         return number
-    return bool(number) if dtype == torch.bool else float(number) if dtype.is_floating_point else int(number)
+    return bool(number) if dtype == torch.bool else float(number) if dtype.is_floating_point else converted(int(number), dtype)
 
 
 # Reductions.
@@ -204,9 +203,13 @@ def _extreme(name: str) -> Rule:
     return rule
 
 
-def _variance(call: Call) -> str:
-    require("correction" in call)
-    return f"variance({{x}}, {text(1 if call.correction is None else call.correction)}{_along(call)})"
+def _spread(is_root: bool) -> Rule:
+    def rule(call: Call) -> str:
+        require("correction" in call)
+        correction = text(1 if call.correction is None else call.correction)
+        return f"spread({{x}}, {correction}, {is_root}, {'f64' if call.device.type == 'cpu' else 'f32'}{_along(call)})"
+
+    return rule
 
 
 def _on_axis(template: str) -> Rule:
@@ -268,10 +271,9 @@ def _embedding(call: Call) -> str:
 def _added_product(first: str, second: str) -> Rule:
     def rule(call: Call) -> str:
         require(call.dtype.is_floating_point)
-        product = f"{{{first}}} @ {{{second}}}" + ("" if is_known(call.alpha, 1) else " * {alpha}")
-        return (
-            product if is_known(call.beta, 0) else product + " + {x}" + ("" if is_known(call.beta, 1) else " * {beta}")
-        )
+        alpha = "None" if is_known(call.alpha, 1) else "{alpha}"
+        addend = "None, None" if is_known(call.beta, 0) else "{x}, None" if is_known(call.beta, 1) else "{x}, {beta}"
+        return f"added_product({{{first}}}, {{{second}}}, {alpha}, {addend})"
 
     return rule
 
@@ -340,7 +342,7 @@ def _bernoulli(call: Call) -> str:
     return f"(uniform({{shape}}, {{seed}}) < {text(call.x if call.p is None else call.p)}).astype({{dtype}})"
 
 
-_UNIFORM = "below_one(uniform({shape}, {seed}), {dtype})"
+_UNIFORM = "uniform({shape}, {seed})"
 
 # Each gives a new tensor, never a view. One that starts with `[` is a definition in index notation.
 EXPRESSIONS: dict[str, Rule] = {
@@ -358,7 +360,8 @@ EXPRESSIONS: dict[str, Rule] = {
     "amin": _reduction("min"),
     "argmax": lambda call: f"argmax({{x}}{_along(call)})",
     "argmin": lambda call: f"argmin({{x}}{_along(call)})",
-    "var": _variance,
+    "var": _spread(is_root=False),
+    "std": _spread(is_root=True),
     "linalg_vector_norm": lambda call: f"vector_norm({call.x.to(call.dtype)}, {text(float(call.ord))}{_along(call)})",
     "cumsum": _on_axis("cumsum({x}, {dim}).astype({dtype})"),
     **dict.fromkeys(["softmax", "_softmax"], _on_axis("softmax({x}, {dim})")),
@@ -376,6 +379,7 @@ EXPRESSIONS: dict[str, Rule] = {
     "cdist": lambda call: f"distances({{x}}, {{x2}}, {text(float(call.p))})",
     "linear": "linear({x}, {weight}, {bias})",
     **dict.fromkeys(["conv1d", "conv2d", "conv3d", "convolution"], _convolution),
+    "grid_sampler_2d": "grid_sample({x}, {grid}, {interpolation_mode}, {padding_mode}, {align_corners})",
     "im2col": "columns({x}, {kernel_size}, {dilation}, {padding}, {stride})",
     "max_pool2d": _pool("max_pool2d", "{dilation}, {ceil_mode}"),
     "max_pool2d_with_indices": _pool("max_pool2d", "{dilation}, {ceil_mode}, True"),
@@ -398,9 +402,13 @@ EXPRESSIONS: dict[str, Rule] = {
     "scalar_tensor": lambda call: _filled(call, call.x),
     "fill": lambda call: _filled(call, call.value),
     "arange": lambda call: _arange(Call({"start": None, "step": None, **call})),
-    **dict.fromkeys(["rand", "rand_like"], _random(_UNIFORM)),
+    **dict.fromkeys(["rand", "rand_like"], _random(f"below_one({_UNIFORM}, {{dtype}})")),
     **dict.fromkeys(["randn", "randn_like"], _random("normal({shape}, {seed})")),
-    "uniform": _random("{from} + ({to} - {from}) * " + _UNIFORM),
+    "uniform": _random(f"between({_UNIFORM}, {{from}}, {{to}}, {{dtype}})"),
+    "exponential": _random(f"exponential({_UNIFORM}, {{lambd}}, {{dtype}})"),
+    "geometric": _random(f"floor(log1p(-{_UNIFORM}) / log1p(-{{p}})) + 1"),
+    "cauchy": _random(f"{{median}} + {{sigma}} * tan(pi * ({_UNIFORM} - 0.5))"),
+    "log_normal": _random("exp({mean} + {std} * normal({shape}, {seed}))"),
     "normal": _random("{mean} + {std} * normal({shape}, {seed})"),
     "bernoulli": _bernoulli,
     "cat": _concatenate,
@@ -463,7 +471,10 @@ def _index_put(call: Call) -> str:
     operator, values = "+=" if call.accumulate else "=", call["values"].to(call.dtype)
     if len(call.indices) == 1 and call.indices[0].dtype == torch.bool and values.ndim == 0:
         return f"{{x}}[{call.indices[0]}] {operator} {values}"
-    return f"{_indexed(call)} {operator} {values}"
+    place = _indexed(call)
+    if call.accumulate or not call["values"].is_tracked:
+        return f"{place} {operator} {values}"
+    return f"{place} = stop_gradient({values})\n    {place} += only_gradient({values})"
 
 
 def _scatter(how: str | None) -> Rule:
@@ -472,6 +483,8 @@ def _scatter(how: str | None) -> Rule:
         reduction = how or {"add": "sum", "multiply": "prod"}.get(call.reduce, call.reduce)
         require(reduction in (None, "sum", "amax", "amin"))
         source = call.src or f"full({text(call.index.shape)}, {text(_number(call.value, call.dtype))}, {{dtype}})"
+        if reduction is None and call.src and call.src.is_tracked:
+            reduction = "set"
         return f"scatter({{x}}, {{dim}}, {{index}}, {source}, {text(reduction)})"
 
     return rule

@@ -23,6 +23,7 @@ class Body:
         self.parameters: list[Value] = []
         self.made: list[Value] = []
         self.written: set[Value] = set()  # Roots.
+        self.counted: set[Value] = set()  # Those of them that must get a new version.
         self.definitions: dict[str, Any] = {}
         self.lines: list[str] = []
         self._known: set[Value] = set()
@@ -56,6 +57,7 @@ class Body:
         self.lines.append(str(step.statement))
         self.definitions.update(step.definitions)
         self.written.update(value.root for value in step.written)
+        self.counted.update(value.root for value in step.written if step.is_write_counted and not value.is_unversioned)
         for value in step.results:
             if value in self._known:
                 continue
@@ -72,7 +74,7 @@ class Body:
         return "\n    ".join([header + ":", *(opening or []), *self.lines, *ending]) + "\n"
 
 
-def load(main: str, definitions: dict[str, Any], target: str | None) -> Function:
+def load(main: str, definitions: dict[str, Any], target: str | None, fast_math: bool) -> Function:
     """Parse the function `main`, with the texts and the Functions that it calls."""
     source = "\n\n".join([*(item for item in definitions.values() if isinstance(item, str)), main])
     imports = sorted(_LIBRARY_NAMES.intersection(re.findall(r"(\w+)\(", source)))
@@ -87,4 +89,4 @@ def load(main: str, definitions: dict[str, Any], target: str | None) -> Function
     for name, item in definitions.items():
         if isinstance(item, Function):
             module.link(name, item)
-    return Function(module, "main", target)
+    return Function(module, "main", target, fast_math)

@@ -7,10 +7,17 @@ import torch
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 from torch.fx.node import map_aggregate
 
-from .rules import COMPARISONS, ELEMENTWISE, EXPRESSIONS, VIEWS, WRITES, Call, Rule, is_known, require
-from .steps import Operand, Step, Unsupported, Value
+from .rules import COMPARISONS, ELEMENTWISE, EXPRESSIONS, VIEWS, WRITES, Call, Rule, converted, is_known, require
+from .steps import Operand, Step, Unsupported, Value, text
 
 _COMPOUND = ("+", "-", "*", "/")
+# Their results require grad, and pass back zeros.
+_FLAT = ("floor", "ceil", "round", "trunc", "sign", "sgn", "floor_divide", "zero", "fill")
+_NUMERIC_OPERANDS = ("x", "other", "alpha", "min", "max")
+# Beside f16 or bf16, these keep a factor with no axes in f32, so that a loss scale of 65536 stays finite.
+_SCALINGS = ("mul", "div", "floor_divide")
+# Beside f16 or bf16, these first round a number, which moves the points where their results jump.
+_ROUNDS_NUMBERS = (*COMPARISONS, "remainder", "fmod")
 
 
 def plain_name(operator: Any) -> str:
@@ -35,7 +42,8 @@ def by_name(operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dic
 
 def read(value: Value, is_grad_enabled: bool) -> Operand:
     is_cut = value.root.requires_grad and (value.is_detached or not is_grad_enabled)
-    return Operand(f"stop_gradient({value.name})" if is_cut else value.name, value.shape, value.dtype)
+    name = f"stop_gradient({value.name})" if is_cut else value.name
+    return Operand(name, value.shape, value.dtype, value.is_tracked and not is_cut)
 
 
 def _call(step: Step, result: Value, number: int, operand: Callable[[Value], Operand]) -> Call:
@@ -46,7 +54,7 @@ def _call(step: Step, result: Value, number: int, operand: Callable[[Value], Ope
             for name, given in arguments.items()
         }
     )
-    call.update(x=next(iter(call.values())), shape=result.shape, dtype=result.dtype, number=number)
+    call.update(x=next(iter(call.values())), shape=result.shape, dtype=result.dtype, device=result.device, number=number)
     return call
 
 
@@ -61,10 +69,15 @@ def _apply(rule: Rule, call: Call) -> str:
         raise Unsupported from None
 
 
-def _promote(call: Call, dtype: torch.dtype) -> None:
-    for name, argument in call.items():
+def _promote(name: str, call: Call, dtype: torch.dtype) -> None:
+    """Convert the operands to the dtype of the computation."""
+    is_half = dtype in (torch.float16, torch.bfloat16)
+    for parameter, argument in call.items():
         if isinstance(argument, Operand):
-            call[name] = argument.to(dtype)
+            keeps_precision = is_half and name in _SCALINGS and argument.ndim == 0 and len(call.shape) > 0
+            call[parameter] = argument.to(torch.float32 if keeps_precision else dtype)
+        elif parameter in _NUMERIC_OPERANDS and not (is_half and name not in _ROUNDS_NUMBERS):
+            call[parameter] = converted(argument, dtype)
 
 
 def _common_dtype(call: Call) -> torch.dtype:
@@ -88,10 +101,10 @@ def _expression(name: str, call: Call, is_write: bool) -> str:
         computed, call["dtype"] = torch.bool, torch.bool
     elif name in COMPARISONS:
         computed = torch.bool
-        _promote(call, _common_dtype(call))
+        _promote(name, call, _common_dtype(call))
     else:
         computed = torch.promote_types(_common_dtype(call), wanted) if is_write else wanted
-        _promote(call, computed)
+        _promote(name, call, computed)
     expression = _apply(ELEMENTWISE.get(name) or COMPARISONS[name], call)
     return expression if computed == wanted else Operand(f"({expression})", (), computed).to(wanted).text
 
@@ -101,6 +114,12 @@ def _assignment(target: str, expression: str) -> str:
         if expression.startswith(start := f"{target} {symbol} ") and " " not in expression.removeprefix(start):
             return f"{target} {symbol}= {expression.removeprefix(start)}"
     return f"{target}[...] = {expression}"
+
+
+def _depending(expression: str, step: Step) -> str:
+    """Make an expression that has no gradient require one, if the step's operands do."""
+    sources = [value.operand() for value in step.operands if value.is_tracked and step.is_grad_enabled]
+    return f"depending({expression}, {text(sources)})" if sources else expression
 
 
 def translate(step: Step, target: Value | None, number: int) -> str:
@@ -118,9 +137,11 @@ def translate(step: Step, target: Value | None, number: int) -> str:
 
     call = _call(step, results[0], number, lambda value: read(value, step.is_grad_enabled))
     if target is None and len(results) == 1 and any(is_known(size, 0) for size in results[0].shape):
-        return f"{results[0].name} = {_apply(EXPRESSIONS['empty'], call)}"
+        return f"{results[0].name} = {_depending(_apply(EXPRESSIONS['empty'], call), step)}"
+    is_flat = name in _FLAT or call.rounding_mode is not None
     if target is None:
         expression = _expression(name, call, is_write=False)
+        expression = _depending(expression, step) if is_flat else expression
         names = ", ".join(value.name for value in results)
         return names + expression if expression.startswith("[") else f"{names} = {expression}"
     require(len(results) == 1)
@@ -128,4 +149,5 @@ def translate(step: Step, target: Value | None, number: int) -> str:
         require(target is step.args[0])
         call["x"] = target.operand()
         return _apply(WRITES[name], call)
-    return _assignment(target.name, _expression(name, call, is_write=True))
+    expression = _expression(name, call, is_write=True)
+    return _assignment(target.name, _depending(expression, step) if is_flat else expression)

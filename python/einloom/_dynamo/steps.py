@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import torch
-from torch.fx.experimental.symbolic_shapes import guard_scalar
+from torch._subclasses.fake_tensor import DataDependentOutputException, DynamicOutputShapeException
+from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode, guard_scalar
 from torch.utils._sympy.printers import PythonPrinter
 
 from .._pytorch import dtypes
@@ -23,6 +24,12 @@ class Unsupported(Exception):
     """The language cannot say this, so PyTorch must run it."""
 
 
+class Untraceable(Exception):
+    """PyTorch must run the whole graph, because of the operator or feature that this names."""
+
+
+# What fake tensors raise when a shape or a branch depends on their values.
+DATA_DEPENDENT = (DataDependentOutputException, DynamicOutputShapeException, GuardOnDataDependentSymNode)
 DEVICES = ("cpu", "cuda") if torch.cuda.is_available() else ("cpu",)
 
 
@@ -47,6 +54,8 @@ class Value:
         self.view = view
         self.root: Value = view.operands[0].root if view else self
         self.is_detached: bool = view is not None and view.operands[0].is_detached
+        # Whether it was reached through `.data`, so that a write to it leaves the root's version as it is.
+        self.is_unversioned: bool = view is not None and view.operands[0].is_unversioned
         # Of a root:
         self.requires_grad = False
         self.is_weight = False
@@ -56,6 +65,12 @@ class Value:
     @property
     def is_tracked(self) -> bool:
         return self.root.requires_grad and not self.is_detached
+
+    @property
+    def repeated_axes(self) -> list[int]:
+        """The axes along which every element is the same one, as after `expand`."""
+        pairs = enumerate(zip(self.shape, self.strides, strict=False))
+        return [axis for axis, (size, stride) in pairs if _traced_value(stride, 1) == 0 and _traced_value(size, 2) > 1]
 
     def operand(self) -> "Operand":
         return Operand(self.name, self.shape, self.dtype)
@@ -78,6 +93,7 @@ class Step:
     is_grad_enabled: bool
     result: Any = None
     written: list[Value] = field(default_factory=list)
+    is_write_counted: bool = True  # Whether PyTorch gives what is written a new version.
     statement: str | None = None  # In the language. None if PyTorch runs the step.
     definitions: dict[str, Any] = field(default_factory=dict)  # The text or the Function of names that it calls.
     # For a call that was not traced, and so has its casts still to make: the dtype on each kind of device.
@@ -99,13 +115,23 @@ def leaves(nested: Any) -> Iterator[Any]:
 
 
 def python_expression(number: Any) -> str:
-    printed = PythonPrinter().doprint(number.node.expr)
+    return _printed(number.node.expr)
+
+
+def _printed(expression: Any) -> str:
+    printed = PythonPrinter().doprint(expression)
     return re.sub(rf"\b({'|'.join(_PREFIXES)})(?=\d)", lambda prefix: _PREFIXES[prefix[0]], printed)
 
 
 def symbol_of(number: Any) -> str | None:
     """Return the name of a number that is one bare symbol."""
     return python_expression(number) if isinstance(number, Symbolic) and number.node.expr.is_Symbol else None
+
+
+def names_of(number: Any) -> list[str]:
+    """Return the symbols that are this number. Tracing may have replaced one that earlier statements still use."""
+    forms = (number.node.expr, number.node._expr) if isinstance(number, Symbolic) else ()
+    return [_printed(form) for form in forms if form.is_Symbol]
 
 
 def symbols_in(source: str) -> list[str]:
@@ -139,6 +165,7 @@ class Operand:
     text: str
     shape: tuple[Any, ...]
     dtype: torch.dtype
+    is_tracked: bool = False  # Whether a gradient may flow into it.
 
     @property
     def ndim(self) -> int:

@@ -7,20 +7,21 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch._dispatch.python import enable_python_dispatcher
-from torch._guards import detect_fake_mode
+from torch._guards import TracingContext, detect_fake_mode, tracing
 from torch._ops import HigherOrderOperator
 from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
 from torch.fx import GraphModule, Interpreter, Node
 from torch.utils._python_dispatch import _pop_mode_temporarily
 from torch.utils._pytree import keystr, tree_leaves_with_path
 
-from . import calls
-from .recorder import Recorder, Untraceable
+from . import calls, derivatives
+from .recorder import Recorder
 from .source import Body
 from .statements import read
-from .steps import DEVICES, Step, Symbolic, Unsupported, Value, leaves, text
+from .steps import DEVICES, Step, Symbolic, Unsupported, Untraceable, Value, leaves, text
 
 _INLINED = ("tag_activation_checkpoint", "wrap_activation_checkpoint", "wrap")
+_DATA = torch._C._autograd._get_data_attr  # type: ignore[attr-defined]
 # These need autograd itself, which is off while tracing.
 _NEEDS_AUTOGRAD = re.compile(r"_(grad|jvp)_increment_nesting|_enter_dual_level|^grad$|^backward$|hook|^requires_grad_$")
 
@@ -51,6 +52,7 @@ def trace(graph: GraphModule, examples: list[Any]) -> Trace:
         torch.set_grad_enabled(starts_with_grad),
         torch._C._AutoDispatchBelowAutograd(),
         enable_python_dispatcher(),
+        tracing(TracingContext(recorder.fake_mode)),  # Some decompositions look for the fake mode there.
         recorder.fake_mode,
         recorder,
     ):
@@ -95,6 +97,11 @@ class _Interpreter(Interpreter):
     def call_function(self, target: Any, args: Any, kwargs: Any) -> Any:
         if target is calls.call_in_graph:
             return self._language_function(*args)
+        if target is _DATA:
+            data = args[0].detach()
+            value = self.recorder.values(data)
+            value.view.operator, value.is_unversioned = _DATA, True
+            return data
         if not isinstance(target, HigherOrderOperator):
             return target(*args, **kwargs)
         if target.name() in _INLINED:
@@ -159,27 +166,19 @@ class _Interpreter(Interpreter):
             raise Unsupported
 
         name, parameters = recorder.name("custom"), list(dict.fromkeys(step.operands))
-        given = dict.fromkeys(parameters, "None")
+        given: dict[Value, Value | None] = dict.fromkeys(parameters)
         for operand, gradient in zip(step.args, gradients, strict=False):
             if gradient is not None:
-                if gradient.shape != operand.shape or given[operand] != "None":
+                if gradient.shape != operand.shape or given[operand] is not None:
                     raise Unsupported
-                given[operand] = read(gradient, True).to(operand.dtype).text
+                given[operand] = gradient
         wanted = [gradient for gradient in gradients if isinstance(gradient, Value)]
-        returned = [value.name for value in recorder.values(outputs)]
         first = Body.closed(parameters, forward_steps, [])
         second = Body.closed(parameters + seed_values, steps, wanted)
-        signature = ", ".join([*(value.name for value in parameters), *second.symbols()])
-        unpacking = f"{', '.join(value.name for value in seed_values)} = dy"
-        step.definitions = {
-            **second.definitions,
-            name: first.function(f"def {name}({signature})", returned),
-            f"{name}_gradient": second.function(
-                f"@gradient({name})\ndef {name}_gradient(dy, result, {signature})", list(given.values()), [unpacking]
-            ),
-        }
+        definitions, symbols = derivatives.with_gradient(
+            name, parameters, first, recorder.values(outputs), second, list(given.values()), seed_values, []
+        )
         recorder.define_results(step, results, "result")
-        arguments = [*(read(value, step.is_grad_enabled).text for value in parameters), *second.symbols()]
-        step.statement = f"{', '.join(value.name for value in step.results)} = {name}({', '.join(arguments)})"
+        derivatives.call(step, name, definitions, parameters, symbols)
         recorder.commit(step)
         return results[0] if isinstance(output, Tensor) else tuple(results)
