@@ -95,7 +95,18 @@ GRADIENTS = {
     "repeated index_put": (lambda v: torch.zeros(3).index_put((TWICE,), v), [5.0, 5.0]),
     "repeated scatter": (lambda x, v: (x.scatter(0, TWICE, v), x.index_copy(0, TWICE, v)), [1.0, 2], [-0.0, -0.0]),
     "repeated index_fill": (lambda x, v: x.index_fill(0, TWICE, v), [1.0, 2], 7.0),
-    "rounding": (lambda x: (x.round(), x.div(2, rounding_mode="floor"), (x * 1).zero_(), x.sign()), [0.3, 1.7]),
+    "rounding": (
+        lambda x: (
+            x.round(),
+            x.repeat(0),
+            x.norm(0),
+            (x * 1).copy_(torch.ones(2)),
+            x.div(2, rounding_mode="floor"),
+            (x * 1).zero_(),
+            x.sign(),
+        ),
+        [0.3, 1.7],
+    ),
     "an empty batch": (lambda w: F.linear(torch.ones(0, 2), w).sum(), [[1.0, 2.0]]),
 }
 
@@ -191,6 +202,15 @@ def test_integer_scalars_wrap(dtype):
     function = compiled(lambda x, n: x + n, dynamic=True)
     for n in (5, 0x9E3779B1):
         torch.testing.assert_close(function(torch.ones(2, dtype=dtype), n), torch.ones(2, dtype=dtype) + n)
+
+
+def test_floats_wrap_into_narrow_integers():
+    exactly(lambda x: (x.byte(), x.char(), x.short()), torch.tensor([-3.5, 300, 1e5, 255.9]))
+
+
+def test_rand_in_f64_has_all_its_bits():
+    draws = compiled(lambda x: (torch.rand_like(x), torch.randn_like(x), x.clone().uniform_()), None)
+    assert [y.unique().numel() for y in draws(torch.empty(100000, dtype=torch.float64))] == [100000] * 3
 
 
 def test_fmod_of_the_lowest_integer():

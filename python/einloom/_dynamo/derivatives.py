@@ -63,7 +63,8 @@ def record(recorder: "Recorder", operator: Any, args: Any, kwargs: Any) -> Any:
     backward = Body.closed(parameters + results + seed_values, backward_steps, wanted)
     # A gradient that reads no values belongs to a linear operator, which has no conventions to follow.
     words = set(re.findall(r"\w+", "\n".join(backward.lines)))
-    require(any(value.name in words for value in parameters + results if value.dtype.is_floating_point))
+    is_linear = not any(value.name in words for value in parameters + results if value.dtype.is_floating_point)
+    require(not is_linear or any(value.is_empty for value in results))  # An empty result may forget its operands.
 
     with recorder.apart() as forward_steps, recorder:
         computed = list(leaves(recorder.values(operator(*inner_args, **inner_kwargs))))

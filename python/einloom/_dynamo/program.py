@@ -15,7 +15,20 @@ from .._function import Function
 from . import source
 from .frozen import Frozen
 from .source import Body
-from .steps import DEVICES, SEED, Step, Symbolic, Untraceable, Value, leaves, names_of, python_expression, symbol_of, symbols_in, text
+from .steps import (
+    DEVICES,
+    SEED,
+    Step,
+    Symbolic,
+    Untraceable,
+    Value,
+    leaves,
+    names_of,
+    python_expression,
+    symbol_of,
+    symbols_in,
+    text,
+)
 from .trace import Trace
 
 # Steps that PyTorch runs, but that compute nothing.
@@ -26,10 +39,10 @@ _BOOKKEEPING = ("aten._local_scalar_dense", "aten._assert_scalar")
 class Options:
     strict: bool = False
     freeze: bool = False
-    fast_math: bool = False
     target: str | None = None
     schedule: str | None = None
     tune: float = 0
+    fast_math: bool = False
 
 
 class _Segment(Body):

@@ -23,7 +23,9 @@ from .statements import by_name, has_rule, plain_name, translate
 from .steps import DATA_DEPENDENT, Step, Symbolic, Unsupported, Untraceable, Value, leaves, symbol_of, text
 
 aten = torch.ops.aten
-_IGNORED = re.compile(r"prim::|profiler::|aten::(sym_|is_|_assert_tensor_metadata|(size|stride|numel|dim|storage_offset)$)")
+_IGNORED = re.compile(
+    r"prim::|profiler::|aten::(sym_|is_|_assert_tensor_metadata|(size|stride|numel|dim|storage_offset)$)"
+)
 
 
 class Recorder(TorchDispatchMode):
@@ -194,7 +196,10 @@ class Recorder(TorchDispatchMode):
         if not axes or plain_name(operator) not in ("fill", "zero"):
             return self._record(operator, args, kwargs, is_translated=False)
         with self:
-            operator(aten.slice(args[0], axes[0], 0, 1), *args[1:], **kwargs)
+            first = aten.slice(args[0], axes[0], 0, 1)
+            if self._value(first).root.repeated_axes:  # Such an argument cannot be written, so PyTorch makes the view.
+                self._value(first).view.statement = None  # type: ignore[union-attr]
+            operator(first, *args[1:], **kwargs)
         return args[0]
 
     def _record(self, operator: Any, args: Any, kwargs: Any, is_translated: bool) -> Any:

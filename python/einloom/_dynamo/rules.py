@@ -88,7 +88,9 @@ ELEMENTWISE: dict[str, Rule] = {
     **{name: name + "({x})" for name in _SAME_NAME.split()},
     "add": _scaled("+", "|"),
     "sub": _scaled("-"),
-    "rsub": lambda call: "{other} - {x}" if is_known(call.alpha, 1) else "narrowed({other} - widened({x}) * {alpha}, {x})",
+    "rsub": lambda call: (
+        "{other} - {x}" if is_known(call.alpha, 1) else "narrowed({other} - widened({x}) * {alpha}, {x})"
+    ),
     "mul": _scaled("*", "&"),
     "div": _divide,
     "floor_divide": "{x} // {other}",
@@ -161,7 +163,13 @@ def _number(number: Any, dtype: torch.dtype) -> Any:
     """Convert a number that is stored in a tensor."""
     if not isinstance(number, bool | int | float):
         return number
-    return bool(number) if dtype == torch.bool else float(number) if dtype.is_floating_point else converted(int(number), dtype)
+    return (
+        bool(number)
+        if dtype == torch.bool
+        else float(number)
+        if dtype.is_floating_point
+        else converted(int(number), dtype)
+    )
 
 
 # Reductions.
@@ -330,24 +338,33 @@ def _indexed(call: Call) -> str:
 
 
 def _random(template: str) -> Rule:
+    """`wide` is the dtype to compute in."""
+
     def rule(call: Call) -> str:
         require(call.generator is None and not isinstance(call.mean, Operand) and not isinstance(call.std, Operand))
-        return f"({template}).astype({{dtype}})"
+        wide = "f64" if call.dtype == torch.float64 else "f32"
+        return f"({template}).astype({{dtype}})".replace("{wide}", wide)
 
     return rule
 
 
 def _bernoulli(call: Call) -> str:
     require(call.generator is None)
-    return f"(uniform({{shape}}, {{seed}}) < {text(call.x if call.p is None else call.p)}).astype({{dtype}})"
+    chance = call.x if call.p is None else call.p
+    # 24 bits would make a chance of 1e-9 sixty times too likely.
+    is_fine = (
+        chance.dtype == torch.float64 if isinstance(chance, Operand) else isinstance(chance, float) and chance < 1e-4
+    )
+    return f"(uniform({{shape}}, {{seed}}, {'f64' if is_fine else 'f32'}) < {text(chance)}).astype({{dtype}})"
 
 
-_UNIFORM = "uniform({shape}, {seed})"
+_UNIFORM = "uniform({shape}, {seed}, {wide})"
+_NORMAL = "normal({shape}, {seed}, {wide})"
 
 # Each gives a new tensor, never a view. One that starts with `[` is a definition in index notation.
 EXPRESSIONS: dict[str, Rule] = {
     "clone": "copy({x})",
-    "_to_copy": lambda call: f"copy({call.x.to(call.dtype)})" if call.dtype == call.x.dtype else "{x}.astype({dtype})",
+    "_to_copy": lambda call: "copy({x})" if call.dtype == call.x.dtype else call.x.to(call.dtype).text,
     "flip": lambda call: "copy(flip({x}, {dims}))" if call.x.ndim else "copy({x})",
     "where": lambda call: _where(call.x, call.self, call.other, call.dtype),
     "masked_fill": lambda call: _where(call.mask, call.value, call.x, call.dtype),
@@ -402,14 +419,14 @@ EXPRESSIONS: dict[str, Rule] = {
     "scalar_tensor": lambda call: _filled(call, call.x),
     "fill": lambda call: _filled(call, call.value),
     "arange": lambda call: _arange(Call({"start": None, "step": None, **call})),
-    **dict.fromkeys(["rand", "rand_like"], _random(f"below_one({_UNIFORM}, {{dtype}})")),
-    **dict.fromkeys(["randn", "randn_like"], _random("normal({shape}, {seed})")),
+    **dict.fromkeys(["rand", "rand_like"], _random("uniform({shape}, {seed}, {dtype})")),
+    **dict.fromkeys(["randn", "randn_like"], _random(_NORMAL)),
     "uniform": _random(f"between({_UNIFORM}, {{from}}, {{to}}, {{dtype}})"),
     "exponential": _random(f"exponential({_UNIFORM}, {{lambd}}, {{dtype}})"),
     "geometric": _random(f"floor(log1p(-{_UNIFORM}) / log1p(-{{p}})) + 1"),
     "cauchy": _random(f"{{median}} + {{sigma}} * tan(pi * ({_UNIFORM} - 0.5))"),
-    "log_normal": _random("exp({mean} + {std} * normal({shape}, {seed}))"),
-    "normal": _random("{mean} + {std} * normal({shape}, {seed})"),
+    "log_normal": _random(f"exp({{mean}} + {{std}} * {_NORMAL})"),
+    "normal": _random("{mean} + {std} * " + _NORMAL),
     "bernoulli": _bernoulli,
     "cat": _concatenate,
     "stack": lambda call: f"stack({text([part.to(call.dtype) for part in call.x])}, axis={{dim}})",

@@ -7,7 +7,7 @@ import torch
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 from torch.fx.node import map_aggregate
 
-from .rules import COMPARISONS, ELEMENTWISE, EXPRESSIONS, VIEWS, WRITES, Call, Rule, converted, is_known, require
+from .rules import COMPARISONS, ELEMENTWISE, EXPRESSIONS, VIEWS, WRITES, Call, Rule, converted, require
 from .steps import Operand, Step, Unsupported, Value, text
 
 _COMPOUND = ("+", "-", "*", "/")
@@ -54,7 +54,9 @@ def _call(step: Step, result: Value, number: int, operand: Callable[[Value], Ope
             for name, given in arguments.items()
         }
     )
-    call.update(x=next(iter(call.values())), shape=result.shape, dtype=result.dtype, device=result.device, number=number)
+    call.update(
+        x=next(iter(call.values())), shape=result.shape, dtype=result.dtype, device=result.device, number=number
+    )
     return call
 
 
@@ -116,9 +118,9 @@ def _assignment(target: str, expression: str) -> str:
     return f"{target}[...] = {expression}"
 
 
-def _depending(expression: str, step: Step) -> str:
+def _depending(expression: str, step: Step, operands: list[Value] | None = None) -> str:
     """Make an expression that has no gradient require one, if the step's operands do."""
-    sources = [value.operand() for value in step.operands if value.is_tracked and step.is_grad_enabled]
+    sources = [value.operand() for value in operands or step.operands if value.is_tracked and step.is_grad_enabled]
     return f"depending({expression}, {text(sources)})" if sources else expression
 
 
@@ -136,7 +138,7 @@ def translate(step: Step, target: Value | None, number: int) -> str:
         return f"{results[0].name} = {_apply(VIEWS[name], call)}"
 
     call = _call(step, results[0], number, lambda value: read(value, step.is_grad_enabled))
-    if target is None and len(results) == 1 and any(is_known(size, 0) for size in results[0].shape):
+    if target is None and len(results) == 1 and results[0].is_empty:
         return f"{results[0].name} = {_depending(_apply(EXPRESSIONS['empty'], call), step)}"
     is_flat = name in _FLAT or call.rounding_mode is not None
     if target is None:
@@ -148,6 +150,8 @@ def translate(step: Step, target: Value | None, number: int) -> str:
     if name in WRITES:
         require(target is step.args[0])
         call["x"] = target.operand()
+        if name == "copy" and not call.src.is_tracked:
+            call["src"] = Operand(_depending(call.src.to(call.dtype).text, step, [target]), call.src.shape, call.dtype)
         return _apply(WRITES[name], call)
     expression = _expression(name, call, is_write=True)
     return _assignment(target.name, _depending(expression, step) if is_flat else expression)

@@ -7,12 +7,14 @@ from typing import Any
 
 import torch
 from torch._subclasses.fake_tensor import DataDependentOutputException, DynamicOutputShapeException
-from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode, guard_scalar
+from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode, guard_scalar, statically_known_true
 from torch.utils._sympy.printers import PythonPrinter
 
 from .._pytorch import dtypes
 
 DTYPE_NAMES = dict(zip(dtypes, "bool i8 i16 i32 i64 u8 u16 u32 u64 f16 bf16 f32 f64".split(), strict=True))  # noqa: SIM905
+_WRAPS_FROM = dict.fromkeys([torch.int8, torch.uint8, torch.int16, torch.uint16], torch.int32)
+_WRAPS_FROM[torch.uint32] = torch.int64
 Symbolic = torch.SymInt | torch.SymFloat | torch.SymBool
 SEED = "seed"
 # PyTorch's prefixes for symbols, and ours, since `u8` is a dtype here. No value is named like these.
@@ -65,6 +67,10 @@ class Value:
     @property
     def is_tracked(self) -> bool:
         return self.root.requires_grad and not self.is_detached
+
+    @property
+    def is_empty(self) -> bool:
+        return any(statically_known_true(size == 0) for size in self.shape)
 
     @property
     def repeated_axes(self) -> list[int]:
@@ -172,7 +178,11 @@ class Operand:
         return len(self.shape)
 
     def to(self, dtype: torch.dtype) -> "Operand":
-        return self if dtype == self.dtype else Operand(f"{self}.astype({text(dtype)})", self.shape, dtype)
+        if dtype == self.dtype:
+            return self
+        # PyTorch converts a float to a narrow integer by way of a wide one, so -3.0 wraps to 253 in u8.
+        route = _WRAPS_FROM.get(dtype) if self.dtype.is_floating_point else None
+        return Operand(f"{self.to(route or self.dtype)}.astype({text(dtype)})", self.shape, dtype)
 
     def __str__(self) -> str:
         return self.text
