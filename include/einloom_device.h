@@ -148,6 +148,16 @@ __attribute__((visibility("default"))) const EinloomDevice *einloom_device_open(
 
 /* For a program that keeps tensors on a device between calls. */
 
+typedef struct EinloomAllocator EinloomAllocator;
+
+/* A caller's source of a GPU's memory, such as PyTorch's caching allocator. Memory is released as soon as the work that
+ * uses it is queued, so until that is done it may go only to later work on the same stream. */
+struct EinloomAllocator {
+    /* Returns a multiple of 64, and sets what `release` is to be given. */
+    void *(*allocate)(const EinloomAllocator *allocator, size_t length, void **handle, EinloomDeviceError *error);
+    void (*release)(const EinloomAllocator *allocator, void *handle);
+};
+
 #pragma GCC visibility push(default)
 
 /* The table whose `allocate` and `release` serve a target's `on_device` tensors. It is the CPU's if the target's

@@ -27,6 +27,7 @@ def pytest_addoption(parser):
         type=int,
         help="run CUDA on the CPU, as on a GPU of sm_80 or sm_90; --on is then cuda unless it is given",
     )
+    parser.addoption("--cuda-tensors", action="store_true", help="with --emulate, all PyTorch's tensors are CUDA ones")
 
 
 def pytest_configure(config):
@@ -38,6 +39,9 @@ def pytest_configure(config):
     if architecture := config.getoption("emulate"):
         emulator.start(folder.name, architecture)
         config.option.on = config.option.on or "cuda"
+        from emulator import pytorch
+
+        pytorch.gpu.is_on = config.getoption("cuda_tensors")
     if chosen := config.getoption("on"):
         compile_text = einloom.compile
         einloom.compile = lambda *args, target=None: compile_text(

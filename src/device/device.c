@@ -2,6 +2,7 @@
 
 #include "device/cpu.h"
 #include "device/gpus.h"
+#include "plan/place.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -98,6 +99,7 @@ static Device *add_device(const char *origin, DeviceOpener *opener, int index, E
     device->table = table;
     device->origin = memcpy(device + 1, origin, strlen(origin) + 1);
     device->index = index;
+    device->is_cuda = opener == open_cuda;
     pthread_mutex_init(&device->lock, NULL);
     device->next = devices;
     devices = device;
@@ -131,6 +133,25 @@ Device *device_for_target(Context *context, const Target *target) {
         return NULL;
     return offload->device ? offload->device
                            : device_open(context, target->device, built_in_device(target->device), offload->index);
+}
+
+typedef struct {
+    const Target *target;
+    const char *model;
+} Asking;
+
+static void ask_for_model(Context *context, void *data) {
+    Asking *asking = data;
+    asking->model = cuda_model(device_for_target(context, asking->target)->table);
+}
+
+const char *gpu_model(const Target *target) {
+    Asking asking = {.target = target};
+    Context context = {0};
+    if (runs_on_cuda(target))
+        attempt(&context, ask_for_model, &asking);
+    arena_free(&context.arena);
+    return asking.model;
 }
 
 Counters device_counters(Arena *arena, Device *device) {

@@ -23,11 +23,15 @@ struct Device {
     const EinloomDevice *table;
     const char *origin; /* An adapter's real path, or a built-in device's name. */
     int index;
+    bool is_cuda; /* See device/gpus.h. */
     _Atomic int64_t tallies[TALLY_COUNT];
 
     pthread_mutex_t lock; /* For all below. */
     struct DeviceBlock *free_blocks;
+    struct DeviceBlock *held_blocks; /* Given back, and to be released once no graph of a caller uses them. */
     struct DeviceStream *free_streams;
+    char *_Atomic empty_tensor;      /* Or NULL, until device_empty_tensor is called. */
+    struct Reports *_Atomic reports; /* Or NULL. See runtime/reports.h. */
     struct Preparation *preparations;
 };
 
@@ -41,6 +45,8 @@ Device *device_open(Context *context, const char *origin, DeviceOpener *opener, 
 Device *opened_devices(void);
 /* Opens the target's device. Returns NULL for the CPU. Fails if this machine cannot run the target's code. */
 Device *device_for_target(Context *context, const Target *target);
+/* The model of the GPU that the target runs on, which this opens. NULL if it is no CUDA target, or cannot run here. */
+const char *gpu_model(const Target *target);
 
 typedef struct {
     const char *name;

@@ -1,6 +1,7 @@
 #include "device/pool.h"
 
 #include "device/cpu.h"
+#include "device/gpus.h"
 
 #include <stdlib.h>
 
@@ -31,6 +32,12 @@ void device_block_settle(Device *device, DeviceBlock *block) {
 }
 
 bool device_block_mark(Device *device, DeviceBlock *block, void *stream, EinloomDeviceError *error) {
+    if (block->lender)
+        return true;
+    if (device->is_cuda && cuda_is_capturing(device->table, stream))
+        return cuda_hold_for_graph(device->table, stream, &block->graphs, error);
+    if (block->is_private)
+        return true;
     void *event = device->table->record(device->table, stream, error);
     void *earlier = event ? exchange_event(device, block, stream, event) : NULL;
     if (earlier)
@@ -42,6 +49,30 @@ static void release_block(Device *device, DeviceBlock *block) {
     device_block_settle(device, block);
     owner_of_memory(device)->release(owner_of_memory(device), block->address);
     free(block);
+}
+
+static void release_blocks(Device *device, DeviceBlock *block) {
+    for (DeviceBlock *next; block; block = next) {
+        next = block->next;
+        release_block(device, block);
+    }
+}
+
+/* Releases the blocks whose graphs have all gone. */
+static void release_unheld(Device *device) {
+    DeviceBlock *unheld = NULL;
+    pthread_mutex_lock(&device->lock);
+    for (DeviceBlock **link = &device->held_blocks, *block; (block = *link);) {
+        if (block->graphs) {
+            link = &block->next;
+            continue;
+        }
+        *link = block->next;
+        block->next = unheld;
+        unheld = block;
+    }
+    pthread_mutex_unlock(&device->lock);
+    release_blocks(device, unheld);
 }
 
 /* Takes the smallest free block that serves, or else the largest that is too small, which a new one then replaces. */
@@ -71,6 +102,7 @@ DeviceBlock *device_block_take(Device *device, size_t bytes, void *stream, Einlo
     }
     if (block)
         release_block(device, block);
+    release_unheld(device);
     const EinloomDevice *owner = owner_of_memory(device);
     char *address = owner->allocate(owner, bytes, blank_error(error));
     if (!address) {
@@ -92,24 +124,51 @@ DeviceBlock *device_block_take(Device *device, size_t bytes, void *stream, Einlo
     return NULL;
 }
 
+DeviceBlock *device_block_borrow(const EinloomAllocator *lender, size_t bytes, EinloomDeviceError *error) {
+    DeviceBlock *block = malloc(sizeof *block);
+    if (!block) {
+        device_failure(error, "out of memory");
+        return NULL;
+    }
+    *block = (DeviceBlock){.bytes = bytes, .lender = lender};
+    if ((block->address = lender->allocate(lender, bytes, &block->handle, blank_error(error))))
+        return block;
+    free(block);
+    return NULL;
+}
+
 void device_block_give(Device *device, DeviceBlock *block) {
     if (!block)
         return;
+    if (block->lender) {
+        block->lender->release(block->lender, block->handle);
+        free(block);
+        return;
+    }
     pthread_mutex_lock(&device->lock);
-    block->next = device->free_blocks;
-    device->free_blocks = block;
+    DeviceBlock **list = block->graphs || block->is_private ? &device->held_blocks : &device->free_blocks;
+    block->next = *list;
+    *list = block;
     pthread_mutex_unlock(&device->lock);
 }
 
 void device_pool_empty(Device *device) {
     pthread_mutex_lock(&device->lock);
-    DeviceBlock *block = device->free_blocks;
+    DeviceBlock *blocks = device->free_blocks;
     device->free_blocks = NULL;
     pthread_mutex_unlock(&device->lock);
-    for (DeviceBlock *next; block; block = next) {
-        next = block->next;
-        release_block(device, block);
+    release_blocks(device, blocks);
+    release_unheld(device);
+}
+
+char *device_empty_tensor(Device *device, size_t bytes, EinloomDeviceError *error) {
+    if (!device->empty_tensor) {
+        pthread_mutex_lock(&device->lock);
+        if (!device->empty_tensor)
+            device->empty_tensor = device->table->allocate(device->table, bytes, blank_error(error));
+        pthread_mutex_unlock(&device->lock);
     }
+    return device->empty_tensor;
 }
 
 DeviceStream *device_stream_take(Device *device, EinloomDeviceError *error) {

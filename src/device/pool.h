@@ -3,6 +3,8 @@
 
 #include "device/device.h"
 
+#include <stdatomic.h>
+
 typedef struct DeviceBlock DeviceBlock;
 
 struct DeviceBlock {
@@ -10,6 +12,11 @@ struct DeviceBlock {
     char *address;
     size_t bytes;
     void *stream, *event; /* Work on the stream may still use the block, until the event. Or else that is NULL. */
+    atomic_int graphs;    /* A caller's graphs that use it. */
+    bool is_private;      /* Work that no event marks may use it, so it is released and never used again. */
+
+    const EinloomAllocator *lender; /* The caller's, if it did not come from the pool. */
+    void *handle;
 };
 
 typedef struct DeviceStream {
@@ -19,7 +26,10 @@ typedef struct DeviceStream {
 
 /* A block that work on `stream` may use at once, or NULL. It is the host's memory if the device has none. */
 DeviceBlock *device_block_take(Device *device, size_t bytes, void *stream, EinloomDeviceError *error);
-/* Keeps other streams off the block until `stream` has done what it holds now. */
+/* A block of the caller's memory, which device_block_give hands back. */
+DeviceBlock *device_block_borrow(const EinloomAllocator *lender, size_t bytes, EinloomDeviceError *error);
+/* Keeps other streams off the block until `stream` has done what it holds now, or, if it is capturing, for as long
+ * as the graph lasts. */
 bool device_block_mark(Device *device, DeviceBlock *block, void *stream, EinloomDeviceError *error);
 /* Returns once no marked work uses the block. */
 void device_block_settle(Device *device, DeviceBlock *block);
@@ -27,6 +37,8 @@ void device_block_settle(Device *device, DeviceBlock *block);
 void device_block_give(Device *device, DeviceBlock *block);
 /* Releases the blocks that nothing holds. */
 void device_pool_empty(Device *device);
+/* An address that kernels may load `bytes` from in place of a tensor without elements. It is allocated once. */
+char *device_empty_tensor(Device *device, size_t bytes, EinloomDeviceError *error);
 
 DeviceStream *device_stream_take(Device *device, EinloomDeviceError *error);
 void device_stream_give(Device *device, DeviceStream *stream);

@@ -105,7 +105,8 @@ typedef struct {
     Exprs symbols;
     Nodes nodes;
     const bool *inputs_on_device, *outputs_on_device; /* For each: the caller has it in the device's memory. Or NULL. */
-    bool fast_math; /* Passes may make rewrites that change more than the rounding of an output's own terms. */
+    bool fast_math;     /* Passes may make rewrites that change more than the rounding of an output's own terms. */
+    bool deterministic; /* Every run must give the same bits, so a grid may not add floats with atomic operations. */
 } Graph;
 
 /* One call's data. The interpreter and the runtime both run from it. */
@@ -117,7 +118,8 @@ typedef struct {
 
     void *stream; /* With `has_stream`, a device's work is queued there and not waited for. */
     bool has_stream;
-    struct Timeline *timeline; /* Or NULL. See runtime/runtime.h. */
+    const struct EinloomAllocator *allocator; /* Or NULL. Where work on that stream gets its memory. */
+    struct Timeline *timeline;                /* Or NULL. See runtime/runtime.h. */
 
     /* Or NULL. The calling thread asks it between the trips of long loops, and the phase fails if it says so. */
     bool (*should_stop)(void *data);

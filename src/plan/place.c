@@ -6,7 +6,10 @@
 
 #include "ir/index.h"
 #include "plan/command.h"
+#include "plan/unattended.h"
 #include "target/cost.h"
+
+#include <string.h>
 
 /* Where a tensor's current elements are: a bit for each side. Neither is set before its first write. */
 typedef struct {
@@ -22,10 +25,11 @@ typedef struct {
 } Placer;
 
 static const char *why_not_on_device(Arena *arena, const Target *target, const Command *command) {
-    enum { MOST_GRID_TENSORS = 56 }; /* OpenCL promises 1024 bytes of parameters, and each tensor takes 16. */
+    /* OpenCL promises 1024 bytes of parameters, and each tensor takes 16. CUDA has 4096, and each takes 8. */
+    int most_tensors = runs_on_cuda(target) ? 448 : 56;
     if (!target->offload->has_kernels)
         return command->kernel->reason ? command->kernel->reason : "no operator of the device computes it";
-    if (is_grid(target) && effects_tensors(arena, command_effects(arena, command)).count > MOST_GRID_TENSORS)
+    if (is_grid(target) && effects_tensors(arena, command_effects(arena, command)).count > most_tensors)
         return "it has more tensors than a launch can pass";
     return NULL;
 }
@@ -160,8 +164,13 @@ void place_kernels(Plan *plan) {
             kernel->on_device = !(kernel->reason = why_not_on_device(plan->builder->arena, plan->target, *command));
     }
     plan->program->has_device_memory = offload->has_memory;
-    if (offload->has_memory)
-        add_transfers(plan);
+    if (!offload->has_memory)
+        return;
+    add_transfers(plan);
+}
+
+bool runs_on_cuda(const Target *target) {
+    return target->offload && !target->offload->device && strcmp(target->device, "cuda") == 0;
 }
 
 Side input_side(const Graph *graph, int input) {

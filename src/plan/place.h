@@ -6,6 +6,8 @@
 
 void place_kernels(Plan *plan);
 
+bool runs_on_cuda(const Target *target);
+
 /* Where the caller has an input, or wants an output. */
 Side input_side(const Graph *graph, int input);
 Side output_side(const Graph *graph, int output);

@@ -50,6 +50,14 @@ typedef struct {
     int64_t repeats;
 } VendorCall;
 
+/* A check that a kernel makes. Only if it fails, the kernel writes 1 to `alarm`, and to `report` it writes 1 and then
+ * the values that the message shows. The runtime chooses where those two are. */
+typedef struct {
+    const Node *node; /* For the message. */
+    Tensor *alarm, *report;
+    struct Report *_Atomic registered; /* The runtime's. */
+} DeviceCheck;
+
 /* Only a generated kernel has stages and code. A transfer copies its one parameter to its own side. */
 typedef enum { KERNEL_GENERATED, KERNEL_OPERATOR, KERNEL_TRANSFER } KernelKind;
 
@@ -61,6 +69,7 @@ typedef struct Kernel {
     bool on_device;
     const char *reason;       /* Why the CPU runs it, although the target has a device. */
     const VendorCall *vendor; /* OPERATOR */
+    DeviceCheck *check;       /* One that it makes in place of the host, or NULL. */
     LIST(Stage *) stages;
     Exprs shared;             /* Indices of the loops around all the stages. */
     Tensors parameters;       /* The tensor behind each of `buffers`. */
@@ -106,6 +115,12 @@ typedef struct {
     Span reader; /* If it is not in place: the statement that still needs the old values. */
 } WriteReport;
 
+/* An input of rank 0 on the host, whose bits a grid's kernels take as one of their integers. */
+typedef struct {
+    int input, slot;
+    bool is_read_in[PHASE_COUNT];
+} PassedScalar;
+
 typedef LIST(const struct Module *) ScheduleFiles;
 
 typedef struct {
@@ -122,6 +137,7 @@ typedef struct {
     const Expr *prepared_bytes, *saved_bytes, *workspace_bytes[PHASE_COUNT];
     bool has_device_memory; /* Kernels on the device work on buffers of their own. */
     AreaSizes device_bytes;
+    LIST(PassedScalar) scalars;
     bool *backward_reads_input, *backward_reads_output;
     LIST(WriteReport) writes;
 } Program;

@@ -2,6 +2,7 @@ import os
 import subprocess
 import sys
 
+import emulator
 import pytest
 
 
@@ -24,3 +25,9 @@ def run_python():
         return done.stdout + done.stderr
 
     return run
+
+
+@pytest.fixture(scope="session")
+def emulator_variables(tmp_path_factory):
+    """The environment in which a new process takes the emulator for CUDA."""
+    return emulator.build(tmp_path_factory.mktemp("emulator"))

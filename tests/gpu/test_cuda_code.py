@@ -1,4 +1,4 @@
-"""What can be checked of CUDA without a GPU: NVRTC's output, the vendors' headers, and calls to a stand-in driver."""
+"""What can be checked of CUDA without a GPU: NVRTC's output, and the vendors' headers."""
 
 import ctypes
 import importlib.metadata
@@ -6,14 +6,10 @@ import re
 import subprocess
 from pathlib import Path
 
-import emulator
-import numpy as np
 import pytest
 import torch
 from benchmark_support import SMALL_SHAPES, VIEWS
 from gpu_cases import CASES, KERNELS
-
-import einloom
 
 HERE = Path(__file__).parent
 DEVICES = HERE.parents[1] / "src/device"
@@ -121,6 +117,7 @@ def test_declarations_agree_with_the_vendors(ours, headers):
     lines += [
         "#undef cuEventElapsedTime",
         'extern "C" int cuEventElapsedTime(float *, void *, void *);',
+        'extern "C" int cuStreamGetCaptureInfo_v2(void *, void *, void *, void *, void *, void *);',
         "template <class... A> struct Sizes {};",
         "template <int n> struct Size {};",
         "template <class R, class... A> Sizes<Size<sizeof(A)>...> sizes(R (*)(A...));",
@@ -133,45 +130,3 @@ def test_declarations_agree_with_the_vendors(ours, headers):
     assert len(constants) > 5 and len(functions) > 20
     command = ["c++", "-fsyntax-only", "-std=c++17", "-xc++", f"-I{TOOLKIT}/include", "-"]
     subprocess.run(command, input="\n".join(lines), text=True, check=True)
-
-
-@pytest.fixture(scope="session")
-def with_driver(run_python, tmp_path_factory):
-    variables = emulator.build(tmp_path_factory.mktemp("emulator"))
-
-    def run(code, fault="", architecture=80):
-        code = f"import einloom, numpy as np\nfrom gpu_cases import *\ntry:\n    {code}\n"
-        code += "except einloom.Error as error:\n    print(error)"
-        return run_python(code, **variables, EMULATOR_FAULT=fault, EMULATOR_ARCHITECTURE=architecture)
-
-    return run
-
-
-@pytest.mark.parametrize("fault, replays", [("", 4), ("cuStreamBeginCapture_v2", 0)])
-def test_a_repeated_call_replays_a_graph(with_driver, fault, replays):
-    code = """f = einloom.compile("def f(x): return x @ x @ x @ x @ (x @ x + x)", target="cuda").f
-    for _ in range(5): f(floats(64, 64))
-    print(einloom.stats()["devices"]["cuda"]["graph_replays"])"""
-    assert with_driver(code, fault) == f"{replays}\n"
-
-
-@pytest.mark.parametrize(
-    "fault, architecture, message",
-    [
-        ("cuInit", 80, "cannot start CUDA: no device"),
-        ("", 75, "the GPU is sm_75"),
-        ("cuMemAlloc_v2", 80, "out of memory"),
-        ("cuLaunchKernel", 80, "cannot launch a kernel"),
-        ("cuEventSynchronize", 80, "cannot finish the queued work"),
-    ],
-)
-def test_failures_are_clear(with_driver, fault, architecture, message):
-    assert message in with_driver("KERNELS.total.on('cuda')(floats(9))", fault, architecture)
-
-
-@pytest.mark.skipif(torch.cuda.is_available() or Path("/dev/nvidiactl").exists(), reason="there is a driver")
-def test_no_driver():
-    if emulator.driver:
-        pytest.skip("the emulator is the driver")
-    with pytest.raises(einloom.Error, match="install NVIDIA's driver|cannot start CUDA"):
-        KERNELS.total.on("cuda")(np.ones(3, np.float32))

@@ -2,7 +2,6 @@
 
 import json
 
-import emulator
 import pytest
 from gpu_cases import KERNELS, floats
 
@@ -25,7 +24,7 @@ BODIES = {
 PROGRAM = """
 import json, os
 from ctypes import *
-driver, nvrtc = CDLL("libcuda.so.1"), CDLL("libnvrtc.so.12")
+driver, nvrtc = CDLL("libcuda.so.1"), CDLL("libnvrtc.so.13")
 def made(function, *arguments):
     assert function(byref(handle := c_void_p()), *arguments) == 0
     return handle
@@ -49,10 +48,9 @@ print(json.dumps(outcomes))
 
 
 @pytest.fixture(scope="module")
-def outcomes(run_python, tmp_path_factory):
-    variables = emulator.build(tmp_path_factory.mktemp("emulator"))
+def outcomes(run_python, emulator_variables):
     prelude = KERNELS.total.on("cuda").source(floats(3)).partition("#define KERNEL ")[0]
-    return json.loads(run_python(PROGRAM, **variables, PRELUDE=prelude, BODIES=json.dumps(list(BODIES))))
+    return json.loads(run_python(PROGRAM, **emulator_variables, PRELUDE=prelude, BODIES=json.dumps(list(BODIES))))
 
 
 @pytest.mark.parametrize("body, expected", BODIES.items())

@@ -19,7 +19,7 @@ driver = None  # The loaded library, once this process emulates.
 def build(folder):
     """Builds both libraries in the folder, and returns the variables that make a new process use them."""
     headers = importlib.metadata.distribution("nvidia-cuda-runtime").locate_file("nvidia/cu13/include")
-    libcuda, libnvrtc = Path(folder, "libcuda.so.1"), Path(folder, "libnvrtc.so.12")
+    libcuda, libnvrtc = Path(folder, "libcuda.so.1"), Path(folder, "libnvrtc.so.13")
 
     def link(library, *arguments):
         flags = ["-O2", "-g1", "-Wall", "-D_GNU_SOURCE", "-fPIC", "-shared", "-fno-semantic-interposition"]
@@ -44,7 +44,7 @@ def start(folder, architecture=80):
     global driver
     os.environ.update(build(folder), EMULATOR_ARCHITECTURE=str(architecture))
     driver = ctypes.CDLL(Path(folder, "libcuda.so.1"))
-    ctypes.CDLL(Path(folder, "libnvrtc.so.12"))
+    ctypes.CDLL(Path(folder, "libnvrtc.so.13"))
 
 
 def counts():

@@ -137,6 +137,7 @@ CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice
 
 CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device) {
     *context = &primary_contexts[device];
+    emulator_counts.contexts++;
     return CUDA_SUCCESS;
 }
 
@@ -193,6 +194,9 @@ CUresult cuModuleLoadData(CUmodule *module, const void *data) {
         return refuse(CUDA_ERROR_INVALID_IMAGE, "%s", is_written ? dlerror() : "cannot write a temporary file");
     *module = malloc(sizeof **module);
     (*module)->library = library;
+    emulator_counts.modules++;
+    emulator_counts.ptx_modules += image.is_ptx;
+    emulator_counts.specific_modules += image.is_specific;
     return CUDA_SUCCESS;
 }
 
@@ -203,6 +207,7 @@ CUresult cuModuleUnload(CUmodule module) {
         return code;
     dlclose(module->library);
     module->library = NULL;
+    emulator_counts.modules--;
     return CUDA_SUCCESS;
 }
 

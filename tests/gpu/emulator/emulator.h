@@ -11,7 +11,11 @@
 enum { MOST_THREADS = 1024, MOST_PARAMETERS = 512, MOST_SHARED_BYTES = 227 << 10, WARP = 32 };
 
 /* What tests count. Python reads the names from here. */
-#define COUNTS(X) X(waits) X(allocations) X(bytes_held) X(transfers) X(launches) X(graph_launches) X(context_switches)
+#define COUNTS(X)                                                                                                      \
+    X(waits)                                                                                                           \
+    X(allocations)                                                                                                     \
+    X(bytes_held) X(transfers) X(launches) X(graph_launches) X(context_switches) X(contexts) X(modules) X(ptx_modules) \
+        X(specific_modules)
 
 #define X(name) int64_t name;
 typedef struct {
@@ -34,7 +38,7 @@ struct CUfunc_st {
 /* Addresses that the GPU may use. */
 typedef struct {
     uintptr_t begin, end;
-    int64_t serial; /* Tells it from a later allocation at the same address. */
+    int serial; /* Tells it from a later allocation at the same address. */
 } Range;
 
 typedef struct {

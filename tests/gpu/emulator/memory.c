@@ -12,7 +12,7 @@ enum { ALIGNMENT = 256 };
 static const size_t capacity = (size_t)8 << 30;
 
 static void *tree; /* Of ranges that do not overlap. */
-static int64_t serials;
+static int serials;
 
 static int compare(const void *left, const void *right) {
     const Range *a = left, *b = right;
@@ -36,21 +36,28 @@ static void remove_range(Range *range) {
     free(range);
 }
 
-/* Makes memory of the host the GPU's, as tests do with PyTorch's tensors. It replaces what it overlaps. */
-void emulator_adopt(uintptr_t begin, size_t bytes) {
+/* Makes memory of the host the GPU's, as tests do with PyTorch's tensors. A range that it lies within stays, since two
+ * tensors may share a NumPy array. Any other that it overlaps is replaced. Returns the new range's serial, or 0. */
+int emulator_adopt(uintptr_t begin, size_t bytes) {
     lock();
-    for (Range *old; (old = find(begin, begin + bytes));)
-        remove_range(old);
-    Range *range = malloc(sizeof *range);
-    *range = (Range){begin, begin + bytes, ++serials};
-    tsearch(range, &tree, compare);
+    Range *range = find(begin, begin + bytes);
+    bool is_within = range && range->begin <= begin && begin + bytes <= range->end && range->end - range->begin > bytes;
+    if (!is_within) {
+        for (; range; range = find(begin, begin + bytes))
+            remove_range(range);
+        range = malloc(sizeof *range);
+        *range = (Range){begin, begin + bytes, ++serials};
+        tsearch(range, &tree, compare);
+    }
+    int serial = is_within ? 0 : serials;
     unlock();
+    return serial;
 }
 
-void emulator_disown(uintptr_t begin) {
+void emulator_disown(uintptr_t begin, int serial) {
     lock();
     Range *range = find(begin, begin + 1);
-    if (range)
+    if (range && range->serial == serial)
         remove_range(range);
     unlock();
 }
@@ -80,7 +87,7 @@ static CUresult release(uintptr_t address) {
     if (!address || range.begin != address)
         return refuse(CUDA_ERROR_INVALID_VALUE, "no allocation starts at the address to be freed");
     size_t page = (size_t)getpagesize(), bytes = range.end - range.begin;
-    emulator_disown(address);
+    emulator_disown(address, range.serial);
     munmap((char *)(address / page * page - page), round_up(bytes, page) + 2 * page);
     emulator_counts.waits++;
     emulator_counts.bytes_held -= (int64_t)bytes;

@@ -24,7 +24,7 @@ enum { ARCHITECTURES = sizeof architectures / sizeof *architectures };
 
 static int version(void) {
     const char *text = getenv("EMULATOR_NVRTC_VERSION");
-    return text ? atoi(text) : 12080;
+    return text ? atoi(text) : 13000;
 }
 
 nvrtcResult nvrtcVersion(int *major, int *minor) {

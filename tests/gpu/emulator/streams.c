@@ -8,11 +8,17 @@
 
 #undef cuEventElapsedTime /* Einloom asks for the name that every driver has. */
 
+struct CUuserObject_st {
+    CUuserObject next;
+    CUhostFn destroy;
+    void *data;
+};
+
 /* A launch, or else a copy. */
 typedef struct Work {
     struct Work *next;
     Launch *launch;
-    int64_t *serials; /* Of the allocations that the launch's parameters pointed into. */
+    int *serials; /* Of the allocations that the launch's parameters pointed into. */
     void *to;
     const void *from;
     size_t bytes;
@@ -26,6 +32,7 @@ struct CUgraph_st {
     pthread_t thread;
     bool is_spoilt;
     Work *first, **last;
+    CUuserObject objects;
     int holders;
 };
 
@@ -77,6 +84,15 @@ CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus *status) {
     return CUDA_SUCCESS;
 }
 
+CUresult cuStreamGetCaptureInfo_v2(CUstream stream, CUstreamCaptureStatus *status, cuuint64_t *number, CUgraph *graph,
+                                   const CUgraphNode **dependencies, size_t *dependency_count) {
+    ENTER(CUDA_ERROR_UNKNOWN);
+    cuStreamIsCapturing(stream, status);
+    if (*status == CU_STREAM_CAPTURE_STATUS_ACTIVE)
+        *graph = capture_of(stream);
+    return CUDA_SUCCESS;
+}
+
 CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode mode) {
     ENTER(CUDA_ERROR_UNKNOWN);
     if (!stream || capture_of(stream))
@@ -118,7 +134,7 @@ CUresult queue_launch(CUstream stream, Launch *launch) {
         return outcome;
     }
     int count = launch->function->kernel->parameter_count;
-    int64_t *serials = calloc((size_t)count + 1, sizeof *serials);
+    int *serials = calloc((size_t)count + 1, sizeof *serials);
     for (int n = 0; n < count; n++)
         serials[n] = range_at(launch->parameters[n]).serial;
     return add(capture, (Work){.launch = launch, .serials = serials});
@@ -133,6 +149,24 @@ CUresult queue_copy(CUstream stream, void *to, const void *from, size_t bytes) {
 }
 
 /* Graphs. */
+
+CUresult cuUserObjectCreate(CUuserObject *object, void *data, CUhostFn destroy, unsigned references, unsigned flags) {
+    ENTER(CUDA_ERROR_UNKNOWN);
+    if (references != 1 || flags != CU_USER_OBJECT_NO_DESTRUCTOR_SYNC)
+        return CUDA_ERROR_INVALID_VALUE;
+    *object = malloc(sizeof **object);
+    **object = (struct CUuserObject_st){NULL, destroy, data};
+    return CUDA_SUCCESS;
+}
+
+CUresult cuGraphRetainUserObject(CUgraph graph, CUuserObject object, unsigned references, unsigned flags) {
+    ENTER(CUDA_ERROR_UNKNOWN);
+    if (references != 1 || flags != CU_GRAPH_USER_OBJECT_MOVE)
+        return refuse(CUDA_ERROR_NOT_SUPPORTED, "only an object that moves to one graph is emulated");
+    object->next = graph->objects;
+    graph->objects = object;
+    return CUDA_SUCCESS;
+}
 
 CUresult cuGraphInstantiateWithFlags(CUgraphExec *executable, CUgraph graph, unsigned long long flags) {
     ENTER(CUDA_ERROR_UNKNOWN);
@@ -175,6 +209,11 @@ CUresult cuGraphDestroy(CUgraph graph) {
         free(work->launch);
         free(work->serials);
         free(work);
+    }
+    for (CUuserObject object = graph->objects, next; object; object = next) {
+        next = object->next;
+        object->destroy(object->data);
+        free(object);
     }
     free(graph);
     return CUDA_SUCCESS;
