@@ -112,8 +112,10 @@ def partition(trace: Trace) -> tuple[list[_Segment | Step], list[str]]:
     return parts, list(dict.fromkeys(map(_operator_name, missing)))
 
 
-def draw_seed() -> int:
-    return int(torch.randint(2**62, (), device="cpu"))
+def draw_seed(device: torch.device) -> int | torch.Tensor:
+    """A GPU's seed stays there, so that nothing waits for it, and each replay of a captured graph draws a new one."""
+    seed = torch.randint(2**62, (), device=device)
+    return int(seed) if device.type == "cpu" else seed
 
 
 def _tuner(seconds: float) -> Callable[..., None]:
@@ -137,7 +139,8 @@ class _Writer:
         self.scope.update({value.name: tensor for value, tensor in trace.constants.items()})
         self.is_grad_enabled = trace.starts_with_grad
         self.views: set[Value] = set()
-        self.symbols: dict[str, str | None] = {SEED: "draw_seed()"}  # How to find each, or None once it is bound.
+        self.symbols: dict[str, str | None] = {}  # How to find each, or None once it is bound.
+        self.seed_device: torch.device | None = None
 
     def refer(self, thing: Any) -> str:
         name = f"object{len(self.scope)}"
@@ -220,6 +223,8 @@ class _Writer:
             if (symbol := symbol_of(size))
         }
         symbols = segment.symbols()
+        if SEED in symbols and segment.device != self.seed_device:
+            self.symbols[SEED], self.seed_device = f"draw_seed({self.refer(segment.device)})", segment.device
         numbers = [self.with_symbols(symbol) for symbol in symbols if symbol not in sizes]
         weights = [value for value in segment.parameters if self.is_frozen(value, segment)]
         tensors = [self.make(value) for value in segment.parameters if value not in weights]
