@@ -1,5 +1,6 @@
-/* Computes a convolution with fewer multiplications, where that costs less. Each slide is cut into tiles of outputs and
- * chunks of taps, and each pair of those is filtered as filtering.h describes. docs/numbers.md has the error.
+/* With fast_math, computes a convolution with fewer multiplications, where that costs less. Each slide is cut into
+ * tiles of outputs and chunks of taps, and each pair of those is filtered as filtering.h describes. An output then
+ * depends on its whole tile: docs/numbers.md has the error.
  *   before: y[p, k] = sum(x[p + r, c] * w[k, c, r])
  *   after:  v[t, a, c] = the transform of x[4 * t : 4 * t + 6, c];  u[a, c, k] = that of w[k, c, :]
  *           m[t, a, k] = sum(v[t, a, c] * u[a, c, k]);  y[4 * t : 4 * t + 4, k] = the transform of m[t, :, k]
@@ -16,8 +17,6 @@
 
 #include <assert.h>
 #include <math.h>
-#include <stdlib.h>
-#include <string.h>
 
 enum {
     MOST_POINTS_IN_2D = 6, /* The errors of two dimensions multiply. */
@@ -450,10 +449,7 @@ static void rewrite_block(Winograd *winograd, Commands *block) {
 }
 
 void apply_winograd(Plan *plan) {
-    const char *setting = getenv("EINLOOM_WINOGRAD");
-    if (setting && *setting && strcmp(setting, "0") != 0 && strcmp(setting, "1") != 0)
-        fail(plan->builder->context, NOWHERE, "EINLOOM_WINOGRAD must be 0 or 1, not `%s`", setting);
-    if ((setting && *setting == '0') || is_grid(plan->target)) /* Its cost model is a processor's. */
+    if (!plan->graph->fast_math || is_grid(plan->target)) /* The cost model here is a processor's. */
         return;
     Winograd winograd = {.plan = plan, .builder = plan->builder, .changing = changing_tensors(plan)};
     for (Phase phase = PHASE_FORWARD; phase < PHASE_COUNT; phase++)
