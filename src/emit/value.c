@@ -145,7 +145,25 @@ const char *print_call(Printer *printer, const char *name, DType dtype, bool is_
 
 /* Casts. */
 
+/* Cuts an f64 to 13 bits, of which the last is set if any later one was. f32 holds that, so on the way to f16 or bf16
+ * it is rounded only once. Otherwise a number just past a midpoint would become the midpoint, and could go back. */
+static const char *rounded_to_odd(Printer *printer, const char *operand, bool is_vector) {
+    const char *bits = value_type(printer, DTYPE_U64, is_vector), *type = value_type(printer, DTYPE_F64, is_vector);
+    const char *cut = "(u64)0xFFFFFFFFFF";
+    const char *x = declare_constant(printer, bits,
+                                     is_vector ? FORMAT(printer, "(%s)%s", bits, operand)
+                                               : FORMAT(printer, "BITS(u64, f64, %s)", operand));
+    x = declare_constant(printer, bits, FORMAT(printer, "(%s | ((%s & %s) + %s)) & ~%s", x, x, cut, cut, cut));
+    return declare_constant(printer, type,
+                            is_vector ? FORMAT(printer, "(%s)%s", type, x) : FORMAT(printer, "BITS(f64, u64, %s)", x));
+}
+
 static const char *convert_half(Printer *printer, const char *operand, DType from, DType to, bool is_vector) {
+    bool is_large_integer = to == DTYPE_BF16 && !dtype_is_float(from) && dtype_bytes(from) >= 4;
+    if (from == DTYPE_F64 || is_large_integer) {
+        operand = rounded_to_odd(printer, convert_operand(printer, operand, from, DTYPE_F64, is_vector), is_vector);
+        from = DTYPE_F64;
+    }
     if (from != DTYPE_F32 && to != DTYPE_F32)
         return convert_operand(printer, convert_operand(printer, operand, from, DTYPE_F32, is_vector), DTYPE_F32, to,
                                is_vector);

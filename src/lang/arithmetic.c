@@ -316,12 +316,20 @@ static DType binary_dtype(Elaborator *self, Span span, Op op, const Value *opera
     return op_info[op].flags & OP_FLOAT_ONLY || is_fraction ? float_dtype(dtype, strength) : dtype;
 }
 
+/* f16 and bf16 are compared as they would be stored, so that an element equals the number that it was filled with. */
+static const Expr *binary_operand(Elaborator *self, Span span, Op op, Value operand, DType dtype) {
+    const Expr *x = arithmetic_operand(self, span, operand, dtype);
+    if (!(op_info[op].flags & OP_COMPARES) || !dtype_is_half(dtype))
+        return x;
+    return expr_cast(self->builder, stored(self, span, operand, dtype), x->dtype);
+}
+
 static Value scalar_binary(Elaborator *self, Span span, const Value *operands, int parameter) {
     Op op = (Op)parameter;
     DType dtype = binary_dtype(self, span, op, operands);
     Strength strength = strongest(operands, 2);
-    const Expr *left = arithmetic_operand(self, span, operands[0], dtype),
-               *right = arithmetic_operand(self, span, operands[1], dtype);
+    const Expr *left = binary_operand(self, span, op, operands[0], dtype),
+               *right = binary_operand(self, span, op, operands[1], dtype);
     const Expr *result = NULL;
     if (dtype == DTYPE_BOOL)
         result = bool_operation(self, span, op, left, right);

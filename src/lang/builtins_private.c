@@ -3,6 +3,8 @@
 
 #include "ir/index.h"
 #include "ir/rewrite.h"
+#include "lang/branch.h"
+#include "lang/reduce.h"
 #include "lang/view.h"
 
 #include <string.h>
@@ -148,8 +150,25 @@ static Value run_characters(Elaborator *self, const BuiltinCall *call) {
     return collection_value(self, VALUE_LIST, characters);
 }
 
+/* _call_if(condition, f, [a, b]) is f(a, b), which runs only if the condition holds. See branch.h. */
+static Value run_call_if(Elaborator *self, const BuiltinCall *call) {
+    Value function = call->arguments[1];
+    if (function.kind != VALUE_FUNCTION)
+        reject(self, call->span, NULL, "expected a function, but this is %s", describe(self, function));
+    return call_if(self, call->span, call->arguments[0], function.function,
+                   unrolled(self, call->span, call->arguments[2]));
+}
+
+/* _sum_of_products([a, b, c], 2) is sum(a * b * c, axis=(-2, -1)) as one written product, whose order is free. */
+static Value run_sum_of_products(Elaborator *self, const BuiltinCall *call) {
+    return sum_of_products(self, call->span, unrolled(self, call->span, call->arguments[0]),
+                           (int)constant_integer(self, call->span, call->arguments[1], "the number of axes"));
+}
+
 const Builtin private_builtins[] = {
     {"_known", "x", run_known, 0, BUILTIN_WHOLE},
     {"_characters", "text", run_characters, 0, 0},
+    {"_call_if", "condition function arguments", run_call_if, 0, BUILTIN_WHOLE},
+    {"_sum_of_products", "factors count", run_sum_of_products, 0, BUILTIN_WHOLE},
     {0},
 };

@@ -47,6 +47,7 @@ struct RangeLoop {
     Nodes *around;    /* The list that the node will join. */
     int first_tensor; /* Tensors with a smaller id are from outside. */
     LIST(InnerGradient) gradients;
+    bool is_branch; /* See branch.h. */
 };
 
 /* Where elaboration is. Whoever changes a part of it puts it back, and recovery from an error puts back all. */

@@ -279,7 +279,10 @@ void execute_range_loop(Elaborator *self, const Syntax *syntax, Value range) {
     const Syntax *target = part(syntax, 0);
     if (target->kind != SYNTAX_NAME)
         reject(self, target->span, NULL, "a range gives one integer at a time, so it needs one name");
-    if (loop_depth(self) == MAX_LOOP_DEPTH)
+    int enclosing = 0;
+    for (const RangeLoop *loop = self->at.loop; loop; loop = loop->outer)
+        enclosing += !loop->is_branch;
+    if (enclosing == MAX_LOOP_DEPTH)
         reject(self, syntax->span, NULL, "`range` loops are nested more than %d deep", MAX_LOOP_DEPTH);
     Progression progression = range_progression(self, part(syntax, 1)->span, range);
     Place outside = self->at;

@@ -242,9 +242,11 @@ static Value hoist_reduction(Elaborator *self, Reduction reduction, Value elemen
     if (dtype_is_float(dtype) || expr_is(guard.condition, false))
         reduction.filter =
             expr_and(self->builder, where_needed(self, reduction.span, reduction.axes), reduction.filter);
-    Tensor *stand_in = defer_node(self, reduction, dtype_for_arithmetic(dtype));
+    DType computed = dtype_for_arithmetic(dtype);
+    Tensor *stand_in = defer_node(self, reduction, reduction.kind == REDUCTION_MEAN ? reduction.term->dtype : computed);
+    const Expr *load = expr_load(self->builder, stand_in, reduction.axes.items);
     Strength strength = reduction.axes.count > 0 ? STRENGTH_TENSOR : STRENGTH_RANK_ZERO;
-    Value result = element_value(self, expr_load(self->builder, stand_in, reduction.axes.items), strength);
+    Value result = element_value(self, expr_cast(self->builder, load, computed), strength);
     result.dtype = dtype;
     return result;
 }

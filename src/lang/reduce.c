@@ -37,6 +37,8 @@ DType reduction_dtype(ReductionKind kind, Value scalar) {
 const Expr *reduction_term(Elaborator *self, Span span, ReductionKind kind, Value scalar) {
     if (is_logical(kind))
         return is_nonzero(self, scalar);
+    if (kind == REDUCTION_MEAN && !dtype_is_float(scalar.dtype) && dtype_bytes(scalar.dtype) >= 4)
+        return arithmetic_operand(self, span, scalar, DTYPE_F64); /* f32 would round each of these integers. */
     return arithmetic_operand(self, span, scalar,
                               finds_position(kind) ? settled_dtype(scalar) : reduction_dtype(kind, scalar));
 }
@@ -123,6 +125,21 @@ Value reduce_items(Elaborator *self, Span span, ReductionKind kind, Values items
                                                                      : binary(self, span, reducers[kind], total, item);
     }
     return kind == REDUCTION_MEAN ? binary(self, span, OP_DIVIDE, total, integer_value(self, items.count)) : total;
+}
+
+Value sum_of_products(Elaborator *self, Span span, Values factors, int count) {
+    Exprs all = axes_for(self->builder, broadcast_shapes(self, span, factors.items, factors.count));
+    Value product = broadcast_element(self, factors.items[0], all);
+    for (int n = 1; n < factors.count; n++)
+        product = binary(self, span, OP_MULTIPLY, product, broadcast_element(self, factors.items[n], all));
+    Exprs kept = exprs_copy(self->arena, (Exprs){all.items, all.count - count, 0});
+    Reduction sum = {REDUCTION_SUM,
+                     span,
+                     kept,
+                     exprs_without(self->arena, all, kept),
+                     reduction_term(self, span, REDUCTION_SUM, product),
+                     expr_bool(self->builder, true)};
+    return tensor_value(self, emit_cast(self, emit_reduction(self, sum), reduction_dtype(REDUCTION_SUM, product)));
 }
 
 /* The axes before a matrix's last two, as a tensor that can be broadcast. */

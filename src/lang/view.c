@@ -214,8 +214,14 @@ const View *reshape_view(Elaborator *self, const View *view, Exprs shape) {
     for (int axis = 0; axis < view->shape.count; axis++)
         PUSH(self->arena, &positions, index_constant(builder, 0));
     const Expr *count = index_product(builder, shape);
-    if (size_now(self, count) == 0 && fixed(self, count))
+    if (size_now(self, count) == 0 && fixed(self, count)) {
+        /* A read keeps an index with no values, which shows that there is nothing to check. */
+        for (int from = 0; from < view->shape.count; from++)
+            for (int to = 0; to < shape.count; to++)
+                if (expr_is(view->shape.items[from], 0) && expr_is(shape.items[to], 0))
+                    positions.items[from] = axes.items[to];
         return derive_view(self, view, axes, positions);
+    }
 
     AxisGroups groups = group_axes(self, view->shape, shape);
     if (!groups_are_contiguous(self, view, groups))

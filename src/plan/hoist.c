@@ -32,15 +32,39 @@ static Map set_of_locals(Arena *arena, const Node *loop) {
     return set;
 }
 
+static bool reads_only(Arena *arena, const Node *node, const Map *frozen) {
+    Tensors operands = node_operands(arena, node);
+    FOR_EACH (operand, operands)
+        if (!(*operand)->data && !map_get(frozen, *operand))
+            return false;
+    return operands.count > 0;
+}
+
+/* Whether data or a run-time number says how long it runs. That may be for ever, where the loop would not reach it. */
+static bool has_open_extent(Arena *arena, const Node *node) {
+    Exprs indices = exprs_join(arena, node->axes, node->reduced);
+    FOR_EACH (index, indices)
+        if ((*index)->extent->has_load || (*index)->extent->max >= INDEX_UNBOUNDED / 4)
+            return true;
+    return false;
+}
+
+static bool may_run_early(Arena *arena, const Node *loop, const Node *node, const Map *frozen) {
+    const Expr *trips = loop->counter->extent;
+    if (trips->min >= 1)
+        return true;
+    return !has_open_extent(arena, node) && (trips->max > 1 || reads_only(arena, node, frozen));
+}
+
 /* A fill stays, since what the body writes into it would otherwise need a copy. */
-static void move_invariants(Arena *arena, Node *loop, Nodes *before) {
+static void move_invariants(Arena *arena, Node *loop, const Map *frozen, Nodes *before) {
     Map varying = set_of_locals(arena, loop);
     int kept = 0;
     FOR_EACH (item, loop->body) {
         Node *node = *item;
         bool is_fill = node->kind == NODE_DEFINE && expr_is_constant(node->value);
         if (!node->result || is_fill || node->value->op == OP_UNDEFINED || uses_counter(node, loop->counter, arena) ||
-            reads_any(arena, node, &varying)) {
+            reads_any(arena, node, &varying) || !may_run_early(arena, loop, node, frozen)) {
             loop->body.items[kept++] = node;
         } else {
             PUSH(arena, before, node);
@@ -98,13 +122,15 @@ static void batch_reductions(Builder *builder, Node *loop, Nodes *before) {
     read_rows_throughout(&batch, loop->body);
 }
 
-static void hoist_within(Builder *builder, Nodes *nodes) {
+static void hoist_within(Builder *builder, Nodes *nodes, Map *frozen) {
     Nodes reordered = {0};
     FOR_EACH (node, *nodes) {
         if ((*node)->kind == NODE_LOOP) {
-            hoist_within(builder, &(*node)->body);
-            move_invariants(builder->arena, *node, &reordered);
+            hoist_within(builder, &(*node)->body, frozen);
+            move_invariants(builder->arena, *node, frozen, &reordered);
             batch_reductions(builder, *node, &reordered);
+        } else if ((*node)->result && reads_only(builder->arena, *node, frozen)) {
+            map_add(frozen, (*node)->result);
         }
         PUSH(builder->arena, &reordered, *node);
     }
@@ -112,6 +138,10 @@ static void hoist_within(Builder *builder, Nodes *nodes) {
 }
 
 void hoist_from_loops(Graph *graph) {
-    hoist_within(graph->builder, &graph->nodes);
+    Map frozen = {.arena = graph->builder->arena};
+    FOR_EACH (input, graph->inputs)
+        if (input->phase == PHASE_PREPARE)
+            map_add(&frozen, input->tensor);
+    hoist_within(graph->builder, &graph->nodes, &frozen);
     prune_graph(graph);
 }

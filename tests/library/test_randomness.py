@@ -47,7 +47,8 @@ def test_dropout_does_nothing_in_evaluation():
 
 @pytest.mark.parametrize(("dtype", "bits"), [("bf16", 8), ("f16", 11), ("f32", 24), ("f64", 53)])
 def test_uniform_has_every_bit_of_its_dtype_and_stays_below_one(dtype, bits):
-    text = f"uniform({COUNT}, seed, {dtype}).astype(f64), uniform({COUNT}, seed), uniform(1, seed, {dtype}).dtype == {dtype}"
+    drawn = f"uniform({COUNT}, seed, {dtype})"
+    text = f"{drawn}.astype(f64), uniform({COUNT}, seed), {drawn}.dtype == {dtype}"
     values, single, has_dtype = expression(text, ["seed"], None)(1)
     assert has_dtype and values.min() >= 0 and values.max() < 1
     steps = (values * 2.0**bits).astype(np.int64)
