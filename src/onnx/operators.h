@@ -4,7 +4,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-enum { NEWEST_OPSET = 26 };
+enum { NEWEST_OPSET = 27 };
 
 typedef struct {
     const char *name;

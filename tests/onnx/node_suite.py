@@ -22,7 +22,13 @@ REFUSAL = re.compile(r"(?:operators|types) that are not supported: ([^;\n]+)|(ra
 # These expect 1.9e-7, the rounding error of NumPy's transform in f32, where the exact answer is 0.
 WIDER_TOLERANCES = {"test_dft_inverse": 1e-6, "test_dft_inverse_opset19": 1e-6}
 # These expect an int8 result to wrap round. The specification and ONNX Runtime saturate it, so that is the judge.
-JUDGED_BY_ONNX_RUNTIME = re.compile(r"test_qlinearmatmul_.D_int8_")
+WRAPPING_PRODUCTS = re.compile(r"test_qlinearmatmul_.D_int8_")
+# The first align the corners with a length that is not rounded down. The others, before onnx 1.22, mask and then cap.
+JUDGED_BY_ONNX_RUNTIME = re.compile(
+    r"test_resize_downsample_scales_.*_align_corners|test_attention_.*qk_matmul_softcap$"
+)
+# Before onnx 1.22, these ask for the masked scores by mode 1, which is now that of the capped ones.
+MASKED_SCORES = re.compile(r"test_attention_.*qk_matmul_bias")
 CASES = {case.name: case for case in load_model_tests(kind="node")}
 
 
@@ -49,11 +55,14 @@ def saturated_product(graph, inputs):
     return run_onnx_runtime(model_of(graph.node, feed, opset=10), feed)
 
 
-def check_data(prepared, graph, folder, case):
+def check_data(prepared, model, folder, case):
+    graph = model.graph
     inputs = [read_value(folder / f"input_{n}.pb", declared) for n, declared in enumerate(graph.input)]
     expected = [read_value(folder / f"output_{n}.pb", declared) for n, declared in enumerate(graph.output)]
-    if JUDGED_BY_ONNX_RUNTIME.match(case.name):
+    if WRAPPING_PRODUCTS.match(case.name):
         expected = saturated_product(graph, inputs)
+    if JUDGED_BY_ONNX_RUNTIME.match(case.name):
+        expected = run_onnx_runtime(model, {declared.name: x for declared, x in zip(graph.input, inputs, strict=True)})
     assert_close(prepared.run(inputs), expected, case.rtol, WIDER_TOLERANCES.get(case.name, case.atol))
 
 
@@ -61,13 +70,18 @@ def run_case(name, target):
     """Raises unless the test passes, or is refused by the name of what it needs."""
     case = CASES[name]
     path = Path(case.model_dir, "model.onnx")
-    graph = onnx.load(path).graph
+    model = onnx.load(path)
+    graph = model.graph
+    if MASKED_SCORES.match(name):
+        for attribute in graph.node[0].attribute:
+            if attribute.name == "qk_matmul_output_mode":
+                attribute.i = 2
     is_single = len(graph.node) == 1 and "_expanded" not in name
     outcome = Outcome(graph.node[0].op_type if is_single else None, [])
     try:
-        prepared = einloom.onnx.prepare(path, target=target)
+        prepared = einloom.onnx.prepare(model if MASKED_SCORES.match(name) else path, target=target)
         for folder in sorted(path.parent.glob("test_data_set_*")):
-            check_data(prepared, graph, folder, case)
+            check_data(prepared, model, folder, case)
     except einloom.Error as error:
         refusals = REFUSAL.findall(str(error))
         if not refusals:

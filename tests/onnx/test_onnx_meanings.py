@@ -110,6 +110,26 @@ CASES = [
         count_include_pad=1,
     ),
     case("AveragePool", 9, [IMAGE], kernel_shape=[3, 2], strides=[3, 1], pads=[2, 0, 1, 1]),
+    *[
+        case("Resize", 18, [IMAGE, None, scales(1, 1, *by)], coordinate_transformation_mode=corners, mode=mode)
+        for by in [(1.5, 1.3), (0.6, 0.3)]
+        for corners in ("align_corners", "pytorch_half_pixel")
+        for mode in ("linear", "nearest")
+    ],
+    case(
+        "Resize",
+        18,
+        [IMAGE, scales(0, 0, 0.1, 0.2, 1, 1, 0.9, 1.2), scales(1, 1, 1.5, 1.3)],
+        coordinate_transformation_mode="tf_crop_and_resize",
+        mode="linear",
+    ),
+    case("Attention", 23, [IMAGE, IMAGE, IMAGE], softcap=0.5, is_causal=1),
+    case("Attention", 23, [IMAGE, IMAGE, IMAGE, floats(7, 7) < 1], softcap=0.5),
+    *[case(name, 13, [floats(2, 0)]) for name in ("Softmax", "LogSoftmax", "Hardmax", "ReduceMean", "ReduceLogSumExp")],
+    case("Softmax", 11, [floats(2, 3, 0)]),
+    case("LRN", 13, [floats(2, 0, 3, 3)], size=3),
+    case("GridSample", 16, [floats(0, 1, 3, 3), floats(0, 2, 2, 2)]),
+    case("GridSample", 16, [numpy.float32([[[[numpy.inf, 1], [2, 3]]]]), numpy.float32([[[[-5, -5], [1, 1]]]])]),
     case("GlobalLpPool", 9, [IMAGE], p=3),
     case("GridSample", 16, [IMAGE, 2 * floats(2, 3, 5, 2)], padding_mode="reflection"),
     case("RoiAlign", 10, [IMAGE, BOXES, integers(1, 0, 1, 0)], output_height=2, output_width=3),
