@@ -133,6 +133,16 @@ def test_running_statistics(training):
     assert_matches(*functions, IMAGE["x"], normal(4), normal(4).abs(), order=0)
 
 
+def test_max_norm_is_exact_for_a_huge_row_and_spares_an_unused_one():
+    weight = torch.tensor([[3e9, 4e9], [math.inf, 1]])
+    assert_matches(*both("embedding(ids, w, max_norm=1.0)", ["ids", "w"]), torch.tensor([0]), weight, order=0)
+
+
+def test_an_empty_axis_has_a_softmax():
+    text = "softmax(x, axis=1), log_softmax(x, axis=1), logsumexp(x, 1), attention(q, x.T, x.T)"
+    assert_matches(*both(text, "xq"), normal(2, 0), normal(3, 2), order=0)
+
+
 def test_max_norm_shrinks_the_used_rows_in_place():
     assert_matches(*both("embedding(ids, w, max_norm=1.0)", ROWS), *ROWS.values(), order=0)
 

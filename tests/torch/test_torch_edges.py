@@ -195,7 +195,7 @@ def test_spread_of_tiny_and_huge_values():
 @pytest.mark.parametrize("dtype", [torch.uint8, torch.int8, torch.int32])
 def test_integer_scalars_wrap(dtype):
     def function(x):
-        wrapped = x & ~7, x & 0xF0, x * 0x9E3779B1, 300 - x, x == -1, x < 300, x // 300, x.add(x, alpha=-1)
+        wrapped = x & ~7, x & 0xF0, x * 0x9E3779B1, 300 - x, x == -1, x < 300, x // 300, x.add(3, alpha=100)
         return *wrapped, x.clone().bitwise_xor_(-2), x.masked_fill(x > 50, -1), torch.where(x > 50, x, -1), x / 512
 
     exactly(function, torch.tensor([44, 127, -1]).to(dtype))

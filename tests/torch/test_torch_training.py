@@ -326,6 +326,25 @@ def test_a_write_through_data_keeps_the_version(is_trained):
     assert code._version == 0
 
 
+def test_a_moving_average_through_data_stays_outside_autograd():
+    def function(x, average, count):
+        average.data.mul_(0.9).add_(x.sum(0), alpha=0.1)
+        count.detach().add_(x[0])
+        return x * average + count
+
+    check(lambda: (function, [leaf(2, 3), torch.ones(3), torch.ones(3)]))
+    with pytest.raises(Exception, match="makes a detached tensor require grad"):
+        compiled(lambda x, average: average.data.add_(x) * 2)(leaf(3), torch.ones(3))
+
+
+@pytest.mark.parametrize("loss", [F.mse_loss, F.binary_cross_entropy, F.smooth_l1_loss, lambda x, y: (x - y).std()])
+def test_pytorchs_derivatives_leave_the_batch_size_free(loss):
+    function = compiled(lambda x, y: loss(x.clamp(0.1, 0.9), y) + x.logsumexp(1).max(), dynamic=True)
+    function(torch.rand(4, 3, requires_grad=True), torch.rand(4, 3))
+    with torch.compiler.set_stance("fail_on_recompile"):
+        function(torch.rand(7, 3, requires_grad=True), torch.rand(7, 3)).backward()
+
+
 def test_running_statistics_stay_outside_autograd():
     def function(x, mean, variance):
         return torch.native_batch_norm(x, None, None, mean, variance, True, 0.1, 1e-5)

@@ -15,7 +15,7 @@ from torch.fx.node import map_aggregate
 from .rules import require
 from .source import Body
 from .statements import by_name, has_rule, plain_name, read
-from .steps import DATA_DEPENDENT, Step, Unsupported, Untraceable, Value, leaves
+from .steps import Step, Unsupported, Untraceable, Value, leaves
 
 if TYPE_CHECKING:
     from .recorder import Recorder
@@ -106,8 +106,8 @@ def _gradients(inputs: list[Tensor], outputs: list[Tensor], seeds: list[Tensor])
     try:
         with torch.no_grad():
             given = node(*(by_position.get(n) for n in range(len(node._input_metadata))))
-    except (RuntimeError, ZeroDivisionError, Untraceable, *DATA_DEPENDENT):
-        # The operator has no derivative, or none for empty or unknown data, or autograd saw only its decomposition.
+    except (RuntimeError, ZeroDivisionError, Untraceable):
+        # The operator has no derivative, or none for an empty tensor, or autograd saw only its decomposition.
         raise Unsupported from None
     found = {}
     for (edge, _), gradient in zip(node.next_functions, leaves(given), strict=True):

@@ -69,11 +69,8 @@ class _Segment(Body):
 
 
 def _hides_write(step: Step) -> bool:
-    """Whether the step changes a tensor unseen by autograd: through `.data`, or one that requires grad."""
-    return any(
-        value.is_unversioned or value.root.requires_grad and (value.is_detached or not step.is_grad_enabled)
-        for value in step.written
-    )
+    """Whether the step changes a tensor in a way that autograd must not see."""
+    return any(value.is_detached or value.root.requires_grad and not step.is_grad_enabled for value in step.written)
 
 
 def _untranslated_views(value: Value) -> list[Step]:

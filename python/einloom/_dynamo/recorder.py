@@ -7,7 +7,7 @@ decomposition, and as a call to PyTorch. derivatives.py wraps those that need Py
 
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -100,11 +100,14 @@ class Recorder(TorchDispatchMode):
     def commit(self, step: Step) -> None:
         """Add a step that is no view, and follow gradients and writes through it."""
         is_tracked = step.is_grad_enabled and any(value.is_tracked for value in step.operands)
+        if step.is_grad_enabled:
+            refuse_own_gradients([value for value in step.operands if value not in step.written])
         for value in step.results:
             if is_tracked and (value.dtype.is_floating_point or value.dtype.is_complex):
-                if value.is_detached:
-                    raise Untraceable("a write that makes a detached tensor require grad")
-                value.root.requires_grad = True
+                if value.cut:
+                    value.cut.has_own_gradient = True
+                else:
+                    value.root.requires_grad = True
         for value in step.written:
             value.root.is_written = True
         self.steps.append(step)
@@ -146,7 +149,10 @@ class Recorder(TorchDispatchMode):
             return self._through_copy(operator, args, kwargs)
         require(not operator.is_view and (has_rule(operator) or not decompositions.is_composite(operator)))
         require(has_rule(operator) or decompositions.find(operator))
-        return derivatives.record(self, operator, args, kwargs)
+        try:
+            return derivatives.record(self, operator, args, kwargs)
+        except DATA_DEPENDENT:
+            raise Unsupported from None
 
     def _by_rule(self, operator: Any, args: Any, kwargs: Any) -> Any:
         require(has_rule(operator))
@@ -233,7 +239,10 @@ class Recorder(TorchDispatchMode):
         if result is not base:
             name = plain_name(step.operator)
             step.result = value = self.define(result, stem, view=step)
-            value.is_detached |= value.root.requires_grad and (name == "detach" or not step.is_grad_enabled)
+            leaves_autograd = name == "detach" or not step.is_grad_enabled
+            is_callers = name == "detach" and any(value.root is item for item in self.inputs)
+            if leaves_autograd and value.root.requires_grad or is_callers:
+                value.cut = value
             value.root.is_reshaped |= name in RESHAPES
 
     def _number(self) -> int:
@@ -262,6 +271,12 @@ class Recorder(TorchDispatchMode):
             view = getattr(aten, name)(*args, **kwargs)
         self._values[id(args[0])] = args[0], self._value(view)
         return operator(*args, **kwargs)
+
+
+def refuse_own_gradients(values: Iterable[Any]) -> None:
+    """After `average.data.add_(x)`, only the temporary alias requires grad. That is no matter unless it is read."""
+    if any(isinstance(value, Value) and value.cut and value.cut.has_own_gradient for value in values):
+        raise Untraceable("a write that makes a detached tensor require grad")
 
 
 def is_expressible(value: Value) -> bool:

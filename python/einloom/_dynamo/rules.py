@@ -63,6 +63,8 @@ def _scaled(symbol: str, logical: str = "") -> Rule:
             return f"{{x}} {logical} {{other}}"
         if call.alpha is None or is_known(call.alpha, 1):
             return f"{{x}} {symbol} {{other}}"
+        if isinstance(call.other, int) and not call.x.dtype.is_floating_point:  # The product wraps too.
+            return f"{{x}} {symbol} {text(converted(call.other * call.alpha, call.x.dtype))}"
         return f"narrowed({{x}} {symbol} widened({{other}}) * {{alpha}}, {{x}})"
 
     return rule

@@ -55,7 +55,8 @@ class Value:
         self.strides: tuple[Any, ...] = example.stride() if is_dense else ()
         self.view = view
         self.root: Value = view.operands[0].root if view else self
-        self.is_detached: bool = view is not None and view.operands[0].is_detached
+        self.cut: Value | None = view.operands[0].cut if view else None  # The last view that left autograd.
+        self.has_own_gradient = False  # Of a cut: a write made it require grad, apart from its root.
         # Whether it was reached through `.data`, so that a write to it leaves the root's version as it is.
         self.is_unversioned: bool = view is not None and view.operands[0].is_unversioned
         # Of a root:
@@ -63,6 +64,10 @@ class Value:
         self.is_weight = False
         self.is_written = False
         self.is_reshaped = False
+
+    @property
+    def is_detached(self) -> bool:
+        return self.cut is not None
 
     @property
     def is_tracked(self) -> bool:

@@ -15,7 +15,7 @@ from torch.utils._python_dispatch import _pop_mode_temporarily
 from torch.utils._pytree import keystr, tree_leaves_with_path
 
 from . import calls, derivatives
-from .recorder import Recorder
+from .recorder import Recorder, refuse_own_gradients
 from .source import Body
 from .statements import read
 from .steps import DEVICES, Step, Symbolic, Unsupported, Untraceable, Value, leaves, text
@@ -57,6 +57,7 @@ def trace(graph: GraphModule, examples: list[Any]) -> Trace:
         recorder,
     ):
         outputs = recorder.values(_Interpreter(graph, recorder).run(*fakes))
+        refuse_own_gradients(leaves(outputs))
         return Trace(inputs, recorder.constants, recorder.steps, outputs, starts_with_grad, torch.is_grad_enabled())
 
 
@@ -100,7 +101,7 @@ class _Interpreter(Interpreter):
         if target is _DATA:
             data = args[0].detach()
             value = self.recorder.values(data)
-            value.view.operator, value.is_unversioned = _DATA, True
+            value.view.operator, value.cut, value.is_unversioned = _DATA, value, True
             return data
         if not isinstance(target, HigherOrderOperator):
             return target(*args, **kwargs)
