@@ -355,7 +355,6 @@ def test_running_statistics_stay_outside_autograd():
     assert not norm.running_mean.requires_grad
 
 
-@pytest.mark.skip(reason="needs the planner to read the switch")
 def test_fast_math_is_passed_on():
     x, w = torch.randn(2, 64, 32, 32), torch.randn(64, 64, 3, 3) / 24
     exact, fast = (compiled(lambda x, w: torch.conv2d(x, w), None, fast_math=choice)(x, w) for choice in (False, True))

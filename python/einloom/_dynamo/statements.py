@@ -17,7 +17,7 @@ _NUMERIC_OPERANDS = ("x", "other", "alpha", "min", "max")
 # Beside f16 or bf16, these keep a factor with no axes in f32, so that a loss scale of 65536 stays finite.
 _SCALINGS = ("mul", "div", "floor_divide")
 # Beside f16 or bf16, these first round a number, which moves the points where their results jump.
-_ROUNDS_NUMBERS = (*COMPARISONS, "remainder", "fmod")
+_ROUNDS_NUMBERS = ("remainder", "fmod")
 
 
 def plain_name(operator: Any) -> str:
