@@ -182,6 +182,9 @@ EinloomCall *einloom_call(EinloomFunction *function, const EinloomValue *argumen
 /* From now on the call, and its backward pass, queue a device's work on this stream of the caller's. They return
  * without waiting for it, once whatever is for the host's memory has arrived. */
 void einloom_set_stream(EinloomCall *call, void *stream);
+/* From now on the thread that runs the call, or its backward pass, asks this between the trips of long loops, a few
+ * dozen times a second. If it returns true, the run fails, and written arguments may be partly written. */
+void einloom_set_stop(EinloomCall *call, bool (*should_stop)(void *data), void *data);
 /* Also frees the results that the library allocated. */
 void einloom_call_free(EinloomCall *call);
 
@@ -221,6 +224,13 @@ typedef struct {
     void *gradient;   /* If it `has_gradient`: where to store that. NULL discards it. */
     void *data;       /* If it `is_read_by_backward` and has moved: where it is now, with the same strides. */
 } EinloomAdjoint;
+
+/* Says, before a run, which operands its backward pass will be given seeds for: `seeded` has a flag for each operand.
+ * That pass then does no work for the others, and only the arguments that the seeded ones depend on keep
+ * `has_gradient`. This is better than seeds of zero, which an infinite derivative turns into NaN. */
+bool einloom_expect_seeds(EinloomCall *call, const bool *seeded, EinloomError **error);
+/* Whether the gradients could differ if the call were run again after that argument's elements had changed. */
+bool einloom_gradients_depend_on(const EinloomCall *call, int operand);
 
 /* Takes one adjoint for each operand of a call that has run. Those read by backward must be as the run left them.
  * It may be repeated, even from several threads at once. */

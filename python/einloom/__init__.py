@@ -6,7 +6,8 @@ from typing import Any as _Any
 from . import _native, onnx
 from ._einsum import einsum
 from ._explain import Explanation
-from ._function import Function, jit
+from ._function import Function
+from ._jit import jit
 from ._module import Module, compile, load
 from ._native import DeviceArray, Error
 from ._tuning import Tuning

@@ -2,21 +2,22 @@
 
 A call is one node, whose backward pass is compiled with its forward pass. When that backward pass is itself recorded
 (create_graph), the function's derivative is called instead, as another such node.
+
+The backward pass is planned for the results that the loss used last time. If it uses fewer, the rest get seeds of zero.
+If that is not exact, or it uses more, or a result has been written, the call is run again with another plan.
 """
 
 import operator
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from types import SimpleNamespace
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from ._function import Function
 from ._native import Call, Error
-from ._values import replace
+from ._values import is_plain, replace, shares_elements
 
 Bound = tuple[Call, tuple[Any, ...]]
 
@@ -24,16 +25,21 @@ Bound = tuple[Call, tuple[Any, ...]]
 class _Record:
     """What a node keeps beside the tensors that autograd saves for it. Positions are as in _native.Call."""
 
-    __slots__ = ("arguments", "bits", "call", "function", "operands", "overwritten", "read", "returned", "unread")
+    __slots__ = (
+        *("arguments", "bits", "call", "function", "operands", "overwritten"),
+        *("read", "results", "returned", "unread", "unseeded"),
+    )
 
     function: Function
     call: Call
     operands: tuple[Any, ...]  # What the call is bound to, until it has run.
+    unseeded: tuple[int, ...]  # The outputs that its backward pass was planned without.
     read: tuple[int, ...]
+    results: list[tuple[Tensor, int]]  # Those that are read where they are, and their versions. See _to_save.
     # The written arguments are either all outputs of the node, or else all changed in place behind its back.
     returned: tuple[int, ...]
     overwritten: dict[int, Tensor]  # Each one's old value.
-    # For the derivative:
+    # For the derivative, and for running the call again:
     arguments: Any  # (args, kwargs) with slice(position) for each tensor, or None if args is just the tensors.
     bits: Sequence[int] | None  # Each argument's EinloomTensor.gradients, unless that is just requires_grad.
     unread: dict[int, tuple[Any, Tensor | None, int]]  # See _keep.
@@ -46,7 +52,7 @@ class EinloomCall(torch.autograd.Function):
         tensors = node.operands + results
         context.node = node
         context.set_materialize_grads(False)
-        context.save_for_backward(*[x if isinstance(x := tensors[n], Tensor) else None for n in node.read])
+        context.save_for_backward(*[_to_save(node, n, tensors[n]) for n in node.read])
         if constant:
             context.mark_non_differentiable(*[tensors[n] for n in constant if n not in node.overwritten])
         return (*[tensors[n] for n in node.returned], *results) if node.returned else results
@@ -60,12 +66,36 @@ class EinloomCall(torch.autograd.Function):
         seeds = (None,) * len(node.overwritten) + seeds
         if torch.is_grad_enabled():
             return None, *_call_derivative(node, saved, seeds, context.needs_input_grad[1:])
+        if node.call.unseeded(seeds) != node.unseeded or (node.results and _has_changed_results(node)):
+            return _backward_as_not_planned(node, saved, seeds, context.needs_input_grad[1:])
+        node.function._habits.repeats = 0
         gradients: tuple[Tensor | None, ...] = node.call.backward(saved, seeds)
         return gradients
 
 
+def _to_save(node: _Record, position: int, x: Any) -> Tensor | None:
+    """Return what autograd should save of a tensor that the backward pass reads.
+
+    Autograd refuses a write to what it saves. The same steps in PyTorch may not have saved a result, so the node keeps
+    that itself, and notices a write. Hooks must see every saved tensor, and turn off the versions, so they get a copy.
+    """
+    if not isinstance(x, Tensor):
+        return None
+    if position < len(node.operands):
+        return _copy(x) if position in node.function._changeable else x
+    if node.function._habits.writes_results or _saving_hooks(False) is not None:
+        return x.clone()
+    node.results.append((x.detach(), x._version))
+    return None
+
+
+def _has_changed_results(node: _Record) -> bool:
+    return any(result._version != version for result, version in node.results)
+
+
 _apply: Any = super(torch.autograd.Function, EinloomCall).apply  # Skips the checks for torch.func.
 _keeps_graph = torch._C._autograd._get_current_graph_task_keep_graph
+_saving_hooks = torch._C._autograd._top_saved_tensors_default_hooks
 _untracked_alias = torch.ops.aten._unsafe_view.default
 
 
@@ -75,7 +105,7 @@ def record(
     call, tensors = bound
     node = _Record()
     node.function, node.call, node.operands, node.bits = function, call, tensors, bits
-    node.arguments, node.returned, node.overwritten = None, (), {}
+    node.arguments, node.returned, node.overwritten, node.results = None, (), {}, []
     if kwargs or len(args) != len(tensors) or not all(map(operator.is_, args, tensors)):
         holes = {id(x): slice(n) for n, x in enumerate(tensors)}
         node.arguments = replace(Tensor, lambda x: holes[id(x)], (args, kwargs))
@@ -88,10 +118,16 @@ def record(
             inputs = _redirect_writes(node)
         else:
             node.overwritten = {n: _copy(tensors[n]) for n in written}
+    # Checkpointing runs a call twice and needs it to save the same tensors, whatever has been learnt in between.
+    node.unseeded = function._habits.unseeded
+    if node.unseeded and _saving_hooks(False) is not None:
+        node.unseeded = ()
+    if node.unseeded:
+        node.call.expect(node.unseeded)
 
     outputs = _apply(node, *inputs)
     node.operands = ()
-    saved = set(node.read).difference(written)
+    saved = set(node.read).difference(written, function._changeable)
     node.unread = {n: _keep(x) for n, x in enumerate(inputs) if n not in saved or not isinstance(x, Tensor)}
     for n, new in zip(node.returned, outputs, strict=False):
         tensors[n].copy_(new)
@@ -142,7 +178,7 @@ def _sharing_storage(call: Call, tensors: Sequence[Any], written: Iterable[int])
     sharing = set()
     for n in written:
         for other in by_storage[tensors[n].untyped_storage()._cdata]:
-            if other != n and _shares_elements(tensors[n], tensors[other]):
+            if other != n and shares_elements(tensors[n], tensors[other]):
                 raise Error(
                     f"error: `{call.name(n)}` is written, and overlaps `{call.name(other)}`, which autograd cannot"
                     " follow\nhelp: pass the whole tensor once and slice it inside, or pass a clone"
@@ -167,17 +203,6 @@ def _copy(x: Tensor) -> Tensor:
     return x.clone() if x.is_contiguous() else restride(x.shape, x.stride(), x)
 
 
-def _shares_elements(a: Tensor, b: Tensor) -> bool:
-    return bool(np.shares_memory(_addresses(a), _addresses(b)))
-
-
-def _addresses(x: Tensor) -> np.ndarray[Any, Any]:
-    """An array at the tensor's addresses. They may be a GPU's, so it must not be read."""
-    strides = tuple(stride * x.itemsize for stride in x.stride())
-    layout = {"shape": tuple(x.shape), "strides": strides, "typestr": f"|V{x.itemsize}", "version": 3}
-    return np.asarray(SimpleNamespace(__array_interface__=layout | {"data": (x.data_ptr() or 1, True)}))
-
-
 def restride(shape: Sequence[int], strides: Sequence[int], x: Tensor) -> Tensor:
     """Return a copy of `x` with these strides. Where they repeat an element, so does `x`."""
     copy = torch.empty_strided(shape, strides, dtype=x.dtype, device=x.device)
@@ -188,24 +213,92 @@ def restride(shape: Sequence[int], strides: Sequence[int], x: Tensor) -> Tensor:
     return copy
 
 
-def _original_arguments(node: _Record, saved: tuple[Tensor | None, ...], count: int) -> list[Any]:
-    tensors = dict(zip(node.read, saved, strict=True))
+def _original_arguments(node: _Record, saved: tuple[Tensor | None, ...], count: int) -> tuple[list[Any], list[int]]:
+    """Return the arguments, and the positions of those that have changed. The overwritten ones are as they are now."""
+    unpacked = [x if x is None or is_plain(x) else _copy(x) for x in saved]  # Hooks may put them anywhere.
+    tensors = dict(zip(node.read, unpacked, strict=True))
+    lost = []
     for n, (value, witness, version) in node.unread.items():
-        if witness is not None and witness._version != version and n not in node.overwritten:
-            raise Error(f"error: `{node.call.name(n)}` has been changed in place, but create_graph needs its old value")
+        has_changed = witness is not None and witness._version != version and n not in node.overwritten
+        if has_changed and n in node.function._changeable and n in tensors and n not in node.returned:
+            value = _WithValue.apply(value, tensors[n])  # type: ignore[no-untyped-call]
+        elif has_changed:
+            lost.append(n)
         tensors[n] = value
-    arguments = [tensors[n] for n in range(count)]
-    if node.overwritten:
+    return [tensors[n] for n in range(count)], lost
+
+
+class _WithValue(torch.autograd.Function):
+    """A tensor's place in autograd's graph, with the elements that it used to have."""
+
+    @staticmethod
+    def forward(context: Any, place: Tensor, value: Tensor) -> Tensor:
+        return value.detach()
+
+    @staticmethod
+    def backward(context: Any, seed: Tensor) -> tuple[Tensor, None]:
+        return seed, None
+
+
+def _bind_again(
+    node: _Record, saved: tuple[Tensor | None, ...], wanted: tuple[bool, ...]
+) -> tuple[Call, tuple[Any, ...], list[int]]:
+    """Return the call bound so that it writes only copies, its tensors, and the positions of those that are wrong."""
+    arguments, lost = _original_arguments(node, saved, len(wanted))
+    try:
         _sharing_storage(node.call, arguments, node.overwritten)
-    return [node.overwritten.get(n, x) for n, x in enumerate(arguments)]
+    except Error:  # The old values of what the call overwrote cannot be put back together.
+        lost = list(range(len(arguments)))
+    operands = [x.detach() if isinstance(x, Tensor) else x for x in arguments]
+    for n in node.call.written():
+        operands[n] = _copy(node.overwritten.get(n, operands[n]))
+    bits = dict(zip(map(id, operands), node.bits or map(int, wanted), strict=True))
+    (call, tensors), _, _ = _bind(node, node.function, operands, bits)
+    return call, tensors, lost
+
+
+def _backward_as_not_planned(
+    node: _Record, saved: tuple[Tensor | None, ...], seeds: tuple[Tensor | None, ...], wanted: tuple[bool, ...]
+) -> tuple[Tensor | None, ...]:
+    if all(seed is None for seed in seeds):
+        return (None,) * (1 + len(wanted))
+    habits, unseeded = node.function._habits, node.call.unseeded(seeds)
+    has_changed_results = _has_changed_results(node)
+    habits.writes_results |= has_changed_results
+    call, _tensors, lost = _bind_again(node, saved, wanted)
+    if any(map(call.gradients_depend_on, lost)):  # Such a caller leaves no way back from too narrow a plan.
+        habits.note_surprise((), is_final=False)
+    elif unseeded != node.unseeded:
+        habits.note_surprise(unseeded, is_final=not _keeps_graph())
+    call.expect(unseeded)
+
+    if not has_changed_results and set(node.unseeded).issubset(unseeded):
+        # A seed of zero adds exactly nothing, unless it meets an infinity or a NaN, and then it leaves a NaN.
+        reached = call.with_gradient()
+        gradients = [x if n - 1 in reached else None for n, x in enumerate(node.call.backward(saved, seeds))]
+        if not any(x.isnan().any() for x in gradients if x is not None):
+            return tuple(gradients)
+    for n in filter(call.gradients_depend_on, lost):
+        reason = "a result has been written too" if has_changed_results else "the loss uses other results than before"
+        raise Error(
+            f"error: `{call.name(n)}` has been changed in place, but the backward pass needs its old value, because"
+            f" {reason}\nhelp: pass a clone of it"
+        )
+    _results, read, _ = call.forward()  # They are read where they are.
+    return call.backward((None,) * len(read), seeds)
 
 
 def _call_derivative(
     node: _Record, saved: tuple[Tensor | None, ...], seeds: tuple[Tensor | None, ...], wanted: tuple[bool, ...]
 ) -> list[Tensor | None]:
-    arguments = _original_arguments(node, saved, len(wanted))
+    arguments, lost = _original_arguments(node, saved, len(wanted))
+    for n in lost:
+        if node.unseeded or node.call.gradients_depend_on(n):
+            raise Error(f"error: `{node.call.name(n)}` has been changed in place, but create_graph needs its old value")
+    _sharing_storage(node.call, arguments, node.overwritten)
+    arguments = [node.overwritten.get(n, x) for n, x in enumerate(arguments)]
     # Each seed is made an object of its own, since tensors are told apart by identity. Those of writes come last.
-    own = [None if seed is None else seed.resolve_neg().view_as(seed) for seed in seeds]
+    own = [None if seed is None else (seed.view_as(seed) if is_plain(seed) else seed.clone()) for seed in seeds]
     writes = len(node.returned) + len(node.overwritten)
     own = own[writes:] + own[:writes]
 

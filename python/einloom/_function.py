@@ -1,19 +1,18 @@
-"""Compiled functions, and the decorator that makes one from Python source."""
+"""Compiled functions."""
 
 import functools
-import inspect
 import os
-import re
 import sys
-import threading
 from collections.abc import Callable
-from typing import Any, overload
+from typing import Any, Generic, TypeVar
 
 from . import _native
+from ._copies import on_copies
 from ._explain import Explanation
-from ._native import Error
+from ._habits import Habits
 from ._tuning import Tuning
 from ._values import replace
+from ._watch import Watch
 
 Target = str | os.PathLike[str] | None
 
@@ -28,16 +27,28 @@ def is_traced() -> bool:
     return torch is not None and torch.compiler.is_dynamo_compiling()
 
 
-# The language takes `@jit` without its options, which are Python's.
-_JIT_OPTIONS = re.compile(r"(?P<name>\A\s*@[\w.]+)(?P<options> *\((?s:.*?)\))(?=\s*(#.*\s*)*(@|def\s))")
-
 _call = _native.Function.__call__
+_Value = TypeVar("_Value")
+
+
+class _cached(Generic[_Value]):
+    """As functools.cached_property, but without the lock that a child forked from Python 3.11 could inherit."""
+
+    def __init__(self, method: Callable[[Any], _Value]) -> None:
+        self._method = method
+
+    def __get__(self, instance: object, owner: type) -> _Value:
+        if instance is None:
+            return self  # type: ignore[return-value]
+        value: _Value = vars(instance).setdefault(self._method.__name__, self._method(instance))
+        return value
 
 
 class Function(_native.Function):
     """A function in the language. Call it with NumPy arrays or PyTorch tensors."""
 
     _order = 0  # How many times it was differentiated.
+    _changeable: frozenset[int] = frozenset()  # Argument tensors that may be written before the backward pass.
     _thawed: tuple["Function", list[str], dict[str, Any]] | None = None  # Its origin, its parameters, what is frozen.
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -54,9 +65,15 @@ class Function(_native.Function):
 
     def profile(self, /, *args: Any, **kwargs: Any) -> Explanation:
         """Make this call ten times, and explain it with the mean time of each kernel."""
-        call, _tensors = self._linked()._bind(args, kwargs)
-        call.profile(10)
-        return Explanation(call)
+        plain = self._linked()
+
+        def profile(*args: Any, **kwargs: Any) -> Explanation:
+            call, _tensors = plain._bind(args, kwargs)
+            call.profile(10)
+            return Explanation(call)
+
+        explanation: Explanation = on_copies(plain, profile, args, kwargs)
+        return explanation
 
     def tune(self, /, *args: Any, progress: bool = True, **kwargs: Any) -> Tuning:
         """Search for faster kernels for calls like this one. No tensor is read or written.
@@ -88,42 +105,57 @@ class Function(_native.Function):
     def with_schedule(self, schedule: str | os.PathLike[str]) -> "Function":
         """Return the same function with these schedules: text of several lines, a path, or a built-in one's name."""
         if isinstance(schedule, str) and "\n" in schedule:
-            scheduled = self._linked()._with_schedule(schedule, b"<schedule>")
-        else:
-            scheduled = self._linked()._with_schedule(None, os.fsencode(schedule))
-        scheduled._thawed = self._thawed
-        return scheduled
+            return self._vary(lambda plain: plain._with_schedule(schedule, b"<schedule>"))
+        return self._vary(lambda plain: plain._with_schedule(None, os.fsencode(schedule)))
 
     def with_fast_math(self, fast_math: bool = True) -> "Function":
         """Return the same function, with or without the rewrites that change more than rounding."""
-        variant = self._linked()._with_fast_math(fast_math)
-        variant._thawed = self._thawed
-        return variant
+        return self._vary(lambda plain: plain._with_fast_math(fast_math))
 
     def on(self, target: Target) -> "Function":
         """Return the same function for a target's name or file. "reference" is the interpreter."""
         name = target_name(target)
-        if name not in self._by_target:
-            self._by_target[name] = self._linked()._on(name)
-            self._by_target[name]._thawed = self._thawed
-        return self._by_target[name]
+        by_target: dict[str | None, Function] = vars(self).setdefault("_by_target", {})
+        if name not in by_target:
+            by_target[name] = self._vary(lambda plain: plain._on(name))
+        return by_target[name]
 
     def freeze(self, /, **arguments: Any) -> "Function":
-        """Return the function of the remaining parameters. The tensors given here must never change."""
+        """Return the function of the remaining parameters. Work on the tensors given here alone is done once."""
         if torch := sys.modules.get("torch"):
             arguments = replace(torch.Tensor, torch.Tensor.detach, arguments)
-        frozen = self._linked()._freeze(arguments)
+        frozen = self._vary(lambda plain: plain._freeze(arguments), arguments)
         frozen._thawed = self, frozen._describe()[2], arguments
         return frozen
+
+    def _vary(self, make: Callable[["Function"], "Function"], frozen: dict[str, Any] | None = None) -> "Function":
+        variant = make(self._linked())
+        variant._thawed = self._thawed
+        if frozen or isinstance(self, Follower):
+            variant.__class__ = _Variant
+            assert isinstance(variant, _Variant)
+            variant._parent, variant._make, variant._frozen = self, make, frozen or {}
+            variant._remake()
+        return variant
 
     def _linked(self) -> "Function":
         return self
 
-    @functools.cached_property
-    def _by_target(self) -> dict[str | None, "Function"]:
-        return {}
+    def _origin(self) -> "Function":
+        """Return what has the definition that it is a variant of."""
+        return self
 
-    @functools.cached_property
+    def _guard_graph(self) -> None:
+        """Make the graph that Dynamo is tracing depend on the functions that this one calls."""
+
+    def _call_on_copies(self, args: tuple[Any, ...], kwargs: dict[str, Any] | None) -> Any:
+        return on_copies(self, functools.partial(_call, self), args, kwargs or {})
+
+    @_cached
+    def _habits(self) -> Habits:
+        return Habits()
+
+    @_cached
     def _derivative(self) -> "Function":
         derivative = self._differentiate()
         derivative._order = self._order + 1
@@ -141,60 +173,36 @@ class Function(_native.Function):
         return self
 
 
-class _Unlinked(Function):
-    """What `jit` returns. The functions that it calls may be defined later, so they are looked up at its first use.
-
-    It then becomes a plain Function.
-    """
-
-    _module: _native.Module
-    __wrapped__: Callable[..., Any]
-    _linking = threading.Lock()
+class Follower(Function):
+    """Stands for one plain function after another, as what that is made from changes. `_linked` gives the latest."""
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return Function.__call__(self if is_traced() else self._linked(), *args, **kwargs)
+        if not is_traced():
+            return _call(self._linked(), *args, **kwargs)
+        result = Function.__call__(self, *args, **kwargs)
+        self._origin()._guard_graph()
+        return result
+
+
+class _Variant(Follower):
+    """A function that is frozen, or made from a Follower."""
+
+    _parent: Function
+    _make: Callable[[Function], Function]
+    _frozen: dict[str, Any]
+    _state: tuple[Function, Watch | None, Function]  # The parent's plain function, and what has been made of that.
 
     def _linked(self) -> Function:
-        with _Unlinked._linking:
-            reached = [self] if isinstance(self, _Unlinked) else []
-            for caller in reached:
-                for name, callee in _callees(caller).items():
-                    caller._module.link(name, callee)
-                    if isinstance(callee, _Unlinked) and callee not in reached:
-                        reached.append(callee)
-            for function in reached:
-                function.__class__ = Function  # type: ignore[assignment]
-        return self
+        base, watch, made = self._state
+        if base is not self._parent._linked() or (watch is not None and watch.has_changed()):
+            made = self._remake()
+        return made
 
+    def _remake(self) -> Function:
+        base, watch = self._parent._linked(), Watch(self._frozen) if self._frozen else None
+        made = self._make(base)
+        self._state = base, watch, made
+        return made
 
-def _callees(function: _Unlinked) -> dict[str, Function]:
-    python = function.__wrapped__
-    scope = dict(python.__globals__)
-    for name, cell in zip(python.__code__.co_freevars, python.__closure__ or (), strict=True):
-        try:
-            scope[name] = cell.cell_contents
-        except ValueError:  # It is not bound yet.
-            scope.pop(name, None)
-    return {name: scope[name] for name in function._module.called() if isinstance(scope.get(name), Function)}
-
-
-@overload
-def jit(function: Callable[..., Any], *, fast_math: bool = False) -> Function: ...
-@overload
-def jit(*, fast_math: bool = False) -> Callable[[Callable[..., Any]], Function]: ...
-def jit(function: Callable[..., Any] | None = None, *, fast_math: bool = False) -> Any:
-    """Compile a function that is written in the language, in a Python file. Python never runs its body."""
-    if function is None:
-        return functools.partial(jit, fast_math=fast_math)
-    try:
-        lines, first_line = inspect.getsourcelines(function)
-    except (OSError, TypeError) as error:
-        raise Error(
-            f"error: the source of {function!r} cannot be read: {error}\nhelp: pass its text to einloom.compile"
-        ) from None
-    text = "\n" * (first_line - 1) + "".join(lines)  # So that errors give the file's own line numbers.
-    text = _JIT_OPTIONS.sub(lambda found: found["name"] + "\n" * found["options"].count("\n"), text, count=1)
-    module = _native.Module(text, os.fsencode(inspect.getfile(function)))
-    compiled = _Unlinked(module, None, None, fast_math)
-    vars(compiled).update(_module=module, __wrapped__=function, __doc__=function.__doc__)
-    return compiled
+    def _origin(self) -> Function:
+        return self._parent._origin()

@@ -49,6 +49,13 @@ class Call:
     def name(self, position: int, /) -> str: ...
     def forward(self) -> tuple[tuple[Any, ...], tuple[int, ...], tuple[int, ...]]:
         """Return the results, the positions that backward reads, and those of the outputs that have no gradient."""
+    def expect(self, unseeded: tuple[int, ...], /) -> None:
+        """Say, before `forward`, that the outputs at these positions will get no seed."""
+    def unseeded(self, seeds: tuple[Any, ...], /) -> tuple[int, ...]:
+        """Return the positions of the outputs that could have a seed, and have None."""
+    def with_gradient(self) -> tuple[int, ...]:
+        """Return the arguments that the expected seeds reach."""
+    def gradients_depend_on(self, position: int, /) -> bool: ...
     def allocate(self) -> tuple[Any, ...]:
         """Return the results that `forward` would, without running it to fill them."""
     def assemble(self, tensors: tuple[Any, ...], /) -> Any:

@@ -1,12 +1,16 @@
 """What the extension needs from PyTorch. It imports this when it first meets a tensor: see TORCH_HOOKS."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 from ._autograd import record, restride
 from ._native import Error
+from ._values import collect
 
-__all__ = ["Tensor", "record", "restride"]
+__all__ = ["Tensor", "forward_ad", "record", "restride"]
 
 if not hasattr(Tensor, "__dlpack_c_exchange_api__"):
     raise Error(f"error: Einloom needs PyTorch 2.10 or later, but this is {torch.__version__}")
@@ -23,6 +27,24 @@ empty_strided = torch._C._dynamo.guards._empty_strided_cpu  # type: ignore[attr-
 increment_version = torch._C._increment_version
 is_grad_enabled = torch.is_grad_enabled
 is_neg = Tensor.is_neg
+# While a tracer runs, one of these quick functions returns something true.
+tracer_signs = (torch._C._is_tracing, torch._C._len_torch_dispatch_stack, torch._C._is_torch_function_mode_enabled)
+
+
+def refuse_transforms(*values: Any) -> None:
+    """Kernels run behind the back of PyTorch's dispatcher, where tracers and tangents cannot follow."""
+    from torch.fx.experimental.proxy_tensor import get_proxy_mode  # Slow to import, and seldom needed.
+
+    if torch._C._is_tracing() or get_proxy_mode() is not None:
+        raise Error(
+            "error: a tracer would record this call's results as constants\n"
+            "help: use torch.compile, and not torch.jit.trace, make_fx or torch.export"
+        )
+    if any(forward_ad.unpack_dual(x).tangent is not None for x in collect(Tensor, values)):
+        raise Error(
+            "error: a tensor has a forward-mode tangent, which cannot pass through this call\n"
+            "help: torch.autograd.functional.jvp finds the same product by two backward passes"
+        )
 
 
 def empty_on_gpu(shape: tuple[int, ...], strides: tuple[int, ...], dtype: torch.dtype, gpu: int) -> Tensor:

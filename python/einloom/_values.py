@@ -3,6 +3,7 @@
 import importlib
 import sys
 from collections.abc import Callable, Mapping
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from ._native import Error
 
 _ACCEPTED = "help: pass arrays, tensors, numbers, strings, dtypes or None, or tuples, lists or dicts of those"
 _DTYPES = "help: use bool, an integer of 8 to 64 bits, float16, bfloat16, float32 or float64"
+_NO_MEMORY = "a tensor has no plain strided memory\nhelp: torch.func, and sparse, nested or fake tensors, are refused"
 
 
 def bfloat16() -> np.dtype[Any]:
@@ -28,7 +30,7 @@ def adapt(value: Any) -> Any:
     if torch and isinstance(value, torch.Tensor):
         raise Error(f"error: {_fault_of_tensor(value)}")
     if isinstance(value, np.ndarray):
-        return _readable_copy(value)
+        raise Error(f"error: the dtype {value.dtype} is not supported\n{_DTYPES}")
     if isinstance(value, int):
         if not -(2**63) <= value < 2**63:
             raise Error(f"error: the integer {value} does not fit in i64")
@@ -56,23 +58,55 @@ def packed(array: Any) -> np.ndarray[Any, Any]:
 def _fault_of_tensor(tensor: Any) -> str:
     if tensor.device.type not in ("cpu", "cuda"):
         return f"a tensor is on {tensor.device}, but only the CPU's and CUDA's are supported\nhelp: pass its .cpu()"
-    if tensor.is_neg():
-        return "a tensor is a lazily negated view\nhelp: pass its .resolve_neg()"
     if tensor.dtype not in sys.modules["einloom._pytorch"].dtypes:
         return f"the dtype {tensor.dtype} is not supported\n{_DTYPES}"
-    return "a tensor has no plain strided memory\nhelp: sparse and nested tensors, and torch.func, are not supported"
+    return _NO_MEMORY
 
 
-def _readable_copy(array: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
-    """Copy an array that is misaligned or byte-swapped. The copy is read-only, so no write to it is ever lost."""
-    if array.flags.aligned and array.dtype.isnative:
-        raise Error(f"error: the dtype {array.dtype} is not supported\n{_DTYPES}")
-    copy = array.astype(array.dtype.newbyteorder("="))
-    copy.flags.writeable = False
-    return copy
+def is_plain(x: Any) -> bool:
+    """Whether kernels can use the elements of an array or a tensor where they are."""
+    if isinstance(x, np.ndarray):
+        return bool(x.flags.aligned and x.dtype.isnative)
+    return bool(x.numel() == 0 or (not x.is_neg() and x.data_ptr() and x.data_ptr() % x.itemsize == 0))
 
 
-def replace(kind: type, replacement: Callable[[Any], Any], value: Any) -> Any:
+def plain_copy(x: Any) -> Any:
+    """Copy an array or a tensor that is misaligned, byte-swapped, lazily negated or lazily zero."""
+    if isinstance(x, np.ndarray):
+        copy = x.astype(x.dtype.newbyteorder("="))
+        copy.flags.writeable = x.flags.writeable
+        return copy
+    if not x._is_zerotensor() and not x.data_ptr():
+        raise Error(f"error: {_NO_MEMORY}")
+    return sys.modules["einloom._pytorch"].restride(x.shape, x.stride(), x)
+
+
+def tensor_types() -> tuple[type, ...]:
+    torch = sys.modules.get("torch")
+    return (np.ndarray, torch.Tensor) if torch else (np.ndarray,)
+
+
+def addresses(x: Any) -> np.ndarray[Any, Any]:
+    """An array at a tensor's addresses, which does not keep them alive. If they are a GPU's, it must not be read."""
+    if isinstance(x, np.ndarray):
+        return x
+    strides = tuple(stride * x.itemsize for stride in x.stride())
+    layout = {"shape": tuple(x.shape), "strides": strides, "typestr": f"|u{x.itemsize}", "version": 3}
+    return np.asarray(SimpleNamespace(__array_interface__=layout | {"data": (x.data_ptr() or 1, True)}))
+
+
+def shares_elements(a: Any, b: Any) -> bool:
+    return bool(np.shares_memory(addresses(a), addresses(b)))
+
+
+def collect(kind: type | tuple[type, ...], value: Any) -> list[Any]:
+    """Return the items of that kind in nested collections."""
+    found: list[Any] = []
+    replace(kind, found.append, value)
+    return found
+
+
+def replace(kind: type | tuple[type, ...], replacement: Callable[[Any], Any], value: Any) -> Any:
     """Copy nested collections, with replacement(item) in place of each item of that kind."""
     if isinstance(value, kind):
         return replacement(value)

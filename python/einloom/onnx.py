@@ -17,6 +17,7 @@ import numpy
 from . import _native
 from ._function import Function, Target, target_name
 from ._native import Error
+from ._onnx_options import check_run_options, check_session_options
 
 __all__ = ["InferenceSession", "NodeArg", "is_compatible", "prepare", "run_model", "run_node", "supports_device"]
 
@@ -56,7 +57,8 @@ def _as_tensor(value: Any) -> Any:
 class InferenceSession:
     """A model that is compiled when it is first run, and again for each new shape.
 
-    `sess_options`, `providers` and `provider_options` are ONNX Runtime's, and are ignored.
+    `sess_options`, `providers` and `provider_options` are ONNX Runtime's. Options that would change the results, by
+    replacing weights, are refused, and the others are ignored.
     """
 
     def __init__(
@@ -73,6 +75,7 @@ class InferenceSession:
         signature = module.signature()
         if signature is None:
             raise Error(f"error: {path_or_bytes!r} is not an ONNX model: its name must end in .onnx")
+        check_session_options(sess_options, path_or_bytes)
         ports = json.loads(signature)
         self._inputs = {port["name"]: NodeArg(**port) for port in ports["inputs"]}
         self._outputs = [NodeArg(**port) for port in ports["outputs"]]
@@ -88,6 +91,8 @@ class InferenceSession:
         self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any], run_options: object = None
     ) -> list[Any]:
         """Return the outputs with those names, or all of them if there are no names."""
+        if run_options is not None:
+            check_run_options(run_options)
         if input_feed.keys() != self._inputs.keys():
             self._check_feed(input_feed)
         result = self._main(*[_as_tensor(input_feed.get(name)) for name in self._inputs])

@@ -137,8 +137,20 @@ static Reading read_as_it_is(Arguments *arguments, PyObject *object, EinloomValu
     return reading == READ_DECLINED ? read_collection(arguments, object, value, depth) : reading;
 }
 
+static bool read_copy(Arguments *arguments, PyObject *object, EinloomValue *value, int depth) {
+    arguments->needs_copies = !arguments->may_copy;
+    unsigned gradients = value->tensor.gradients;
+    PyObject *copy = arguments->may_copy ? hold(arguments, call_python("plain_copy", object)) : NULL;
+    if (!copy || !read_value(arguments, copy, value, depth))
+        return false;
+    value->tensor.gradients = gradients;
+    return true;
+}
+
 static bool read_value(Arguments *arguments, PyObject *object, EinloomValue *value, int depth) {
     Reading reading = read_as_it_is(arguments, object, value, depth);
+    if (reading == READ_NEEDS_COPY)
+        return read_copy(arguments, object, value, depth);
     if (reading != READ_DECLINED)
         return reading == READ_DONE;
     if (!arguments->state->exchange) {
@@ -151,11 +163,21 @@ static bool read_value(Arguments *arguments, PyObject *object, EinloomValue *val
     return adapted && read_value(arguments, adapted, value, depth);
 }
 
-bool arguments_read(Arguments *arguments, State *state, PyObject *positional, PyObject *named, PyObject *gradients) {
+static void begin(Arguments *arguments, State *state) {
     memset(arguments, 0, offsetof(Arguments, first_chunk));
     arguments->state = state;
-    arguments->gradients = gradients;
     arguments->next = (char *)arguments->first_chunk;
     arguments->end = arguments->next + sizeof arguments->first_chunk;
+}
+
+bool arguments_read(Arguments *arguments, State *state, PyObject *positional, PyObject *named, PyObject *gradients) {
+    begin(arguments, state);
+    arguments->may_copy = true;
+    arguments->gradients = gradients;
+    return read_items(arguments, positional, named, &arguments->values, 0);
+}
+
+bool arguments_read_in_place(Arguments *arguments, State *state, PyObject *positional, PyObject *named) {
+    begin(arguments, state);
     return read_items(arguments, positional, named, &arguments->values, 0);
 }

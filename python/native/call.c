@@ -213,6 +213,10 @@ static bool is_written_with_gradient(const EinloomOperand *operand) {
     return operand->is_written && (operand->takes_seed || operand->tensor->gradients);
 }
 
+static bool has_gradient(const EinloomOperand *operand) {
+    return operand->has_gradient;
+}
+
 static bool is_read_by_backward(const EinloomOperand *operand) {
     return operand->is_read_by_backward;
 }
@@ -263,6 +267,50 @@ static PyObject *call_forward(CallObject *self, PyObject *unused) {
         return NULL;
     return Py_BuildValue("NNN", results, select_operands(&self->runner, is_read_by_backward),
                          select_operands(&self->runner, is_constant_output));
+}
+
+static PyObject *call_expect(CallObject *self, PyObject *unseeded) {
+    const Runner *runner = &self->runner;
+    bool seeded[runner->operands.count + 1];
+    for (int n = 0, position = 0; n < runner->operands.count; n++) {
+        PyObject *number = PyLong_FromLong(position);
+        int is_listed = number ? PySequence_Contains(unseeded, number) : -1;
+        Py_XDECREF(number);
+        if (is_listed < 0)
+            return NULL;
+        seeded[n] = !is_listed;
+        position += runner->operands.items[n].view_of < 0;
+    }
+    EinloomError *error = NULL;
+    return einloom_expect_seeds(runner->call, seeded, &error) ? Py_NewRef(Py_None) : raise_error(runner->state, error);
+}
+
+static PyObject *call_unseeded(CallObject *self, PyObject *seeds) {
+    const Runner *runner = &self->runner;
+    int64_t positions[runner->operands.count + 1];
+    int count = 0;
+    for (int n = 0, position = 0, output = 0; n < runner->operands.count; n++) {
+        const EinloomOperand *operand = &runner->operands.items[n];
+        PyObject *seed = is_output(operand) ? PyTuple_GetItem(seeds, output++) : Py_None;
+        if (!seed)
+            return NULL;
+        if (operand->takes_seed && seed == Py_None)
+            positions[count++] = position;
+        position += operand->view_of < 0;
+    }
+    return tuple_of(positions, count);
+}
+
+static PyObject *call_with_gradient(CallObject *self, PyObject *unused) {
+    (void)unused;
+    return select_operands(&self->runner, has_gradient);
+}
+
+static PyObject *call_gradients_depend_on(CallObject *self, PyObject *given) {
+    int position;
+    if (!PyArg_ParseTuple(given, "i", &position))
+        return NULL;
+    return PyBool_FromLong(einloom_gradients_depend_on(self->runner.call, position));
 }
 
 static PyObject *call_allocate(CallObject *self, PyObject *unused) {
@@ -339,7 +387,8 @@ static bool run_backward(Backward *backward) {
 
 static PyObject *call_backward(CallObject *self, PyObject *given) {
     Backward backward = {.runner = &self->runner};
-    if (!PyArg_UnpackTuple(given, "backward", 2, 2, &backward.saved, &backward.seeds))
+    if (!PyArg_UnpackTuple(given, "backward", 2, 2, &backward.saved, &backward.seeds) ||
+        !torch_check_transforms(self->runner.state, backward.seeds, NULL))
         return NULL;
     backward.held = PyList_New(0);
     backward.gradients = backward.held ? PyTuple_New(self->runner.operands.argument_count + 1) : NULL;
@@ -379,6 +428,10 @@ static PyMethodDef methods[] = {
     {"written_with_gradient", (PyCFunction)call_written_with_gradient, METH_NOARGS, NULL},
     {"name", (PyCFunction)call_name, METH_O, NULL},
     {"forward", (PyCFunction)call_forward, METH_NOARGS, NULL},
+    {"expect", (PyCFunction)call_expect, METH_O, NULL},
+    {"unseeded", (PyCFunction)call_unseeded, METH_O, NULL},
+    {"with_gradient", (PyCFunction)call_with_gradient, METH_NOARGS, NULL},
+    {"gradients_depend_on", (PyCFunction)call_gradients_depend_on, METH_VARARGS, NULL},
     {"allocate", (PyCFunction)call_allocate, METH_NOARGS, NULL},
     {"assemble", (PyCFunction)call_assemble, METH_O, NULL},
     {"backward", (PyCFunction)call_backward, METH_VARARGS, NULL},

@@ -1,6 +1,8 @@
 /* The base class of einloom.Function. */
 #include "native.h"
 
+#include <unistd.h>
+
 static PyObject *wrap(State *state, PyTypeObject *type, EinloomFunction *handle, EinloomError *error,
                       PyObject *frozen) {
     if (!handle)
@@ -43,6 +45,17 @@ static void function_dealloc(FunctionObject *self) {
     free_instance((PyObject *)self);
 }
 
+/* Only the main thread runs the handlers of signals, so no other waits for the GIL. */
+static bool is_interrupted(void *unused) {
+    (void)unused;
+    if (gettid() != getpid())
+        return false;
+    PyGILState_STATE earlier = PyGILState_Ensure();
+    bool has_raised = PyErr_CheckSignals() < 0;
+    PyGILState_Release(earlier);
+    return has_raised;
+}
+
 static EinloomCall *bind(FunctionObject *self, const Arguments *arguments) {
     if (!(self = function_at(self, arguments)))
         return NULL;
@@ -50,6 +63,7 @@ static EinloomCall *bind(FunctionObject *self, const Arguments *arguments) {
     EinloomCall *call = einloom_bind(self->handle, arguments->values.items, arguments->values.count, &error);
     if (!call)
         raise_error(self->state, error);
+    einloom_set_stop(call, is_interrupted, NULL);
     const char *warning = einloom_warning(call);
     if ((warning && PyErr_WarnEx(PyExc_RuntimeWarning, warning, 2) < 0) ||
         (call && arguments->place.is_pytorchs && !torch_share_stream(self->state, arguments->place, call))) {
@@ -72,10 +86,14 @@ static PyObject *record(FunctionObject *self, EinloomCall *call, const Arguments
 
 static PyObject *function_call(FunctionObject *self, PyObject *positional, PyObject *named) {
     Arguments arguments;
-    EinloomCall *call =
-        arguments_read(&arguments, self->state, positional, named, NULL) ? bind(self, &arguments) : NULL;
+    bool is_read = arguments_read_in_place(&arguments, self->state, positional, named);
+    bool is_refused = (is_read || arguments.needs_copies) && arguments.has_torch &&
+                      !torch_check_transforms(self->state, positional, named);
+    EinloomCall *call = is_read && !is_refused ? bind(self, &arguments) : NULL;
     PyObject *result = NULL;
-    if (call && arguments.wants_gradients)
+    if (arguments.needs_copies && !is_refused)
+        result = PyObject_CallMethod((PyObject *)self, "_call_on_copies", "OO", positional, named ? named : Py_None);
+    else if (call && arguments.wants_gradients)
         result = record(self, call, &arguments, positional, named);
     else if (call)
         result = call_finish(call, &arguments);

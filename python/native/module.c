@@ -6,7 +6,8 @@ static PyObject *decode(const char *text) {
 }
 
 PyObject *raise_error(State *state, EinloomError *error) {
-    PyObject *message = decode(einloom_error_message(error));
+    /* A signal's handler may have raised an exception, and so stopped the call. */
+    PyObject *message = PyErr_Occurred() ? NULL : decode(einloom_error_message(error));
     einloom_error_free(error);
     if (message && PyErr_CheckSignals() == 0) /* Ctrl-C stops the C compiler too, and is then the real cause. */
         PyErr_SetObject(state->Error, message);
@@ -153,8 +154,9 @@ static int initialize(PyObject *extension) {
     state->Error =
         PyErr_NewExceptionWithDoc("einloom.Error", "The base of every error that Einloom raises.", NULL, NULL);
     state->requires_grad = state->Error ? PyUnicode_InternFromString("requires_grad") : NULL;
+    state->current_level = state->requires_grad ? PyUnicode_InternFromString("_current_level") : NULL;
     bool succeeded =
-        state->requires_grad && numpy_load() && PyModule_AddObjectRef(extension, "Error", state->Error) == 0 &&
+        state->current_level && numpy_load() && PyModule_AddObjectRef(extension, "Error", state->Error) == 0 &&
         PyModule_AddStringConstant(extension, "version", einloom_version()) == 0 &&
         add_class(extension, &module_spec, &state->Module) && add_class(extension, &function_spec, &state->Function) &&
         add_class(extension, &call_spec, &state->Call) && add_class(extension, &tuning_spec, &state->Tuning) &&

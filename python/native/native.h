@@ -19,11 +19,14 @@ enum { DTYPE_COUNT = EINLOOM_F64 + 1, MOST_GPUS = 64 };
     X(exchange_api)                                                                                                    \
     X(empty_on_gpu)                                                                                                    \
     X(empty_strided)                                                                                                   \
+    X(forward_ad)                                                                                                      \
     X(increment_version)                                                                                               \
     X(is_grad_enabled)                                                                                                 \
     X(is_neg)                                                                                                          \
     X(record)                                                                                                          \
+    X(refuse_transforms)                                                                                               \
     X(restride)                                                                                                        \
+    X(tracer_signs)                                                                                                    \
     X(view)
 
 /* Where a call's tensors are. `device` is NULL for the host's memory. */
@@ -36,8 +39,8 @@ typedef struct {
 
 typedef struct {
     PyObject *Error, *Module, *Function, *Call, *Tuning, *DeviceArray;
-    Place gpus[MOST_GPUS];   /* Those that PyTorch's tensors have been on. */
-    PyObject *requires_grad; /* The name, interned. */
+    Place gpus[MOST_GPUS];                   /* Those that PyTorch's tensors have been on. */
+    PyObject *requires_grad, *current_level; /* The names, interned. */
 #define X(name) PyObject *name;
     struct {
         TORCH_HOOKS(X)
@@ -87,6 +90,9 @@ typedef struct {
     bool has_torch, wants_gradients;
     Place place;
 
+    /* Kernels cannot use some tensors as they are, such as misaligned ones. The reading either copies those, or else
+     * fails without an exception and sets `needs_copies`. */
+    bool may_copy, needs_copies;
     PyObject *gradients; /* A dict from id(tensor) to its `gradients`, or NULL to ask PyTorch. */
     bool is_grad_disabled;
     PyObject *held; /* A list of objects that the values point into, or NULL. */
@@ -97,6 +103,8 @@ typedef struct {
 
 /* `named` and `gradients` may be NULL. Release the arguments whether or not this succeeds. */
 bool arguments_read(Arguments *arguments, State *state, PyObject *positional, PyObject *named, PyObject *gradients);
+/* The same, but it makes no copies. */
+bool arguments_read_in_place(Arguments *arguments, State *state, PyObject *positional, PyObject *named);
 void arguments_release(Arguments *arguments);
 /* Memory that lasts until then. Raises MemoryError. */
 void *arguments_allocate(Arguments *arguments, size_t bytes);
@@ -111,7 +119,7 @@ PyObject *call_wrap(FunctionObject *function, EinloomCall *call, const Arguments
 
 /* numpy.c, torch.c and resident.c. A reader that does not take the object as it is says so, and raises nothing. */
 
-typedef enum { READ_FAILED, READ_DONE, READ_DECLINED } Reading;
+typedef enum { READ_FAILED, READ_DONE, READ_DECLINED, READ_NEEDS_COPY } Reading;
 
 bool numpy_load(void);
 Reading numpy_read(Arguments *arguments, PyObject *object, EinloomValue *value);
@@ -125,6 +133,8 @@ PyObject *numpy_view(PyObject *base, const EinloomTensor *view);
 /* Loads the hooks if PyTorch has been imported. */
 bool torch_load(State *state);
 Reading torch_read(Arguments *arguments, PyObject *object, EinloomValue *value);
+/* Raises an error if a tracer would miss work on these values, or one of them has a tangent. `named` may be NULL. */
+bool torch_check_transforms(State *state, PyObject *positional, PyObject *named);
 PyObject *torch_allocate(State *state, Place place, EinloomTensor *tensor);
 /* Makes the call queue its work on PyTorch's current stream. */
 bool torch_share_stream(State *state, Place place, EinloomCall *call);

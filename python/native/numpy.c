@@ -44,8 +44,10 @@ static Reading read_array(Arguments *arguments, PyArrayObject *array, EinloomTen
                               .shape = PyArray_DIMS(array),
                               .read_only = !PyArray_ISWRITEABLE(array),
                               .owner = array};
-    if (!read_dtype(PyArray_DESCR(array), &tensor->dtype) || !PyArray_ISALIGNED(array) || PyArray_ISBYTESWAPPED(array))
+    if (!read_dtype(PyArray_DESCR(array), &tensor->dtype))
         return READ_DECLINED;
+    if (!PyArray_ISALIGNED(array) || PyArray_ISBYTESWAPPED(array))
+        return READ_NEEDS_COPY;
     if (PyArray_IS_C_CONTIGUOUS(array))
         return READ_DONE;
     int64_t *strides = arguments_allocate(arguments, sizeof *strides * (size_t)tensor->rank);

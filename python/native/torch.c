@@ -102,6 +102,17 @@ bool torch_share_stream(State *state, Place place, EinloomCall *call) {
     return true;
 }
 
+static bool is_empty(const EinloomTensor *tensor) {
+    for (int axis = 0; axis < tensor->rank; axis++)
+        if (tensor->shape[axis] == 0)
+            return true;
+    return false;
+}
+
+static bool has_aligned_elements(const EinloomTensor *tensor) {
+    return tensor->data && ((uintptr_t)tensor->data & (uintptr_t)(einloom_dtype_bytes(tensor->dtype) - 1)) == 0;
+}
+
 static Reading read_tensor(Arguments *arguments, PyObject *object, EinloomTensor *tensor) {
     State *state = arguments->state;
     long gradients = wanted_gradients(arguments, object);
@@ -109,13 +120,13 @@ static Reading read_tensor(Arguments *arguments, PyObject *object, EinloomTensor
     if (is_negated < 0)
         return READ_FAILED;
     int gpu;
-    if (is_negated || !describe(state, object, tensor, &gpu))
+    if (!describe(state, object, tensor, &gpu))
         return READ_DECLINED;
     if (tensor->on_device && !(open_gpu(state, gpu) && note_place(arguments, state->gpus[gpu])))
         return READ_FAILED;
     tensor->gradients = (unsigned)gradients;
     arguments->wants_gradients |= gradients != 0;
-    return READ_DONE;
+    return is_empty(tensor) || (!is_negated && has_aligned_elements(tensor)) ? READ_DONE : READ_NEEDS_COPY;
 }
 
 Reading torch_read(Arguments *arguments, PyObject *object, EinloomValue *value) {
@@ -134,6 +145,26 @@ Reading torch_read(Arguments *arguments, PyObject *object, EinloomValue *value) 
             return READ_DONE;
         }
     return READ_DECLINED;
+}
+
+/* A quick test, since every call makes it. Returns -1 after an exception. */
+static int may_be_transformed(State *state) {
+    PyObject *level = PyObject_GetAttr(state->torch.forward_ad, state->current_level);
+    int is_so = level ? PyLong_AsLong(level) >= 0 : -1;
+    Py_XDECREF(level);
+    for (Py_ssize_t n = 0; !is_so && n < Py_SIZE(state->torch.tracer_signs); n++) {
+        PyObject *sign = PyObject_CallNoArgs(PyTuple_GetItem(state->torch.tracer_signs, n));
+        is_so = sign ? PyObject_IsTrue(sign) : -1;
+        Py_XDECREF(sign);
+    }
+    return is_so;
+}
+
+bool torch_check_transforms(State *state, PyObject *positional, PyObject *named) {
+    int may_be = may_be_transformed(state);
+    if (may_be <= 0)
+        return may_be == 0;
+    return take_truth(PyObject_CallFunctionObjArgs(state->torch.refuse_transforms, positional, named, NULL)) >= 0;
 }
 
 /* Calls hook(shape, strides, first, second), where `second` may be NULL. */
@@ -175,12 +206,11 @@ PyObject *torch_lay_out(State *state, PyObject *object, const EinloomTensor *lay
     EinloomTensor given;
     if (!describe_or_raise(state, object, &given))
         return NULL;
-    bool is_same = given.dtype == layout->dtype && given.rank == layout->rank && given.on_device == layout->on_device,
-         is_laid_out = true, is_empty = false;
+    bool is_same = given.dtype == layout->dtype && given.rank == layout->rank && given.on_device == layout->on_device;
+    bool is_laid_out = true;
     for (int axis = 0; axis < given.rank && is_same; axis++) {
         is_same = given.shape[axis] == layout->shape[axis];
         is_laid_out &= given.shape[axis] == 1 || given.strides[axis] == layout->strides[axis];
-        is_empty |= given.shape[axis] == 0;
     }
     if (!is_same)
         return PyErr_Format(state->Error,
@@ -188,7 +218,7 @@ PyObject *torch_lay_out(State *state, PyObject *object, const EinloomTensor *lay
     int is_negated = take_truth(PyObject_CallFunctionObjArgs(state->torch.is_neg, object, NULL));
     if (is_negated < 0)
         return NULL;
-    if (!is_empty && (!is_laid_out || is_negated || !given.data))
+    if (!is_empty(&given) && (!is_laid_out || is_negated || !has_aligned_elements(&given)))
         return with_data(state, call_with_layout(state->torch.restride, layout, object, NULL), data);
     *data = given.data;
     return Py_NewRef(object);

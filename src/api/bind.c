@@ -175,11 +175,11 @@ static EinloomCall *bind_ordered(EinloomFunction *function, const EinloomValue *
     EinloomCall *call = NULL;
     Outcome outcome = bind_to_any(function, ordered, &call);
     if (outcome == UNFIT) {
-        pthread_mutex_lock(&function->specializing);
+        lock_take(&function->specializing);
         outcome = bind_to_any(function, ordered, &call); /* Another thread may have just added it. */
         if (outcome == UNFIT)
             outcome = bind_to_new(function, ordered, &call, error);
-        pthread_mutex_unlock(&function->specializing);
+        lock_release(&function->specializing);
     }
     if (outcome == NO_MEMORY)
         report_no_memory(error);

@@ -7,6 +7,7 @@
 
 typedef struct {
     const Specialization *specialization;
+    const Variant *variant;
     Graph *graph;
     Advice *advice;
     Program *program;
@@ -16,7 +17,7 @@ typedef struct {
 static void plan(Context *context, void *data) {
     Building *building = data;
     const Specialization *specialization = building->specialization;
-    Graph *graph = building->graph ? building->graph : specialization_elaborate(context, specialization);
+    Graph *graph = building->graph ? building->graph : variant_elaborate(context, specialization, building->variant);
     building->advice = advice_from_database(context, specialization->function->target);
     building->program = specialization_plan(specialization, graph, building->advice);
 }
@@ -31,15 +32,15 @@ static void compile(Context *context, void *data) {
         (*kernel)->code = NULL;
 }
 
-Build *build_new(const Specialization *specialization, Context *planning, Graph *graph, EinloomError **error) {
-    Build *build = build_retain(calloc(1, sizeof *build));
-    if (!build) {
-        report_no_memory(error);
+Build *build_new(const Specialization *specialization, const Variant *variant, Draft *draft, EinloomError **error) {
+    if (!draft && !(draft = draft_new(error)))
         return NULL;
-    }
-    Building building = {.specialization = specialization, .graph = graph, .build = build};
-    if (attempt_or_report(planning, plan, &building, error) &&
-        attempt_or_report(&build->context, compile, &building, error))
+    Build *build = build_retain(calloc(1, sizeof *build));
+    Building building = {.specialization = specialization, .variant = variant, .graph = draft->graph, .build = build};
+    bool succeeded = (build || report_no_memory(error)) && attempt_or_report(&draft->context, plan, &building, error) &&
+                     attempt_or_report(&build->context, compile, &building, error);
+    draft_free(draft);
+    if (succeeded)
         return build;
     build_release(build);
     return NULL;
@@ -60,26 +61,26 @@ void build_release(Build *build) {
     free(build);
 }
 
-Build *build_current(Specialization *specialization) {
-    pthread_mutex_lock(&specialization->compiling);
-    Build *build = build_retain(specialization->build);
-    pthread_mutex_unlock(&specialization->compiling);
+Build *build_current(Variant *variant) {
+    lock_take(&variant->compiling);
+    Build *build = build_retain(variant->build);
+    lock_release(&variant->compiling);
     return build;
 }
 
 bool build_again(Specialization *specialization, EinloomError **error) {
-    Build *old = build_current(specialization);
-    if (!old)
-        return true;
-    build_release(old);
-    Context planning = {0};
-    Build *build = build_new(specialization, &planning, NULL, error);
-    arena_free(&planning.arena);
-    if (!build)
-        return false;
-    pthread_mutex_lock(&specialization->compiling);
-    old = atomic_exchange(&specialization->build, build);
-    pthread_mutex_unlock(&specialization->compiling);
-    build_release(old);
+    for (Variant *variant = specialization->variants; variant; variant = variant->next) {
+        Build *old = build_current(variant);
+        if (!old)
+            continue;
+        build_release(old);
+        Build *build = build_new(specialization, variant, NULL, error);
+        if (!build)
+            return false;
+        lock_take(&variant->compiling);
+        old = atomic_exchange(&variant->build, build);
+        lock_release(&variant->compiling);
+        build_release(old);
+    }
     return true;
 }

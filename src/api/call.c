@@ -64,15 +64,12 @@ static void set_up_operand(EinloomCall *call, int position, int64_t *extents) {
     const Argument *argument = port->argument;
     int rank = port_rank(port);
     EinloomOperand *operand = &call->operands[position];
-    *operand = (EinloomOperand){.name = port->name, .view_of = port->view_of};
+    *operand = (EinloomOperand){.name = port->name, .view_of = port->view_of, .takes_seed = port->takes_seed};
     if (port->result) {
         operand->tensor = &call->results[port->result - call->specialization->results].tensor;
-        operand->takes_seed = port->view_of < 0 && port->result->seed >= 0;
     } else {
         operand->tensor = &call->arguments[position];
         operand->is_written = argument->is_written;
-        operand->has_gradient = argument->gradient >= 0;
-        operand->takes_seed = argument->seed >= 0;
         call->footprints[position] =
             (Footprint){.tensor = operand->tensor, .port = position, .is_written = argument->is_written};
         memcpy(extents, argument->shape, sizeof *extents * (size_t)rank);
@@ -103,7 +100,26 @@ EinloomCall *call_take(Specialization *specialization) {
         set_up_operand(call, n, extents);
         extents += (ptrdiff_t)2 * call->operands[n].tensor->rank;
     }
+    call_choose_variant(call, specialization->variants);
     return call;
+}
+
+void call_choose_variant(EinloomCall *call, Variant *variant) {
+    if (call->variant == variant)
+        return;
+    call_drop_saved(call);
+    free(call->seconds);
+    call->seconds = NULL;
+    call->variant = variant;
+    for (int n = 0; n < call->specialization->argument_count; n++)
+        call->operands[n].has_gradient = variant->roles[n].gradient >= 0;
+}
+
+void einloom_set_stop(EinloomCall *call, bool (*should_stop)(void *data), void *data) {
+    if (!call)
+        return;
+    call->frame.should_stop = should_stop;
+    call->frame.should_stop_data = data;
 }
 
 void call_describe_results(EinloomCall *call) {
@@ -139,7 +155,9 @@ void einloom_call_free(EinloomCall *call) {
             elements_free(&call->allocated[n], call);
     call->frame.stream = NULL;
     call->frame.has_stream = false;
+    call->frame.should_stop = NULL;
     call_drop_saved(call);
+    call_choose_variant(call, specialization->variants);
     free(call->seconds);
     call->seconds = NULL;
     call->warning = NULL;

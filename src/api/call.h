@@ -6,6 +6,7 @@
 
 struct EinloomCall {
     Specialization *specialization;
+    Variant *variant;
     Build *build; /* What it last ran with, or NULL. */
     const char *warning;
     bool has_run;
@@ -29,5 +30,7 @@ EinloomCall *call_take(Specialization *specialization);
 void call_destroy(EinloomCall *call);
 /* Completes the description of the results, once the arguments are filled in. */
 void call_describe_results(EinloomCall *call);
+/* Forgets the last run too, unless the variant is the same. */
+void call_choose_variant(EinloomCall *call, Variant *variant);
 /* Forgets the last run, and what it kept for the backward pass. */
 void call_drop_saved(EinloomCall *call);

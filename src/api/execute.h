@@ -3,7 +3,7 @@
 
 #include "api/call.h"
 
-/* Gives the call its specialisation's latest build, which it compiles and prepares if need be. The call must hold
+/* Gives the call its variant's latest build, which it compiles and prepares if need be. The call must hold
  * nothing saved. A failure may be retried. */
 bool make_ready(EinloomCall *call, EinloomError **error);
 /* On a call that is ready. `seconds` is as for executable_run. */

@@ -89,7 +89,6 @@ static EinloomFunction *function_new(Recipe recipe, EinloomError **error) {
         return NULL;
     }
     function->module = module_retain(recipe.module);
-    pthread_mutex_init(&function->specializing, NULL);
     if (attempt_or_report(&function->context, follow_recipe, &recipe, error))
         return function;
     einloom_function_free(function);
@@ -164,7 +163,6 @@ void einloom_function_free(EinloomFunction *function) {
         next = specialization->next;
         specialization_free(specialization);
     }
-    pthread_mutex_destroy(&function->specializing);
     einloom_module_free(function->module);
     arena_free(&function->context.arena);
     free(function);

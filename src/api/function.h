@@ -2,10 +2,9 @@
 #pragma once
 
 #include "api/module.h"
+#include "base/lock.h"
 #include "plan/program.h"
 #include "target/target.h"
-
-#include <pthread.h>
 
 typedef struct Specialization Specialization;
 
@@ -26,7 +25,7 @@ struct EinloomFunction {
 
     /* A list that only grows, at its end, so that calls read it without the lock. */
     Specialization *_Atomic specializations;
-    pthread_mutex_t specializing;
+    Lock specializing;
 };
 
 /* Puts each argument in its parameter's place in `ordered`, and the frozen ones in theirs. Those left out are NULL. */

@@ -24,7 +24,8 @@ static void plan_and_write(Context *context, void *data) {
     const Specialization *specialization = inspection->call->specialization;
     Advice *advice = inspection->build ? advice_repeating(&context->arena, inspection->build->records)
                                        : advice_from_database(context, specialization->function->target);
-    Program *program = specialization_plan(specialization, specialization_elaborate(context, specialization), advice);
+    Graph *graph = variant_elaborate(context, specialization, inspection->call->variant);
+    Program *program = specialization_plan(specialization, graph, advice);
     inspection->text = inspection->writer(&(Explanation){.context = context,
                                                          .program = program,
                                                          .target = specialization->function->target,
@@ -37,7 +38,7 @@ static char *inspect(const EinloomCall *call, Writer *writer, EinloomError **err
     if (!require(call, "call", error) || !require_kernels(call->specialization, error))
         return NULL;
     Context context = {0};
-    Build *build = call->seconds ? build_retain(call->build) : build_current(call->specialization);
+    Build *build = call->seconds ? build_retain(call->build) : build_current(call->variant);
     Inspection inspection = {.call = call, .build = build, .writer = writer};
     bool succeeded = attempt_or_report(&context, plan_and_write, &inspection, error);
     char *text = succeeded ? export_text(inspection.text, error) : NULL;

@@ -116,26 +116,36 @@ static bool supply(Backward *backward, void **place, const void *given, const Ei
     return succeeded;
 }
 
-static bool place_adjoint(Backward *backward, const Port *port, const EinloomOperand *operand, EinloomAdjoint adjoint,
-                          EinloomError **error) {
+static bool place_adjoint(Backward *backward, int position, EinloomAdjoint adjoint, EinloomError **error) {
     Frame *frame = &backward->frame;
+    const EinloomCall *call = backward->call;
+    const EinloomOperand *operand = &call->operands[position];
+    BackwardRole role = call->variant->roles[position];
     if (operand->is_read_by_backward && adjoint.data) {
         if (!check_address(adjoint.data, operand, error))
             return false;
-        place(frame, port, adjoint.data);
+        place(frame, &call->specialization->ports.items[position], adjoint.data);
     }
-    int seed = port->result ? port->result->seed : port->argument->seed;
-    if (operand->takes_seed && !supply(backward, &frame->inputs[seed], adjoint.seed, operand, error))
+    if (operand->takes_seed && adjoint.seed && !role.is_seeded)
+        return report_error(error, "error: operand %d is given a seed, but einloom_expect_seeds was told otherwise",
+                            position);
+    if (role.seed >= 0 && !supply(backward, &frame->inputs[role.seed], adjoint.seed, operand, error))
         return false;
-    return !operand->has_gradient ||
-           supply(backward, &frame->outputs[port->argument->gradient], adjoint.gradient, operand, error);
+    return role.gradient < 0 || supply(backward, &frame->outputs[role.gradient], adjoint.gradient, operand, error);
+}
+
+static bool has_gradients(const EinloomCall *call) {
+    for (int n = 0; n < call->specialization->argument_count; n++)
+        if (call->operands[n].has_gradient)
+            return true;
+    return false;
 }
 
 /* With no adjoints, every seed is zero and every gradient discarded. */
 static bool run_backward(const EinloomCall *call, const EinloomAdjoint *adjoints, double *seconds,
                          EinloomError **error) {
     Specialization *specialization = call->specialization;
-    if (!specialization->has_gradients)
+    if (!has_gradients(call))
         return true;
     void *inputs[specialization->input_count + 1], *outputs[specialization->output_count + 1];
     Elements stand_ins[2 * specialization->ports.count];
@@ -147,8 +157,7 @@ static bool run_backward(const EinloomCall *call, const EinloomAdjoint *adjoints
 
     bool succeeded = true;
     for (int n = 0; n < specialization->ports.count && succeeded; n++)
-        succeeded = place_adjoint(&backward, &specialization->ports.items[n], &call->operands[n],
-                                  adjoints ? adjoints[n] : (EinloomAdjoint){0}, error);
+        succeeded = place_adjoint(&backward, n, adjoints ? adjoints[n] : (EinloomAdjoint){0}, error);
     succeeded = succeeded && execute(call, PHASE_BACKWARD, &backward.frame, seconds, error);
     for (int n = 0; n < backward.stand_in_count; n++)
         elements_free(&stand_ins[n], call);

@@ -1,12 +1,12 @@
 #include "api/specialization.h"
 
-#include "api/build.h"
 #include "api/call.h"
 #include "api/detach.h"
 #include "api/error.h"
 #include "api/history.h"
 #include "api/overlap.h"
 #include "api/pipeline.h"
+#include "api/seeds.h"
 #include "api/value.h"
 #include "target/offload.h"
 
@@ -17,6 +17,7 @@ typedef struct {
     Specialization *specialization;
     const EinloomValue *const *ordered;
     LIST(void *) addresses; /* Of each argument port. */
+    Draft *draft;
     Result result;
     const char *warning;
 } Specializer;
@@ -114,7 +115,7 @@ static Call call_of(const EinloomFunction *function, Argument *arguments) {
 static void elaborate_once(Context *context, Specializer *specializer) {
     Specialization *specialization = specializer->specialization;
     Elaboration elaboration = elaborate(context, call_of(specialization->function, specialization->arguments));
-    specialization->graph = elaboration.graph;
+    specializer->draft->graph = elaboration.graph;
     specializer->result = elaboration.result;
 }
 
@@ -195,18 +196,26 @@ static void keep_result(Map *copies, Specialization *specialization, Result *kep
 static void keep_interface(Context *context, void *data) {
     Specializer *specializer = data;
     Specialization *specialization = specializer->specialization;
+    const Graph *graph = specializer->draft->graph;
+    specialization->input_count = graph->inputs.count;
+    specialization->output_count = graph->outputs.count;
+    specialization->slot_count = graph->builder->slot_count;
     FOR_EACH (port, specialization->ports) {
         specialization->writes |= port->argument->is_written;
-        specialization->has_gradients |= port->argument->gradient >= 0;
+        /* Room for the zeros that a rounded result sends. */
+        specialization->output_count += port->argument->wants_gradient && port->argument->gradient < 0;
     }
     specialization->results = NEW_ARRAY(&context->arena, Result, count_results(&specializer->result));
     specialization->result_count = 1;
     keep_result(&(Map){.arena = &context->arena}, specialization, specialization->results, &specializer->result);
-    specialization->input_count = specialization->graph->inputs.count;
-    specialization->output_count = specialization->graph->outputs.count;
-    specialization->slot_count = specialization->graph->builder->slot_count;
     if (specializer->warning)
         specialization->warning = format_string(&context->arena, "%s", specializer->warning);
+}
+
+static void find_seeds(Context *context, void *data) {
+    (void)context;
+    const Specializer *specializer = data;
+    find_seeded_ports(specializer->specialization, specializer->draft->graph);
 }
 
 Specialization *specialize(EinloomFunction *function, const EinloomValue *const *ordered, EinloomError **error) {
@@ -216,11 +225,16 @@ Specialization *specialize(EinloomFunction *function, const EinloomValue *const 
         return NULL;
     }
     specialization->function = function;
-    pthread_mutex_init(&specialization->compiling, NULL);
-    Specializer specializer = {.specialization = specialization, .ordered = ordered};
-    if (!attempt_or_report(&specialization->context, describe_arguments, &specializer, error) ||
-        !attempt_or_report(&specialization->graph_context, build_graph, &specializer, error) ||
-        !attempt_or_report(&specialization->context, keep_interface, &specializer, error)) {
+    Draft *draft = draft_new(error);
+    Specializer specializer = {.specialization = specialization, .ordered = ordered, .draft = draft};
+    bool is_elaborated = draft &&
+                         attempt_or_report(&specialization->context, describe_arguments, &specializer, error) &&
+                         attempt_or_report(&draft->context, build_graph, &specializer, error) &&
+                         attempt_or_report(&specialization->context, keep_interface, &specializer, error) &&
+                         attempt_or_report(&draft->context, find_seeds, &specializer, error);
+    if (!is_elaborated)
+        draft_free(draft);
+    if (!is_elaborated || !variant_add(specialization, draft, NULL, error)) {
         specialization_free(specialization);
         return NULL;
     }
@@ -233,10 +247,8 @@ Specialization *specialize(EinloomFunction *function, const EinloomValue *const 
 
 void specialization_free(Specialization *specialization) {
     call_destroy(specialization->spare);
-    build_release(specialization->build);
-    arena_free(&specialization->graph_context.arena);
+    variants_free(specialization->variants);
     arena_free(&specialization->context.arena);
-    pthread_mutex_destroy(&specialization->compiling);
     free(specialization);
 }
 
@@ -253,28 +265,7 @@ Graph *specialization_elaborate(Context *context, const Specialization *speciali
     return elaborate(context, call_of(function, arguments)).graph;
 }
 
-static void mark_tensors_on_device(const Specialization *specialization, Graph *graph) {
-    bool *inputs = NEW_ARRAY(graph->builder->arena, bool, graph->inputs.count);
-    bool *outputs = NEW_ARRAY(graph->builder->arena, bool, graph->outputs.count);
-    FOR_EACH (port, specialization->ports) {
-        if (port->view_of >= 0 || !(port->result || port->argument->on_device))
-            continue;
-        int seed = port->result ? port->result->seed : port->argument->seed;
-        int output = port->result ? port->result->output : port->argument->gradient;
-        if (seed >= 0)
-            inputs[seed] = true;
-        if (output >= 0)
-            outputs[output] = true;
-        if (!port->result && port->argument->input >= 0)
-            inputs[port->argument->input] = true;
-    }
-    graph->inputs_on_device = inputs;
-    graph->outputs_on_device = outputs;
-}
-
 Program *specialization_plan(const Specialization *specialization, Graph *graph, Advice *advice) {
-    if (specialization->results_on_device)
-        mark_tensors_on_device(specialization, graph);
     graph->fast_math = specialization->function->fast_math;
     const char *dump_folder = getenv("EINLOOM_DUMP");
     return pipeline_compile(graph, specialization->function->target, specialization->function->schedules,

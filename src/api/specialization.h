@@ -2,10 +2,9 @@
 #pragma once
 
 #include "api/function.h"
+#include "api/variant.h"
 #include "runtime/runtime.h"
 #include "tune/advice.h"
-
-typedef struct Build Build;
 
 /* A tensor among the arguments or results. */
 typedef struct {
@@ -13,6 +12,7 @@ typedef struct {
     const Result *result;
     const char *name;
     int view_of;
+    bool takes_seed;
 } Port;
 
 struct Specialization {
@@ -28,18 +28,14 @@ struct Specialization {
     Result *results; /* The whole tree, root first, with each collection's items side by side. */
     int result_count;
     int input_count, output_count, slot_count;
-    bool writes, has_gradients, results_on_device;
+    bool writes, results_on_device;
     const char *warning; /* For the call that it was made for, or NULL. */
 
-    /* The graph, until it is compiled. The interpreter keeps it. */
-    Context graph_context;
-    Graph *graph;
-
-    pthread_mutex_t compiling;
-    Build *_Atomic build; /* What it runs, once it is compiled. It changes only under that lock. */
+    Variant *_Atomic variants; /* A list that only grows, at its end. The first expects every seed. */
 
     /* So that a search in the background has the machine to itself while it measures. */
     _Atomic double paused_until; /* By monotonic_seconds, or 0. */
+    _Atomic pid_t paused_by;     /* A forked child has no search to wait for. */
     atomic_bool has_paused;      /* A call is waiting for that. */
 };
 
@@ -47,7 +43,7 @@ struct Specialization {
 Specialization *specialize(EinloomFunction *function, const EinloomValue *const *ordered, EinloomError **error);
 void specialization_free(Specialization *specialization);
 
-/* A new graph for the specialisation, with the same inputs, outputs and slots as its first. */
+/* A new graph for the specialisation, as the elaborator first gave it. */
 Graph *specialization_elaborate(Context *context, const Specialization *specialization);
 /* Plans a graph for the specialisation's target. */
 Program *specialization_plan(const Specialization *specialization, Graph *graph, Advice *advice);

@@ -10,6 +10,7 @@
 #include <limits.h>
 #include <math.h>
 #include <poll.h>
+#include <pthread.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
@@ -24,7 +25,7 @@ struct EinloomTuning {
     atomic_bool is_finished;
     int winners_built;
 
-    pthread_mutex_t lock; /* For all below. */
+    Lock lock; /* For all below. */
     char *reports[EINLOOM_JSON + 1];
     EinloomError *error;
 };
@@ -91,6 +92,7 @@ static void pause_caller(Supervisor *supervisor, bool is_paused) {
         return;
     double now = monotonic_seconds();
     specialization->has_paused = false;
+    specialization->paused_by = getpid();
     specialization->paused_until = is_paused ? now + longest_pause : 0;
     while (is_paused && !specialization->has_paused && !supervisor->must_stop &&
            monotonic_seconds() < now + longest_step)
@@ -101,10 +103,11 @@ static void write_reports(Context *context, void *data) {
     EinloomTuning *tuning = ((void **)data)[0];
     for (EinloomFormat format = EINLOOM_TABLE; format <= EINLOOM_JSON; format++) {
         char *text = strdup((format == EINLOOM_JSON ? tuning_as_json : tuning_as_table)(context, ((void **)data)[1]));
-        pthread_mutex_lock(&tuning->lock);
-        free(tuning->reports[format]);
+        lock_take(&tuning->lock);
+        char *old = tuning->reports[format];
         tuning->reports[format] = text;
-        pthread_mutex_unlock(&tuning->lock);
+        lock_release(&tuning->lock);
+        free(old);
     }
 }
 
@@ -134,9 +137,9 @@ static void *tune_in_turn(void *data) {
         attempt_or_report(&tuning->context, run_supervisor, tuning, &error);
         process_at_work = 0;
     }
-    pthread_mutex_lock(&tuning->lock);
+    lock_take(&tuning->lock);
     tuning->error = error;
-    pthread_mutex_unlock(&tuning->lock);
+    lock_release(&tuning->lock);
     tuning->is_finished = true;
     return NULL;
 }
@@ -170,7 +173,6 @@ static void release(EinloomTuning *tuning) {
     einloom_error_free(tuning->error);
     free(tuning->reports[EINLOOM_TABLE]);
     free(tuning->reports[EINLOOM_JSON]);
-    pthread_mutex_destroy(&tuning->lock);
     arena_free(&tuning->described.arena);
     arena_free(&tuning->context.arena);
     free(tuning);
@@ -187,7 +189,6 @@ EinloomTuning *einloom_tune(const EinloomCall *call, const EinloomValue *options
     }
     tuning->specialization = call->specialization;
     tuning->owner = getpid();
-    pthread_mutex_init(&tuning->lock, NULL);
     if (attempt_or_report(&tuning->described, start, &(Starting){tuning, call, options, count}, error))
         return tuning;
     release(tuning);
@@ -205,14 +206,14 @@ bool einloom_tuning_wait(EinloomTuning *tuning, double seconds) {
 char *einloom_tuning_report(EinloomTuning *tuning, EinloomFormat format, EinloomError **error) {
     if (!require(tuning, "tuning", error))
         return NULL;
-    pthread_mutex_lock(&tuning->lock);
+    lock_take(&tuning->lock);
     const char *report = tuning->reports[format == EINLOOM_JSON ? EINLOOM_JSON : EINLOOM_TABLE];
     char *text = report && !tuning->error ? export_text(report, error) : NULL;
     if (tuning->error)
         report_error(error, "%s", einloom_error_message(tuning->error));
     else if (!report)
         report_no_memory(error);
-    pthread_mutex_unlock(&tuning->lock);
+    lock_release(&tuning->lock);
     return text;
 }
 

@@ -3,6 +3,7 @@
  */
 #include "runtime/kernels.h"
 
+#include "base/lock.h"
 #include "device/device.h"
 #include "emit/emit.h"
 #include "runtime/cache.h"
@@ -94,7 +95,9 @@ static NamedKernel **name_kernels(Loader *loader) {
 /* Loads a binary, and takes from it every kernel that is still missing. */
 static bool load_binary(Loader *loader, const void *binary, size_t length, EinloomDeviceError *error) {
     KernelTable *table = loader->table;
+    forks_postpone();
     void *module = table->device->load(table->device, binary, length, error);
+    forks_resume();
     if (!module)
         return false;
     table->modules[table->module_count++] = module;
@@ -215,6 +218,8 @@ void kernels_load(Context *context, KernelTable *table, const Program *program, 
 }
 
 void kernels_unload(KernelTable *table) {
+    forks_postpone();
     while (table->module_count)
         table->device->unload(table->device, table->modules[--table->module_count]);
+    forks_resume();
 }

@@ -61,25 +61,10 @@ Advice *advice_new(Arena *arena, Records records) {
     return advice;
 }
 
-typedef struct {
-    const Target *target;
-    Records records;
-} Reading;
-
-static void read_winners(Context *context, void *data) {
-    Reading *reading = data;
-    const char *path = database_path(&context->arena);
-    if (path)
-        reading->records = database_read(context, path, TABLE_WINNERS,
-                                         (Selection){.target = target_key(&context->arena, reading->target)});
-}
-
 Advice *advice_from_database(Context *context, const Target *target) {
-    Reading reading = {.target = target};
-    int errors = context->errors.count;
-    attempt(context, read_winners, &reading);
-    context->errors.count = errors;
-    return advice_new(&context->arena, reading.records);
+    const char *path = database_path(&context->arena);
+    Selection selection = {.target = target_key(&context->arena, target)};
+    return advice_new(&context->arena, path ? database_glance(context, path, TABLE_WINNERS, selection) : (Records){0});
 }
 
 Advice *advice_repeating(Arena *arena, Records used) {

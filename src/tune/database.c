@@ -1,10 +1,12 @@
 #include "tune/database.h"
 
 #include "base/file.h"
+#include "base/lock.h"
 
 #include <ctype.h>
 #include <math.h>
 #include <sqlite3.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -12,8 +14,11 @@
 enum {
     APPLICATION_ID = 0x45494E4C, /* "EINL" */
     FORMAT_VERSION = 1,
-    BUSY_MILLISECONDS = 30000,
 };
+
+/* How long to wait for another process's lock. A commit holds it for some milliseconds. A compile loses only speed
+ * without the records, and a writer loses its measurements. */
+enum { GLANCE_MILLISECONDS = 1000, READ_MILLISECONDS = 5000, WRITE_MILLISECONDS = 30000 };
 
 #define COLUMNS                                                                                                        \
     "target, structure, pass, identity, settings, extents, seconds, speedup, estimate, digest, summary, date"
@@ -29,7 +34,9 @@ struct Transaction {
     const char *path;
     bool creates;
     void (*work)(Transaction *transaction);
+    int patience; /* In milliseconds. */
     sqlite3 *handle;
+    bool was_locked;
 
     Table table;
     Selection selection;
@@ -55,6 +62,10 @@ const char *database_required_path(Context *context) {
 /* Statements. They are all finalised when the transaction ends. */
 
 static int check(Transaction *transaction, int status) {
+    transaction->was_locked = status == SQLITE_BUSY;
+    if (transaction->was_locked)
+        fail_with_help(transaction->context, NOWHERE, "close what has it open, or set EINLOOM_DB to another file",
+                       "cannot use %s for tuning records: another process keeps it locked", transaction->path);
     if (status != SQLITE_OK && status != SQLITE_ROW && status != SQLITE_DONE)
         fail(transaction->context, NOWHERE, "cannot use %s for tuning records: %s", transaction->path,
              sqlite3_errmsg(transaction->handle));
@@ -134,7 +145,7 @@ static void open_and_work(Context *context, void *data) {
     check(transaction,
           sqlite3_open_v2(*path == '/' ? path : format_string(&context->arena, "./%s", path), &transaction->handle,
                           SQLITE_OPEN_READWRITE | (transaction->creates ? SQLITE_OPEN_CREATE : 0), NULL));
-    sqlite3_busy_timeout(transaction->handle, BUSY_MILLISECONDS);
+    sqlite3_busy_timeout(transaction->handle, transaction->patience);
     /* A file may come from anyone, so nothing in its schema gets to run. */
     sqlite3_db_config(transaction->handle, SQLITE_DBCONFIG_TRUSTED_SCHEMA, 0, NULL);
     sqlite3_db_config(transaction->handle, SQLITE_DBCONFIG_ENABLE_VIEW, 0, NULL);
@@ -151,14 +162,21 @@ static void open_and_work(Context *context, void *data) {
         perform(transaction, "COMMIT");
 }
 
-static void transact(Transaction *transaction) {
+static bool try_to_transact(Transaction *transaction) {
     if (!transaction->creates && access(transaction->path, F_OK) != 0)
-        return;
+        return true;
+    forks_postpone();
     bool succeeded = attempt(transaction->context, open_and_work, transaction);
     for (sqlite3_stmt *statement; transaction->handle && (statement = sqlite3_next_stmt(transaction->handle, NULL));)
         sqlite3_finalize(statement);
     sqlite3_close(transaction->handle);
-    if (!succeeded)
+    forks_resume();
+    return succeeded;
+}
+
+static void transact(Transaction *transaction) {
+    transaction->patience = transaction->creates ? WRITE_MILLISECONDS : READ_MILLISECONDS;
+    if (!try_to_transact(transaction))
         fail_again(transaction->context);
 }
 
@@ -238,6 +256,18 @@ Records database_read(Context *context, const char *path, Table table, Selection
     Transaction transaction = {context, path, .work = read_rows, .table = table, .selection = selection};
     transact(&transaction);
     return transaction.records;
+}
+
+Records database_glance(Context *context, const char *path, Table table, Selection selection) {
+    static atomic_bool was_locked; /* A model compiles many functions, and only the first waits for one lock. */
+    Transaction transaction = {context,           path,
+                               .work = read_rows, .patience = was_locked ? 0 : GLANCE_MILLISECONDS,
+                               .table = table,    .selection = selection};
+    int errors = context->errors.count;
+    bool succeeded = try_to_transact(&transaction);
+    context->errors.count = errors;
+    was_locked = transaction.was_locked;
+    return succeeded ? transaction.records : (Records){0};
 }
 
 int database_write(Context *context, const char *path, Table table, Records records, Overwriting overwriting) {

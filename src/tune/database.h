@@ -23,6 +23,8 @@ typedef struct {
 
 /* A file that does not exist has no records, and is not created. Rows that are not well formed are left out. */
 Records database_read(Context *context, const char *path, Table table, Selection selection);
+/* The same, but a file that cannot be read, or not within a second, has no records either. */
+Records database_glance(Context *context, const char *path, Table table, Selection selection);
 
 typedef enum { WRITE_ALWAYS, WRITE_IF_FASTER } Overwriting;
 

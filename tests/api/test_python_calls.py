@@ -117,13 +117,60 @@ def test_tensors_with_offsets_and_strides(ops):
     assert torch.equal(ops.add(x, x[:1].expand(3, 3)), x + x[:1])
 
 
-def test_misaligned_and_swapped_arrays_are_read_but_never_written(reference):
-    misaligned = np.zeros(13, np.uint8)[1:].view(np.float32)
-    misaligned[:] = [1, 2, 3]
-    for x in (misaligned, np.array([1, 2, 3], ">f4")):
-        equal(reference.add(x, x), [2, 4, 6])
-        with pytest.raises(einloom.Error, match="read-only"):
-            reference.assign(x, grid(3))
+def misaligned(x):
+    """A copy of the array at an odd address."""
+    moved = np.zeros(x.nbytes + 1, np.uint8)[1:].view(x.dtype).reshape(x.shape)
+    moved[...] = x
+    return moved
+
+
+def misaligned_tensor(x):
+    return torch.frombuffer(misaligned(x), dtype=torch.float32).view(x.shape)
+
+
+AWKWARD = {
+    "misaligned array": misaligned,
+    "swapped array": lambda x: x.astype(">f4"),
+    "misaligned tensor": misaligned_tensor,
+    "negated tensor": lambda x: torch.complex(*torch.tensor(np.array([x, -x]))).conj().imag,
+}
+
+
+@pytest.mark.parametrize("make", AWKWARD.values(), ids=AWKWARD)
+def test_awkward_tensors_are_read_written_viewed_and_frozen(ops, make):
+    x, want = make(grid(2, 4)), grid(2, 4)
+    frozen = ops.add.freeze(a=x)
+    equal(ops.add(x, b=x), 2 * want)
+    equal(frozen(x), 2 * want)
+    assert ops.same(x) is x
+    ops.tail(x)[...] = want[1:, ::2] = 9
+    assert x.tolist() == want.tolist()
+    ops.bump_both(x, x)
+    assert x.tolist() == ((want + 1) ** 2).tolist()
+    equal(frozen(want), (want + 1) ** 2 + want)
+    with pytest.raises(einloom.Error, match="`to` is written, and overlaps `source`"):
+        ops.assign(x[0, 1:], x[0, :3])
+
+
+def test_a_field_of_packed_records_is_written(reference):
+    records = np.zeros(3, "u1,f4")
+    reference.assign(records["f1"], grid(3))
+    assert records.tolist() == [(0, 0), (0, 1), (0, 2)]
+    records.flags.writeable = False
+    with pytest.raises(einloom.Error, match="read-only"):
+        reference.assign(records["f1"], grid(3))
+
+
+@pytest.mark.parametrize("kind", ["misaligned tensor", "negated tensor"])
+def test_awkward_tensors_and_seeds_have_gradients(ops, kind):
+    x, seed = AWKWARD[kind](grid(3)).requires_grad_(), AWKWARD[kind](grid(3) + 1)
+    assert torch.autograd.grad(ops.scale(x, power=2), x, seed)[0].tolist() == [0, 8, 24]
+    (first,) = torch.autograd.grad(ops.scale(x, power=2), x, seed, create_graph=True)
+    assert torch.autograd.grad(first.sum(), x)[0].tolist() == [4, 8, 12]
+
+
+def test_a_tensor_of_lazy_zeros(reference):
+    assert reference.add(torch._efficientzerotensor(2), torch.ones(2)).tolist() == [1, 1]
 
 
 def test_names_and_defaults(reference):
@@ -252,7 +299,6 @@ def looped():
         ((torch.zeros(2, dtype=torch.complex64),), {}, "complex64 is not supported"),
         ((torch.zeros(2, device="meta"),), {}, "on meta"),
         ((torch.zeros(2).to_sparse(),), {}, "no plain strided memory"),
-        ((torch.ones(2, dtype=torch.complex64).conj().imag,), {}, "resolve_neg"),
     ],
 )
 def test_bad_arguments(reference, args, kwargs, message):
@@ -309,6 +355,32 @@ def test_jit_functions_call_one_another():
     assert (outer.__name__, outer.__doc__) == ("outer", "Calls a function that is defined later.")
 
 
+def test_jit_follows_a_helper_that_is_defined_again(monkeypatch):
+    @einloom.jit
+    def helper(x):
+        return x + 10
+
+    @einloom.jit(fast_math=bool(1))  # The language never sees these options.
+    def caller(x):
+        return helper(outer(x))
+
+    x = torch.zeros(1)
+    compiled = torch.compile(lambda x: caller(x), backend="einloom", fullgraph=True)
+    frozen = caller.freeze(x=x)
+    forms = [caller, caller.on("reference"), lambda x: frozen(), compiled]
+    assert [form(x).item() for form in forms] == [11] * 4
+
+    @einloom.jit
+    def helper(x):  # noqa: F811
+        return x + 20
+
+    assert [form(x).item() for form in forms] == [21] * 4
+    monkeypatch.setitem(globals(), "inner", einloom.compile("def five(x): return x + 5").five)
+    assert [form(x).item() for form in forms] == [26] * 4
+    helper = None  # noqa: F811
+    assert caller(x).item() == 26
+
+
 def test_jit_errors_give_the_python_files_line():
     @einloom.jit
     def wrong(x):
@@ -326,6 +398,30 @@ def test_frozen_arguments(ops):
     equal(add.on("reference")(b=grid(2, 3)), grid(3) + grid(2, 3))
     with pytest.raises(einloom.Error, match="read-only"):
         ops.assign.freeze(to=grid(3))(grid(3))
+
+
+def step_fused(w):
+    w.grad = torch.ones_like(w)
+    torch.optim.SGD([w], 1, fused=True).step()
+
+
+CHANGES = {
+    "one element": lambda w: w[37, 41].add_(5),
+    "fused optimiser": step_fused,
+    "data": lambda w: w.data.mul_(2),
+    "array": lambda w: np.negative(w.numpy(), out=w.numpy()),
+    "moved": lambda w: w.share_memory_().data.add_(1),
+}
+
+
+def test_a_frozen_function_follows_its_tensors():
+    layer = einloom.compile("def layer(x, w): return x @ exp(w)").layer
+    x, w = torch.ones(2, 48), torch.zeros(48, 48)
+    frozen = layer.freeze(w=w).with_fast_math(False)
+    frozen(x)
+    for name, change in CHANGES.items():
+        change(w)
+        assert torch.allclose(frozen(x), x @ w.exp()), name
 
 
 def test_many_threads_share_one_function(ops):

@@ -18,7 +18,12 @@ static const char text[] = "def scale(x, by=2, power: int = 1):\n"
                            "    to[...] = source\n"
                            "    return to[1:]\n"
                            "def totals(p):\n"
-                           "    return {'sum': sum(p['w'][0]) + p['n'], 'size': p['w'][0].shape[0]}\n";
+                           "    return {'sum': sum(p['w'][0]) + p['n'], 'size': p['w'][0].shape[0]}\n"
+                           "def pair(a, b):\n"
+                           "    return a * 3, sqrt(a) * b\n"
+                           "def spin(x, n):\n"
+                           "    for t in range(n):\n"
+                           "        x[...] = tanh(x[::-1] + 1)\n";
 
 static const int64_t three[] = {3};
 
@@ -147,6 +152,45 @@ static void gives_gradients(void **target) {
     einloom_function_free(product);
 }
 
+static void leaves_out_results_without_seeds(void **target) {
+    EinloomFunction *pair = function_named(target, "pair");
+    float a[] = {0, 1, 4}, b[] = {1, 1, 1}, seed[] = {1, 2, 3}, gradient[3];
+    EinloomValue arguments[] = {vector(a), vector(b)};
+    arguments[0].tensor.gradients = arguments[1].tensor.gradients = 1;
+    EinloomError *error = NULL;
+    EinloomCall *call = einloom_bind(pair, arguments, 2, NULL);
+    assert_true(einloom_gradients_depend_on(call, 0));
+    assert_true(einloom_expect_seeds(call, (bool[]){false, false, true, false}, NULL) && einloom_run(call, NULL));
+    assert_false(einloom_operands(call).items[1].has_gradient || einloom_gradients_depend_on(call, 0));
+    EinloomAdjoint adjoints[] = {{.gradient = gradient}, {0}, {.seed = seed}, {0}};
+    assert_true(einloom_backward(call, adjoints, NULL));
+    expect_elements(gradient, 3, 6, 9);
+    adjoints[3].seed = seed;
+    assert_false(einloom_backward(call, adjoints, &error));
+    expect_error(&error, "told otherwise");
+    einloom_call_free(call);
+
+    call = einloom_bind(pair, arguments, 2, NULL);
+    assert_true(einloom_operands(call).items[1].has_gradient);
+    einloom_call_free(call);
+    einloom_function_free(pair);
+}
+
+static bool stop_when_asked_twice(void *times) {
+    return ++*(int *)times == 2;
+}
+
+static void stops_a_long_loop(void **target) {
+    EinloomFunction *spin = function_named(target, "spin");
+    EinloomError *error = NULL;
+    EinloomCall *call = einloom_bind(spin, (EinloomValue[]){vector((float[3]){0}), einloom_integer(1L << 40)}, 2, NULL);
+    einloom_set_stop(call, stop_when_asked_twice, &(int){0});
+    assert_false(einloom_run(call, &error));
+    expect_error(&error, "interrupted");
+    einloom_call_free(call);
+    einloom_function_free(spin);
+}
+
 static void freezes_arguments(void **target) {
     EinloomFunction *product = function_named(target, "product");
     float a[] = {1, 2, 3};
@@ -223,7 +267,7 @@ static void describes_modules(void **unused) {
     EinloomError *error = NULL;
     EinloomModule *module = einloom_compile(text, NULL, &error);
     assert_string_equal(einloom_defined_name(module, 1), "product");
-    assert_null(einloom_defined_name(module, 4));
+    assert_null(einloom_defined_name(module, 6));
     assert_null(einloom_function(module, NULL, NULL, &error));
     expect_error(&error, "choose one of scale, product");
     EinloomFunction *scale = einloom_function(module, "scale", "reference", &error);
@@ -275,6 +319,8 @@ int main(void) {
         ON_BOTH(takes_and_returns_collections),
         ON_BOTH(writes_overlapping_arguments_and_returns_views),
         ON_BOTH(gives_gradients),
+        ON_BOTH(leaves_out_results_without_seeds),
+        cmocka_unit_test(stops_a_long_loop),
         ON_BOTH(freezes_arguments),
         ON_BOTH(serves_many_threads),
         ON_BOTH(refuses_malformed_values),
