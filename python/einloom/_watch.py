@@ -8,7 +8,7 @@ from ._values import addresses, collect, tensor_types
 
 # NumPy counts no writes, and PyTorch leaves out those of fused optimisers, batch norm and `.data`. Those change every
 # element, so a few are enough to compare. Each costs a cache miss, unless the whole tensor is a few cache lines.
-_SMALL, _SAMPLES = 1024, 16
+_SMALL, _SAMPLES = 256, 16
 
 
 def _sample(x: Any) -> np.ndarray[Any, Any]:
