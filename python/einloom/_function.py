@@ -66,6 +66,7 @@ class Function(_native.Function):
     def profile(self, /, *args: Any, **kwargs: Any) -> Explanation:
         """Make this call ten times, and explain it with the mean time of each kernel."""
         plain = self._linked()
+        plain._bind(args, kwargs)  # For its errors about the arguments.
 
         def profile(*args: Any, **kwargs: Any) -> Explanation:
             call, _tensors = plain._bind(args, kwargs)
@@ -201,6 +202,7 @@ class _Variant(Follower):
     def _remake(self) -> Function:
         base, watch = self._parent._linked(), Watch(self._frozen) if self._frozen else None
         made = self._make(base)
+        made._changeable = base._changeable
         self._state = base, watch, made
         return made
 
