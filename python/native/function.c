@@ -18,6 +18,13 @@ static PyObject *wrap(State *state, PyTypeObject *type, EinloomFunction *handle,
     return (PyObject *)self;
 }
 
+static PyObject *wrap_variant(FunctionObject *self, EinloomFunction *handle, EinloomError *error) {
+    PyObject *variant = wrap(self->state, Py_TYPE((PyObject *)self), handle, error, self->frozen);
+    if (variant)
+        ((FunctionObject *)variant)->place = self->place;
+    return variant;
+}
+
 static PyObject *function_new(PyTypeObject *type, PyObject *arguments, PyObject *named) {
     (void)named;
     PyTypeObject *base = type;
@@ -56,7 +63,10 @@ static bool is_interrupted(void *unused) {
     return has_raised;
 }
 
-static EinloomCall *bind(FunctionObject *self, const Arguments *arguments) {
+static EinloomCall *bind(FunctionObject *self, Arguments *arguments) {
+    if (self->place.device && !note_place(arguments, self->place)) /* Results are where the frozen tensors are. */
+        return NULL;
+    arguments->has_torch |= self->place.is_pytorchs;
     if (!(self = function_at(self, arguments)))
         return NULL;
     EinloomError *error = NULL;
@@ -119,7 +129,7 @@ static PyObject *function_on(FunctionObject *self, PyObject *given) {
         return NULL;
     EinloomError *error = NULL;
     EinloomFunction *handle = einloom_on(self->handle, target, &error);
-    return wrap(self->state, Py_TYPE((PyObject *)self), handle, error, self->frozen);
+    return wrap_variant(self, handle, error);
 }
 
 static PyObject *function_with_schedule(FunctionObject *self, PyObject *given) {
@@ -128,7 +138,7 @@ static PyObject *function_with_schedule(FunctionObject *self, PyObject *given) {
         return NULL;
     EinloomError *error = NULL;
     EinloomFunction *handle = einloom_with_schedule(self->handle, text, path, &error);
-    return wrap(self->state, Py_TYPE((PyObject *)self), handle, error, self->frozen);
+    return wrap_variant(self, handle, error);
 }
 
 static PyObject *function_with_fast_math(FunctionObject *self, PyObject *given) {
@@ -137,14 +147,14 @@ static PyObject *function_with_fast_math(FunctionObject *self, PyObject *given) 
         return NULL;
     EinloomError *error = NULL;
     EinloomFunction *handle = einloom_with_fast_math(self->handle, fast_math, &error);
-    return wrap(self->state, Py_TYPE((PyObject *)self), handle, error, self->frozen);
+    return wrap_variant(self, handle, error);
 }
 
 static PyObject *function_differentiate(FunctionObject *self, PyObject *unused) {
     (void)unused;
     EinloomError *error = NULL;
     EinloomFunction *handle = einloom_derivative(self->handle, &error);
-    return wrap(self->state, Py_TYPE((PyObject *)self), handle, error, self->frozen);
+    return wrap_variant(self, handle, error);
 }
 
 static PyObject *function_freeze(FunctionObject *self, PyObject *given) {
@@ -159,6 +169,8 @@ static PyObject *function_freeze(FunctionObject *self, PyObject *given) {
         EinloomError *error = NULL;
         EinloomFunction *handle = einloom_freeze(self->handle, arguments.values.items, arguments.values.count, &error);
         result = wrap(self->state, Py_TYPE((PyObject *)self), handle, error, frozen);
+        if (result)
+            ((FunctionObject *)result)->place = arguments.place.device ? arguments.place : self->place;
         Py_DECREF(frozen);
     }
     arguments_release(&arguments);

@@ -75,6 +75,7 @@ typedef struct {
     PyObject_HEAD State *state;
     EinloomFunction *handle;
     PyObject *frozen; /* What keeps its frozen tensors alive, or NULL. */
+    Place place;      /* Where those are. */
 } FunctionObject;
 
 extern PyType_Spec function_spec;

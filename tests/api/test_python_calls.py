@@ -400,6 +400,11 @@ def test_frozen_arguments(ops):
         ops.assign.freeze(to=grid(3))(grid(3))
 
 
+def test_only_a_frozen_argument_is_on_the_device():
+    add = einloom.compile(TEXT).add.freeze(a=einloom.DeviceArray(grid(3), "simulator"))
+    equal(add.with_fast_math()(grid(3)).numpy(), [0, 2, 4])
+
+
 def step_fused(w):
     w.grad = torch.ones_like(w)
     torch.optim.SGD([w], 1, fused=True).step()
