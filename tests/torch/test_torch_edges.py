@@ -75,7 +75,7 @@ HINGES = [[1.0, 0, 0.5], [3, 0, 1]]
 GRADIENTS = {
     "bce": (lambda z, t: F.binary_cross_entropy(z.sigmoid(), t), [17.0, 0.5, -110, 110], [1.0, 1, 0, 0]),
     "bce of probabilities": (lambda p: F.binary_cross_entropy(p, p.detach().flip(0), reduction="none"), [0.0, 1, 1]),
-    "soft margin": (lambda x: F.soft_margin_loss(x, torch.ones(3)), [0.0, 30, -30]),
+    "soft margin": (lambda x: F.soft_margin_loss(x, torch.ones(4)), [0.0, 30, -30, -100]),
     "kl_div": (lambda x, t: F.kl_div(x, t, reduction="none"), [-1.0, -2, 0], [0.0, 1, 0.5]),
     "multi margin": (lambda x: [F.multi_margin_loss(x, LABELS, p, weight=x[1].detach()) for p in (1, 2)], HINGES),
     "multilabel margin": (lambda x: F.multilabel_margin_loss(x, torch.tensor([[0, -1, 1], [2, 1, -1]])), HINGES),

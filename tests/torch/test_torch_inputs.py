@@ -74,7 +74,6 @@ def test_other_writes_to_elements_that_overlap_run_in_pytorch():
 
 
 @pytest.mark.filterwarnings("ignore:Einloom cannot")
-@pytest.mark.skip(reason="needs the extension to copy such tensors")
 def test_lazily_negated_tensors():
     def negated():
         return torch.tensor([1 + 2j, 3 - 4j]).conj().imag
@@ -82,6 +81,14 @@ def test_lazily_negated_tensors():
     check(lambda: (lambda x: (x * 2, x[1:].clone(), x[:1]), [negated().requires_grad_()]))
     check(lambda: (lambda x: x.add_(1) * 2, [negated()]), lambda function: compiled(function, strict=False))
     check(lambda: (lambda z: z.conj().imag * 2, [torch.tensor([1 + 2j])]), lambda f: compiled(f, strict=False))
+
+
+def test_misaligned_weights():
+    def make():
+        weight = torch.frombuffer(bytearray(1 + 4 * 32), dtype=torch.float32, offset=1).view(8, 4).normal_()
+        return lambda x, w: F.linear(x, w), [leaf(2, 4), weight.requires_grad_()]
+
+    check(make, lambda function: compiled(function, None))
 
 
 def test_adam_without_foreach_compiles():

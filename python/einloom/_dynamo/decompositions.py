@@ -93,6 +93,12 @@ def _multilabel_margin_loss(x: Tensor, target: Tensor, reduction: int) -> tuple[
     return _reduced_loss(loss, reduction), is_target.to(x.dtype).reshape(target.shape)
 
 
+def _soft_margin_gradient(dy: Tensor, x: Tensor, target: Tensor, reduction: int) -> Tensor:
+    """NaN where the loss overflows, as in eager PyTorch, so that a check of the gradient skips the step."""
+    odds = (-target * x).exp()
+    return -target * odds / (1 + odds) * (dy / x.numel() if reduction == 1 else dy)
+
+
 def _outside_autograd(decomposition: Callable[..., Any], x: Tensor, weight: Any, bias: Any, *rest: Any) -> Any:
     """Batch normalisation, where neither the running statistics nor the saved ones come to require grad."""
     running = [item for item in rest[:2] if isinstance(item, Tensor)]
@@ -167,6 +173,7 @@ _OURS: dict[str, Callable[..., Any]] = {
     "aten::var_mean": partial(_with_mean, aten.var.correction),
     "aten::std_mean": partial(_with_mean, aten.std.correction),
     "aten::softshrink": lambda x, limit=0.5: torch.where(x.abs() <= limit, 0, x - x.sign() * limit),
+    "aten::soft_margin_loss_backward": _soft_margin_gradient,
     "aten::index_fill": _index_fill,
     "aten::multi_margin_loss": _multi_margin_loss,
     "aten::multilabel_margin_loss_forward": _multilabel_margin_loss,

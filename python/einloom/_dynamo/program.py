@@ -135,6 +135,7 @@ class _Writer:
         self.scope: dict[str, Any] = {"torch": torch, "math": math, "draw_seed": draw_seed}
         self.scope.update({value.name: tensor for value, tensor in trace.constants.items()})
         self.is_grad_enabled = trace.starts_with_grad
+        self.exposed = {x.root for x in leaves((trace.inputs, trace.outputs)) if isinstance(x, Value)}  # To the caller.
         self.views: set[Value] = set()
         self.symbols: dict[str, str | None] = {}  # How to find each, or None once it is bound.
         self.seed_device: torch.device | None = None
@@ -236,6 +237,11 @@ class _Writer:
         if self.options.schedule is not None:
             function = function.with_schedule(self.options.schedule)
 
+        function._changeable = frozenset(
+            n
+            for n, value in enumerate(x for x in segment.parameters if x not in weights)
+            if self.may_change(value.root)
+        )
         uncounted = {value.name for value in segment.written - segment.counted}
         tensors = [f"{name}.data" if name in uncounted else name for name in tensors]
         names = [value.name for value in weights]
@@ -250,6 +256,10 @@ class _Writer:
         for value, order in results.items():
             if order:
                 self.lines.append(f"{value.name} = {value.name}.permute({[order.index(n) for n in range(value.ndim)]})")
+
+    def may_change(self, root: Value) -> bool:
+        """Whether eager PyTorch might allow a write before the backward pass. If ours reads it, it keeps a copy."""
+        return not root.is_saved_by_pytorch and (root.is_written or root in self.exposed)
 
     def is_frozen(self, value: Value, segment: _Segment) -> bool:
         is_constant = not value.is_written and not (value.requires_grad and segment.is_grad_enabled)

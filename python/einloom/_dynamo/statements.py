@@ -11,8 +11,6 @@ from .rules import COMPARISONS, ELEMENTWISE, EXPRESSIONS, VIEWS, WRITES, Call, R
 from .steps import Operand, Step, Unsupported, Value, text
 
 _COMPOUND = ("+", "-", "*", "/")
-# Their results require grad, and pass back zeros.
-_FLAT = ("floor", "ceil", "round", "trunc", "sign", "sgn", "floor_divide", "zero", "fill")
 _NUMERIC_OPERANDS = ("x", "other", "alpha", "min", "max")
 # Beside f16 or bf16, these keep a factor with no axes in f32, so that a loss scale of 65536 stays finite.
 _SCALINGS = ("mul", "div", "floor_divide")
@@ -140,10 +138,9 @@ def translate(step: Step, target: Value | None, number: int) -> str:
     call = _call(step, results[0], number, lambda value: read(value, step.is_grad_enabled))
     if target is None and len(results) == 1 and results[0].is_empty:
         return f"{results[0].name} = {_depending(_apply(EXPRESSIONS['empty'], call), step)}"
-    is_flat = name in _FLAT or call.rounding_mode is not None
+    expression = "" if name in WRITES else _expression(name, call, is_write=target is not None)
+    expression = _depending(expression, step) if name in ("zero", "fill") else expression
     if target is None:
-        expression = _expression(name, call, is_write=False)
-        expression = _depending(expression, step) if is_flat else expression
         names = ", ".join(value.name for value in results)
         return names + expression if expression.startswith("[") else f"{names} = {expression}"
     require(len(results) == 1)
@@ -153,5 +150,4 @@ def translate(step: Step, target: Value | None, number: int) -> str:
         if name == "copy" and not call.src.is_tracked:
             call["src"] = Operand(_depending(call.src.to(call.dtype).text, step, [target]), call.src.shape, call.dtype)
         return _apply(WRITES[name], call)
-    expression = _expression(name, call, is_write=True)
-    return _assignment(target.name, _depending(expression, step) if is_flat else expression)
+    return _assignment(target.name, expression)

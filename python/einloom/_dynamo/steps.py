@@ -63,6 +63,7 @@ class Value:
         self.requires_grad = False
         self.is_weight = False
         self.is_written = False
+        self.is_saved_by_pytorch = False  # Known for an input: eager PyTorch's backward pass would need it unchanged.
         self.is_reshaped = False
 
     @property

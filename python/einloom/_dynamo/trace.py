@@ -16,6 +16,7 @@ from torch.utils._pytree import keystr, tree_leaves_with_path
 
 from . import calls, derivatives
 from .recorder import Recorder, refuse_own_gradients
+from .saved import unsaved_inputs
 from .source import Body
 from .statements import read
 from .steps import DEVICES, Step, Symbolic, Unsupported, Untraceable, Value, leaves, text
@@ -57,8 +58,13 @@ def trace(graph: GraphModule, examples: list[Any]) -> Trace:
         recorder,
     ):
         outputs = recorder.values(_Interpreter(graph, recorder).run(*fakes))
-        refuse_own_gradients(leaves(outputs))
-        return Trace(inputs, recorder.constants, recorder.steps, outputs, starts_with_grad, torch.is_grad_enabled())
+        ends_with_grad = torch.is_grad_enabled()
+    refuse_own_gradients(leaves(outputs))
+    unsaved = unsaved_inputs(graph)
+    for node, item in zip(placeholders, inputs, strict=True):
+        if isinstance(item, Value):
+            item.is_saved_by_pytorch = node not in unsaved
+    return Trace(inputs, recorder.constants, recorder.steps, outputs, starts_with_grad, ends_with_grad)
 
 
 def _input(recorder: Recorder, node: Node, fake: Any, example: Any) -> Any:
@@ -69,7 +75,9 @@ def _input(recorder: Recorder, node: Node, fake: Any, example: Any) -> Any:
     stem = re.sub(r"^[lg]_(self_)?|(modules|parameters|buffers)_", "", node.name).strip("_")
     value = recorder.define(fake, stem if stem[:1].isalpha() else f"input_{stem}")
     value.requires_grad = fake.requires_grad
-    value.is_weight = isinstance(example, torch.nn.Parameter) or hasattr(example, "_dynamo_static_input_type")
+    # batch_norm writes its statistics without a new version, and on a GPU a frozen function sees only versions.
+    is_buffer = hasattr(example, "_dynamo_static_input_type") and (fake.ndim != 1 or fake.device.type == "cpu")
+    value.is_weight = isinstance(example, torch.nn.Parameter) or is_buffer
     return value
 
 

@@ -1,0 +1,59 @@
+"""What autograd promises, and a compiled graph must keep."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+from eager_judge import compiled, leaf
+from torch.autograd import forward_ad
+from torch.testing import assert_close
+
+import einloom
+
+
+def gradients(function, use, *shapes):
+    """`use` takes the results and the inputs, may write to them, and returns the loss."""
+    torch.manual_seed(0)
+    leaves = [leaf(*shape) for shape in shapes]
+    inputs = [x.relu() + 0 for x in leaves]
+    use(function(*inputs), *inputs).sum().backward()
+    return [x.grad for x in leaves]
+
+
+USES = {
+    "an unused result": (lambda x, w: (x * 3, x.sqrt() * w), lambda y, x, w: y[0]),
+    "a written result": (lambda x, w: F.normalize(x @ w.T), lambda y, x, w: y.mul_(2)),
+    "a written input": (lambda x, w: (x + w).sin(), lambda y, x, w: y + x.mul_(2)),
+    "a written factor": (lambda x, w: (x * 2) @ (w + 1).T, lambda y, x, w: y * w.add_(1).mean()),
+}
+
+
+@pytest.mark.parametrize("name", USES)
+def test_gradients_match_eager(name):
+    function, use = USES[name]
+    fast = compiled(function, None)
+    for _ in range(2):  # A later call may be planned from what the first one saw.
+        assert_close(gradients(fast, use, (8, 32), (8, 32)), gradients(function, use, (8, 32), (8, 32)))
+
+
+def test_an_input_may_be_written_later_in_the_graph():
+    def function(x, w):
+        y = (x + w).sin()
+        with torch.no_grad():
+            w.mul_(2)
+        return y
+
+    assert_close(*(gradients(f, lambda y, *_: y, (8, 32), (8, 32)) for f in (compiled(function, None), function)))
+
+
+def test_an_input_that_eager_saves_is_not_copied():
+    x, w, saved = leaf(4, 8), leaf(8, 8), []
+    function = compiled(lambda x, w: F.linear(x, w).tanh(), None)
+    function(x, w)
+    with torch.autograd.graph.saved_tensors_hooks(lambda y: saved.append(y.data_ptr()) or y, lambda y: y):
+        function(x, w)
+    assert {x.data_ptr(), w.data_ptr()} <= set(saved)
+
+
+def test_a_forward_mode_tangent_is_refused():
+    with forward_ad.dual_level(), pytest.raises(einloom.Error, match="forward-mode"):
+        compiled(lambda x: x * x)(forward_ad.make_dual(torch.ones(3), torch.ones(3)))
