@@ -156,6 +156,9 @@ EinloomFunction *einloom_with_schedule(const EinloomFunction *function, const ch
 /* The same function, with or without the rewrites that change more than the rounding of an output's own terms, such
  * as Winograd's convolution. A function starts without them. The choice covers all that it calls. */
 EinloomFunction *einloom_with_fast_math(const EinloomFunction *function, bool fast_math, EinloomError **error);
+/* The same function, which does or does not give the same bits in every run. A function starts without that promise,
+ * and only a GPU's atomic additions make use of the freedom. */
+EinloomFunction *einloom_with_determinism(const EinloomFunction *function, bool deterministic, EinloomError **error);
 /* The same function without the parameters that these named arguments fill. Work on their tensors alone is done once
  * for each specialisation, so the elements must stay in place and unchanged while the new function, or any made from
  * it, lives. All else is copied. */

@@ -165,9 +165,22 @@ struct EinloomAllocator {
 const EinloomDevice *einloom_device(const char *target, EinloomError **error);
 /* The same for a function's target. */
 const EinloomDevice *einloom_device_of(const EinloomFunction *function, EinloomError **error);
+/* The same function, for tensors that are in the memory of `target`. A function for the CPU takes that target, and one
+ * for CUDA whose own target has no ":N" takes its number. It is an error if the function is for another device. */
+EinloomFunction *einloom_beside(const EinloomFunction *function, const char *target, EinloomError **error);
 /* Returns when the bytes have arrived. It does not wait for work on a stream of the caller's. */
 bool einloom_copy(const EinloomDevice *device, void *to, const void *from, size_t length,
                   EinloomCopyDirection direction, EinloomError **error);
+
+/* With einloom_set_stream, a call on CUDA takes its workspace, and what it saves for the backward pass, from here. The
+ * allocator must last until the call is freed. */
+void einloom_set_allocator(EinloomCall *call, const EinloomAllocator *allocator);
+/* Waits for all work on the CUDA devices that Einloom has used. A call on a caller's stream does not wait for its
+ * checks of the device's data: the first that has failed makes this fail, unless a later call has already reported it.
+ */
+bool einloom_synchronize(EinloomError **error);
+/* The same, but it waits only if a check has failed already. */
+bool einloom_poll(EinloomError **error);
 
 #pragma GCC visibility pop
 

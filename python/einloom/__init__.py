@@ -25,6 +25,7 @@ __all__ = [
     "load",
     "onnx",
     "stats",
+    "synchronize",
 ]
 __version__ = _native.version
 
@@ -33,3 +34,8 @@ def stats() -> dict[str, _Any]:
     """Return this process's counters. "kernels_compiled" leaves out those found in the cache."""
     counters: dict[str, _Any] = _json.loads(_native.stats())
     return counters
+
+
+def synchronize() -> None:
+    """Wait for the CUDA devices in use, and raise Error if a check of an earlier call has failed on one."""
+    _native.synchronize(True)

@@ -1,5 +1,6 @@
 """What the extension needs from PyTorch. It imports this when it first meets a tensor: see TORCH_HOOKS."""
 
+import atexit
 from typing import Any
 
 import torch
@@ -7,7 +8,7 @@ from torch import Tensor
 from torch.autograd import forward_ad
 
 from ._autograd import record, restride
-from ._native import Error
+from ._native import Error, synchronize
 from ._values import collect
 
 __all__ = ["Tensor", "forward_ad", "record", "restride"]
@@ -25,10 +26,19 @@ exchange_api = Tensor.__dlpack_c_exchange_api__
 # Inductor's allocator. It skips argument parsing and dispatch, and takes a fifth of the time of torch.empty.
 empty_strided = torch._C._dynamo.guards._empty_strided_cpu  # type: ignore[attr-defined]
 increment_version = torch._C._increment_version
+is_deterministic = torch._C._get_deterministic_algorithms
 is_grad_enabled = torch.is_grad_enabled
 is_neg = Tensor.is_neg
 # While a tracer runs, one of these quick functions returns something true.
 tracer_signs = (torch._C._is_tracing, torch._C._len_torch_dispatch_stack, torch._C._is_torch_function_mode_enabled)
+# Inductor's allocator for the current GPU.
+_empty_strided_cuda = torch._C._dynamo.guards._empty_strided_cuda  # type: ignore[attr-defined]
+
+atexit.register(synchronize, False)  # A check that failed in the last call on a GPU must not go unreported.
+
+
+class OutOfMemoryError(Error, torch.OutOfMemoryError):
+    """PyTorch's allocator had no room for a call's intermediate tensors."""
 
 
 def refuse_transforms(*values: Any) -> None:
@@ -48,6 +58,9 @@ def refuse_transforms(*values: Any) -> None:
 
 
 def empty_on_gpu(shape: tuple[int, ...], strides: tuple[int, ...], dtype: torch.dtype, gpu: int) -> Tensor:
+    if gpu == torch._C._cuda_getDevice():
+        empty: Tensor = _empty_strided_cuda(shape, strides, dtype)
+        return empty
     return torch.empty_strided(shape, strides, dtype=dtype, device=gpu)
 
 

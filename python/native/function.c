@@ -47,6 +47,12 @@ static PyObject *function_new(PyTypeObject *type, PyObject *arguments, PyObject 
 }
 
 static void function_dealloc(FunctionObject *self) {
+    for (Adapted *adapted = self->adapted, *next; adapted; adapted = next) {
+        next = adapted->next;
+        einloom_function_free(adapted->handle);
+        Py_XDECREF(adapted->target);
+        PyMem_Free(adapted);
+    }
     einloom_function_free(self->handle);
     Py_XDECREF(self->frozen);
     free_instance((PyObject *)self);
@@ -67,10 +73,12 @@ static EinloomCall *bind(FunctionObject *self, Arguments *arguments) {
     if (self->place.device && !note_place(arguments, self->place)) /* Results are where the frozen tensors are. */
         return NULL;
     arguments->has_torch |= self->place.is_pytorchs;
-    if (!(self = function_at(self, arguments)))
+    int is_deterministic = arguments->has_torch ? torch_is_deterministic(self->state) : false;
+    EinloomFunction *handle = is_deterministic < 0 ? NULL : function_at(self, arguments, is_deterministic);
+    if (!handle)
         return NULL;
     EinloomError *error = NULL;
-    EinloomCall *call = einloom_bind(self->handle, arguments->values.items, arguments->values.count, &error);
+    EinloomCall *call = einloom_bind(handle, arguments->values.items, arguments->values.count, &error);
     if (!call)
         raise_error(self->state, error);
     einloom_set_stop(call, is_interrupted, NULL);
@@ -162,12 +170,13 @@ static PyObject *function_freeze(FunctionObject *self, PyObject *given) {
     if (!PyArg_ParseTuple(given, "O!", &PyDict_Type, &named))
         return NULL;
     Arguments arguments;
-    if (arguments_read(&arguments, self->state, NULL, named, NULL) && (self = function_at(self, &arguments)))
+    EinloomFunction *placed = NULL;
+    if (arguments_read(&arguments, self->state, NULL, named, NULL) && (placed = function_at(self, &arguments, false)))
         frozen =
             PyTuple_Pack(3, named, arguments.held ? arguments.held : Py_None, self->frozen ? self->frozen : Py_None);
     if (frozen) {
         EinloomError *error = NULL;
-        EinloomFunction *handle = einloom_freeze(self->handle, arguments.values.items, arguments.values.count, &error);
+        EinloomFunction *handle = einloom_freeze(placed, arguments.values.items, arguments.values.count, &error);
         result = wrap(self->state, Py_TYPE((PyObject *)self), handle, error, frozen);
         if (result)
             ((FunctionObject *)result)->place = arguments.place.device ? arguments.place : self->place;

@@ -8,9 +8,10 @@ static PyObject *decode(const char *text) {
 PyObject *raise_error(State *state, EinloomError *error) {
     /* A signal's handler may have raised an exception, and so stopped the call. */
     PyObject *message = PyErr_Occurred() ? NULL : decode(einloom_error_message(error));
+    PyObject *kind = torch_has_run_out() ? state->torch.OutOfMemoryError : state->Error;
     einloom_error_free(error);
     if (message && PyErr_CheckSignals() == 0) /* Ctrl-C stops the C compiler too, and is then the real cause. */
-        PyErr_SetObject(state->Error, message);
+        PyErr_SetObject(kind, message);
     Py_XDECREF(message);
     return NULL;
 }
@@ -144,6 +145,14 @@ static PyObject *stats(PyObject *extension, PyObject *unused) {
     return take_text(PyModule_GetState(extension), text, error);
 }
 
+static PyObject *synchronize(PyObject *extension, PyObject *waits) {
+    EinloomError *error = NULL;
+    PyThreadState *thread = PyEval_SaveThread();
+    bool succeeded = waits == Py_True ? einloom_synchronize(&error) : einloom_poll(&error);
+    PyEval_RestoreThread(thread);
+    return succeeded ? Py_NewRef(Py_None) : raise_error(PyModule_GetState(extension), error);
+}
+
 static bool add_class(PyObject *extension, PyType_Spec *spec, PyObject **type) {
     *type = PyType_FromModuleAndSpec(extension, spec, NULL);
     return *type && PyModule_AddType(extension, (PyTypeObject *)*type) == 0;
@@ -169,7 +178,7 @@ static PyModuleDef definition = {
     .m_base = PyModuleDef_HEAD_INIT,
     .m_name = "einloom._native",
     .m_size = sizeof(State),
-    .m_methods = (PyMethodDef[]){{"stats", stats, METH_NOARGS, NULL}, {0}},
+    .m_methods = (PyMethodDef[]){{"stats", stats, METH_NOARGS, NULL}, {"synchronize", synchronize, METH_O, NULL}, {0}},
     .m_slots = (PyModuleDef_Slot[]){{Py_mod_exec, initialize}, {0}},
 };
 

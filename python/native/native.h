@@ -14,6 +14,7 @@ enum { DTYPE_COUNT = EINLOOM_F64 + 1, MOST_GPUS = 64 };
 
 /* What einloom._pytorch supplies, under these names, once a PyTorch value has been seen. */
 #define TORCH_HOOKS(X)                                                                                                 \
+    X(OutOfMemoryError)                                                                                                \
     X(Tensor)                                                                                                          \
     X(dtypes)                                                                                                          \
     X(exchange_api)                                                                                                    \
@@ -21,6 +22,7 @@ enum { DTYPE_COUNT = EINLOOM_F64 + 1, MOST_GPUS = 64 };
     X(empty_strided)                                                                                                   \
     X(forward_ad)                                                                                                      \
     X(increment_version)                                                                                               \
+    X(is_deterministic)                                                                                                \
     X(is_grad_enabled)                                                                                                 \
     X(is_neg)                                                                                                          \
     X(record)                                                                                                          \
@@ -37,9 +39,17 @@ typedef struct {
     int gpu; /* PyTorch's number for it. */
 } Place;
 
+/* PyTorch's allocator for one GPU. */
+typedef struct {
+    EinloomAllocator table;
+    const DLPackExchangeAPI *exchange;
+    int gpu;
+} Allocator;
+
 typedef struct {
     PyObject *Error, *Module, *Function, *Call, *Tuning, *DeviceArray;
-    Place gpus[MOST_GPUS];                   /* Those that PyTorch's tensors have been on. */
+    Place gpus[MOST_GPUS]; /* Those that PyTorch's tensors have been on. */
+    Allocator allocators[MOST_GPUS];
     PyObject *requires_grad, *current_level; /* The names, interned. */
 #define X(name) PyObject *name;
     struct {
@@ -71,11 +81,21 @@ typedef struct {
 
 /* function.c */
 
+/* A function as calls need it that are on a device, or that must be deterministic. */
+typedef struct Adapted {
+    struct Adapted *next;
+    const EinloomDevice *device;
+    PyObject *target; /* Both are NULL for the host. */
+    bool is_deterministic;
+    EinloomFunction *handle;
+} Adapted;
+
 typedef struct {
     PyObject_HEAD State *state;
     EinloomFunction *handle;
     PyObject *frozen; /* What keeps its frozen tensors alive, or NULL. */
     Place place;      /* Where those are. */
+    Adapted *adapted;
 } FunctionObject;
 
 extern PyType_Spec function_spec;
@@ -137,8 +157,12 @@ Reading torch_read(Arguments *arguments, PyObject *object, EinloomValue *value);
 /* Raises an error if a tracer would miss work on these values, or one of them has a tangent. `named` may be NULL. */
 bool torch_check_transforms(State *state, PyObject *positional, PyObject *named);
 PyObject *torch_allocate(State *state, Place place, EinloomTensor *tensor);
-/* Makes the call queue its work on PyTorch's current stream. */
+/* Makes the call queue its work on PyTorch's current stream, and take its memory from PyTorch's allocator. */
 bool torch_share_stream(State *state, Place place, EinloomCall *call);
+/* Whether PyTorch's allocator has refused this thread since the last time that this was asked. */
+bool torch_has_run_out(void);
+/* Returns -1 after an exception. */
+int torch_is_deterministic(State *state);
 /* `offset` is in elements from the start of `base`. */
 PyObject *torch_view(State *state, PyObject *base, const EinloomTensor *view, int64_t offset);
 /* The tensor, or a copy of it with these strides. Sets `data` to its elements. */
@@ -151,8 +175,8 @@ PyObject *device_array_allocate(State *state, Place place, EinloomTensor *tensor
 PyObject *device_array_view(PyObject *base, const EinloomTensor *view);
 /* Raises an error if an earlier argument is on another device. */
 bool note_place(Arguments *arguments, Place place);
-/* Lends the function, or, if that is for the CPU, its version for the device that the arguments are on. */
-FunctionObject *function_at(FunctionObject *function, const Arguments *arguments);
+/* Lends the function's handle, or that of its version for the device that the arguments are on. */
+EinloomFunction *function_at(FunctionObject *function, const Arguments *arguments, bool is_deterministic);
 
 /* tuning.c */
 

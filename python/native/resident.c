@@ -195,23 +195,42 @@ PyObject *device_array_view(PyObject *base, const EinloomTensor *view) {
     return (PyObject *)self;
 }
 
-FunctionObject *function_at(FunctionObject *function, const Arguments *arguments) {
+static EinloomFunction *adapt(const EinloomFunction *function, Place place, bool is_deterministic, State *state) {
+    EinloomError *error = NULL;
+    EinloomFunction *handle = einloom_with_determinism(function, is_deterministic, &error);
+    if (place.device) {
+        EinloomFunction *unmoved = handle;
+        handle = einloom_beside(unmoved, PyUnicode_AsUTF8AndSize(place.target, NULL), &error);
+        einloom_function_free(unmoved);
+    }
+    if (!handle)
+        raise_error(state, error);
+    return handle;
+}
+
+static bool is_for(const Adapted *adapted, Place place, bool is_deterministic) {
+    return adapted->device == place.device && adapted->is_deterministic == is_deterministic &&
+           (adapted->target == place.target || PyUnicode_Compare(adapted->target, place.target) == 0);
+}
+
+EinloomFunction *function_at(FunctionObject *function, const Arguments *arguments, bool is_deterministic) {
     State *state = function->state;
     Place place = arguments->place;
-    if (!place.device)
-        return function;
-    if (arguments->has_torch && !place.is_pytorchs)
+    if (!place.device && !is_deterministic)
+        return function->handle;
+    if (place.device && arguments->has_torch && !place.is_pytorchs)
         return (void *)PyErr_Format(state->Error, "error: a call cannot take both DeviceArrays and PyTorch's values");
-    EinloomError *error = NULL;
-    const EinloomDevice *own = einloom_device_of(function->handle, &error);
-    if (!own)
-        return raise_error(state, error), NULL;
-    if (own == place.device)
-        return function;
-    if (strcmp(own->name, "cpu") != 0)
-        return (void *)PyErr_Format(
-            state->Error, "error: an argument is on `%U`, but the function is for another device", place.target);
-    PyObject *moved = PyObject_CallMethod((PyObject *)function, "on", "O", place.target);
-    Py_XDECREF(moved); /* `function` keeps it. */
-    return (FunctionObject *)moved;
+    for (const Adapted *adapted = function->adapted; adapted; adapted = adapted->next)
+        if (is_for(adapted, place, is_deterministic))
+            return adapted->handle;
+    Adapted *adapted = PyMem_Malloc(sizeof *adapted);
+    EinloomFunction *handle =
+        adapted ? adapt(function->handle, place, is_deterministic, state) : (void *)PyErr_NoMemory();
+    if (!handle) {
+        PyMem_Free(adapted);
+        return NULL;
+    }
+    *adapted = (Adapted){function->adapted, place.device, Py_XNewRef(place.target), is_deterministic, handle};
+    function->adapted = adapted;
+    return handle;
 }

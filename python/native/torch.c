@@ -15,6 +15,18 @@ static bool load_hook(PyObject *hooks, const char *name, PyObject **hook) {
     return *hook;
 }
 
+/* A table of another major version may be laid out differently, but leads to those of earlier ones. */
+static const DLPackExchangeAPI *exchange_in(State *state, PyObject *capsule) {
+    const DLPackExchangeAPIHeader *newest = PyCapsule_GetPointer(capsule, "dlpack_exchange_api"), *header = newest;
+    while (header && header->version.major != DLPACK_MAJOR_VERSION)
+        header = header->prev_api;
+    if (newest && !header)
+        PyErr_Format(state->Error,
+                     "error: this PyTorch speaks version %u of DLPack, and Einloom version %d\nhelp: upgrade Einloom",
+                     newest->version.major, DLPACK_MAJOR_VERSION);
+    return (const DLPackExchangeAPI *)header;
+}
+
 bool torch_load(State *state) {
     PyObject *torch = PyDict_GetItemString(PyImport_GetModuleDict(), "torch");
     if (state->exchange || !torch || torch == Py_None)
@@ -22,14 +34,14 @@ bool torch_load(State *state) {
     PyObject *hooks = PyImport_ImportModule("einloom._pytorch");
 #define X(name) &&load_hook(hooks, #name, &state->torch.name)
     if (hooks TORCH_HOOKS(X))
-        state->exchange = PyCapsule_GetPointer(state->torch.exchange_api, "dlpack_exchange_api");
+        state->exchange = exchange_in(state, state->torch.exchange_api);
 #undef X
     Py_XDECREF(hooks);
     return state->exchange;
 }
 
 /* Raises nothing. The shape and strides are the tensor's own, and last until Python code next runs. */
-static bool describe(State *state, PyObject *object, EinloomTensor *tensor, int *gpu) {
+static bool describe(State *state, PyObject *object, EinloomTensor *tensor, DLDevice *device) {
     DLTensor exchanged;
     if (state->exchange->dltensor_from_py_object_no_sync(object, &exchanged) != 0) {
         PyErr_Clear();
@@ -45,12 +57,13 @@ static bool describe(State *state, PyObject *object, EinloomTensor *tensor, int 
                               .strides = exchanged.strides,
                               .on_device = exchanged.device.device_type == kDLCUDA,
                               .owner = object};
-    *gpu = exchanged.device.device_id;
-    return dtype >= 0 && (tensor->on_device ? *gpu < MOST_GPUS : exchanged.device.device_type == kDLCPU);
+    *device = exchanged.device;
+    return dtype >= 0 && (tensor->on_device ? device->device_id < MOST_GPUS : device->device_type == kDLCPU);
 }
 
 static bool describe_or_raise(State *state, PyObject *object, EinloomTensor *tensor) {
-    if (PyObject_TypeCheck(object, (PyTypeObject *)state->torch.Tensor) && describe(state, object, tensor, &(int){0}))
+    if (PyObject_TypeCheck(object, (PyTypeObject *)state->torch.Tensor) &&
+        describe(state, object, tensor, &(DLDevice){0}))
         return true;
     PyErr_SetString(state->Error, "error: the backward pass was given something other than a dense tensor");
     return false;
@@ -81,6 +94,49 @@ static long wanted_gradients(Arguments *arguments, PyObject *tensor) {
     return wanted;
 }
 
+int torch_is_deterministic(State *state) {
+    return take_truth(PyObject_CallNoArgs(state->torch.is_deterministic));
+}
+
+/* PyTorch's allocator. Its functions need no GIL. */
+
+static _Thread_local bool has_run_out;
+
+bool torch_has_run_out(void) {
+    bool answer = has_run_out;
+    has_run_out = false;
+    return answer;
+}
+
+static void note_refusal(void *error, const char *kind, const char *message) {
+    (void)kind;
+    const char *trace = strstr(message, "\nException raised from");
+    int length = trace ? (int)(trace - message) : (int)strlen(message);
+    (void)snprintf(((EinloomDeviceError *)error)->message, sizeof(EinloomDeviceError), "%.*s", length, message);
+    has_run_out = strstr(message, "out of memory");
+}
+
+static void *borrow(const EinloomAllocator *table, size_t length, void **handle, EinloomDeviceError *error) {
+    const Allocator *allocator = (const Allocator *)table;
+    DLTensor wanted = {.device = {kDLCUDA, allocator->gpu},
+                       .ndim = 1,
+                       .dtype = dlpack_dtypes[EINLOOM_U8],
+                       .shape = &(int64_t){(int64_t)length}};
+    DLManagedTensorVersioned *block;
+    if (allocator->exchange->managed_tensor_allocator(&wanted, &block, error, note_refusal) != 0)
+        return NULL;
+    *handle = block;
+    return (char *)block->dl_tensor.data + block->dl_tensor.byte_offset;
+}
+
+static void give_back(const EinloomAllocator *table, void *handle) {
+    (void)table;
+    DLManagedTensorVersioned *block = handle;
+    block->deleter(block);
+}
+
+/* GPUs. */
+
 static bool open_gpu(State *state, int gpu) {
     if (state->gpus[gpu].device)
         return true;
@@ -91,6 +147,7 @@ static bool open_gpu(State *state, int gpu) {
     PyObject *target = device ? PyUnicode_FromString(name) : raise_error(state, error);
     if (target)
         state->gpus[gpu] = (Place){device, target, true, gpu};
+    state->allocators[gpu] = (Allocator){{borrow, give_back}, state->exchange, gpu};
     return target;
 }
 
@@ -99,6 +156,7 @@ bool torch_share_stream(State *state, Place place, EinloomCall *call) {
     if (state->exchange->current_work_stream(kDLCUDA, place.gpu, &stream) != 0)
         return false;
     einloom_set_stream(call, stream);
+    einloom_set_allocator(call, &state->allocators[place.gpu].table);
     return true;
 }
 
@@ -119,9 +177,16 @@ static Reading read_tensor(Arguments *arguments, PyObject *object, EinloomTensor
     int is_negated = gradients < 0 ? -1 : take_truth(PyObject_CallFunctionObjArgs(state->torch.is_neg, object, NULL));
     if (is_negated < 0)
         return READ_FAILED;
-    int gpu;
-    if (!describe(state, object, tensor, &gpu))
+    DLDevice device = {kDLCPU, 0};
+    bool is_described = describe(state, object, tensor, &device);
+    if (device.device_type == kDLROCM) { /* PyTorch itself calls such a tensor's device "cuda". */
+        PyErr_SetString(state->Error, "error: a tensor is on a ROCm GPU, but only the CPU's and CUDA's are supported\n"
+                                      "help: pass its .cpu(), which the target `opencl` can copy to the GPU");
+        return READ_FAILED;
+    }
+    if (!is_described)
         return READ_DECLINED;
+    int gpu = device.device_id;
     if (tensor->on_device && !(open_gpu(state, gpu) && note_place(arguments, state->gpus[gpu])))
         return READ_FAILED;
     tensor->gradients = (unsigned)gradients;

@@ -155,6 +155,7 @@ void einloom_call_free(EinloomCall *call) {
             elements_free(&call->allocated[n], call);
     call->frame.stream = NULL;
     call->frame.has_stream = false;
+    call->frame.allocator = NULL;
     call->frame.should_stop = NULL;
     call_drop_saved(call);
     call_choose_variant(call, specialization->variants);

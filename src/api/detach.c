@@ -83,12 +83,32 @@ static const VendorCall *detach_vendor_call(Map *copies, const VendorCall *call)
     return arena_copy(copies->arena, &copy, sizeof copy);
 }
 
+static const Node *detach_node(Map *copies, const Node *node) {
+    Node copy = {.kind = node->kind,
+                 .span = detach_span(copies, node->span),
+                 .value = detach_expr(copies, node->value),
+                 .counter = detach_expr(copies, node->counter),
+                 .message = detach_string(copies, node->message),
+                 .help = detach_string(copies, node->help),
+                 .shown = detach_exprs(copies, node->shown)};
+    return arena_copy(copies->arena, &copy, sizeof copy);
+}
+
+static DeviceCheck *detach_check(Map *copies, const DeviceCheck *check) {
+    DeviceCheck *copy = NEW(copies->arena, DeviceCheck);
+    copy->node = detach_node(copies, check->node);
+    copy->alarm = detach_tensor(copies, check->alarm);
+    copy->report = detach_tensor(copies, check->report);
+    return copy;
+}
+
 static Kernel *detach_kernel(Map *copies, const Kernel *kernel) {
     Kernel *copy = NEW(copies->arena, Kernel);
     map_put(copies, kernel, copy);
     *copy = (Kernel){.kind = kernel->kind,
                      .on_device = kernel->on_device,
                      .vendor = kernel->vendor ? detach_vendor_call(copies, kernel->vendor) : NULL,
+                     .check = kernel->check ? detach_check(copies, kernel->check) : NULL,
                      .blocks = detach_expr(copies, kernel->blocks),
                      .block_threads = kernel->block_threads,
                      .shared_bytes = kernel->shared_bytes,
@@ -102,17 +122,6 @@ static Kernel *detach_kernel(Map *copies, const Kernel *kernel) {
     FOR_EACH (parameter, kernel->parameters)
         PUSH(copies->arena, &copy->parameters, detach_tensor(copies, *parameter));
     return copy;
-}
-
-static const Node *detach_node(Map *copies, const Node *node) {
-    Node copy = {.kind = node->kind,
-                 .span = detach_span(copies, node->span),
-                 .value = detach_expr(copies, node->value),
-                 .counter = detach_expr(copies, node->counter),
-                 .message = detach_string(copies, node->message),
-                 .help = detach_string(copies, node->help),
-                 .shown = detach_exprs(copies, node->shown)};
-    return arena_copy(copies->arena, &copy, sizeof copy);
 }
 
 static Commands detach_commands(Map *copies, Commands commands) {
@@ -163,6 +172,8 @@ Program *detach_program(Arena *arena, const Program *program) {
                       .offset = detach_expr(&copies, buffer->offset)});
     copy->prepared_bytes = detach_expr(&copies, program->prepared_bytes);
     copy->saved_bytes = detach_expr(&copies, program->saved_bytes);
+    FOR_EACH (scalar, program->scalars)
+        PUSH(arena, &copy->scalars, *scalar);
     copy->has_device_memory = program->has_device_memory;
     copy->device_bytes.prepared = detach_expr(&copies, program->device_bytes.prepared);
     copy->device_bytes.saved = detach_expr(&copies, program->device_bytes.saved);

@@ -80,6 +80,9 @@ bool backward_reads(const EinloomCall *call, const Port *port) {
     for (int n = 0; n < program->graph->outputs.count && port->argument->is_written; n++)
         if (program->graph->outputs.items[n].input == input && program->backward_reads_output[n])
             return true;
+    FOR_EACH (scalar, program->scalars)
+        if (scalar->input == input && scalar->is_read_in[PHASE_BACKWARD])
+            return true;
     return input >= 0 && program->backward_reads_input[input];
 }
 

@@ -24,7 +24,7 @@ typedef struct {
     const char *target;
     const char *schedule_text, *schedule_path; /* Of a file to add, or both NULL. */
     int order;
-    bool fast_math;
+    bool fast_math, deterministic;
     const EinloomValue *const *frozen; /* For each of the model's parameters. */
 } Recipe;
 
@@ -74,6 +74,7 @@ static void follow_recipe(Context *context, void *data) {
     function->name = format_string(&context->arena, "%s", name ? name : einloom_function_name(function));
     function->order = recipe->order;
     function->fast_math = recipe->fast_math;
+    function->deterministic = recipe->deterministic;
     list_parameters(context, function);
     freeze_parameters(context, function, recipe);
     read_schedules(context, function, recipe);
@@ -101,6 +102,7 @@ static Recipe recipe_of(const EinloomFunction *model) {
                     .target = model->target_name,
                     .order = model->order,
                     .fast_math = model->fast_math,
+                    .deterministic = model->deterministic,
                     .frozen = model->frozen};
 }
 
@@ -133,6 +135,14 @@ EinloomFunction *einloom_with_fast_math(const EinloomFunction *function, bool fa
         return NULL;
     Recipe recipe = recipe_of(function);
     recipe.fast_math = fast_math;
+    return function_new(recipe, error);
+}
+
+EinloomFunction *einloom_with_determinism(const EinloomFunction *function, bool deterministic, EinloomError **error) {
+    if (!require(function, "function", error))
+        return NULL;
+    Recipe recipe = recipe_of(function);
+    recipe.deterministic = deterministic;
     return function_new(recipe, error);
 }
 

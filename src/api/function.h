@@ -17,7 +17,7 @@ struct EinloomFunction {
     const char *target_name;
     const Target *target; /* NULL for the interpreter. */
     ScheduleFiles schedules;
-    bool fast_math;
+    bool fast_math, deterministic;
 
     LIST(Parameter) parameters;
     const EinloomValue **frozen; /* For each parameter, its value or NULL. */

@@ -4,7 +4,9 @@
 #include "api/value.h"
 #include "device/choose.h"
 #include "device/cpu.h"
+#include "device/gpus.h"
 #include "device/pool.h"
+#include "plan/place.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -50,6 +52,35 @@ const EinloomDevice *einloom_device_of(const EinloomFunction *function, EinloomE
                : &cpu_device;
 }
 
+typedef struct {
+    const EinloomFunction *function;
+    const char *choice; /* That of the tensors, and then that which the function needs for them. */
+} Moving;
+
+static void choose_beside(Context *context, void *data) {
+    Moving *moving = data;
+    const Target *own = moving->function->target, *theirs = target_choose(context, moving->choice);
+    const char *name = moving->function->target_name;
+    if (!own || !own->offload || !own->offload->has_memory)
+        return;
+    if (runs_on_cuda(own) && runs_on_cuda(theirs) && !names_device_number(&context->arena, name))
+        name = format_string(&context->arena, "%s:%d", name, theirs->offload->index);
+    else if (device_for_target(context, own) != device_for_target(context, theirs))
+        fail(context, NOWHERE, "an argument is on `%s`, but the function is for another device", moving->choice);
+    moving->choice = name;
+}
+
+EinloomFunction *einloom_beside(const EinloomFunction *function, const char *target, EinloomError **error) {
+    if (!require(function, "function", error) || !require(target, "target", error))
+        return NULL;
+    Context context = {0};
+    Moving moving = {function, target};
+    EinloomFunction *moved =
+        attempt_or_report(&context, choose_beside, &moving, error) ? einloom_on(function, moving.choice, error) : NULL;
+    arena_free(&context.arena);
+    return moved;
+}
+
 bool einloom_copy(const EinloomDevice *device, void *to, const void *from, size_t length,
                   EinloomCopyDirection direction, EinloomError **error) {
     if (!require(device, "device", error))
@@ -68,13 +99,6 @@ bool einloom_copy(const EinloomDevice *device, void *to, const void *from, size_
     return succeeded || report_device(device, &reason, error);
 }
 
-void einloom_set_stream(EinloomCall *call, void *stream) {
-    if (!call)
-        return;
-    call->frame.stream = stream;
-    call->frame.has_stream = true;
-}
-
 static bool allocate_on_device(Elements *elements, const EinloomCall *call, size_t bytes, bool zeroed,
                                EinloomError **error) {
     Opening opening = {.target = call->specialization->function->target};
@@ -82,12 +106,18 @@ static bool allocate_on_device(Elements *elements, const EinloomCall *call, size
         return false;
     const EinloomDevice *table = opening.device->table;
     EinloomDeviceError reason;
-    DeviceBlock *block = device_block_take(opening.device, bytes, call->frame.stream, &reason);
+    const Frame *frame = &call->frame;
+    bool is_queued = frame->has_stream && opening.device->is_cuda;
+    DeviceBlock *block = is_queued && frame->allocator
+                             ? device_block_borrow(frame->allocator, bytes, &reason)
+                             : device_block_take(opening.device, bytes, frame->stream, &reason);
     if (!block)
         return report_device(table, &reason, error);
     *elements = (Elements){block->address, opening.device, block};
     if (!zeroed)
         return true;
+    if (is_queued)
+        return cuda_clear(table, block->address, bytes, frame->stream, &reason) || report_device(table, &reason, error);
     device_block_settle(opening.device, block);
     void *zeros = calloc(1, bytes);
     bool succeeded = zeros ? einloom_copy(table, block->address, zeros, bytes, EINLOOM_COPY_TO_DEVICE, error)

@@ -267,6 +267,7 @@ Graph *specialization_elaborate(Context *context, const Specialization *speciali
 
 Program *specialization_plan(const Specialization *specialization, Graph *graph, Advice *advice) {
     graph->fast_math = specialization->function->fast_math;
+    graph->deterministic = specialization->function->deterministic;
     const char *dump_folder = getenv("EINLOOM_DUMP");
     return pipeline_compile(graph, specialization->function->target, specialization->function->schedules,
                             advisor_of(advice), dump_folder && *dump_folder ? dump_folder : NULL);

@@ -2,6 +2,7 @@
 
 #include "api/error.h"
 #include "base/diagnostic.h"
+#include "device/gpus.h"
 #include "lang/syntax.h"
 #include "plan/place.h"
 #include "tune/tuner.h"
@@ -22,9 +23,9 @@ typedef struct {
 typedef struct {
     LIST(File) modules, schedules; /* The function is in the first module. */
     LIST(LinkRequest) links;
-    const char *function, *target;
+    const char *function, *target, *nvrtc;
     int order, threads;
-    bool fast_math;
+    bool fast_math, deterministic;
     LIST(Argument) arguments;
     Integers slots;
 } Request;
@@ -59,6 +60,7 @@ static void wire_request(Wire *wire, Request *request) {
     }
     wire_string(wire, &request->function);
     wire_string(wire, &request->target);
+    wire_string(wire, &request->nvrtc);
     WIRE_ITEMS(wire, request->arguments);
     FOR_EACH (argument, request->arguments)
         wire_argument(wire, argument);
@@ -91,6 +93,8 @@ Wire describe_for_worker(Context *context, const EinloomCall *call) {
                        .target = function->target_name ? function->target_name : function->target->name,
                        .order = function->order,
                        .fast_math = function->fast_math,
+                       .deterministic = function->deterministic,
+                       .nvrtc = gpu_model(function->target) ? nvrtc_path() : NULL,
                        .threads = side_target(function->target, SIDE_HOST)->threads,
                        .arguments = {specialization->arguments, function->parameters.count, 0},
                        .slots = {call->frame.slots, specialization->slot_count, 0}};
@@ -117,6 +121,7 @@ static EinloomFunction *make_function(Context *context, const Request *request) 
         function =
             einloom_with_schedule(function, request->schedules.items[n].text, request->schedules.items[n].path, &error);
     function = einloom_with_fast_math(function, request->fast_math, &error);
+    function = einloom_with_determinism(function, request->deterministic, &error);
     for (int n = 0; n < request->order; n++)
         function = einloom_derivative(function, &error);
     if (error)
@@ -149,6 +154,7 @@ static void work(Context *context, void *unused) {
     wire_request(&wire, &request);
     setenv("OMP_NUM_THREADS", format_string(&context->arena, "%d", request.threads), true);
     unsetenv("EINLOOM_DUMP");
+    nvrtc_prefer(request.nvrtc);
     Specialization call = {.function = make_function(context, &request), .arguments = request.arguments.items};
     run_tuner(context, &(Subject){plan, &call, call.function->target, request.slots, NULL}, order);
     tell_supervisor(context, (Message){.kind = MESSAGE_DONE});

@@ -25,6 +25,12 @@ static int take_index(Arena *arena, const char **choice) {
     return (int)strtol(colon + 1, NULL, 10);
 }
 
+bool names_device_number(Arena *arena, const char *choice) {
+    const char *rest = choice;
+    take_index(arena, &rest);
+    return rest != choice;
+}
+
 /* The adapter that the name stands for, or NULL. */
 static const char *find_adapter(Arena *arena, const char *name) {
     size_t length = strlen(name), suffix = strlen(ADAPTER_SUFFIX);

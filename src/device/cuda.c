@@ -71,6 +71,11 @@ static bool copy(const EinloomDevice *device, void *to, const void *from, size_t
     return cuda_check(cuda_leave(visit, code), "copy", error);
 }
 
+bool cuda_clear(const EinloomDevice *device, void *address, size_t length, void *stream, EinloomDeviceError *error) {
+    Visit visit = cuda_visit(device);
+    return cuda_check(cuda_leave(visit, libcuda.cuMemsetD8Async(address, 0, length, stream)), "clear memory", error);
+}
+
 /* Streams and events. */
 
 static void *create_stream(const EinloomDevice *device, EinloomDeviceError *error) {
@@ -188,7 +193,7 @@ static bool open_context(Cuda *cuda, int index, EinloomDeviceError *error) {
 const EinloomDevice *open_cuda(const EinloomHost *host, int index, EinloomDeviceError *error) {
     static const char *const counter_names[] = {"graph_replays", NULL};
 #define X(name, parameters) {#name, &libcuda.name},
-    static const Import imports[] = {CUDA_FUNCTIONS(X)};
+    static const LibraryFunction imports[] = {CUDA_FUNCTIONS(X)};
 #undef X
     if (!import_functions((const char *[]){"libcuda.so.1", NULL}, imports, COUNT_OF(imports), "install NVIDIA's driver",
                           error))

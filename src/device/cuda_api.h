@@ -37,6 +37,7 @@
     X(cuMemHostAlloc, (void *, size_t, unsigned))                                                                      \
     X(cuMemcpyHtoDAsync_v2, (void *, const void *, size_t, void *))                                                    \
     X(cuMemcpyDtoHAsync_v2, (void *, const void *, size_t, void *))                                                    \
+    X(cuMemsetD8Async, (void *, unsigned char, size_t, void *))                                                        \
     X(cuStreamCreate, (void *, unsigned))                                                                              \
     X(cuEventCreate, (void *, unsigned))                                                                               \
     X(cuEventRecord, (void *, void *))                                                                                 \

@@ -4,14 +4,14 @@
 #include <stdlib.h>
 #include <string.h>
 
-bool import_functions(const char *const *files, const Import *imports, int count, const char *help,
+bool import_functions(const char *const *files, const LibraryFunction *imports, int count, const char *help,
                       EinloomDeviceError *error) {
     void *library = NULL;
     for (const char *const *file = files; *file && !library; file++)
         library = dlopen(*file, RTLD_NOW | RTLD_LOCAL);
     if (!library)
         return device_failure(error, "cannot load %s\nhelp: %s", files[0], help);
-    for (const Import *import = imports; import < imports + count; import++) {
+    for (const LibraryFunction *import = imports; import < imports + count; import++) {
         void *function = dlsym(library, import->name);
         if (!function)
             return device_failure(error, "%s is too old: it lacks %s\nhelp: %s", files[0], import->name, help);

@@ -17,6 +17,7 @@ bool cuda_is_capturing(const EinloomDevice *device, void *stream);
 bool cuda_hold_for_graph(const EinloomDevice *device, void *stream, atomic_int *holders, EinloomDeviceError *error);
 /* Memory of the host that kernels can write at the same address. It is never released. */
 void *cuda_allocate_mapped(const EinloomDevice *device, size_t length, EinloomDeviceError *error);
+bool cuda_clear(const EinloomDevice *device, void *address, size_t length, void *stream, EinloomDeviceError *error);
 /* Returns when every stream has done all that it holds. */
 bool cuda_drain(const EinloomDevice *device, EinloomDeviceError *error);
 /* Now and then, after kernels were loaded, waits for the GPU and frees those that were unloaded. It does nothing while
@@ -30,10 +31,10 @@ void nvrtc_prefer(const char *path);
 typedef struct {
     const char *name;
     void *pointer; /* To the variable that gets the function's address. */
-} Import;
+} LibraryFunction;
 
 /* Opens the first of `files`, which end in NULL, and finds all the functions. `help` says where to get it. */
-bool import_functions(const char *const *files, const Import *imports, int count, const char *help,
+bool import_functions(const char *const *files, const LibraryFunction *imports, int count, const char *help,
                       EinloomDeviceError *error);
 /* A copy for the caller of a device's function to free. */
 bool give_bytes(EinloomDeviceBytes *to, const void *bytes, size_t length, EinloomDeviceError *error);

@@ -136,7 +136,7 @@ bool nvrtc_open(int architecture, int driver_version, CudaCode *code, EinloomDev
     static const char help[] =
         "install the CUDA toolkit or nvidia-cuda-nvrtc, and put its lib folder in LD_LIBRARY_PATH";
 #define X(name, parameters) {#name, &name},
-    static const Import imports[] = {NVRTC_FUNCTIONS(X)};
+    static const LibraryFunction imports[] = {NVRTC_FUNCTIONS(X)};
 #undef X
     Search search = {.driver_version = driver_version};
     if (!chosen_version && !choose_any(&search))

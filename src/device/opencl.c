@@ -268,7 +268,7 @@ static bool open_context(OpenCL *opencl, int index, EinloomDeviceError *error) {
 
 const EinloomDevice *open_opencl(const EinloomHost *host, int index, EinloomDeviceError *error) {
 #define X(result, name, parameters) {#name, &name},
-    static const Import imports[] = {OPENCL_FUNCTIONS(X)};
+    static const LibraryFunction imports[] = {OPENCL_FUNCTIONS(X)};
 #undef X
     if (!import_functions((const char *[]){"libOpenCL.so.1", NULL}, imports, COUNT_OF(imports),
                           "install an OpenCL loader and driver, such as ocl-icd-libopencl1 and pocl-opencl-icd", error))

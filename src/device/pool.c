@@ -58,8 +58,7 @@ static void release_blocks(Device *device, DeviceBlock *block) {
     }
 }
 
-/* Releases the blocks whose graphs have all gone. */
-static void release_unheld(Device *device) {
+void device_pool_tidy(Device *device) {
     DeviceBlock *unheld = NULL;
     pthread_mutex_lock(&device->lock);
     for (DeviceBlock **link = &device->held_blocks, *block; (block = *link);) {
@@ -102,7 +101,7 @@ DeviceBlock *device_block_take(Device *device, size_t bytes, void *stream, Einlo
     }
     if (block)
         release_block(device, block);
-    release_unheld(device);
+    device_pool_tidy(device);
     const EinloomDevice *owner = owner_of_memory(device);
     char *address = owner->allocate(owner, bytes, blank_error(error));
     if (!address) {
@@ -158,7 +157,7 @@ void device_pool_empty(Device *device) {
     device->free_blocks = NULL;
     pthread_mutex_unlock(&device->lock);
     release_blocks(device, blocks);
-    release_unheld(device);
+    device_pool_tidy(device);
 }
 
 char *device_empty_tensor(Device *device, size_t bytes, EinloomDeviceError *error) {

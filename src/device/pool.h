@@ -35,7 +35,9 @@ bool device_block_mark(Device *device, DeviceBlock *block, void *stream, Einloom
 void device_block_settle(Device *device, DeviceBlock *block);
 /* Takes NULL too. */
 void device_block_give(Device *device, DeviceBlock *block);
-/* Releases the blocks that nothing holds. */
+/* Releases the blocks that were kept only for graphs which have since gone. */
+void device_pool_tidy(Device *device);
+/* Releases all the blocks that nothing holds. */
 void device_pool_empty(Device *device);
 /* An address that kernels may load `bytes` from in place of a tensor without elements. It is allocated once. */
 char *device_empty_tensor(Device *device, size_t bytes, EinloomDeviceError *error);

@@ -166,6 +166,10 @@ void place_kernels(Plan *plan) {
     plan->program->has_device_memory = offload->has_memory;
     if (!offload->has_memory)
         return;
+    if (runs_on_cuda(plan->target) && plan->graph->outputs_on_device)
+        check_on_device(plan);
+    if (is_grid(plan->target))
+        pass_scalars(plan);
     add_transfers(plan);
 }
 

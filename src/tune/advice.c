@@ -4,6 +4,7 @@
 
 #include <math.h>
 #include <string.h>
+#include <unistd.h>
 
 /* A schedule carries over to the next layer of a network, whose sides halve while its channels double. A planner's
  * choice depends on its neighbours too, so it carries over only to the same extents. */
@@ -63,8 +64,11 @@ Advice *advice_new(Arena *arena, Records records) {
 
 Advice *advice_from_database(Context *context, const Target *target) {
     const char *path = database_path(&context->arena);
-    Selection selection = {.target = target_key(&context->arena, target)};
-    return advice_new(&context->arena, path ? database_glance(context, path, TABLE_WINNERS, selection) : (Records){0});
+    Records records = {0};
+    if (path && access(path, F_OK) == 0) /* Without records, planning has no reason to open a GPU. */
+        records =
+            database_glance(context, path, TABLE_WINNERS, (Selection){.target = target_key(&context->arena, target)});
+    return advice_new(&context->arena, records);
 }
 
 Advice *advice_repeating(Arena *arena, Records used) {

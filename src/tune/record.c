@@ -1,5 +1,7 @@
 #include "tune/record.h"
 
+#include "device/device.h"
+
 #include <errno.h>
 #include <inttypes.h>
 #include <math.h>
@@ -8,8 +10,10 @@
 #include <xxhash.h>
 
 const char *target_key(Arena *arena, const Target *target) {
-    return format_string(arena, "%s/%d/%08" PRIx32, target->name, target->threads,
-                         target->is_built_in ? 0 : XXH32(target->text, strlen(target->text), 0));
+    const char *model = gpu_model(target);
+    return format_string(arena, "%s/%d/%08" PRIx32 "%s%s", target->name, target->threads,
+                         target->is_built_in ? 0 : XXH32(target->text, strlen(target->text), 0), model ? "/" : "",
+                         model ? model : "");
 }
 
 bool is_schedule_site(const KnobSite *site) {

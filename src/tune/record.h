@@ -22,7 +22,7 @@ typedef struct {
 typedef LIST(Record) Records;
 
 /* The target's name, its threads, and a hash of its description, such as "mine/8/1f0c22e9". A built-in target's hash
- * is 0, so that its records outlast changes to its text. */
+ * is 0, so that its records outlast changes to its text. On CUDA the GPU's model follows, so this opens it. */
 const char *target_key(Arena *arena, const Target *target);
 
 /* Whether its knobs are a schedule's, and so change one kernel only. The others are the planner's. */

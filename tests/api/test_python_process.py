@@ -121,3 +121,14 @@ def test_modules_leave_no_memory_behind(target):
             layer(x, {"w": x[0]})
 
     assert (growth(work, 20) < [20 * 1024, 100]).all()
+
+
+def test_another_major_version_of_dlpack_is_refused():
+    code = """import ctypes, einloom, torch
+from einloom import _pytorch as hooks
+table, name = (ctypes.c_uint32 * 16)(7), b"dlpack_exchange_api"
+ctypes.pythonapi.PyCapsule_New.restype = ctypes.py_object
+hooks.exchange_api = ctypes.pythonapi.PyCapsule_New(table, name, None)
+einloom.compile("def f(x): return x + 1").f(torch.ones(3))"""
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert "einloom.Error: error: this PyTorch speaks version 7 of DLPack" in done.stderr

@@ -2,8 +2,12 @@ import os
 import subprocess
 import sys
 
+import cuda_support
 import emulator
 import pytest
+import torch
+
+import einloom
 
 
 @pytest.fixture(scope="session")
@@ -31,3 +35,21 @@ def run_python():
 def emulator_variables(tmp_path_factory):
     """The environment in which a new process takes the emulator for CUDA."""
     return emulator.build(tmp_path_factory.mktemp("emulator"))
+
+
+@pytest.fixture
+def cuda(monkeypatch):
+    """PyTorch on the emulator, if --emulate was given, or else on a real GPU."""
+    if emulator.driver:
+        from emulator.pytorch import gpu
+
+        monkeypatch.setattr(gpu, "is_on", True)
+        machine = cuda_support.Emulated(gpu)
+    elif torch.cuda.is_available():
+        machine = cuda_support.Real()
+    else:
+        pytest.skip("it needs a GPU, or --emulate")
+    torch.compiler.reset()
+    torch.manual_seed(0)
+    yield machine
+    einloom.synchronize()  # So that no failed check is left for the next test.

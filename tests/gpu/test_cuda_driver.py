@@ -76,6 +76,14 @@ def test_the_loaded_nvrtc_is_preferred(run, bundled_nvrtc):
     assert "libnvrtc.so" not in run(code)
 
 
+def test_the_tuners_worker_takes_the_callers_nvrtc(run, bundled_nvrtc):
+    folder, library = bundled_nvrtc
+    code = f"""ctypes.CDLL({str(library)!r})
+    KERNELS.total.on("cuda").tune(floats(900), seconds=60, trials=1, progress=False)
+    print("tuned")"""
+    assert run(code, LD_LIBRARY_PATH=folder, EINLOOM_DB=folder / "tuning.db") == "tuned\n"
+
+
 def test_nvrtc_is_found_beside_the_loaded_runtime(run, bundled_nvrtc):
     folder, library = bundled_nvrtc
     library = library.rename(library.with_name("libnvrtc.so.13"))
@@ -104,6 +112,17 @@ def test_the_kernels_of_freed_functions_are_unloaded(run):
     code = """for _ in range(60): einloom.compile("def f(x): return x + 1").f.on("cuda")(floats(3))
     print(emulator.counts()["modules"])"""
     assert int(run("import gc; gc.set_threshold(1)\n    " + code)) < 25
+
+
+def test_a_long_loop_can_be_interrupted(run):
+    code = """import signal
+    f = einloom.compile("def f(x, trips):\\n for n in range(trips): x = sin(x[::-1] + n)\\n return x").f.on("cuda")
+    f(floats(8), 2)
+    def stop(*_): raise einloom.Error("stopped")
+    signal.signal(signal.SIGALRM, stop)
+    signal.setitimer(signal.ITIMER_REAL, 0.1)
+    f(floats(8), 2**31 - 1)"""
+    assert run(code) == "stopped\n"
 
 
 def test_no_driver():

@@ -11,6 +11,9 @@ OPS = einloom.compile("""
 def double(x):
     x *= 2
 
+def scaled(x, rate):
+    return x * rate
+
 def odd_rows(x):
     return x[::-2]
 
@@ -18,7 +21,6 @@ def huge(x):
     y[i, j] = sin(x[i] * x[j])
     return sort(y, -1)[:, 0]
 """)
-needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="PyTorch has no GPU")
 
 
 def moved_bytes(gpu):
@@ -55,6 +57,14 @@ def test_host_arrays_may_join_in(gpu):
     )
 
 
+def test_a_float_argument_is_not_transferred(gpu):
+    there = einloom.DeviceArray(x := floats(50), gpu)
+    before = moved_bytes(gpu)
+    result = OPS.scaled(there, -2.5)
+    assert moved_bytes(gpu) == before
+    np.testing.assert_array_equal(result.numpy(), x * -2.5)
+
+
 def test_memories_do_not_mix(gpu):
     there, elsewhere = einloom.DeviceArray(floats(4), gpu), einloom.DeviceArray(floats(4), "simulator")
     with pytest.raises(einloom.Error, match="several devices"):
@@ -76,28 +86,3 @@ def test_a_full_device_is_an_error_and_then_works(gpu):
 def test_a_missing_device(gpu):
     with pytest.raises(einloom.Error, match=r"there is no \w+ device 99"):
         KERNELS.total.on(f"{gpu}:99")(floats(3))
-
-
-@needs_cuda
-def test_pytorchs_gpu_tensors_are_not_copied():
-    inputs = [torch.randn(40, 50, requires_grad=True), torch.randn(50, 30, requires_grad=True)]
-    on_gpu = [x.detach().cuda().requires_grad_() for x in inputs]
-    stream = torch.cuda.Stream()
-    stream.wait_stream(torch.cuda.current_stream())
-    with torch.cuda.stream(stream):
-        y = KERNELS.product(*on_gpu)
-        before = moved_bytes("cuda")
-        found = torch.autograd.grad(KERNELS.product(*on_gpu), on_gpu, y)
-    stream.synchronize()
-    assert moved_bytes("cuda") == before
-    expected = torch.autograd.grad(z := torch.relu(inputs[0] @ inputs[1] + 1), inputs, z)
-    torch.testing.assert_close([x.cpu() for x in found], list(expected), atol=1e-3, rtol=1e-4)
-
-
-@needs_cuda
-def test_torch_compile_on_pytorchs_gpu_tensors():
-    model = torch.nn.Sequential(torch.nn.Conv2d(3, 8, 3), torch.nn.BatchNorm2d(8), torch.nn.ReLU()).cuda().double()
-    x = torch.randn(4, 3, 9, 9, device="cuda", dtype=torch.float64)
-    ours = torch.compile(model, backend="einloom", options={"strict": True})
-    found, expected = (torch.autograd.grad(f(x).square().sum(), model.parameters()) for f in (ours, model))
-    torch.testing.assert_close(found, expected)

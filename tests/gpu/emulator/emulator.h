@@ -14,7 +14,8 @@ enum { MOST_THREADS = 1024, MOST_PARAMETERS = 512, MOST_SHARED_BYTES = 227 << 10
 #define COUNTS(X)                                                                                                      \
     X(waits)                                                                                                           \
     X(allocations)                                                                                                     \
-    X(bytes_held) X(transfers) X(launches) X(graph_launches) X(context_switches) X(contexts) X(modules) X(ptx_modules) \
+    X(bytes_held)                                                                                                      \
+    X(transfers) X(launches) X(graph_launches) X(context_switches) X(contexts) X(modules) X(ptx_modules)               \
         X(specific_modules)
 
 #define X(name) int64_t name;
@@ -73,7 +74,8 @@ Range range_at(uintptr_t address);
 
 /* Fails, and spoils the capture, if a capture forbids this thread calls that may wait for the GPU. */
 CUresult forbid_in_capture(const char *function);
-/* Both run the work, or add it to the graph that the stream captures. The first takes the launch. */
+/* Both run the work, or add it to the graph that the stream captures. The first takes the launch, and the second
+ * copies zeros from NULL. */
 CUresult queue_launch(CUstream stream, Launch *launch);
 CUresult queue_copy(CUstream stream, void *to, const void *from, size_t bytes);
 

@@ -125,3 +125,10 @@ CUresult cuMemcpyDtoHAsync(void *to, CUdeviceptr from, size_t bytes, CUstream st
     ENTER(CUDA_ERROR_UNKNOWN);
     return transfer(stream, to, (const void *)from, bytes, from);
 }
+
+CUresult cuMemsetD8Async(CUdeviceptr address, unsigned char value, size_t bytes, CUstream stream) {
+    ENTER(CUDA_ERROR_UNKNOWN);
+    if (value || address + bytes > range_at(address).end)
+        return refuse(CUDA_ERROR_INVALID_VALUE, "only zeros within an allocation can be set");
+    return queue_copy(stream, (void *)address, NULL, bytes);
+}

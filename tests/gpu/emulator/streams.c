@@ -140,12 +140,19 @@ CUresult queue_launch(CUstream stream, Launch *launch) {
     return add(capture, (Work){.launch = launch, .serials = serials});
 }
 
+static CUresult copy(void *to, const void *from, size_t bytes) {
+    if (from)
+        memcpy(to, from, bytes);
+    else
+        memset(to, 0, bytes);
+    return CUDA_SUCCESS;
+}
+
 CUresult queue_copy(CUstream stream, void *to, const void *from, size_t bytes) {
     CUgraph capture = capture_of(stream);
     if (capture)
         return add(capture, (Work){.to = to, .from = from, .bytes = bytes});
-    memcpy(to, from, bytes);
-    return CUDA_SUCCESS;
+    return copy(to, from, bytes);
 }
 
 /* Graphs. */
@@ -178,10 +185,8 @@ CUresult cuGraphInstantiateWithFlags(CUgraphExec *executable, CUgraph graph, uns
 /* PyTorch captures in the global mode, and replays without a look at the addresses. Einloom replays its own graphs only
  * for a call that has the same addresses, which may well be those of a later allocation. */
 static CUresult replay(CUgraph graph, const Work *work) {
-    if (!work->launch) {
-        memcpy(work->to, work->from, work->bytes);
-        return CUDA_SUCCESS;
-    }
+    if (!work->launch)
+        return copy(work->to, work->from, work->bytes);
     bool is_checked = graph->mode == CU_STREAM_CAPTURE_MODE_GLOBAL && work->launch->function->module->library;
     for (int n = 0; is_checked && n < work->launch->function->kernel->parameter_count; n++)
         if (work->serials[n] && work->serials[n] != range_at(work->launch->parameters[n]).serial)
