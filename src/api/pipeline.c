@@ -28,11 +28,12 @@ typedef struct {
 static const Pass passes[] = {
     {"list", .plan = list_writes},
     {"simplify", .plan = simplify_graph},
+    {"contract", .plan = order_contractions},
     {"inline", .plan = inline_producers},
     {"simplify", .plan = simplify_graph},
     {"crop", .graph = crop_definitions},
-    {"contract", .plan = order_contractions}, /* After inlining, which shows all the factors of a product. */
-    {"sink", .graph = sink_accumulations},    /* First, so that no term of a running sum is batched. */
+    {"contract", .plan = order_inlined_contractions},
+    {"sink", .graph = sink_accumulations}, /* First, so that no term of a running sum is batched. */
     {"hoist", .graph = hoist_from_loops},
     {"sink", .graph = sink_accumulations},
     {"absorb", .plan = absorb_updates}, /* After inlining, so that it sees what each write reads. */

@@ -33,6 +33,8 @@ static void describe_tensor(Arena *arena, Argument *argument, const EinloomTenso
     argument->strides = strides;
     argument->on_device = tensor->on_device;
     argument->is_read_only = tensor->read_only;
+    if (argument->is_frozen && !tensor->on_device)
+        argument->magnitudes = measure_magnitudes(tensor->data, argument->dtype, tensor->rank, tensor->shape, strides);
     argument->differentiated = tensor->gradients & ((1U << order) - 1);
     argument->wants_gradient = tensor->gradients >> order & 1;
 }

@@ -62,6 +62,9 @@ static void list_argument(Lister *lister, Argument *argument, const char *name) 
     if (lister->is_dynamic)
         let_size_vary(lister, argument, name);
     void *elements = lister->session->call->arguments[lister->port++].data;
+    if (argument->is_frozen)
+        argument->magnitudes =
+            measure_magnitudes(elements, argument->dtype, argument->rank, argument->shape, argument->strides);
     PUSH(arena, &lister->arguments, (ExportedArgument){name, argument, lister->is_stored, elements});
 }
 

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "ir/expr.h"
+#include "ir/magnitudes.h"
 
 enum { MAX_RANK = 32 };
 
@@ -25,10 +26,11 @@ struct Tensor {
     int id;
     const char *name;
     DType dtype;
-    Exprs shape;      /* Constants, or made of symbols. Never of counters or loads. */
-    Exprs strides;    /* In elements. An input has its caller's; other tensors get theirs from the planner. */
-    const void *data; /* A literal's elements, row-major. It has no producer. */
-    Node *producer;   /* NULL for an input or a literal. The loop, for a carry's `current` and `result`. */
+    Exprs shape;           /* Constants, or made of symbols. Never of counters or loads. */
+    Exprs strides;         /* In elements. An input has its caller's; other tensors get theirs from the planner. */
+    const void *data;      /* A literal's elements, row-major. It has no producer. */
+    Node *producer;        /* NULL for an input or a literal. The loop, for a carry's `current` and `result`. */
+    Magnitudes magnitudes; /* Of a frozen input's elements. */
 
     /* Set by planning. */
     Scope scope;

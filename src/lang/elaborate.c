@@ -92,6 +92,8 @@ static bool has_distinct_elements(const Argument *argument) {
 static Cell *input_cell(Job *job, Argument *argument, Tensor *tensor, bool is_frozen) {
     Cell *cell = new_cell(&job->self, tensor);
     argument->input = add_input(&job->self, tensor, is_frozen ? PHASE_PREPARE : PHASE_FORWARD);
+    if (is_frozen)
+        tensor->magnitudes = argument->magnitudes;
     cell->input = tensor;
     cell->is_named = true;
     return cell;

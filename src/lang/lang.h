@@ -76,6 +76,7 @@ struct Argument {
     int rank;
     const int64_t *shape, *strides; /* Strides are in elements, and hold for any run-time leading size. */
     bool is_read_only, is_frozen, wants_gradient, on_device;
+    Magnitudes magnitudes; /* Of its elements, if it is frozen. */
     int size_group;    /* Positive if the leading size should be a run-time one, of 2 or more: equal ones share it. */
     int overlap_group; /* Positive if its memory may overlap that of the others in the group. */
     int64_t offset;    /* In an overlap group: bytes from the group's lowest address to its element [0, 0, ...]. */

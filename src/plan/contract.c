@@ -22,6 +22,14 @@ typedef struct {
     IndexSet summed;
 } Grouping;
 
+/* What may cross a sum. */
+typedef enum {
+    LIBERTY_NONE,
+    LIBERTY_SIGNS,
+    LIBERTY_TO_SAVE_WORK, /* Factors, but only in a product whose time goes to arithmetic. */
+    LIBERTY_ALL,
+} Liberty;
+
 typedef struct {
     Builder *builder;
     Advisor *advisor;
@@ -29,6 +37,7 @@ typedef struct {
     const Node *node;
     const Expr *guard;
     Exprs indices, factors;
+    bool keeps_factors;
     const Expr *scale; /* The product of the factors that have moved out. */
     Grouping groupings[1 << MOST_FACTORS];
 } Contraction;
@@ -36,6 +45,8 @@ typedef struct {
 /* Factors. */
 
 static bool may_move_out(const Contraction *contraction, const Expr *factor) {
+    if (contraction->keeps_factors)
+        return false;
     if (expr_is_constant(factor))
         return !dtype_is_float(factor->dtype) || isfinite(factor->value.real);
     FOR_EACH (index, contraction->node->reduced)
@@ -187,8 +198,48 @@ static void reorder(Contraction *contraction, const Expr **product, Exprs *reduc
     *reduced = list_of(contraction, remaining);
 }
 
-static void contract_node(Builder *builder, Advisor *advisor, Node *node, Nodes *before) {
-    Contraction contraction = {builder, advisor, before, node, .guard = expr_bool(builder, true)};
+/* Whether each factor is the same along some index, as in a matrix product. Otherwise one factor has an element for
+ * every term, and the time goes to reading that. */
+static bool reuses_every_factor(const Contraction *contraction) {
+    FOR_EACH (factor, contraction->factors) {
+        bool is_reused = false;
+        FOR_EACH (index, contraction->indices)
+            is_reused |= !expr_uses(*factor, *index) && !expr_is((*index)->extent, 1);
+        if (!is_reused)
+            return false;
+    }
+    return true;
+}
+
+/* Takes off the outermost factors and divisors that use no reduced index, and counts them. */
+static const Expr *without_outer_factors(Contraction *contraction, const Expr *x, int *count) {
+    const Expr *const *operands = x->operands.items;
+    if (x->op == OP_NEGATE) {
+        contraction->scale = expr_unary(contraction->builder, OP_NEGATE, contraction->scale);
+        return without_outer_factors(contraction, operands[0], count);
+    }
+    for (int side = 1; side >= (x->op == OP_DIVIDE) && (x->op == OP_MULTIPLY || x->op == OP_DIVIDE); side--)
+        if (!expr_uses_any(operands[side], contraction->node->reduced)) {
+            contraction->scale = expr_binary(contraction->builder, x->op, contraction->scale, operands[side]);
+            ++*count;
+            return without_outer_factors(contraction, operands[!side], count);
+        }
+    return x;
+}
+
+/* The chain rule leaves terms such as t[i, k] * a[i] * 0.5 / b[i]. As t[i, k] * (a[i] * 0.5 / b[i]), each costs one
+ * multiplication, and nothing has crossed the sum. */
+static const Expr *with_outer_factors_joined(Contraction *contraction, const Expr *term) {
+    int count = 0;
+    contraction->scale = expr_integer(contraction->builder, term->dtype, 1);
+    const Expr *rest = without_outer_factors(contraction, term, &count);
+    return count > 1 ? expr_binary(contraction->builder, OP_MULTIPLY, rest, contraction->scale) : term;
+}
+
+static void contract_node(const Plan *plan, Liberty liberty, Node *node, Nodes *before) {
+    Builder *builder = plan->builder;
+    Contraction contraction = {builder, plan->program->advisor, before, node, .guard = expr_bool(builder, true)};
+    contraction.keeps_factors = liberty == LIBERTY_SIGNS;
     contraction.indices = exprs_join(builder->arena, node->axes, node->reduced);
     contraction.scale = expr_integer(builder, node->value->dtype, 1);
     const Expr *product = node->value, *zero = expr_integer(builder, product->dtype, 0);
@@ -196,10 +247,16 @@ static void contract_node(Builder *builder, Advisor *advisor, Node *node, Nodes 
         contraction.guard = product->operands.items[0];
         product = product->operands.items[1];
     }
-    product = take_apart(&contraction, product);
+    const Expr *term = product;
+    product = take_apart(&contraction, term);
     if (!contraction.factors.count)
         return;
-    reorder(&contraction, &product, &node->reduced);
+    if (liberty == LIBERTY_TO_SAVE_WORK && !reuses_every_factor(&contraction)) {
+        node->value = expr_select(builder, contraction.guard, with_outer_factors_joined(&contraction, term), zero);
+        return;
+    }
+    if (!contraction.keeps_factors)
+        reorder(&contraction, &product, &node->reduced);
     node->value = expr_select(builder, contraction.guard, product, zero);
     if (!expr_is(contraction.scale, 1)) {
         Tensor *sum = add_reduction(builder, before, node->span, node->result->name, node->axes, OP_ADD, node->reduced,
@@ -211,17 +268,26 @@ static void contract_node(Builder *builder, Advisor *advisor, Node *node, Nodes 
     node->reducer = node->reduced.count ? OP_ADD : OP_NONE;
 }
 
-static void contract_within(Builder *builder, Advisor *advisor, Nodes *nodes) {
+static void contract_within(const Plan *plan, Liberty floats, Liberty integers, Nodes *nodes) {
     Nodes extended = {0};
-    FOR_EACH (node, *nodes) {
-        contract_within(builder, advisor, &(*node)->body);
-        if ((*node)->reduced.count && (*node)->reducer == OP_ADD && (*node)->value->dtype != DTYPE_BOOL)
-            contract_node(builder, advisor, *node, &extended);
-        PUSH(builder->arena, &extended, *node);
+    FOR_EACH (item, *nodes) {
+        Node *node = *item;
+        contract_within(plan, floats, integers, &node->body);
+        if (node->reduced.count && node->reducer == OP_ADD && node->value->dtype != DTYPE_BOOL) {
+            Liberty liberty = dtype_is_float(node->value->dtype) ? floats : integers;
+            if (liberty != LIBERTY_NONE)
+                contract_node(plan, liberty, node, &extended);
+        }
+        PUSH(plan->builder->arena, &extended, node);
     }
     *nodes = extended;
 }
 
 void order_contractions(Plan *plan) {
-    contract_within(plan->builder, plan->program->advisor, &plan->graph->nodes);
+    if (!plan->graph->fast_math)
+        contract_within(plan, LIBERTY_TO_SAVE_WORK, LIBERTY_NONE, &plan->graph->nodes);
+}
+
+void order_inlined_contractions(Plan *plan) {
+    contract_within(plan, plan->graph->fast_math ? LIBERTY_ALL : LIBERTY_SIGNS, LIBERTY_ALL, &plan->graph->nodes);
 }

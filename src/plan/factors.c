@@ -61,6 +61,7 @@ static bool fold_guard(Builder *builder, Factors *factors, const Expr *guard) {
             (dtype_is_float((*value)->dtype) && !is_padding_of(builder, guard, *value)))
             continue;
         *value = expr_select(builder, guard, *value, expr_integer(builder, (*value)->dtype, 0));
+        factors->multiplies_skipped |= dtype_is_float((*value)->dtype);
         return true;
     }
     return false;
@@ -233,7 +234,10 @@ Factors find_factors(Builder *builder, const Target *target, const Stage *stage,
             for (Dimension dimension = 0; dimension < DIMENSION_COUNT; dimension++)
                 factors.dimensions[dimension] =
                     fill_dimension(all[dimension], instruction->sizes[dimension] * side_by_side);
-            double cost = split_factors(builder, stage, &factors) ? INFINITY : price(builder, stage, freedom, &factors);
+            /* A processor can put the indices of such a guard outside the instruction, or do without that. */
+            if (split_factors(builder, stage, &factors) || (factors.multiplies_skipped && !is_grid(target)))
+                continue;
+            double cost = price(builder, stage, freedom, &factors);
             if (cost < *cycles) {
                 *cycles = cost;
                 best = factors;

@@ -1,16 +1,24 @@
 /* Folds a frozen scale of a sum into its frozen factor, as for batch normalisation after a convolution.
  *   before: y[i, j] = relu((sum(x[i, k] * w[j, k]) - mean[j]) * scale[j] + bias[j])
  *   after:  once: v[j, k] = w[j, k] * scale[j];  shift[j] = bias[j] - mean[j] * scale[j]
- *           y[i, j] = relu(sum(x[i, k] * v[j, k]) + shift[j]) */
+ *           y[i, j] = relu(sum(x[i, k] * v[j, k]) + shift[j])
+ *
+ * Without fast_math, the frozen values must show that only rounding changes. Dividing the weights by 0, for one, would
+ * make a sum of opposite infinities. */
 #include "plan/frozen.h"
 
 #include "ir/rewrite.h"
 #include "plan/command.h"
 #include "plan/factors.h"
 
+/* A scale makes a sum overflow that much sooner, and then to NaN if its terms differ in sign. Batch normalisation's is
+ * at most 317 times its weight. */
+static const double largest_scale = 0x1p16;
+
 typedef struct {
+    const Plan *plan;
     Builder *builder;
-    Map changing;
+    Map changing, magnitudes;
     Commands *prepare;
 } Folder;
 
@@ -71,6 +79,13 @@ static const Expr *prepared(Folder *folder, const Command *reader, const char *n
     return element;
 }
 
+static bool is_safe(Folder *folder, const Expr *scaled, Affine affine) {
+    Magnitudes scale = frozen_magnitudes(folder->plan, &folder->magnitudes, affine.scale);
+    return scale.are_finite && scale.most <= largest_scale &&
+           frozen_magnitudes(folder->plan, &folder->magnitudes, scaled).are_finite &&
+           frozen_magnitudes(folder->plan, &folder->magnitudes, affine.shift).are_finite;
+}
+
 static void fold_stage(Folder *folder, const Command *command, Stage *stage) {
     Builder *builder = folder->builder;
     const Expr *product = summed_product(builder, stage);
@@ -81,10 +96,10 @@ static void fold_stage(Folder *folder, const Command *command, Stage *stage) {
         Affine affine = {total, expr_integer(builder, total->dtype, 1), expr_integer(builder, total->dtype, 0)};
         while (extend(folder, stage, weight, &affine))
             continue;
-        if (!affine.scale->has_load)
+        const Expr *scaled = expr_binary(builder, OP_MULTIPLY, weight, affine.scale);
+        if (!affine.scale->has_load || !(folder->plan->graph->fast_math || is_safe(folder, scaled, affine)))
             return;
-        const Expr *scaled =
-            prepared(folder, command, "scaled", expr_binary(builder, OP_MULTIPLY, weight, affine.scale));
+        scaled = prepared(folder, command, "scaled", scaled);
         const Expr *shift = prepared(folder, command, "shift", affine.shift);
         stage_replace(builder, stage, affine.whole, expr_binary(builder, OP_ADD, total, shift));
         stage_replace(builder, stage, product,
@@ -103,6 +118,7 @@ static void fold_block(Folder *folder, Commands block) {
 
 void fold_scales(Plan *plan) {
     Commands *phases = plan->program->phases;
-    Folder folder = {plan->builder, changing_tensors(plan), &phases[PHASE_PREPARE]};
+    Folder folder = {
+        plan, plan->builder, changing_tensors(plan), {.arena = plan->builder->arena}, &phases[PHASE_PREPARE]};
     fold_block(&folder, phases[PHASE_FORWARD]);
 }

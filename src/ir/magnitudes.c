@@ -1,0 +1,132 @@
+#include "ir/magnitudes.h"
+
+#include "ir/scalar.h"
+
+#include <float.h>
+#include <math.h>
+#include <string.h>
+
+/* Weights this large belong to sums so long that no work on their results shows, so reading them would not pay. */
+enum { MOST_MEASURED = 1 << 22 };
+
+static const Magnitudes of_nothing = {.are_finite = true, .least = INFINITY};
+
+static void include(Magnitudes *magnitudes, double value) {
+    double size = fabs(value);
+    magnitudes->are_finite &= size <= DBL_MAX;
+    magnitudes->has_zero |= size == 0;
+    magnitudes->has_negative |= value < 0;
+    magnitudes->least = size > 0 && size < magnitudes->least ? size : magnitudes->least;
+    magnitudes->most = size > magnitudes->most ? size : magnitudes->most;
+}
+
+Magnitudes magnitudes_of_number(double value) {
+    Magnitudes magnitudes = of_nothing;
+    include(&magnitudes, value);
+    return magnitudes;
+}
+
+Magnitudes magnitudes_join(Magnitudes first, Magnitudes second) {
+    return (Magnitudes){first.are_finite && second.are_finite, first.has_zero || second.has_zero,
+                        first.has_negative || second.has_negative, fmin(first.least, second.least),
+                        fmax(first.most, second.most)};
+}
+
+/* Measuring. */
+
+/* The element need not be aligned. */
+static double element_at(const char *address, DType dtype) {
+    if (dtype == DTYPE_F32) {
+        float value;
+        memcpy(&value, address, sizeof value);
+        return value;
+    }
+    int64_t aligned;
+    memcpy(&aligned, address, (size_t)dtype_bytes(dtype));
+    return scalar_cast(scalar_read(&aligned, 0, dtype), dtype, DTYPE_F64).real;
+}
+
+static Magnitudes measure_axes(const char *data, DType dtype, int rank, const int64_t *shape, const int64_t *strides) {
+    while (rank > 0 && shape[rank - 1] == 1)
+        rank--;
+    if (rank == 0)
+        return magnitudes_of_number(element_at(data, dtype));
+    int64_t length = shape[rank - 1], stride = strides[rank - 1], bytes = dtype_bytes(dtype);
+    int outer = rank - 1;
+    while (outer > 0 && strides[outer - 1] == length * stride)
+        length *= shape[--outer];
+    Magnitudes magnitudes = of_nothing;
+    for (int64_t n = 0; outer == 0 && n < length; n++)
+        include(&magnitudes, element_at(data + n * stride * bytes, dtype));
+    for (int64_t n = 0; outer > 0 && n < shape[0]; n++)
+        magnitudes = magnitudes_join(
+            magnitudes, measure_axes(data + n * strides[0] * bytes, dtype, rank - 1, shape + 1, strides + 1));
+    return magnitudes;
+}
+
+Magnitudes measure_magnitudes(const void *data, DType dtype, int rank, const int64_t *shape, const int64_t *strides) {
+    double count = 1;
+    for (int axis = 0; axis < rank; axis++)
+        count *= (double)shape[axis];
+    return data && count > 0 && count <= MOST_MEASURED ? measure_axes(data, dtype, rank, shape, strides)
+                                                       : (Magnitudes){0};
+}
+
+/* Arithmetic. */
+
+static Magnitudes of_sum(Magnitudes left, Magnitudes right, double epsilon) {
+    Magnitudes sum = magnitudes_join(left, right);
+    sum.most = left.most + right.most;
+    if (sum.has_negative) { /* Terms may cancel, but for the last bit of the smaller. */
+        sum.has_zero = true;
+        sum.least *= epsilon / 2;
+    } else if (!left.has_zero || !right.has_zero) {
+        sum.has_zero = false;
+        sum.least = (left.has_zero ? 0 : left.least) + (right.has_zero ? 0 : right.least);
+    }
+    return sum;
+}
+
+static Magnitudes of_product(Magnitudes left, Magnitudes right) {
+    Magnitudes product = magnitudes_join(left, right);
+    product.least = left.least * right.least;
+    product.most = left.most * right.most;
+    return product;
+}
+
+static Magnitudes negated(Magnitudes x) {
+    x.has_negative = true;
+    return x;
+}
+
+static Magnitudes exactly_after(Op op, Magnitudes left, Magnitudes right, double epsilon) {
+    switch (op) {
+    case OP_CAST:
+        return left;
+    case OP_NEGATE:
+        return negated(left);
+    case OP_SQRT:
+        return (Magnitudes){left.are_finite && !left.has_negative, left.has_zero, false, sqrt(left.least),
+                            sqrt(left.most)};
+    case OP_ADD:
+        return of_sum(left, right, epsilon);
+    case OP_SUBTRACT:
+        return of_sum(left, negated(right), epsilon);
+    case OP_MULTIPLY:
+        return of_product(left, right);
+    case OP_DIVIDE:
+        return of_product(left, (Magnitudes){right.are_finite && !right.has_zero, false, right.has_negative,
+                                             1 / right.most, 1 / right.least});
+    default:
+        return (Magnitudes){0};
+    }
+}
+
+Magnitudes magnitudes_after(Op op, DType dtype, Magnitudes left, Magnitudes right) {
+    bool is_double = dtype == DTYPE_F64, is_narrow = dtype == DTYPE_F16;
+    Magnitudes result = exactly_after(op, left, right, is_double ? DBL_EPSILON : FLT_EPSILON);
+    double smallest = is_double ? DBL_MIN : is_narrow ? 0x1p-14 : FLT_MIN;
+    /* Half of the largest number leaves room for rounding. */
+    result.are_finite &= result.least >= smallest && result.most <= 2 / smallest;
+    return result;
+}
