@@ -50,6 +50,7 @@ def test_integers_do_not_pass_through_f32(name, call, x, wanted):
         ("CumProd", "a[:, :6], 1"),
         ("Gemm", "a, a, a, alpha=0.3, beta=0.7"),
         ("Einsum", "[a, a, a], 'ij,jk,kl'"),
+        ("Conv", "a[None], a[:, :, None], a[0]"),
         ("ConvTranspose", "a[None], a[:, :, None], a[0]"),
         ("SoftmaxCrossEntropyLoss", "a, arange(12), a[0], reduction='none'"),
         ("AffineGrid", "a.reshape(-1, 2, 3), (24, 1, 3, 7)"),
