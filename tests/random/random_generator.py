@@ -11,6 +11,7 @@ from random_program import Code, Program, code, names_in
 SMOOTH_FORMS = ("tanh({})", "sin({})", "cos({})", "exp(-abs({}))", "log(2 + sin({}))", "sqrt(1 + ({}) ** 2)")
 INTEGER_FORMS = ("({} // 3)", "({} % 5)", "({} >> 1)", "({} & 6)", "({} ^ {})", "{}.astype(i8).astype(DTYPE)")
 EXACT_FORMS = ("({} < {}).astype(DTYPE)", "where({} >= 1, {}, {})", "{}.astype(i64).astype(DTYPE)")
+EXTREME_FORMS = (*EXACT_FORMS[:2], "(0 * {})")
 COMMON_FORMS = ("({} + {})", "({} - {})", "({} * {})", "({} * {})", "maximum({}, {})", "minimum({}, {})")
 COMMON_FORMS += ("abs({})", "(-{})", "(2 * {})", "({} + 1)")
 LARGEST_VALUE = 2000  # Products of a few such integers are still exact, or else are rejected as too large.
@@ -23,12 +24,14 @@ def joined(parts, separator=", "):
 class Generator:
     """What both kinds of statement share: arguments, arithmetic, and the values so far."""
 
-    def __init__(self, seed, is_large):
+    def __init__(self, seed, is_large, is_extreme):
         self.source = random.Random(seed)
-        self.is_large = is_large
+        self.is_large, self.is_extreme = is_large, is_extreme
         self.dtype, self.is_exact = self.pick(
             ("f32", True), ("f32", True), ("i32", True), ("i64", True), ("f32", False), ("f64", False), ("f64", False)
         )
+        if is_extreme:
+            self.dtype, self.is_exact = self.pick("f32", "f32", "f64"), True
         self.values = namespace()
         self.setup, self.statements, self.tensors = [], [], []
         self.counters = {}  # The loops that are open: each variable's number of iterations.
@@ -83,10 +86,19 @@ class Generator:
     def arithmetic(self, operand, depth):
         if depth == 0 or self.chance(0.2):
             return operand()
-        forms = COMMON_FORMS + (EXACT_FORMS if self.is_exact else SMOOTH_FORMS)
+        forms = COMMON_FORMS + (EXTREME_FORMS if self.is_extreme else EXACT_FORMS if self.is_exact else SMOOTH_FORMS)
         forms += INTEGER_FORMS if self.dtype[0] == "i" else ("{}.astype(f64).astype(DTYPE)",)
         form = self.pick(*forms).replace("DTYPE", self.dtype)
         return code(form, *(self.arithmetic(operand, depth - 1) for _ in range(form.count("{}"))))
+
+    def summed(self, term, indices, *factors):
+        """A sum of a product has a free order, which infinities would show, unless it is a plain dot product."""
+        is_plain = factors and all(names_in(x.source) >= set(indices) and x.source.count("[") == 1 for x in factors)
+        return code("({} - 1)", term) if self.is_extreme and not is_plain else term
+
+    def accumulation(self, *operators):
+        """Writes may add in any order, which huge values would show."""
+        return self.pick(*(operator for operator in operators if not (self.is_extreme and operator[:1] in ("+", "-"))))
 
     def add(self, statement, name=None):
         """Keeps the statement, and says whether the values are still small enough to go on."""
@@ -94,7 +106,7 @@ class Generator:
         self.statements.append(statement)
         if name:
             self.tensors.append(name)
-        return all(abs(self.values[tensor]).max(initial=0) <= LARGEST_VALUE for tensor in self.tensors)
+        return self.is_extreme or all(abs(self.values[x]).max(initial=0) <= LARGEST_VALUE for x in self.tensors)
 
 
 class IndexNotation(Generator):
@@ -163,8 +175,10 @@ class IndexNotation(Generator):
         )
         name = self.pick(*names)
         body = self.arithmetic(lambda: self.element(indices), self.pick(1, 2))
-        if self.chance(0.4):
-            body = code("({} * {})", self.read_new_argument(indices), self.element(indices))
+        factors = (self.read_new_argument(indices), self.element(indices)) if self.chance(0.4) else ()
+        body = code("({} * {})", *factors) if factors else body
+        if name == "sum":
+            body = self.summed(body, inner, *factors)
         if name in ("any", "all"):
             body = code("{} > 0", body)
         limits, counted = dict(inner), "True"
@@ -229,7 +243,7 @@ class IndexNotation(Generator):
             "{0}[{1}] {2} {3}",
             target,
             ", ".join(subscripts),
-            self.pick("=", "+=", "-="),
+            self.accumulation("=", "+=", "-="),
             value,
             ", ".join(indices),
             joined(shape),
@@ -315,6 +329,8 @@ class Views(IndexNotation):
         forms = ["{0} + {1}", "{0} * {1}", "zeros_like({0})", "copy({0})", "stack([{0}, {0} - {1}], axis={2})"]
         forms += ["concat([{0} + {1}, {0}], axis={2})", "pad({0} + {1}, (1, 2))", "pad({0}, (0, 1), value=2)"]
         forms += [name + "({0} - {1}, axis={2}, keepdims=True)" for name in ("sum", "max")]
+        forms += ["sum({0} * {1}, axis={2}, keepdims=True)"] * (1 + 4 * self.is_extreme)
+        forms += ["sum({0} / abs({1}), axis={2}, keepdims=True)"] * 2 * self.is_extreme
         form = self.pick(*(form for form in forms if len(shape) < 4 or "stack" not in form))
         name = self.new_name("y")
         return self.add(code("{} = {}", name, code(form, region, value, axis), oracle="{} = computed({})"), name)
@@ -323,7 +339,7 @@ class Views(IndexNotation):
         target = self.pick(*(name for name in self.tensors if self.values[name].flags.writeable))
         region, shape = self.region(target)
         value = self.arithmetic(lambda: self.operand(shape, self.pick(target, None)), self.pick(0, 1, 1, 2))
-        operator = self.pick("", "", "", "+", "-", "*")
+        operator = (self.accumulation if self.counters else self.pick)("", "", "", "+", "-", "*")
         oracle = "{0} = computed({0} {1} ({2}))" if operator else "{0} = computed({2})"
         return code("{0} {1}= {2}", region, operator, self.pick(value, value, value, value, 1), oracle=oracle)
 
@@ -352,8 +368,8 @@ class Views(IndexNotation):
 class Batches(IndexNotation):
     """Programs that suit any length of a leading axis. Its index is n, and no other axis is as long as it."""
 
-    def __init__(self, seed, is_large):
-        super().__init__(seed, is_large)
+    def __init__(self, seed, is_large, is_extreme):
+        super().__init__(seed, is_large, is_extreme)
         self.batch_size = self.pick(211, 1009) if is_large else self.pick(6, 11, 23, 37)
         self.first = self.argument((self.batch_size,))
 
@@ -382,8 +398,10 @@ class Batches(IndexNotation):
         outer, inner = (batch | outer, inner) if self.chance(0.7) else (outer, batch | inner)
         indices = outer | inner
         limits = indices | {"n": f"{self.first}.shape[0]"}
-        value = code("({} * {})", self.element(indices), self.arithmetic(lambda: self.element(indices), 1))
+        factors = self.element(indices), self.arithmetic(lambda: self.element(indices), 1)
+        value = code("({} * {})", *factors)
         if inner:
+            value = self.summed(value, inner, *factors)
             ranges = " ".join(f"for {index} in range({limits[index]})" for index in inner)
             parts = self.pick("sum", "sum", "max"), value, ranges, tuple(range(len(outer), len(indices)))
             oracle = "reduced('{0}', {1}, {3}, True, {4})"
@@ -412,12 +430,12 @@ def batches_steps(maker):
 FAMILIES = {"indices": (Views, indices_steps), "views": (Views, views_steps), "batches": (Batches, batches_steps)}
 
 
-def generate(family, seed, is_large=False):
+def generate(family, seed, is_large=False, is_extreme=False):
     kind, choose_steps = FAMILIES[family]
-    maker = kind(f"{family} {seed}", is_large)
+    maker = kind(f"{family} {seed}", is_large, is_extreme)
     with np.errstate(all="ignore"):
         if not all(step() for step in choose_steps(maker)):
-            return generate(family, f"{seed}'", is_large)
+            return generate(family, f"{seed}'", is_large, is_extreme)
     results = [name for name in maker.tensors[:-1] if name[0] == "y" and maker.chance(0.4)] + maker.tensors[-1:]
     parts = tuple(maker.setup), tuple(maker.statements), tuple(results)
-    return Program(*parts, maker.dtype, maker.is_exact, maker.batch_size)
+    return Program(*parts, maker.dtype, maker.is_exact, maker.batch_size, is_extreme)

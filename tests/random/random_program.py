@@ -9,6 +9,8 @@ from numpy_meaning import namespace
 
 import einloom
 
+# An element is compared only if it is the same whichever of these replaces the sums that depend on their order.
+STAND_INS = (np.nan, np.inf, -np.inf, 0, 1, -1)
 GRADIENTS = """
 def objective({parameters}):
     total = 0
@@ -51,6 +53,7 @@ class Program:
     dtype: str
     is_exact: bool  # Every value is a small integer, so comparisons cannot be upset by rounding.
     batch_size: int | None  # The length of the leading axes that may have any other.
+    is_extreme: bool = False  # Those integers are scaled to the ends of the range, among infinities and NaN.
 
     @property
     def parameters(self):
@@ -76,9 +79,9 @@ class Program:
             floats=", ".join(floats),
         )
 
-    def fresh(self):
+    def fresh(self, stand_in=None):
         """A namespace with the NumPy functions and new arguments; those arguments; and the memory under them."""
-        names = namespace()
+        names = namespace(self.is_extreme, stand_in)
         exec("\n".join(self.setup) + "\n" + self.text("oracle"), names)
         buffers = [value for name, value in names.items() if name.startswith("buffer")]
         return names, [names[name] for name in self.parameters], buffers
@@ -89,14 +92,23 @@ class Program:
             if line.split()[0] in wanted:
                 wanted |= names_in(line)
                 lines.insert(0, f"# {line}\n")
-        return "".join(lines) + self.function("source")
+        return "# With extreme data.\n" * self.is_extreme + "".join(lines) + self.function("source")
 
 
-def difference(program, got, wanted):
+def are_same(a, b):
+    return (a == b) | (np.isnan(a) & np.isnan(b))
+
+
+def where_same(outcomes):
+    """For each array of the outcomes, the elements on which all agree."""
+    return [np.all([are_same(x, arrays[0]) for x in arrays], axis=0) for arrays in zip(*outcomes, strict=True)]
+
+
+def difference(got, wanted, tolerance, is_compared):
     if got.shape != wanted.shape or got.dtype != wanted.dtype:
         return f"is {got.dtype}{list(got.shape)}, not {wanted.dtype}{list(wanted.shape)}"
-    tolerance = 0 if program.is_exact else {"f32": 2e-4, "f64": 1e-10}[program.dtype]
-    wrong = ~(abs(got - wanted) <= tolerance * (1 + abs(wanted).max(initial=0)))
+    is_close = abs(got - wanted) <= tolerance * (1 + abs(wanted).max(initial=0))
+    wrong = is_compared & ~(is_close | are_same(got, wanted))
     if wrong.any():
         first = tuple(np.argwhere(wrong)[0].tolist())
         return f"has {wrong.sum()} wrong of {wrong.size}: {got[first]} at {first}, not {wanted[first]}"
@@ -113,15 +125,40 @@ def for_any_batch(program, function, target):
     return function
 
 
-def value_fault(program, module, target):
-    names, arguments, buffers = program.fresh()
-    wanted = [*names["program"](*arguments), *buffers]
-    _, arguments, buffers = program.fresh()
-    got = [*for_any_batch(program, module.program, target)(*arguments), *buffers]
-    labels = [*program.returned, *["an argument's memory"] * len(buffers)]
-    for label, ours, theirs in zip(labels, got, wanted, strict=True):
-        if found := difference(program, ours, theirs):
-            return f"{label} {found}"
+def outcome(program, function=None, stand_in=None, change=None):
+    """The results, and then the arguments' memory. Without a function, they are NumPy's."""
+    names, arguments, buffers = program.fresh(stand_in)
+    if change:
+        buffer, position, value = change
+        buffers[buffer].flat[position] = value
+    return [*(function or names["program"])(*arguments), *buffers]
+
+
+def first_difference(program, got, wanted, tolerance, compared):
+    for n, (ours, theirs, is_compared) in enumerate(zip(got, wanted, compared, strict=True)):
+        if found := difference(ours, theirs, tolerance, is_compared):
+            return f"{program.returned[n]} {found}" if n < len(program.returned) else f"an argument's memory {found}"
+    return None
+
+
+def value_fault(program, function):
+    wanted = outcome(program)
+    compared = where_same([wanted, *(outcome(program, stand_in=x) for x in STAND_INS if program.is_extreme)])
+    tolerance = 0 if program.is_exact else {"f32": 2e-4, "f64": 1e-10}[program.dtype]
+    return first_difference(program, outcome(program, function), wanted, tolerance, compared)
+
+
+def window_fault(program, function):
+    """Changes one input at a time. Each output that NumPy shows to be out of its reach must keep every bit."""
+    buffers, source = program.fresh()[2], np.random.default_rng(len(program.setup))
+    before, values = outcome(program, function), (np.nan, np.inf, -np.inf, 1e30)
+    for buffer in source.permutation(len(buffers))[:2]:
+        position = source.integers(buffers[buffer].size)
+        changes = [(buffer, position, value) for value in values]
+        unreached = where_same([outcome(program, change=change) for change in (None, *changes)])
+        for change in changes[0], changes[-1]:
+            if found := first_difference(program, outcome(program, function, change=change), before, 0, unreached):
+                return f"with {change[2]} at {position} of buffer number {buffer}, {found}"
     return None
 
 
@@ -147,11 +184,15 @@ def gradient_fault(program, module, target):
     return None
 
 
+@np.errstate(all="ignore")
 def fault(program, target):
     """Describes how the target disagrees with NumPy, or returns None."""
     try:
         module = einloom.compile(program.text("source"))
-        found = value_fault(program, module, target)
+        function = for_any_batch(program, module.program, target)
+        found = value_fault(program, function)
+        if not found and not program.is_exact:
+            found = window_fault(program, function)
         if not found and program.dtype == "f64" and not program.is_exact:
             found = gradient_fault(program, module, target)
     except einloom.Error as error:
@@ -159,6 +200,7 @@ def fault(program, target):
     return found
 
 
+@np.errstate(all="ignore")
 def has_meaning(program):
     if not program.results:
         return False

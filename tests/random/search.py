@@ -38,12 +38,13 @@ def main():
     parser.add_argument("--count", type=int, default=1000)
     parser.add_argument("--target", help="reference, or a target's name or file; by default this machine")
     parser.add_argument("--large-every", type=int, default=10, help="make each Nth program large enough for threads")
+    parser.add_argument("--extreme", action="store_true", help="draw zeros, huge and tiny values, infinities and NaN")
     parser.add_argument("--stop-after", type=int, default=5, help="this many failures")
     options = parser.parse_args()
 
     worker, failures, checked = Worker(options.target), 0, 0
     for seed in range(options.first, options.first + options.count):
-        program = generate(options.family, seed, is_large=(seed + 1) % options.large_every == 0)
+        program = generate(options.family, seed, (seed + 1) % options.large_every == 0, options.extreme)
         checked += 1
         if worker.fault(program):
             small = shrink(program, worker.fault)

@@ -21,6 +21,18 @@ def test_compiled_code_agrees_with_numpy(family, seed):
     check(generate(family, seed, is_large=seed % 5 == 4), None)
 
 
+@pytest.mark.parametrize("family", FAMILIES)
+def test_reference_agrees_with_numpy_on_extreme_values(family):
+    for seed in range(100):
+        check(generate(family, seed, is_extreme=True), "reference")
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("seed", range(6))
+def test_compiled_code_agrees_with_numpy_on_extreme_values(family, seed):
+    check(generate(family, seed, is_large=seed == 5, is_extreme=True), None)
+
+
 def test_shrinking_keeps_only_what_the_failure_needs():
     def has_loop(program):
         return any(statement.source.startswith("for") for statement in program.statements)
