@@ -119,6 +119,8 @@ static Kernel *detach_kernel(Map *copies, const Kernel *kernel) {
                      .threaded = kernel->threaded,
                      .scratch_bytes = detach_expr(copies, kernel->scratch_bytes),
                      .code = kernel->code};
+    copy->sharing = kernel->sharing;
+    copy->sharing.tasks = detach_expr(copies, kernel->sharing.tasks);
     FOR_EACH (parameter, kernel->parameters)
         PUSH(copies->arena, &copy->parameters, detach_tensor(copies, *parameter));
     return copy;

@@ -120,12 +120,33 @@ static void print_block(Printer *printer, const Statement *block) {
 
 /* Statements. */
 
+/* Each trip takes the largest rectangle that starts at the part's next task. */
+static void open_runs(Printer *printer, const Statement *loop) {
+    const Run *along = &loop->runs.items[loop->runs.count - 1], *across = loop->runs.count > 1 ? along - 1 : NULL;
+    const char *tasks = print_value(printer, loop->value), *width = print_value(printer, along->first->extent);
+    const char *height = across ? print_value(printer, across->first->extent) : "1";
+    const char *first = c_name(printer, along->first, "first"), *others = c_name(printer, along->others, "others");
+    OPEN(printer, "for (i64 task = (i64)%s * part / parts, end = (i64)%s * (part + 1) / parts; task < end;) {", tasks,
+         tasks);
+    print_line(printer, "i64 %s = task / %s / %s, %s = task %% %s;",
+               c_name(printer, loop->variable, loop->variable->name), width, height, first, width);
+    print_line(printer, "i64 %s = (end - task < %s - %s ? end - task : %s - %s) - 1;", others, width, first, width,
+               first);
+    if (across) {
+        const char *top = c_name(printer, across->first, "first"), *below = c_name(printer, across->others, "others");
+        print_line(printer, "i64 %s = task / %s %% %s, rows = %s + 1 < %s ? 1 : (end - task) / %s;", top, width, height,
+                   others, width, width);
+        print_line(printer, "i64 %s = (rows < %s - %s ? rows : %s - %s) - 1;", below, height, top, height, top);
+        print_line(printer, "task += %s * %s;", below, width);
+    }
+    print_line(printer, "task += %s + 1;", others);
+}
+
 static void open_loop(Printer *printer, const Statement *loop) {
     const char *name = c_name(printer, loop->variable, loop->variable->name),
                *trips = print_value(printer, loop->variable->extent);
     if (loop->is_parallel)
-        OPEN(printer,
-             "for (i64 %s = (i64)%s * thread / threads, end = (i64)%s * (thread + 1) / threads; %s < end; %s++) {",
+        OPEN(printer, "for (i64 %s = (i64)%s * part / parts, end = (i64)%s * (part + 1) / parts; %s < end; %s++) {",
              name, trips, trips, name, name);
     else
         OPEN(printer, "for (i64 %s = 0; %s < %s; %s++) {", name, name, trips, name);
@@ -168,7 +189,10 @@ static void print_statements(Printer *printer, Statements statements) {
                        print_value(printer, statement->value));
             continue;
         case STATEMENT_LOOP:
-            open_loop(printer, statement);
+            if (statement->runs.count)
+                open_runs(printer, statement);
+            else
+                open_loop(printer, statement);
             break;
         case STATEMENT_IF:
             OPEN(printer, "if (%s) {", print_value(printer, statement->value));
@@ -222,12 +246,12 @@ static void print_kernel(Text *text, const Program *program, const Target *targe
                     c_name(&printer, *item, (*item)->tensor->name));
     FOR_EACH (integer, kernel->integers)
         text_format(&parameters, "i64 %s, ", c_name(&printer, *integer, (*integer)->name));
-    OPEN(&printer, "static __attribute__((noinline)) void BODY_OF(KERNEL)(%sint thread, int threads) {",
+    OPEN(&printer, "static __attribute__((noinline)) void BODY_OF(KERNEL)(%sint part, int parts) {",
          text_string(&parameters));
     print_statements(&printer, kernel->nest->body);
     close_brace(&printer);
 
-    OPEN(&printer, "void KERNEL(void *const *buffers, const i64 *integers, char *scratch, int thread, int threads) {");
+    OPEN(&printer, "void KERNEL(void *const *buffers, const i64 *integers, char *scratch, int part, int parts) {");
     begin_statement(&printer, &(Statement){0});
     for (int n = 0; n < kernel->integers.count; n++)
         print_line(&printer, "i64 %s = integers[%d];", print_value(&printer, kernel->integers.items[n]), n);
@@ -238,7 +262,7 @@ static void print_kernel(Text *text, const Program *program, const Target *targe
     }
     FOR_EACH (integer, kernel->integers)
         text_format(&arguments, "%s, ", print_value(&printer, *integer));
-    print_line(&printer, "BODY_OF(KERNEL)(%sthread, threads);", text_string(&arguments));
+    print_line(&printer, "BODY_OF(KERNEL)(%spart, parts);", text_string(&arguments));
     close_brace(&printer);
 }
 

@@ -1,19 +1,21 @@
-/* Prints the host program's forward phase as C that every thread of one parallel region runs:
+/* Prints the host program's forward phase as C that every member of a team runs:
  *
- *     kernel0((void *[]){buffers[0], buffers[1]}, 0, scratch, thread, threads);
- *     meet(threads);
- *     if (thread == 0) {
+ *     launch(member, kernel0, (void *[]){buffers[0], buffers[1]}, 0, (Division){64, 1, 12, 8});
+ *     WAIT(team_wait);
+ *     if (team_start_alone(member, true)) {
  *         kernel1((void *[]){buffers[1], buffers[2]}, 0, scratch, 0, 1);
+ *         team_finish_alone(member);
  *     }
  *
- * A run of commands with no threaded kernel belongs to thread 0, between two meetings. Checks are among those, so only
- * that thread reports an error, and the others look for one after the second meeting. */
+ * A run of commands with no threaded kernel belongs to one member of the team, between two waits. Checks are among
+ * those, so only that member reports an error, and it then cancels the team. */
 #include "export/commands.h"
 
 #include "ir/index.h"
 #include "ir/rewrite.h"
 #include "plan/command.h"
 
+#include <inttypes.h>
 #include <string.h>
 
 static void number_kernel(Exporter *exporter, Kernel *kernel) {
@@ -82,9 +84,7 @@ const char *print_integers(Printer *printer, Exprs integers) {
 typedef struct {
     const Exporter *exporter;
     Printer *printer;
-    int label_count;
-    const char *exit; /* Where thread 0 goes when a check fails. */
-    bool have_met;    /* No work was done since the threads last met. */
+    bool has_waited; /* Nothing was launched since the last wait. */
 } Walk;
 
 static bool is_shared(const Command *command) {
@@ -100,8 +100,15 @@ static void print_launch(Walk *walk, const Kernel *kernel) {
     FOR_EACH (tensor, kernel->parameters)
         text_format(&buffers, "%sbuffers[%d]", buffers.length ? ", " : "(void *[]){", (*tensor)->buffer);
     text_add(&buffers, buffers.length ? "}" : "0");
-    print_line(printer, "kernel%d(%s, %s, scratch, %s);", *(int *)map_get(&walk->exporter->kernel_numbers, kernel),
-               buffers.bytes, print_integers(printer, kernel->integers), kernel->threaded ? "thread, threads" : "0, 1");
+    int number = *(int *)map_get(&walk->exporter->kernel_numbers, kernel);
+    const char *integers = print_integers(printer, kernel->integers);
+    const Sharing *sharing = &kernel->sharing;
+    if (kernel->threaded)
+        print_line(printer, "launch(member, kernel%d, %s, %s, (Division){%s, %" PRId64 ", %d, %d});", number,
+                   buffers.bytes, integers, print_host_value(printer, sharing->tasks), sharing->blocks, sharing->width,
+                   sharing->parts);
+    else
+        print_line(printer, "kernel%d(%s, %s, scratch, 0, 1);", number, buffers.bytes, integers);
 }
 
 static void print_check(Walk *walk, const Node *check) {
@@ -118,12 +125,16 @@ static void print_check(Walk *walk, const Node *check) {
         rest = hole + 2;
     }
     print_line(printer, "say(call, %s);", quoted(arena, rest, strlen(rest)));
-    print_line(printer, "goto %s;", walk->exit);
+    print_line(printer, "team_cancel(team);");
+    print_line(printer, "return;");
     close_brace(printer);
 }
 
-static void open_loop(Printer *printer, const Expr *counter) {
-    const char *trips = declare_variable(printer, "i64", print_host_value(printer, counter->extent));
+static const char *print_trips(Printer *printer, const Expr *counter) {
+    return declare_variable(printer, "i64", print_host_value(printer, counter->extent));
+}
+
+static void open_loop(Printer *printer, const Expr *counter, const char *trips) {
     const char *name = c_name(printer, counter, counter->name);
     OPEN(printer, "for (i64 %s = 0; %s < %s; %s++) {", name, name, trips, name);
 }
@@ -132,41 +143,48 @@ static void print_alone(Walk *walk, const Command *command) {
     if (command->kind == COMMAND_LAUNCH) {
         print_launch(walk, command->kernel);
     } else if (command->kind == COMMAND_CHECK) {
-        walk->exit = walk->exit ? walk->exit : FORMAT(walk->printer, "checked%d", walk->label_count++);
         print_check(walk, command->node);
     } else {
-        open_loop(walk->printer, command->node->counter);
+        open_loop(walk->printer, command->node->counter, print_trips(walk->printer, command->node->counter));
         FOR_EACH (inner, command->body)
             print_alone(walk, inner);
         close_brace(walk->printer);
     }
 }
 
-static void print_meeting(Walk *walk) {
-    if (!walk->have_met)
-        print_line(walk->printer, "meet(threads);");
-    walk->have_met = true;
+static void print_wait(Walk *walk) {
+    if (!walk->has_waited)
+        print_line(walk->printer, "WAIT(team_wait);");
+    walk->has_waited = true;
 }
 
-/* Returns the first command after the run. A shared command, and so a meeting, lies between any two runs: no thread is
- * still looking for one's error when the next reports its own. */
+/* Returns the first command after the run. */
 static const Command *print_run(Walk *walk, const Command *command, const Command *end) {
-    Printer *printer = walk->printer;
-    print_meeting(walk);
-    OPEN(printer, "if (thread == 0) {");
-    walk->exit = NULL;
+    print_wait(walk);
+    OPEN(walk->printer, "if (team_start_alone(member, true)) {");
     for (; command < end && !is_shared(command); command++)
         print_alone(walk, command);
-    close_brace(printer);
-    if (walk->exit)
-        print_line(printer, "%s:", walk->exit);
-    walk->have_met = false;
-    print_meeting(walk);
-    if (walk->exit) {
-        print_line(printer, "if (call->error[0])");
-        print_line(printer, "    return;");
-    }
+    print_line(walk->printer, "team_finish_alone(member);");
+    close_brace(walk->printer);
+    walk->has_waited = false;
+    print_wait(walk);
     return command;
+}
+
+static void print_together(Walk *walk, Commands commands);
+
+/* A count that comes from memory may soon be overwritten, so no member starts until all have read it. A trip ends with
+ * a wait, since its launches' arguments end there. */
+static void print_shared_loop(Walk *walk, const Command *loop) {
+    const Expr *counter = loop->node->counter;
+    print_wait(walk);
+    const char *trips = print_trips(walk->printer, counter);
+    if (counter->extent->has_load)
+        print_line(walk->printer, "WAIT(team_meet);");
+    open_loop(walk->printer, counter, trips);
+    print_together(walk, loop->body);
+    print_wait(walk);
+    close_brace(walk->printer);
 }
 
 static void print_together(Walk *walk, Commands commands) {
@@ -174,23 +192,17 @@ static void print_together(Walk *walk, Commands commands) {
     while (command != end) {
         if (!is_shared(command)) {
             command = print_run(walk, command, end);
-            continue;
-        }
-        if (command->waits)
-            print_meeting(walk);
-        walk->have_met = false;
-        if (command->kind == COMMAND_LAUNCH) {
-            print_launch(walk, command->kernel);
+        } else if (command->kind == COMMAND_LOOP) {
+            print_shared_loop(walk, command++);
         } else {
-            open_loop(walk->printer, command->node->counter);
-            print_together(walk, command->body);
-            close_brace(walk->printer);
-            walk->have_met = false;
+            if (command->waits)
+                print_wait(walk);
+            print_launch(walk, (command++)->kernel);
+            walk->has_waited = false;
         }
-        command++;
     }
 }
 
 void print_commands(const Exporter *exporter, Printer *printer) {
-    print_together(&(Walk){exporter, printer, .have_met = true}, exporter->forward.phases[PHASE_FORWARD]);
+    print_together(&(Walk){exporter, printer, .has_waited = true}, exporter->forward.phases[PHASE_FORWARD]);
 }

@@ -110,7 +110,7 @@ static void print_address(const Exporter *exporter, Printer *printer, int number
 
 static void print_share(const Exporter *exporter, Printer *printer) {
     const Program *program = exporter->export->program;
-    open_function(exporter, printer, "static void run_share(Call *call, int thread, int threads)");
+    open_function(exporter, printer, "static void run_share(Call *call, Team *team, int thread, int threads)");
     print_line(printer, "const char *weights = (const char *)call->weights;");
     print_line(printer, "char *start = (char *)call->workspace + -(uintptr_t)call->workspace %% %d;", BUFFER_ALIGNMENT);
     const char *shared = print_shared_bytes(exporter, printer);
@@ -120,7 +120,10 @@ static void print_share(const Exporter *exporter, Printer *printer) {
     for (int n = 0; n < program->buffers.count; n++)
         if (exporter->tensor_in[n])
             print_address(exporter, printer, n);
+    print_line(printer, "Member member[1];");
+    print_line(printer, "team_join(member, team, thread, threads, scratch);");
     print_commands(exporter, printer);
+    print_line(printer, "team_leave(member);");
     close_brace(printer);
 }
 
@@ -178,13 +181,7 @@ static void print_run(const Exporter *exporter, Printer *printer) {
                has_weights ? FORMAT(printer, "!weights_fit(call, %s_WEIGHTS_BYTES) || ", exporter->capitals) : "",
                name);
     print_line(printer, "    return false;");
-    if (exporter->is_threaded)
-        text_add(printer->text, "#ifdef _OPENMP\n"
-                                "#pragma omp parallel num_threads(threads_of(call))\n"
-                                "    run_share(call, omp_get_thread_num(), omp_get_num_threads());\n"
-                                "#else\n");
-    print_line(printer, "run_share(call, 0, 1);");
-    text_add(printer->text, exporter->is_threaded ? "#endif\n" : "");
+    print_line(printer, "run_in_team(call);");
     print_line(printer, "if (call->error[0])");
     print_line(printer, "    return false;");
     FOR_EACH (field, exporter->fields)
@@ -197,10 +194,15 @@ static void print_run(const Exporter *exporter, Printer *printer) {
 const char *print_source(const Exporter *exporter) {
     const Export *export = exporter->export;
     Text text = {.arena = exporter->arena};
+    if (exporter->is_threaded)
+        text_add(&text, "#ifdef _OPENMP\n#define HAS_TEAM\n#ifndef _GNU_SOURCE\n#define _GNU_SOURCE\n#endif\n#endif\n");
     text_format(&text, "#define WEIGHTS_MAGIC \"" WEIGHTS_MAGIC "\"\n#define WEIGHTS_VERSION %d\n\n", WEIGHTS_VERSION);
     text_format(&text, "#include \"%s.h\"\n\ntypedef %s_call Call;\n\n%s\n", export->name, export->name,
                 embedded_file("src/export/prelude/options.h")->text);
     print_kernels(exporter, &text);
+    if (exporter->is_threaded)
+        text_format(&text, "\n#ifdef HAS_TEAM\n%s\n%s#endif\n", embedded_file("src/runtime/prelude/system.h")->text,
+                    embedded_file("src/runtime/prelude/team.h")->text);
     text_format(&text, "\n%s", embedded_file("src/export/prelude/host.h")->text);
     Printer printer = {.builder = export->program->graph->builder,
                        .target = export->target,

@@ -116,6 +116,11 @@ static double count_tiles(const Group *group) {
     return tiles;
 }
 
+/* The share of the threads' time that the tiles keep busy. */
+static double balance_on(const Group *group, double threads) {
+    return count_tiles(group) / (ceil(count_tiles(group) / threads) * threads);
+}
+
 /* The bytes of the tensors that pass from stage to stage, in one tile. */
 static double footprint(Arena *arena, const Group *group) {
     Map first_user = {.arena = arena}, counted = {.arena = arena};
@@ -220,6 +225,17 @@ static int64_t smaller_tile(const Shared *shared) {
     return half;
 }
 
+/* The same, but along an axis that is stored contiguously it ends with a whole vector. */
+static int64_t smaller_tile_of_vectors(const Target *target, const Group *group, const Shared *shared) {
+    enum { LEAST_VECTORS = 8 };
+    int64_t tile = smaller_tile(shared), lanes = vector_lanes(target, DTYPE_F32);
+    for (int n = 0; n < group->count; n++)
+        if (tile >= LEAST_VECTORS * lanes &&
+            stride_along(group->stages[n]->stores.items[0].target, shared->axes[n]) == 1)
+            return divide_up(tile, lanes) * lanes;
+    return tile;
+}
+
 /* The most points that any stage has in one tile. */
 static double points_in_tile(Arena *arena, const Group *group) {
     double most = 0;
@@ -266,7 +282,7 @@ static bool choose_tiles(const Grouper *grouper, Group *group, Knobs *knobs) {
     const Target *target = grouper->plan->target;
     if (is_grid(target))
         return choose_blocks(grouper, group);
-    double threads = is_worth_threads(target, rough_cycles(arena, target, group)) ? target->threads : 1;
+    double cycles = rough_cycles(arena, target, group), threads = threads_worth(target, cycles);
     double near = (double)target->memories.items[0].bytes / 2, far = (double)target->memories.items[1].bytes;
     for (int n = 0; n < group->count; n++)
         near =
@@ -274,22 +290,25 @@ static bool choose_tiles(const Grouper *grouper, Group *group, Knobs *knobs) {
     near = knob_scale(knobs, "tile", near);
     for (int n = 0; n < group->shared_count; n++)
         group->shared[n].tile = 0;
-    double balance = 1 / threads;
+    double saved_cycles = 2 * streaming_cycles(target, footprint(arena, group)); /* To write it all, and read it. */
     for (int n = 0; n < group->shared_count; n++) {
         Shared *shared = &group->shared[n];
-        while (shared->tile != 1 && (footprint(arena, group) > near || balance < 0.9 ||
+        while (shared->tile != 1 && (footprint(arena, group) > near || balance_on(group, threads) < 0.9 ||
                                      (!shared->tile && !expr_is_constant(shared->axes[0]->extent)))) {
             int64_t before = shared->tile;
-            shared->tile = smaller_tile(shared);
+            shared->tile = smaller_tile_of_vectors(target, group, shared);
             if (!are_stages_unharmed(grouper, group)) {
                 shared->tile = before;
                 break;
             }
-            balance = count_tiles(group) / (ceil(count_tiles(group) / threads) * threads);
         }
     }
+    /* Stages that are apart keep all threads busy. As for products, 1% on two threads is worth 8% on many. */
+    double few = fmin(threads, 2), idle = (1 / balance_on(group, threads) - 1) / 8;
+    bool is_wide = balance_on(group, threads) >= 0.8 || idle * cycles < saved_cycles;
     /* Tiles that outgrow the cache still save memory, if there are many of them. */
-    return balance >= 0.8 && (footprint(arena, group) <= 2 * far || count_tiles(group) >= 4 * threads);
+    return is_wide && balance_on(group, few) >= 0.8 &&
+           (footprint(arena, group) <= 2 * far || count_tiles(group) >= 4 * few);
 }
 
 /* Building the kernel. */

@@ -1,5 +1,5 @@
-/* Cuts a long reduction with few results into one part for each thread, or a few for each unit of a grid. The parts are
- * fixed, so results repeat.
+/* Cuts a long reduction with few results into parts for the threads, or a few for each unit of a grid. The parts are
+ * fixed, so results repeat, and on the CPU they are the same with any number of threads.
  *   before: y[j] = sum(x[i, j] for i < 1000)
  *   after:  t[p, j] = sum(x[500 * p + i, j] for i < 500);  y[j] = sum(t[p, j]) */
 #include "plan/plan.h"
@@ -11,31 +11,63 @@
 
 #include <math.h>
 
+/* Whether a subscript moves with both an axis and a reduced index, as a convolution's does. */
+static bool slides(Arena *arena, const Stage *stage) {
+    Exprs loads = reduction_loads(arena, stage);
+    FOR_EACH (load, loads)
+        FOR_EACH (subscript, (*load)->operands)
+            if (expr_uses_any(*subscript, stage->axes) && expr_uses_any(*subscript, stage->reduced))
+                return true;
+    return false;
+}
+
+/* Whether an axis parts the main access into runs that are long for two threads, and whole cache lines for many. */
+static bool has_runs(const Stage *stage, const Expr *main, int threads) {
+    enum { LONG_RUN = 256, SHORT_RUN = 32 };
+    FOR_EACH (axis, stage->axes) {
+        double extent = typical_value((*axis)->extent), span = extent * stride_along(main, *axis);
+        if (extent >= fmax(8, threads) && span / 2 >= LONG_RUN && span / threads >= SHORT_RUN)
+            return true;
+    }
+    return false;
+}
+
 /* The reduced index to cut, or NULL if threads do better to share out the results. */
-static const Expr *index_to_cut(const Plan *plan, Stage *stage) {
-    /* Adding up the parts must be a small share of the work, and each thread's results should stay in its cache. */
-    enum { LEAST_DEPTH = 256, MOST_RESULTS = 16384, LONG_RUN = 256 };
+static const Expr *index_to_cut(const Plan *plan, Stage *stage, int64_t *parts) {
+    /* Adding up the parts must be a small share of the work, and each thread's results should stay in its cache. A
+     * product's steps are quick, so its parts must be deeper. */
+    enum { LEAST_DEPTH = 256, STEPS_OF_SUM = 32, STEPS_OF_PRODUCT = 256, MANY_RESULTS = 4096, MOST_RESULTS = 16384 };
     Arena *arena = plan->builder->arena;
     const Target *target = plan->target;
     double results = typical_points(stage->axes), depth = typical_points(stage->reduced);
-    if (!stage->reductions.count || depth < LEAST_DEPTH || results > MOST_RESULTS || !is_rectangular(arena, stage) ||
-        !is_worth_threads(target, results * depth / vector_lanes(target, DTYPE_F32)))
+    double cycles = results * depth / vector_lanes(target, DTYPE_F32);
+    if (!stage->reductions.count || depth < LEAST_DEPTH || !is_rectangular(arena, stage) ||
+        !is_worth_threads(target, cycles))
         return NULL;
+    bool contracts = is_contraction(arena, stage);
+    int threads = threads_worth(target, cycles + streaming_cycles(target, stage_bytes(arena, stage)));
+    for (*parts = threads; *parts > 2 && depth / (double)*parts < (contracts ? STEPS_OF_PRODUCT : STEPS_OF_SUM);)
+        *parts /= 2;
+    /* Threads that share out a convolution's weight gradient each read slivers of every image. */
+    bool is_by_images = contracts && depth / threads >= 2 * STEPS_OF_PRODUCT && slides(arena, stage);
+    /* Many results serve better than a few parts, and so does a side that has a panel for every thread. */
+    bool is_wide = *parts < threads;
+    FOR_EACH (axis, stage->axes)
+        is_wide |= typical_value((*axis)->extent) >= threads * MAX_LANES && !is_by_images;
+    if (results > (is_by_images ? 4 : 1) * MOST_RESULTS || (contracts && is_wide && results >= MANY_RESULTS))
+        return NULL;
+
     const Expr *main = main_access(arena, stage);
     Exprs order = sort_by_stride(arena, stage->reduced, main);
-    while (order.count && typical_value(order.items[0]->extent) < target->threads)
+    while (order.count && typical_value(order.items[0]->extent) < fmax(2, (double)*parts / 2))
         order = (Exprs){order.items + 1, order.count - 1, 0};
     if (!order.count)
         return NULL;
-    /* An axis that parts the main access into long runs serves as well, unless each thread would then read all of a
-     * contraction's other, deep operand. */
-    bool is_deep = is_contraction(arena, stage) && depth >= 4 * results, has_runs = false;
-    FOR_EACH (axis, stage->axes) {
-        double each = typical_value((*axis)->extent) / target->threads;
-        has_runs |= each >= 4 && each * stride_along(main, *axis) >= LONG_RUN;
-    }
+    *parts = (int64_t)fmin((double)*parts, typical_value(order.items[0]->extent));
+    /* Runs serve as well as parts, unless each thread would then read all of a contraction's other, deep operand. */
+    bool is_deep = is_by_images || (contracts && depth >= 4 * results);
     Knobs *knobs = knobs_at(plan->program->advisor, arena, "partial", &stage, 1);
-    return knob_flag(knobs, "cuts", is_deep || !has_runs) ? order.items[0] : NULL;
+    return knob_flag(knobs, "cuts", is_deep || !has_runs(stage, main, contracts ? 2 : threads)) ? order.items[0] : NULL;
 }
 
 /* The reduced index with the most values, and a number of parts that divides it if one is near. */
@@ -65,6 +97,11 @@ static Stage *cut(const Plan *plan, Stage *first, const Expr *index, int64_t cou
     const Expr *part = index_variable(builder, "part", index_constant(builder, count));
     const Expr *length = index_divide_up(builder, index->extent, count);
     const Expr *start = index_multiply(builder, part, length);
+    if (!is_grid(plan->target)) { /* Parts differ by one step at most, so that any run of them is a fair share. */
+        start = index_divide(builder, index_multiply(builder, part, index->extent), count);
+        const Expr *end = index_multiply(builder, index_offset(builder, part, 1), index->extent);
+        length = index_min(builder, length, index_subtract(builder, index_divide(builder, end, count), start));
+    }
     /* A grid's parts are alike, so that they form a rectangle, and a guard ends the last one. */
     const Expr *inner = index_variable(
         builder, index->name,
@@ -103,10 +140,11 @@ static Stage *cut_for_grid(const Plan *plan, Stage *stage, int depth) {
 /* The part becomes the kernel's shared loop. */
 static Stage *cut_for_threads(const Plan *plan, Kernel *kernel, int depth) {
     Stage *stage = kernel->stages.items[0];
-    const Expr *index = index_to_cut(plan, stage);
+    int64_t parts;
+    const Expr *index = index_to_cut(plan, stage, &parts);
     if (!index)
         return NULL;
-    Stage *second = cut(plan, stage, index, plan->target->threads, depth);
+    Stage *second = cut(plan, stage, index, parts, depth);
     PUSH(plan->builder->arena, &kernel->shared, stage->axes.items[0]);
     stage->axes = exprs_copy(plan->builder->arena, (Exprs){stage->axes.items + 1, stage->axes.count - 1, 0});
     return second;

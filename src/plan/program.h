@@ -26,9 +26,17 @@ typedef struct {
     const Expr *offset; /* In bytes from the start of its area, for the last three. Made of symbols. */
 } Buffer;
 
-/* Generated code exports one function of this type for each kernel. If it is `threaded`, each of `threads` threads
- * calls it with its own number and scratch memory; otherwise one thread calls it, as thread 0 of 1. */
-typedef void KernelFunction(void *const *buffers, const int64_t *integers, char *scratch, int thread, int threads);
+/* Generated code exports one function of this type for each kernel. It cuts the kernel's tasks into `parts` equal
+ * ranges, and runs one of them. Parts may run at once, each with scratch memory of its own, and no result depends on
+ * their number. A kernel that is not `threaded` has one part. */
+typedef void KernelFunction(void *const *buffers, const int64_t *integers, char *scratch, int part, int parts);
+
+/* What a launch needs in order to choose its threads and its parts. */
+typedef struct {
+    const Expr *tasks; /* Made of symbols and counters. */
+    int64_t blocks;    /* Equal runs of tasks. A cut between two costs nothing, and one within repeats some work. */
+    int width, parts;  /* The most threads that it has work for, and the most parts that add little to that work. */
+} Sharing;
 
 enum { MOST_VENDOR_OPERANDS = 8 };
 
@@ -86,6 +94,7 @@ typedef struct Kernel {
     Knobs *knobs;                            /* What its schedules were told and asked for, or NULL. */
     const struct Nest *nest;
     bool threaded;
+    Sharing sharing;           /* If it is threaded, and not on a grid. */
     const Expr *scratch_bytes; /* For each thread. Made of symbols. */
     const Expr *blocks;        /* On a grid, and otherwise NULL. Made of symbols and counters. */
     int block_threads, shared_bytes;

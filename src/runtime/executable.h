@@ -13,7 +13,7 @@ typedef LIST(Step) Steps;
 /* A command, and who runs it. */
 struct Step {
     CommandKind kind;
-    bool is_shared; /* Every thread takes part. Otherwise thread 0 runs it alone, with all of its body. */
+    bool is_shared; /* Every thread takes part. Otherwise one runs it alone, with all of its body. */
     bool waits;     /* It starts after all earlier steps have finished. */
     bool fences;    /* It finishes before any later step starts. For a shared loop, both speak of finding its count. */
     bool uses_device; /* It, or some of its body, is queued on the device. */
@@ -64,11 +64,10 @@ struct Executable {
     DeviceBlock *device_prepared;
 };
 
-/* One run of a phase. The fields up to `barrier` do not change while it runs. */
+/* One run of a phase. The fields before `asked_at` do not change while it runs. */
 typedef struct {
     const Executable *executable;
     const Routine *routine;
-    Steps steps; /* Those that are being walked. */
     int64_t *slots;
     void **addresses; /* For each buffer that the phase uses. */
     double *seconds;
@@ -79,7 +78,6 @@ typedef struct {
 
     int64_t asked_at; /* When the frame's `should_stop` was last asked, in milliseconds, or 0. */
     bool was_stopped;
-    Barrier barrier;
     const Node *failed_check; /* Or NULL, if it was the device that failed. */
     EinloomDeviceError error;
 } Call;

@@ -1,83 +1,71 @@
-/* Walks a phase's steps. Every thread of one parallel region walks the same list and makes the same decisions, so they
- * agree on where to meet without telling one another. They meet only when a step must wait for another thread's work.
- */
+/* Walks a phase's steps. Every member of a team walks the same list and makes the same decisions, so they agree on
+ * what to wait for without telling one another. */
 #include "ir/evaluate.h"
+#include "ir/index.h"
 #include "ir/scalar.h"
 #include "runtime/executable.h"
+#include "runtime/prelude/system.h"
+#include "runtime/prelude/team.h"
 
 #include <string.h>
-#include <time.h>
-
-/* Kinds of work, as bits. */
-enum { WORK_OF_FIRST = 1, WORK_OF_ALL = 2 };
 
 typedef struct {
     Call *call;
-    int thread, threads;
-    int64_t *slots; /* Its own copy, if there are counters to set. */
-    void **buffers;
-    int64_t *integers;
-    char *scratch;
-    bool failed_to_read;
-
-    unsigned round;   /* How many times it has met the others. */
-    unsigned running; /* The work that has started since then. */
-    unsigned awaited; /* The part of that which must finish before any further step starts. */
+    Member member;
+    int64_t *slots;     /* Its own copy, if there are counters to set. */
+    int64_t *arguments; /* Room for those of each open launch. */
+    bool is_fenced;     /* The next step waits, whether or not it would otherwise. */
 } Walker;
 
-/* Stops every thread, and returns false. */
+/* Stops every member, and returns false. */
 static bool stop(Walker *walker, const Node *check, const EinloomDeviceError *error) {
-    if (barrier_cancel(&walker->call->barrier)) {
+    if (team_cancel(walker->member.team)) {
         walker->call->failed_check = check;
         walker->call->error = *error;
     }
     return false;
 }
 
-static bool meet(Walker *walker) {
-    walker->running = walker->awaited = 0;
-    return barrier_wait(&walker->call->barrier, ++walker->round, walker->threads);
-}
-
 static Scalar read_scalar(const Tensor *tensor, void *data) {
-    Walker *walker = data;
-    const EinloomDevice *device = walker->call->executable->kernels[SIDE_HOST].device;
+    const Call *call = data;
     int64_t element = 0;
-    EinloomDeviceError error;
-    if (!device->copy(device, &element, walker->call->addresses[tensor->buffer], (size_t)dtype_bytes(tensor->dtype),
-                      EINLOOM_COPY_TO_HOST, NULL, &error)) {
-        stop(walker, NULL, &error);
-        walker->failed_to_read = true;
-    }
+    memcpy(&element, call->addresses[tensor->buffer], (size_t)dtype_bytes(tensor->dtype));
     return scalar_read(&element, 0, tensor->dtype);
 }
 
 static bool run_check(Walker *walker, const Node *check) {
-    Environment environment = {walker->slots, read_scalar, walker};
+    Environment environment = {walker->slots, read_scalar, walker->call};
     if (evaluate(check->value, &environment).integer)
-        return !walker->failed_to_read;
+        return true;
     EinloomDeviceError error;
     format_check(error.message, sizeof error.message, check, &environment);
     return stop(walker, check, &error);
 }
 
-static bool launch(Walker *walker, const Step *step, int threads) {
-    const KernelTable *table = &walker->call->executable->kernels[SIDE_HOST];
-    void *const *addresses = walker->call->addresses;
+static int64_t count_trips(const Walker *walker, const Step *loop) {
+    return evaluate(loop->node->counter->extent, &(Environment){walker->slots, read_scalar, walker->call}).integer;
+}
+
+static bool start_trip(Walker *walker, const Step *loop, int64_t trip) {
+    if (trip && walker->member.number == 0 && call_should_stop(walker->call))
+        return stop(walker, NULL, &(EinloomDeviceError){0});
+    walker->slots[loop->node->counter->slot] = trip;
+    return true;
+}
+
+/* `place` says which room its arguments go in. */
+static Launch launch_of(const Walker *walker, const Step *step, int place) {
+    const Executable *executable = walker->call->executable;
+    int64_t *room = walker->arguments + place * (executable->most_buffers + executable->most_integers);
+    void **buffers = (void **)room;
+    int64_t *integers = room + step->buffer_count;
     for (int n = 0; n < step->buffer_count; n++)
-        walker->buffers[n] = addresses[step->buffers[n]];
+        buffers[n] = walker->call->addresses[step->buffers[n]];
     for (int n = 0; n < step->integer_count; n++)
-        walker->integers[n] = walker->slots[step->slots[n]];
-    EinloomLaunch share = {.kernel = table->entries[step->entry],
-                           .buffers = walker->buffers,
-                           .integers = walker->integers,
-                           .buffer_count = step->buffer_count,
-                           .integer_count = step->integer_count,
-                           .scratch = walker->scratch,
-                           .thread = walker->thread,
-                           .threads = threads};
-    EinloomDeviceError error;
-    return table->device->launch(table->device, &share, NULL, &error) || stop(walker, NULL, &error);
+        integers[n] = walker->slots[step->slots[n]];
+    return (Launch){.kernel = (KernelFunction *)executable->kernels[SIDE_HOST].entries[step->entry],
+                    .buffers = buffers,
+                    .integers = integers};
 }
 
 void note_time(const Call *call, int kernel, double start, double seconds) {
@@ -87,111 +75,168 @@ void note_time(const Call *call, int kernel, double start, double seconds) {
         timeline->items[timeline->count++] = (Interval){kernel, start, seconds};
 }
 
-/* A shared kernel is timed from when all threads are ready until all have finished. */
-static bool launch_timed(Walker *walker, const Step *step, int threads) {
-    if (threads > 1 && !meet(walker))
+/* Steps that one member runs. */
+
+static void launch_alone(Walker *walker, const Step *step) {
+    Launch launch = launch_of(walker, step, MOST_OPEN_LAUNCHES);
+    double start = walker->call->seconds ? monotonic_seconds() : 0;
+    launch.kernel(launch.buffers, launch.integers, walker->member.scratch, 0, 1);
+    if (walker->call->seconds)
+        note_time(walker->call, step->kernel, start, monotonic_seconds() - start);
+}
+
+static bool walk_alone(Walker *walker, Steps steps) {
+    FOR_EACH (step, steps) {
+        if (step->kind == COMMAND_LAUNCH)
+            launch_alone(walker, step);
+        else if (step->kind == COMMAND_CHECK && !run_check(walker, step->node))
+            return false;
+        for (int64_t trip = 0, trips = step->kind == COMMAND_LOOP ? count_trips(walker, step) : 0; trip < trips; trip++)
+            if (!start_trip(walker, step, trip) || !walk_alone(walker, step->body))
+                return false;
+    }
+    return true;
+}
+
+/* Steps that the team walks. */
+
+static bool wait_for_turn(Walker *walker, const Step *step) {
+    bool waits = step->waits || walker->is_fenced || walker->member.open_count == MOST_OPEN_LAUNCHES;
+    walker->is_fenced = false;
+    return !waits || team_wait(&walker->member);
+}
+
+/* One member takes the unshared steps from `first` on as one piece of work. Returns how many those are, or 0 if one
+ * failed. Only the calling thread may ask whether to stop a loop, or note times. */
+static int take_unshared(Walker *walker, Step *first, const Step *end) {
+    Steps piece = {first, 0, 0};
+    bool is_first_members = walker->call->seconds;
+    for (const Step *step = first; step < end && !step->is_shared; step++, piece.count++) {
+        if (step > first && step->waits && walker->member.open_count)
+            break;
+        walker->is_fenced |= step->fences || (step > first && step->waits);
+        is_first_members |= step->kind == COMMAND_LOOP;
+    }
+    if (!team_start_alone(&walker->member, !is_first_members))
+        return piece.count;
+    if (!walk_alone(walker, piece))
+        return 0;
+    team_finish_alone(&walker->member);
+    return piece.count;
+}
+
+static void launch_shared(Walker *walker, const Step *step) {
+    const Sharing *sharing = &walker->call->executable->program->kernels.items[step->kernel]->sharing;
+    const Expr *tasks = sharing->tasks;
+    Division division = {tasks->op == OP_CONSTANT ? tasks->value.integer : index_evaluate(tasks, walker->slots),
+                         sharing->blocks, sharing->width, sharing->parts};
+    team_launch(&walker->member, launch_of(walker, step, walker->member.open_count), division);
+}
+
+/* A shared kernel is timed from when all members are ready until all of it has finished. */
+static bool launch_timed(Walker *walker, const Step *step) {
+    if (!team_meet(&walker->member))
         return false;
     double start = monotonic_seconds();
-    if (!launch(walker, step, threads) || (threads > 1 && !meet(walker)))
+    launch_shared(walker, step);
+    if (!team_meet(&walker->member))
         return false;
-    if (walker->thread == 0)
+    if (walker->member.number == 0)
         note_time(walker->call, step->kernel, start, monotonic_seconds() - start);
     return true;
 }
 
-static bool walk(Walker *walker, Steps steps, int threads);
+static bool walk_together(Walker *walker, Steps steps);
 
-static bool run_loop(Walker *walker, const Step *step, int threads) {
-    const Expr *counter = step->node->counter;
-    int64_t trips = evaluate(counter->extent, &(Environment){walker->slots, read_scalar, walker}).integer;
-    for (int64_t trip = 0; trip < trips && !walker->failed_to_read; trip++) {
-        if (trip && walker->thread == 0 && call_should_stop(walker->call))
-            return stop(walker, NULL, &(EinloomDeviceError){0});
-        if (barrier_is_cancelled(&walker->call->barrier))
-            return false;
-        walker->slots[counter->slot] = trip;
-        if (!walk(walker, step->body, threads))
-            return false;
-    }
-    return !walker->failed_to_read;
-}
-
-static bool run_step(Walker *walker, const Step *step, int threads) {
-    if (step->kind == COMMAND_LAUNCH)
-        return walker->call->seconds ? launch_timed(walker, step, threads) : launch(walker, step, threads);
-    return step->kind == COMMAND_LOOP ? run_loop(walker, step, threads) : run_check(walker, step->node);
-}
-
-/* Meets the others if the step needs work that another thread may still be doing. Thread 0 never waits for itself, so
- * a run of unshared steps has no meetings, but what they waited for is remembered for the next shared one. */
-static bool wait_for_turn(Walker *walker, const Step *step) {
-    if (step->waits)
-        walker->awaited |= walker->running;
-    if (step->kind == COMMAND_LOOP && step->is_shared && !step->fences)
-        return true; /* It touches no memory itself. */
-    unsigned by_others = step->is_shared ? walker->awaited : walker->awaited & WORK_OF_ALL;
-    if (by_others && !meet(walker))
+/* A count that comes from memory may soon be overwritten, so no member starts until all have read it. */
+static bool loop_together(Walker *walker, const Step *loop) {
+    int64_t trips = count_trips(walker, loop);
+    if (loop->fences && !team_meet(&walker->member))
         return false;
-    unsigned work = step->is_shared ? WORK_OF_ALL : WORK_OF_FIRST;
-    walker->running |= work;
-    if (step->fences)
-        walker->awaited |= work;
+    for (int64_t trip = 0; trip < trips; trip++)
+        if (!start_trip(walker, loop, trip) || !walk_together(walker, loop->body))
+            return false;
     return true;
 }
 
-/* `threads` is how many walk these steps. */
-static bool walk(Walker *walker, Steps steps, int threads) {
-    FOR_EACH (step, steps) {
-        if (threads > 1 && !wait_for_turn(walker, step))
+static bool walk_together(Walker *walker, Steps steps) {
+    for (int n = 0, taken; n < steps.count; n += taken) {
+        Step *step = &steps.items[n];
+        taken = 1;
+        if (!wait_for_turn(walker, step))
             return false;
-        if ((step->is_shared || walker->thread == 0) && !run_step(walker, step, step->is_shared ? threads : 1))
+        if (!step->is_shared)
+            taken = take_unshared(walker, step, steps.items + steps.count);
+        else if (step->kind == COMMAND_LOOP)
+            taken = loop_together(walker, step);
+        else if (walker->call->seconds)
+            taken = launch_timed(walker, step);
+        else
+            launch_shared(walker, step);
+        if (!taken)
             return false;
     }
     return true;
+}
+
+/* Calls. */
+
+static int argument_entries(const Executable *executable) {
+    return (MOST_OPEN_LAUNCHES + 1) * (executable->most_buffers + executable->most_integers);
 }
 
 size_t walk_table_bytes(const Executable *executable) {
-    int entries = executable->most_buffers + executable->most_integers + executable->slot_count;
-    return round_up_to_alignment(sizeof(int64_t) * (size_t)entries);
+    return round_up_to_alignment(sizeof(int64_t) * (size_t)(argument_entries(executable) + executable->slot_count));
 }
 
-static void walk_as(Call *call, int thread, int threads) {
+typedef struct {
+    Team team;
+    Call *call;
+    Steps steps;
+} Walk;
+
+static void walk_as(Walk *walk, int number, int count) {
+    Call *call = walk->call;
     const Executable *executable = call->executable;
-    char *area = call->thread_areas + (size_t)thread * call->thread_area_bytes;
-    Walker walker = {
-        .call = call,
-        .thread = thread,
-        .threads = threads,
-        .slots = call->slots,
-        .buffers = (void **)area,
-        .integers = (int64_t *)area + executable->most_buffers,
-        .scratch = area + walk_table_bytes(executable),
-    };
+    char *area = call->thread_areas + (size_t)number * call->thread_area_bytes;
+    Walker walker; /* Not zeroed: most of it is room for launches. */
+    walker.call = call;
+    walker.slots = call->slots;
+    walker.arguments = (int64_t *)area;
+    walker.is_fenced = false;
     if (call->routine->has_loops)
-        walker.slots = memcpy(walker.integers + executable->most_integers, call->slots,
+        walker.slots = memcpy(walker.arguments + argument_entries(executable), call->slots,
                               sizeof(int64_t) * (size_t)executable->slot_count);
-    walk(&walker, call->steps, threads);
+    team_join(&walker.member, &walk->team, number, count, area + walk_table_bytes(executable));
+    if (count == 1)
+        walk_alone(&walker, walk->steps);
+    else
+        walk_together(&walker, walk->steps);
+    team_leave(&walker.member);
 }
 
 /* OpenMP may give fewer threads than were asked for, as it does inside another parallel region. */
-static void walk_in_team(void *data) {
-    Call *call = data;
-    const OpenMP *openmp = &call->executable->openmp;
-    walk_as(call, openmp->thread_number(), openmp->team_size());
+static void walk_in_region(void *data) {
+    Walk *walk = data;
+    const OpenMP *openmp = &walk->call->executable->openmp;
+    walk_as(walk, openmp->thread_number(), openmp->team_size());
 }
 
 bool walk_call(Call *call, Steps steps, int threads) {
-    call->steps = steps;
-    barrier_start(&call->barrier);
-    if (threads > 1)
-        call->executable->openmp.parallel(walk_in_team, call, (unsigned)threads, 0);
+    int size = threads > 1 ? team_size(threads) : 1;
+    Seat seats[size];
+    Walk walk;
+    walk.call = call;
+    walk.steps = steps;
+    team_start(&walk.team, seats, size);
+    if (size > 1)
+        call->executable->openmp.parallel(walk_in_region, &walk, (unsigned)size, 0);
     else
-        walk_as(call, 0, 1);
-    return !barrier_is_cancelled(&call->barrier);
+        walk_as(&walk, 0, 1);
+    team_end(&walk.team);
+    return !walk.team.is_cancelled;
 }
 
 double monotonic_seconds(void) {
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return (double)time.tv_sec + 1e-9 * (double)time.tv_nsec;
+    return 1e-9 * (double)nanoseconds_on(CLOCK_MONOTONIC);
 }

@@ -36,6 +36,15 @@ static void check_loop(const Schedule *schedule, const Loop *loop) {
                loop->name);
 }
 
+static void check_spreads(const Schedule *schedule, const Loop *loop) {
+    for (const Spread *spread = schedule->spreads; spread < schedule->spreads + schedule->spread_count; spread++) {
+        if (loop->index == spread->index && loop->kind == LOOP_PARALLEL)
+            REFUSE(schedule, loop->span, "%s is bound, so no loop of its index can be spread", loop->name);
+        if (loop->index == spread->index && loop->kind > LOOP_SERIAL && spread->grain % loop->reach)
+            REFUSE(schedule, loop->span, "a spread loop's grain must hold all the trips of %s", loop->name);
+    }
+}
+
 static bool is_reached_by_dma(const Memory *memory) {
     return memory && memory->copies == COPIES_DMA;
 }
@@ -109,6 +118,7 @@ void schedule_check(const Schedule *schedule) {
     check_threads(schedule);
     FOR_EACH (loop, schedule->loops) {
         check_loop(schedule, loop);
+        check_spreads(schedule, loop);
         FOR_EACH (staging, loop->staged)
             check_staging(schedule, staging);
         accumulating |= loop->accumulates;

@@ -1,9 +1,12 @@
 /* Schedules a stage whose vectors are reused by many rows. A block of panels stays in the second cache while all the
  * rows pass over it. For y[i, j] = sum(a[i, k] * b[k, j]) the loops are
  *
- *     parallel j:  for k:  stage b;  for i:  for j_panel:  for k_step:  the tile of i and j */
+ *     for j:  for k:  stage b;  for i:  for j_panel:  for k_step:  the tile of i and j
+ *
+ * and each thread runs them on a rectangle of i and j. */
 #include "schedule/scheduler.h"
 
+#include "schedule/cutting.h"
 #include "target/cost.h"
 
 #include <math.h>
@@ -22,7 +25,7 @@ typedef struct {
     bool packs_rows;
     int cold; /* The operand whose panels come from afar and are prefetched, or -1. */
     /* The loops, outermost first. Vector operands move with `batch`, and not with `rows`. */
-    Words tasks, batch, runs, depth, rows;
+    Words batch, tasks, runs, depth, rows;
     const char *columns;
 } Contraction;
 
@@ -78,29 +81,46 @@ static double row_count(const Contraction *contraction) {
     return all_trips(contraction->scheduler, contraction->rows) * contraction->scheduler->tile.rows;
 }
 
+/* Threads. */
+
+static Cutting choose_cutting(const Contraction *contraction, double fitting) {
+    const Scheduler *scheduler = contraction->scheduler;
+    const Stage *stage = scheduler->schedule->stage;
+    const Tile *tile = &scheduler->tile;
+    /* Measured on ResNet-18's convolutions. A panel that must be gathered is much the dearest. */
+    Product product = {.batches = all_trips(scheduler, contraction->batch),
+                       .rows = row_count(contraction),
+                       .fitting = fitting,
+                       .panel_price = tile->packs || contraction->cold >= 0 ? 8 : 4,
+                       .pass_price = (contraction->packs_rows ? 8.0 : 4.0) / (tile->lanes * tile->vectors)};
+    FOR_EACH (load, scheduler->schedule->operands)
+        if (tile->packs && is_vector_operand(stage, tile, *load) && stride_along(*load, tile->vector_axes.items[0]) > 1)
+            product.panel_price = 32;
+    FOR_EACH (loop, contraction->rows) {
+        /* Rows that are stored along their own axis go in whole blocks, where that leaves enough of them. */
+        int64_t block = BLOCK_ROWS / tile->rows;
+        double trips = trips_of(scheduler, *loop);
+        bool is_by_blocks = *loop == scheduler->row && scheduler->unit == *loop && trips >= 8.0 * (double)block;
+        PUSH(scheduler->arena, &product.sides, (ProductSide){*loop, trips, is_by_blocks ? block : 1});
+    }
+    PUSH(scheduler->arena, &product.sides, (ProductSide){scheduler->vector, trips_of(scheduler, scheduler->vector), 1});
+    Cutting by_rows = best_cutting(&product, false, scheduler->threads);
+    Cutting by_panels = best_cutting(&product, true, scheduler->threads);
+    return knob_flag(stage->knobs, "parts_rows", by_rows.cost < by_panels.cost) ? by_rows : by_panels;
+}
+
 /* Tasks. */
 
-/* The share of the threads' time that is busy if the panels are cut into that many blocks. */
-static double block_balance(const Contraction *contraction, double blocks) {
-    const Scheduler *scheduler = contraction->scheduler;
-    double panels = trips_of(scheduler, scheduler->vector), block = ceil(panels / blocks), count = ceil(panels / block);
-    return thread_balance(all_trips(scheduler, contraction->batch) * count, scheduler->threads) * panels /
-           (count * block);
-}
-
-static const char **best_rows_to_part(const Contraction *contraction) {
-    const Scheduler *scheduler = contraction->scheduler;
-    const char **best = contraction->rows.items;
-    FOR_EACH (loop, contraction->rows)
-        if (thread_balance(trips_of(scheduler, *loop), scheduler->threads) >
-            thread_balance(trips_of(scheduler, *best), scheduler->threads) + 0.05)
-            best = loop;
-    return best;
-}
-
-static void part_rows(Contraction *contraction, const char **loop, double parts) {
+/* The totals of a task's rows wait in scratch memory, which should stay small, and must have a bound. */
+static void limit_rows(Contraction *contraction, double panels) {
     Scheduler *scheduler = contraction->scheduler;
-    if (parts <= 1 && expr_is_constant(loop_index(scheduler, *loop)->extent))
+    double bytes = contraction->depth.count ? row_count(contraction) * panels * panel_width_bytes(contraction) : 0;
+    double parts = fmax(1, ceil(bytes / (4 * contraction->cache)));
+    const char **loop = contraction->rows.items;
+    FOR_EACH (row, contraction->rows)
+        if (trips_of(scheduler, *loop) < parts && trips_of(scheduler, *row) > trips_of(scheduler, *loop))
+            loop = row;
+    if (parts == 1 && expr_is_constant(loop_index(scheduler, *loop)->extent))
         return;
     /* Whole blocks of rows, where that leaves the parts about equal. */
     double each = trips_of(scheduler, *loop) / parts, block = floor((double)BLOCK_ROWS / scheduler->tile.rows);
@@ -128,26 +148,17 @@ static double block_bytes(const Contraction *contraction) {
 static void make_tasks(Contraction *contraction) {
     Scheduler *scheduler = contraction->scheduler;
     double panels = trips_of(scheduler, scheduler->vector), width = panel_width_bytes(contraction);
-    double fitting = floor(block_bytes(contraction) / (all_trips(scheduler, scheduler->inner) * width));
-    double fewest = ceil(panels / fmax(1, fitting)), blocks = fewest, parts = 1;
-    for (int extra = 1; extra < scheduler->threads && fewest + extra <= panels; extra++)
-        if (block_balance(contraction, fewest + extra) > block_balance(contraction, blocks) + 0.02)
-            blocks = fewest + extra;
-
-    /* Threads that part the rows each pack the same panels; threads that part the panels each read all the rows. */
-    const char **parted = best_rows_to_part(contraction);
-    double by_rows = thread_balance(trips_of(scheduler, *parted), scheduler->threads) - 8 / row_count(contraction);
-    double by_panels = block_balance(contraction, blocks) - (blocks > fewest ? 16 / (panels * width) : 0);
-    if (scheduler->threads > 1 && knob_flag(scheduler->schedule->stage->knobs, "parts_rows", by_rows > by_panels)) {
-        blocks = fewest;
-        parts = scheduler->threads;
-    }
-    if (contraction->depth.count) /* The totals of a task's rows wait in scratch memory, which should stay small. */
-        parts *= ceil(row_count(contraction) / parts * ceil(panels / blocks) * width / (4 * contraction->cache));
-
-    contraction->columns = split_loop(scheduler, scheduler->vector, "panel", (int64_t)ceil(panels / blocks));
-    part_rows(contraction, parted, parts);
-    contraction->tasks = words_join(scheduler->arena, contraction->tasks, contraction->batch);
+    double fitting = fmax(1, floor(block_bytes(contraction) / (all_trips(scheduler, scheduler->inner) * width)));
+    Cutting cutting = scheduler->threads > 1 ? choose_cutting(contraction, fitting) : (Cutting){0};
+    for (int n = 0; n < cutting.count; n++)
+        take_step(scheduler, STEP_SPREAD, cutting.sides[n].loop, NULL, cutting.sides[n].grain);
+    /* Blocks are even within the share of one of two threads. */
+    if (cutting.sides[0].loop == scheduler->vector && !contraction->batch.count && panels > fitting)
+        panels = ceil(panels / 2);
+    int64_t block = even_block(panels, fitting);
+    contraction->columns = split_loop(scheduler, scheduler->vector, "panel", block);
+    limit_rows(contraction, (double)block);
+    contraction->tasks = words_join(scheduler->arena, contraction->batch, contraction->tasks);
     PUSH(scheduler->arena, &contraction->tasks, scheduler->vector);
 }
 
@@ -270,7 +281,7 @@ void schedule_contraction(Scheduler *scheduler) {
                              words_join(arena, contraction.depth, contraction.rows));
     PUSH(arena, &outer, contraction.columns);
     nest_loops(scheduler, outer);
-    for (int n = 0; n < contraction.tasks.count && scheduler->threads > 1; n++)
+    for (int n = 0; n < contraction.batch.count && scheduler->threads > 1; n++)
         take_step(scheduler, STEP_BIND, contraction.tasks.items[n], NULL, 0);
     pack_operands(&contraction, row_block);
     if (contraction.cold >= 0)

@@ -10,6 +10,7 @@
 
 enum {
     TASK_CYCLES = 1000, /* The least work in one trip of a parallel loop. */
+    ENOUGH_TASKS = 256, /* They keep 16 threads busy to within 6%. */
     UNROLLED_STEPS = 9, /* A window up to 3 x 3 is unrolled. */
 };
 
@@ -76,34 +77,32 @@ static void list_loops(Scheduler *scheduler) {
 
 /* Threads. */
 
-/* Makes the first few of `loops` parallel, splitting the last of them if its trips are short. */
-static void distribute(Scheduler *scheduler, Words *loops) {
+static bool can_share(const Scheduler *scheduler, const char *loop) {
     const Stage *stage = scheduler->schedule->stage;
+    const Expr *index = loop_index(scheduler, loop);
+    return separates_points(stage, index) && !expr_uses_any(index->extent, stage->axes);
+}
+
+/* Binds the first few of `loops` and spreads the next, so that each thread gets one run of memory. */
+static void distribute(Scheduler *scheduler, Words *loops) {
+    if (scheduler->threads == 1 || !loops->count || !can_share(scheduler, loops->items[0]))
+        return;
     double tasks = 1;
-    for (int n = 0; n < loops->count && scheduler->threads > 1; n++) {
+    for (int n = 0;; n++) {
         const char *loop = loops->items[n];
-        const Expr *index = loop_index(scheduler, loop);
-        if (!separates_points(stage, index) || expr_uses_any(index->extent, stage->axes))
+        tasks *= trips_of(scheduler, loop);
+        bool is_enough = expr_is_constant(loop_index(scheduler, loop)->extent) &&
+                         (tasks >= ENOUGH_TASKS || fmod(tasks, 4 * scheduler->threads) == 0);
+        if (is_enough || scheduler->cycles / tasks < TASK_CYCLES || n + 1 == loops->count ||
+            schedule_find(scheduler->schedule, loops->items[n + 1])->reach ||
+            !can_share(scheduler, loops->items[n + 1])) {
+            take_step(scheduler, STEP_SPREAD, loop, NULL, 1);
             return;
-        double count = trips_of(scheduler, loop), each = scheduler->cycles / tasks / count;
-        bool is_split = is_tiled(scheduler, loop) || each < TASK_CYCLES;
-        if (is_split) {
-            double parts =
-                expr_is_constant(index->extent) && tasks == 1 ? scheduler->threads : count * each / TASK_CYCLES;
-            int64_t block = (int64_t)ceil(count / fmax(1, fmin(count, round(parts))));
-            const char *rest = split_loop(scheduler, loop, "part", block);
-            words_insert(scheduler->arena, loops, n + 1, rest);
-            if (trips_of(scheduler, loop) < scheduler->threads && block == 1 && n + 2 < loops->count) {
-                loops->items[n + 1] = loops->items[n + 2];
-                loops->items[n + 2] = rest;
-                is_split = false;
-            }
+        }
+        if (is_tiled(scheduler, loop)) { /* What holds tiles must be serial, so a loop of one trip does that. */
+            words_insert(scheduler->arena, loops, n + 2, split_loop(scheduler, loop, "part", 1));
         }
         take_step(scheduler, STEP_BIND, loop, NULL, 0);
-        tasks *= trips_of(scheduler, loop);
-        if (is_split || (thread_balance(tasks, scheduler->threads) > 0.93 && expr_is_constant(index->extent)) ||
-            n + 1 == loops->count || schedule_find(scheduler->schedule, loops->items[n + 1])->reach)
-            return;
     }
 }
 

@@ -4,6 +4,7 @@
 #include "lang/syntax.h"
 #include "schedule/nest.h"
 #include "schedule/script.h"
+#include "schedule/sharing.h"
 #include "target/cost.h"
 
 #include <inttypes.h>
@@ -66,7 +67,7 @@ static void schedule_kernel(const Program *program, const Target *target, Kernel
         Occasion occasion = {builder, target, kernel->stages.items[n], kernel->number, n, is_alone};
         const Schedule *schedule = run_schedules(&occasion, program->schedule_files);
         if (!schedule)
-            schedule = default_schedule(builder, target, occasion.stage, is_alone ? target->threads : 1);
+            schedule = default_schedule(builder, target, occasion.stage, is_alone ? planned_threads(target) : 1);
         kernel->origin = n && kernel->origin ? kernel->origin : schedule->origin;
         PUSH(builder->arena, &kernel->schedules, schedule);
         print_schedule(&text, &occasion, schedule);
@@ -80,6 +81,8 @@ static void schedule_kernel(const Program *program, const Target *target, Kernel
         size_grid(builder, target, kernel);
     else
         kernel->scratch_bytes = nest->scratch_bytes;
+    if (kernel->threaded && !is_grid(target))
+        kernel->sharing = choose_sharing(builder, target, kernel);
 }
 
 typedef struct {

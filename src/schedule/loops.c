@@ -229,6 +229,20 @@ static void lower_from(Lowering lowering, int position, Statements *statements) 
     tile_of(&own)->store(&own, statements);
 }
 
+/* Narrows a spread index to the grains of one run. */
+static Run narrow_to_run(const Lowering *lowering, Spread spread) {
+    Builder *builder = lowering->builder;
+    const Expr *count = count_of(lowering, spread.index), *grains = index_divide_up(builder, count, spread.grain);
+    Run run = {.first = index_variable(builder, "first", grains)};
+    run.others = index_variable(builder, "others", index_subtract(builder, grains, run.first));
+    const Expr *start = index_scale(builder, run.first, spread.grain);
+    const Expr *length = index_scale(builder, index_offset(builder, run.others, 1), spread.grain);
+    if (count != index_scale(builder, grains, spread.grain))
+        length = index_min(builder, length, index_subtract(builder, count, start));
+    *range_of(lowering, spread.index) = (Range){start, length, false};
+    return run;
+}
+
 void lower_schedule(const Schedule *schedule, Streams streams, Nest *nest, Statements *statements) {
     Builder *builder = schedule->builder;
     Lowering lowering = {.builder = builder, .schedule = schedule, .nest = nest, .stage = schedule->stage};
@@ -253,7 +267,11 @@ void lower_schedule(const Schedule *schedule, Streams streams, Nest *nest, State
             (Range){start, count_inside(builder, count, start, loop->step), !inner || inner->kind > LOOP_SERIAL};
         PUSH(builder->arena, &tasks, task);
     }
-    Statements *body = add_task_loop(builder, nest, statements, tasks, true);
+    Runs runs = {0};
+    for (int n = 0; n < schedule->spread_count; n++)
+        PUSH(builder->arena, &runs, narrow_to_run(&lowering, schedule->spreads[n]));
+    Statements *body = runs.count ? add_run_loop(builder, nest, statements, tasks, runs)
+                                  : add_task_loop(builder, nest, statements, tasks, true);
     if (!threads_cooperate(schedule))
         body = add_branch(builder->arena, body, is_thread_used(&lowering));
     FOR_EACH (stream, streams)

@@ -44,13 +44,28 @@ Array *nest_array(Builder *builder, Nest *nest, const Tensor *tensor) {
     return array;
 }
 
+static const Expr *count_points(Builder *builder, Exprs variables) {
+    const Expr *count = index_constant(builder, 1);
+    FOR_EACH (variable, variables)
+        count = index_multiply(builder, count, index_max(builder, (*variable)->extent, index_constant(builder, 0)));
+    return count;
+}
+
+static void name_point(Builder *builder, const Expr *flat, Exprs variables, Statements *statements) {
+    Exprs values = unflatten(builder, flat, variables);
+    for (int n = 0; n < variables.count; n++)
+        if (variables.items[n] != flat)
+            PUSH(builder->arena, statements,
+                 (Statement){.kind = STATEMENT_LET, .variable = variables.items[n], .value = values.items[n]});
+}
+
 Statements *add_task_loop(Builder *builder, Nest *nest, Statements *statements, Exprs variables, bool is_parallel) {
     if (!variables.count)
         return statements;
     nest->is_threaded |= is_parallel;
-    const Expr *count = index_constant(builder, 1);
-    FOR_EACH (variable, variables)
-        count = index_multiply(builder, count, index_max(builder, (*variable)->extent, index_constant(builder, 0)));
+    const Expr *count = count_points(builder, variables);
+    if (is_parallel)
+        nest->tasks = nest->blocks = count;
     const Expr *task = variables.count == 1 ? variables.items[0] : index_variable(builder, "task", count);
     Statements *body = statements;
     if (nest->thread && is_parallel) {
@@ -59,10 +74,22 @@ Statements *add_task_loop(Builder *builder, Nest *nest, Statements *statements, 
         PUSH(builder->arena, body, (Statement){.kind = STATEMENT_LOOP, .variable = task, .is_parallel = is_parallel});
         body = &body->items[body->count - 1].body;
     }
-    Exprs values = unflatten(builder, task, variables);
-    for (int n = 0; n < variables.count && variables.count > 1; n++)
-        PUSH(builder->arena, body,
-             (Statement){.kind = STATEMENT_LET, .variable = variables.items[n], .value = values.items[n]});
+    name_point(builder, task, variables, body);
+    return body;
+}
+
+Statements *add_run_loop(Builder *builder, Nest *nest, Statements *statements, Exprs variables, Runs runs) {
+    nest->is_threaded = true;
+    nest->tasks = nest->blocks = count_points(builder, variables);
+    FOR_EACH (run, runs)
+        nest->tasks = index_multiply(builder, nest->tasks, count_points(builder, (Exprs){&run->first, 1, 1}));
+    const Expr *block = variables.count == 1 ? variables.items[0] : index_variable(builder, "block", nest->blocks);
+    PUSH(builder->arena, statements,
+         (Statement){
+             .kind = STATEMENT_LOOP, .variable = block, .value = nest->tasks, .is_parallel = true, .runs = runs});
+    Statements *body = &statements->items[statements->count - 1].body;
+    if (variables.count)
+        name_point(builder, block, variables, body);
     return body;
 }
 

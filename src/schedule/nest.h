@@ -39,12 +39,19 @@ typedef struct {
 } Placement;
 
 typedef enum {
-    STATEMENT_LOOP, /* `variable` counts through its extent. Threads share a parallel loop in equal runs. */
+    STATEMENT_LOOP, /* `variable` counts through its extent. A parallel loop covers one part of the kernel. */
     STATEMENT_LET,  /* `variable` is `value` in the statements that follow. */
     STATEMENT_IF,
     STATEMENT_BLOCK, /* Assigns registers in order, or else stores: then its loads see what was there before. */
     STATEMENT_SPELT, /* A line of C from the target. */
 } StatementKind;
+
+/* Consecutive tasks along one side of a block. Both are variables, and `first` has the side as its extent. */
+typedef struct {
+    const Expr *first, *others;
+} Run;
+
+typedef LIST(Run) Runs;
 
 typedef struct Statement Statement;
 typedef LIST(Statement) Statements;
@@ -54,6 +61,9 @@ struct Statement {
     StatementKind kind;
     const Expr *variable, *value;
     bool is_parallel;
+    /* If a parallel loop has these, each value of `variable` is a block of tasks, which number `value` in all. A block
+     * is a row of them or a table, and a trip takes a rectangle: part of a row, or whole rows. */
+    Runs runs;
     Statements body;
     Assignments assignments;
     int lanes; /* Of a block's vectors. */
@@ -68,6 +78,7 @@ typedef struct Nest {
     Statements body;
     const Expr *scratch_bytes;
     bool is_threaded;
+    const Expr *tasks, *blocks; /* Of its parallel loop. Unless that has runs, they are the same. */
     /* On a grid, where scratch memory is a block's: a thread's number in its block, and the variable that counts
      * blocks. */
     const Expr *thread, *block;
@@ -78,6 +89,8 @@ Nest *nest_new(Builder *builder, const Target *target);
 Array *nest_array(Builder *builder, Nest *nest, const Tensor *tensor);
 /* Adds a loop over all the points of `variables`, and returns its body. */
 Statements *add_task_loop(Builder *builder, Nest *nest, Statements *statements, Exprs variables, bool is_parallel);
+/* Adds a parallel loop with a block of tasks for each point of `variables`, and returns its body. */
+Statements *add_run_loop(Builder *builder, Nest *nest, Statements *statements, Exprs variables, Runs runs);
 /* Appends a branch, unless the condition is constant. Returns where to put what it guards, or NULL for nowhere. */
 Statements *add_branch(Arena *arena, Statements *statements, const Expr *condition);
 /* On a grid, makes a block's threads wait for each other and see each other's stores. */

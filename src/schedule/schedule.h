@@ -19,6 +19,7 @@ typedef enum {
     STEP_ACCUMULATE,    /* Keeps totals in memory during the loop, and stores after it. */
     STEP_DOUBLE_BUFFER, /* What is staged for the loop is copied one outer trip ahead. */
     STEP_PREFETCH,      /* While the loop runs, the caches fetch what follows its part of that operand. */
+    STEP_SPREAD,        /* Threads may also part the loop's index among them, at multiples of that many trips. */
     STEP_KIND_COUNT,
 } StepKind;
 
@@ -56,6 +57,14 @@ typedef struct {
     Span span; /* The last step that changed it. */
 } Loop;
 
+/* An index that each launch parts among its threads. With two, the first is parted before the second. */
+typedef struct {
+    const Expr *index;
+    int64_t grain; /* Values of it that stay together. */
+} Spread;
+
+enum { MOST_SPREADS = 2 };
+
 typedef struct Schedule {
     Builder *builder;
     const Target *target;
@@ -66,6 +75,8 @@ typedef struct Schedule {
     Staging totals;   /* Where they accumulate. It has no value. */
     Factors factors;  /* If it uses an instruction. Each dimension has one index. */
     bool is_atomic;   /* Its points may add to one element, but do so indivisibly, so they run in any order. */
+    Spread spreads[MOST_SPREADS]; /* In the order of their steps. */
+    int spread_count;
     Steps steps;
     Words first_names;  /* Of the loops before any step. */
     const char *origin; /* The user's function that took the steps, or NULL. */

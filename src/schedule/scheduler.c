@@ -60,10 +60,6 @@ int64_t even_block(double count, double wanted) {
     return (int64_t)ceil(count / ceil(count / fmax(1, floor(wanted))));
 }
 
-double thread_balance(double tasks, int threads) {
-    return tasks / (ceil(tasks / threads) * threads);
-}
-
 void nest_loops(Scheduler *scheduler, Words outer) {
     Words all =
         words_join(scheduler->arena, words_join(scheduler->arena, outer, scheduler->inner), scheduler->unrolled);

@@ -44,8 +44,6 @@ Words words_join(Arena *arena, Words first, Words second);
 void words_insert(Arena *arena, Words *words, int position, const char *word);
 /* A block size near `wanted` that cuts `count` into nearly equal parts. */
 int64_t even_block(double count, double wanted);
-/* The share of the threads' time that equal tasks keep busy. */
-double thread_balance(double tasks, int threads);
 
 /* The axes, outermost first, as memory would have them. `vector_axis` may be NULL. */
 Exprs axis_order(Arena *arena, const Stage *stage, const Expr *vector_axis);

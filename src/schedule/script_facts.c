@@ -44,7 +44,8 @@ static Value run_target(Elaborator *self, const BuiltinCall *call) {
     Integers levels = {0}, caches = {0};
     bool has_dma = false;
     FOR_EACH (level, target->levels)
-        PUSH(self->arena, &levels, level->count);
+        PUSH(self->arena, &levels,
+             level == target->levels.items && target->is_elastic ? planned_threads(target) : level->count);
     for (int n = 0; n < target->memories.count - 1; n++)
         PUSH(self->arena, &caches, target->memories.items[n].bytes);
     FOR_EACH (memory, target->scratchpads) {
@@ -72,11 +73,10 @@ static Value run_kernel(Elaborator *self, const BuiltinCall *call) {
     const Target *target = occasion->target;
     double cycles =
         plain_cycles(target, stage_operations(self->arena, occasion->stage), stage_bytes(self->arena, occasion->stage));
-    bool is_threaded = occasion->is_alone && is_worth_threads(target, cycles);
     Value record = new_record(self);
     put(self, record, "number", integer_value(self, occasion->kernel));
     put(self, record, "stage", integer_value(self, occasion->position));
-    put(self, record, "threads", integer_value(self, is_threaded ? target->threads : 1));
+    put(self, record, "threads", integer_value(self, occasion->is_alone ? threads_worth(target, cycles) : 1));
     put(self, record, "operands", integer_value(self, script->operands.count));
     put(self, record, "is_regular",
         bool_value(self, !occasion->stage->collides && is_rectangular(self->arena, occasion->stage)));

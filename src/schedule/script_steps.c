@@ -2,6 +2,7 @@
 #include "schedule/scripting.h"
 
 #include "lang/evaluate.h"
+#include "target/cost.h"
 
 #include <string.h>
 
@@ -91,6 +92,16 @@ static Value run_bind(Elaborator *self, const BuiltinCall *call) {
     return call->arguments[0];
 }
 
+static Value run_spread(Elaborator *self, const BuiltinCall *call) {
+    Script *script = script_of(self);
+    Step step = step_on(script, call, call->arguments, 1);
+    Value grain = call->arguments[1];
+    step.number = is_given(grain) ? constant_integer(self, call->span, grain, "the grain") : 1;
+    if (script->occasion->is_alone)
+        schedule_apply(script->schedule, step);
+    return call->arguments[0];
+}
+
 static Value run_on_loop(Elaborator *self, const BuiltinCall *call) {
     schedule_apply(script_of(self)->schedule, step_on(script_of(self), call, call->arguments, 1));
     return call->arguments[0];
@@ -132,7 +143,7 @@ static Value run_default(Elaborator *self, const BuiltinCall *call) {
         if (step->kind != STEP_MERGE || step->loops.count > 1)
             reject(self, call->span, NULL, "`default` takes all the steps itself, so none can come before it");
     script->schedule = default_schedule(occasion->builder, occasion->target, occasion->stage,
-                                        occasion->is_alone ? occasion->target->threads : 1);
+                                        occasion->is_alone ? planned_threads(occasion->target) : 1);
     return NONE_VALUE;
 }
 
@@ -171,6 +182,7 @@ const Builtin step_builtins[] = {
     {"accumulate", "loop memory=", run_staging, STEP_ACCUMULATE, 0},
     {"double_buffer", "loop", run_on_loop, STEP_DOUBLE_BUFFER, 0},
     {"prefetch", "operand before", run_staging, STEP_PREFETCH, 0},
+    {"spread", "loop grain=", run_spread, STEP_SPREAD, 0},
     {"match", "pattern", run_match, 0, 0},
     {"require", "condition", run_require, 0, 0},
     {"default", "", run_default, 0, 0},

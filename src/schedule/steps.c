@@ -168,7 +168,8 @@ static void merge(Schedule *schedule, const Step *step) {
     }
     Loop *outer = serial_loop(schedule, step, 0), *inner = serial_loop(schedule, step, 1);
     FOR_EACH (loop, schedule->loops)
-        if (loop->reach || loop->staged.count || loop->prefetched || loop->accumulates || loop->kind != LOOP_SERIAL)
+        if (loop->reach || loop->staged.count || loop->prefetched || loop->accumulates || loop->kind != LOOP_SERIAL ||
+            schedule->spread_count)
             REFUSE(schedule, step->span, "merges come before every other step but reorder");
     if (outer == inner || loop_is_reduced(schedule, outer) != loop_is_reduced(schedule, inner))
         REFUSE(schedule, step->span, "only two reduced loops, or two that are not reduced, can merge");
@@ -260,6 +261,21 @@ static void bind(Schedule *schedule, const Step *step) {
         REFUSE(schedule, step->span, "the trips of %s depend on an outer loop", loop->name);
     loop->kind = LOOP_PARALLEL;
     loop->level = (int)step->number;
+}
+
+static void spread(Schedule *schedule, const Step *step) {
+    const Loop *loop = serial_loop(schedule, step, 0);
+    if (is_grid(schedule->target))
+        REFUSE(schedule, step->span, "a grid's blocks are alike, so its loops can only be bound");
+    if (schedule->spread_count == MOST_SPREADS || (schedule->spread_count && schedule->spreads[0].index == loop->index))
+        REFUSE(schedule, step->span, "at most two loops can be spread, and they must be of different indices");
+    if (step->number < 1 || step->number > INT32_MAX * (int64_t)INT32_MAX / loop->step)
+        REFUSE(schedule, step->span, "the grain must be positive");
+    if (loop_is_reduced(schedule, loop) || !separates_points(schedule->stage, loop->index))
+        REFUSE(schedule, step->span, "the trips of %s write the same elements", loop->name);
+    if (expr_uses_any(loop->index->extent, schedule->stage->axes))
+        REFUSE(schedule, step->span, "the trips of %s depend on an outer loop", loop->name);
+    schedule->spreads[schedule->spread_count++] = (Spread){loop->index, loop->step * step->number};
 }
 
 /* The tile. */
@@ -405,6 +421,7 @@ void schedule_apply(Schedule *schedule, Step step) {
         [STEP_ACCUMULATE] = accumulate,
         [STEP_DOUBLE_BUFFER] = double_buffer,
         [STEP_PREFETCH] = prefetch,
+        [STEP_SPREAD] = spread,
     };
     apply[step.kind](schedule, &step);
     PUSH(schedule->builder->arena, &schedule->steps, step);

@@ -47,7 +47,7 @@ Streams find_streams(Builder *builder, const Target *target, const Kernel *kerne
             const Tensor *tensor = (*access)->tensor;
             /* The busiest stage's own accesses are spread over it already. */
             if (tensor->scope != SCOPE_GLOBAL || !map_add(&seen, tensor) || n == kernel->busiest ||
-                typical_bytes(tensor) < cache * target->threads / 2 || streams.count == MOST_STREAMS)
+                typical_bytes(tensor) < cache || streams.count == MOST_STREAMS)
                 continue;
             Stream stream = stream_of(builder, kernel, kernel->stages.items[n], *access, n > kernel->busiest);
             if (stream.bytes >= SHORTEST_STREAM && bytes + (double)stream.bytes <= cache / CACHE_SHARE) {

@@ -40,7 +40,24 @@ double plain_cycles(const Target *target, double operations, double bytes) {
            streaming_cycles(target, bytes);
 }
 
+int planned_threads(const Target *target) {
+    /* Equal tasks for so many also suit 2, 4 and 8. Most kernels can be cut finer when they are launched. */
+    enum { PLANNED_THREADS = 16 };
+    return target->is_elastic ? PLANNED_THREADS : target->threads;
+}
+
 bool is_worth_threads(const Target *target, double cycles) {
     /* Besides the launch, data has to move between the cores' caches, so the break-even is several launches. */
-    return is_grid(target) || (target->threads > 1 && cycles > 4 * target->launch_cycles);
+    return is_grid(target) || (planned_threads(target) > 1 && cycles > 4 * target->launch_cycles);
+}
+
+int threads_worth(const Target *target, double cycles) {
+    if (!is_worth_threads(target, cycles))
+        return 1;
+    if (!target->is_elastic)
+        return target->threads;
+    int threads = 2;
+    while (threads < planned_threads(target) && cycles / threads > target->launch_cycles)
+        threads *= 2;
+    return threads;
 }

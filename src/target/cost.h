@@ -17,5 +17,8 @@ double arithmetic_count(Arena *arena, const Expr *x);
 double streaming_cycles(const Target *target, double bytes);
 /* With full vectors, and no overlap of the two. */
 double plain_cycles(const Target *target, double operations, double bytes);
-/* Whether this much work gains from threads. */
+/* The threads that passes plan for. On the CPU it is a constant, so that code and results are the same with any. */
+int planned_threads(const Target *target);
+/* Whether this much work gains from threads, and from how many of the planned ones. */
 bool is_worth_threads(const Target *target, double cycles);
+int threads_worth(const Target *target, double cycles);

@@ -445,6 +445,7 @@ Target *target_parse(Context *context, const Source *source) {
     target->text = source->text;
     target->is_built_in = source->is_library;
     target->threads = target->levels.items[0].count;
+    target->is_elastic = !is_grid(target) && strcmp(target->device, "cpu") == 0;
     target->launch_cycles = target->levels.items[0].launch_cycles;
     return target;
 }

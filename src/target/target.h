@@ -60,7 +60,8 @@ typedef struct {
     LIST(Memory) memories;      /* At least two caches, nearest first, and then main memory. */
     LIST(Memory) scratchpads;   /* The memories whose copies are not implicit. */
     LIST(ParallelLevel) levels; /* Outermost first. */
-    int threads;                /* These two are the outermost level's. */
+    int threads;                /* The outermost level's. */
+    bool is_elastic;            /* Its code runs on any number of the CPU's threads, so no plan may depend on theirs. */
     double launch_cycles;       /* To start a threaded kernel and wait for it. */
     int block_threads;          /* On a grid, and otherwise 0. */
     LIST(Instruction) instructions;

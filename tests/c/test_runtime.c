@@ -4,14 +4,17 @@
 #include "runtime/runtime.h"
 
 #include <pthread.h>
+#include <sched.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include <cmocka.h>
 
-#define KERNEL_HEAD "void KERNEL(void *const *buffers, const long *integers, char *scratch, int thread, int threads)"
+#define KERNEL_HEAD "void KERNEL(void *const *buffers, const long *integers, char *scratch, int part, int parts)"
 
-/* More than most test machines have cores, so that the barrier also has to yield. */
+/* More than most test machines have cores, so that waiting threads also have to yield. */
 enum { THREADS = 3 };
 
 typedef struct {
@@ -66,6 +69,11 @@ static Kernel *add_launch(Fixture *fixture, Commands *commands, const char *code
     return kernel;
 }
 
+static void share(Fixture *fixture, Kernel *kernel, int tasks) {
+    kernel->threaded = true;
+    kernel->sharing = (Sharing){.tasks = number(fixture, tasks), .blocks = 1, .width = THREADS, .parts = tasks};
+}
+
 static Command *add_loop(Fixture *fixture, Commands *commands, const Expr *trips) {
     Node *node = NEW(fixture->builder.arena, Node);
     node->counter = index_counter(&fixture->builder, "t", trips);
@@ -88,23 +96,42 @@ static bool run_forward(Fixture *fixture, Frame *frame) {
     return executable_run(fixture->executable, PHASE_FORWARD, frame, NULL, &fixture->context);
 }
 
+typedef struct {
+    Fixture *fixture;
+    Frame *frame;
+} Request;
+
+static void *serve(void *data) {
+    Request *request = data;
+    return run_forward(request->fixture, request->frame) ? request : NULL;
+}
+
+/* A new thread has not found the machine crowded, so its call gets all the threads. */
+static bool run_in_full_team(Fixture *fixture, Frame *frame) {
+    pthread_t caller;
+    void *outcome = NULL;
+    assert_int_equal(pthread_create(&caller, NULL, serve, &(Request){fixture, frame}), 0);
+    pthread_join(caller, &outcome);
+    return outcome;
+}
+
 /* Ordering. Each launch in a run has a turn, and knows how many of the earlier turns must have finished. A turn has
- * finished when its threads' shares add up to WHOLE. */
+ * finished when its parts' tasks add up to WHOLE. */
 
 enum { WHOLE = 60, MOST_TURNS = 500, ORDER_SEEDS = 40 };
 
 typedef struct {
-    int64_t visits[THREADS];
+    int64_t visits[WHOLE];                    /* Of each part. */
     int64_t turn_count, turns[MOST_TURNS][2]; /* Its turn, and how many must precede it. */
 } Site;
 
-/* buffers[0] counts violations, and then each turn's shares. buffers[1] is a Site. */
-static const char ordered_kernel[] = KERNEL_HEAD "{"
-                                                 "_Atomic long *record = buffers[0];"
-                                                 "long *site = buffers[1], *turn = site + 4 + 2 * site[thread]++;"
-                                                 "for (long n = 0; n < turn[1]; n++) record[0] += record[1 + n] != 60;"
-                                                 "for (volatile long n = (turn[0] * 7 + thread) % 4 * 3000; n; n--);"
-                                                 "record[1 + turn[0]] += 60 / threads; }";
+/* buffers[0] counts violations, and then each turn's tasks. buffers[1] is a Site. */
+static const char ordered_kernel[] =
+    KERNEL_HEAD "{"
+                "_Atomic long *record = buffers[0], *site = buffers[1], *turn = site + 61 + 2 * site[part]++;"
+                "for (long n = 0; n < turn[1]; n++) record[0] += record[1 + n] != 60;"
+                "for (volatile long n = (turn[0] * 7 + part) % 4 * 3000; n; n--);"
+                "record[1 + turn[0]] += 60 * (part + 1) / parts - 60 * part / parts; }";
 
 static void add_random_commands(Fixture *fixture, Commands *commands, Tensor *record, unsigned *seed, int depth) {
     for (int count = 1 + rand_r(seed) % 4; count; count--) {
@@ -113,7 +140,9 @@ static void add_random_commands(Fixture *fixture, Commands *commands, Tensor *re
             add_random_commands(fixture, &loop->body, record, seed, depth + 1);
         } else {
             Tensor *site = add_buffer(fixture, (Buffer){AREA_LITERAL, .data = NEW(fixture->builder.arena, Site)});
-            add_launch(fixture, commands, ordered_kernel, record, site)->threaded = rand_r(seed) % 2;
+            Kernel *kernel = add_launch(fixture, commands, ordered_kernel, record, site);
+            if (rand_r(seed) % 2)
+                share(fixture, kernel, 1 + rand_r(seed) % 30);
         }
         commands->items[commands->count - 1].waits = rand_r(seed) % 2;
     }
@@ -144,7 +173,7 @@ static void commands_that_wait_see_all_earlier_work(void **state) {
         int64_t turns = 0, awaited = 0, record[1 + MOST_TURNS] = {0}, slots[MOST_TURNS] = {0};
         deal_turns(&fixture->program, *commands, &turns, &awaited);
         build(fixture);
-        assert_true(run_forward(fixture, &(Frame){.inputs = (void *[]){record}, .slots = slots}));
+        assert_true(run_in_full_team(fixture, &(Frame){.inputs = (void *[]){record}, .slots = slots}));
         assert_int_equal(record[0], 0);
         for (int64_t turn = 0; turn < turns; turn++)
             assert_int_equal(record[1 + turn], WHOLE);
@@ -153,10 +182,42 @@ static void commands_that_wait_see_all_earlier_work(void **state) {
     }
 }
 
+/* Sharing. */
+
+/* Part 0 does not end until all the others have, which include the rest of its thread's share. */
+static const char stuck_kernel[] = KERNEL_HEAD "{"
+                                               "_Atomic long *others = buffers[0];"
+                                               "*(_Atomic long *)buffers[1] = parts;"
+                                               "if (part) ++*others; else while (*others < parts - 1); }";
+
+static void idle_threads_take_what_is_left_of_other_shares(void **state) {
+    Fixture *fixture = *state;
+    Tensor *others = add_input(fixture), *parts = add_input(fixture);
+    share(fixture, add_launch(fixture, &fixture->program.phases[PHASE_FORWARD], stuck_kernel, others, parts), 24);
+    build(fixture);
+    int64_t finished = 0, count = 0;
+    assert_true(run_in_full_team(fixture, &(Frame){.inputs = (void *[]){&finished, &count}}));
+    assert_int_equal(count, 24);
+    assert_int_equal(finished, 23);
+}
+
+static void a_launch_has_its_own_width(void **state) {
+    Fixture *fixture = *state;
+    static const char code[] = KERNEL_HEAD "{ *(_Atomic long *)buffers[0] = parts; }";
+    for (int width = 1; width <= 4; width++) {
+        Tensor *parts = add_input(fixture);
+        add_launch(fixture, &fixture->program.phases[PHASE_FORWARD], code, parts, parts)->threaded = true;
+        fixture->program.kernels.items[width - 1]->sharing = (Sharing){number(fixture, 100), 1, width, 1};
+    }
+    build(fixture);
+    int64_t parts[4] = {0};
+    assert_true(run_in_full_team(fixture, &(Frame){.inputs = (void *[]){parts, parts + 1, parts + 2, parts + 3}}));
+    assert_memory_equal(parts, ((int64_t[]){1, 2, 3, THREADS}), sizeof parts);
+}
+
 /* Loops and checks. */
 
-static const char add_counter[] =
-    KERNEL_HEAD "{ *(_Atomic long *)buffers[0] += thread == threads - 1 ? integers[0] : 0; }";
+static const char add_counter[] = KERNEL_HEAD "{ *(_Atomic long *)buffers[0] += part == parts - 1 ? integers[0] : 0; }";
 
 /* for t in range(trips): total += t; check total < 10 */
 static void build_checked_loop(Fixture *fixture) {
@@ -166,7 +227,7 @@ static void build_checked_loop(Fixture *fixture) {
     Command *loop = add_loop(fixture, &fixture->program.phases[PHASE_FORWARD],
                              expr_cast(builder, expr_load(builder, trips, NULL), DTYPE_INDEX));
     Kernel *kernel = add_launch(fixture, &loop->body, add_counter, total, total);
-    kernel->threaded = true;
+    share(fixture, kernel, THREADS);
     PUSH(builder->arena, &kernel->integers, loop->node->counter);
     Node *check = NEW(builder->arena, Node);
     *check = (Node){NODE_CHECK, .value = index_less(builder, so_far, number(fixture, 10)), .message = "it is {}"};
@@ -211,7 +272,8 @@ static void the_caller_can_stop_a_loop(void **state) {
         Tensor *total = add_input(fixture);
         Command *loop = add_loop(fixture, &fixture->program.phases[PHASE_FORWARD], number(fixture, (int64_t)1 << 40));
         Kernel *kernel = add_launch(fixture, &loop->body, add_counter, total, total);
-        kernel->threaded = threaded;
+        if (threaded)
+            share(fixture, kernel, THREADS);
         PUSH(fixture->builder.arena, &kernel->integers, loop->node->counter);
         build(fixture);
         int64_t sum = 0, slot = 0;
@@ -226,6 +288,31 @@ static void the_caller_can_stop_a_loop(void **state) {
         tear_down(state);
         set_up(state);
     }
+}
+
+/* Holds the calling thread between two trips until the others have done all the rest, which add up to 45. */
+static bool wait_for_last_trip(void *total) {
+    while (atomic_load((_Atomic int64_t *)total) < 45)
+        sched_yield();
+    return false;
+}
+
+static void a_thread_with_no_part_in_hand_holds_up_nobody(void **state) {
+    Fixture *fixture = *state;
+    static const char slow[] =
+        KERNEL_HEAD "{ int usleep(unsigned); if (!part) usleep(20000), *(_Atomic long *)buffers[0] += integers[0]; }";
+    Tensor *total = add_input(fixture);
+    Command *loop = add_loop(fixture, &fixture->program.phases[PHASE_FORWARD], number(fixture, 10));
+    Kernel *kernel = add_launch(fixture, &loop->body, slow, total, total);
+    share(fixture, kernel, THREADS);
+    PUSH(fixture->builder.arena, &kernel->integers, loop->node->counter);
+    add_launch(fixture, &loop->body, KERNEL_HEAD "{}", total, total);
+    build(fixture);
+    int64_t sum = 0, slot = 0;
+    Frame frame = {
+        .inputs = (void *[]){&sum}, .slots = &slot, .should_stop = wait_for_last_trip, .should_stop_data = &sum};
+    assert_true(run_in_full_team(fixture, &frame));
+    assert_int_equal(sum, 45);
 }
 
 static void kernels_are_timed(void **state) {
@@ -244,7 +331,7 @@ static void kernels_are_timed(void **state) {
 static const char add_one[] =
     KERNEL_HEAD "{"
                 "__builtin_memset(scratch, 255, 4096);"
-                "if (!thread && (long)scratch % 64 == 0) *(long *)buffers[0] = *(long *)buffers[1] + 1; }";
+                "if (!part && (long)scratch % 64 == 0) *(long *)buffers[0] = *(long *)buffers[1] + 1; }";
 
 /* The value passes through every area, and gains 1 at each step. The symbol is the size of the last two areas. */
 static void build_relay(Fixture *fixture) {
@@ -260,7 +347,7 @@ static void build_relay(Fixture *fixture) {
     Tensor *value = add_input(fixture), *other = add_input(fixture);
     add_launch(fixture, &program->phases[PHASE_PREPARE], add_one, prepared,
                add_buffer(fixture, (Buffer){AREA_LITERAL, .data = &literal}));
-    add_launch(fixture, &program->phases[PHASE_FORWARD], add_one, work, value)->threaded = true;
+    share(fixture, add_launch(fixture, &program->phases[PHASE_FORWARD], add_one, work, value), THREADS);
     add_launch(fixture, &program->phases[PHASE_FORWARD], add_one, saved, work);
     add_launch(fixture, &program->phases[PHASE_BACKWARD], add_one, value, saved);
     add_launch(fixture, &program->phases[PHASE_BACKWARD], add_one, other, prepared);
@@ -361,12 +448,16 @@ __attribute__((visibility("default"))) const char *__asan_default_options(void) 
 
 int main(void) {
     setenv("OMP_NUM_THREADS", (char[]){'0' + THREADS, '\0'}, true);
+    alarm(120); /* A thread that waits for ever fails the tests. */
     const struct CMUnitTest tests[] = {
         TEST(equal_kernels_compile_once),
         TEST(commands_that_wait_see_all_earlier_work),
         TEST(a_loop_reads_its_count_from_memory),
         TEST(a_failed_check_stops_every_thread),
         TEST(the_caller_can_stop_a_loop),
+        TEST(a_thread_with_no_part_in_hand_holds_up_nobody),
+        TEST(idle_threads_take_what_is_left_of_other_shares),
+        TEST(a_launch_has_its_own_width),
         TEST(kernels_are_timed),
         TEST(calls_from_many_threads_keep_their_memory_apart),
         TEST(saved_memory_is_used_again),

@@ -2,17 +2,59 @@
 
 #define HELPER static __attribute__((unused))
 
-HELPER void meet(int threads) {
-#ifdef _OPENMP
-    if (threads > 1) {
-#pragma omp barrier
-    }
-#endif
-}
-
 HELPER int threads_of(const Call *call) {
     return call->threads > 1 ? call->threads : 1;
 }
+
+#ifdef HAS_TEAM
+
+static void run_share(Call *call, Team *team, int thread, int threads);
+
+static void run_in_team(Call *call) {
+    int size = team_size(threads_of(call));
+    Seat seats[size];
+    Team team;
+    team_start(&team, seats, size);
+#pragma omp parallel num_threads(size)
+    run_share(call, &team, omp_get_thread_num(), omp_get_num_threads());
+    team_end(&team);
+}
+
+static __attribute__((noinline)) void launch(Member *member, TeamKernel *kernel, void *const *buffers,
+                                             const int64_t *integers, Division division) {
+    if (member->open_count < MOST_OPEN_LAUNCHES || team_wait(member))
+        team_launch(member, (Launch){.kernel = kernel, .buffers = buffers, .integers = integers}, division);
+}
+
+#define WAIT(function)                                                                                                 \
+    if (!function(member))                                                                                             \
+    return
+
+#else /* The calling thread does everything, and needs nothing of the system. */
+
+typedef void Team;
+typedef char *Member; /* Its scratch memory. */
+typedef struct {
+    int64_t tasks, blocks;
+    int width, parts;
+} Division;
+
+static void run_share(Call *call, Team *team, int thread, int threads);
+
+HELPER void launch(Member *member, void (*kernel)(void *const *, const int64_t *, char *, int, int),
+                   void *const *buffers, const int64_t *integers, Division division) {
+    kernel(buffers, integers, *member, 0, 1);
+}
+
+#define run_in_team(call) run_share(call, 0, 0, 1)
+#define team_join(member, team, thread, threads, scratch) (*(member) = (scratch))
+#define team_leave(member) (void)0
+#define team_cancel(team) (void)0
+#define team_start_alone(member, may_pass) true
+#define team_finish_alone(member) (void)0
+#define WAIT(function) (void)0
+
+#endif
 
 /* Rounded up, and with room for a vector that overhangs. A size that overflowed stays beyond any memory. */
 HELPER u64 padded(i64 bytes) {

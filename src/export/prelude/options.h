@@ -20,6 +20,6 @@
 #pragma GCC diagnostic ignored "-Wunused-parameter"
 #pragma GCC diagnostic ignored "-Wunused-variable"
 
-#ifdef _OPENMP
+#ifdef HAS_TEAM
 #include <omp.h>
 #endif
