@@ -45,6 +45,16 @@ def test_an_input_may_be_written_later_in_the_graph():
     assert_close(*(gradients(f, lambda y, *_: y, (8, 32), (8, 32)) for f in (compiled(function, None), function)))
 
 
+def test_an_input_may_be_written_beside_frozen_weights():
+    weight = torch.nn.Parameter(torch.randn(32), requires_grad=False)
+
+    def function(x):
+        return (weight + x).sin()
+
+    fast = compiled(function, None, freeze=True)
+    assert_close(*(gradients(f, lambda y, x: y + x.mul_(2), (8, 32)) for f in (fast, function)))
+
+
 def test_an_input_that_eager_saves_is_not_copied():
     x, w, saved = leaf(4, 8), leaf(8, 8), []
     function = compiled(lambda x, w: F.linear(x, w).tanh(), None)
