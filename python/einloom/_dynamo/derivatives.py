@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
-from torch.fx.node import map_aggregate
+from torch.utils._pytree import tree_map_only
 
 from .rules import require
 from .source import Body
@@ -47,7 +47,7 @@ def record(recorder: "Recorder", operator: Any, args: Any, kwargs: Any) -> Any:
     """
     step = recorder.begin(None, args, kwargs)
     require(all(value.is_supported for value in step.operands))
-    inner_args, inner_kwargs = map_aggregate((args, kwargs), lambda x: _stand_in(recorder, x))
+    inner_args, inner_kwargs = tree_map_only(Tensor, lambda x: _stand_in(recorder, x), (args, kwargs))
     inputs = [x for x in leaves((inner_args, inner_kwargs)) if isinstance(x, Tensor)]
     result = _with_autograd(operator, inner_args, inner_kwargs)
     outputs = list(leaves(result))
@@ -72,18 +72,16 @@ def record(recorder: "Recorder", operator: Any, args: Any, kwargs: Any) -> Any:
 
     name = recorder.name(plain_name(operator))
     definitions, symbols = with_gradient(name, parameters, forward, computed, backward, gradients, seed_values, results)
-    result = map_aggregate(result, lambda y: y.detach())
+    result = tree_map_only(Tensor, Tensor.detach, result)
     recorder.define_results(step, result, "result")
     call(step, name, definitions, step.operands, symbols)
     recorder.commit(step)
     with recorder:
         own = iter(outputs)
-        return map_aggregate(result, lambda y: y if next(own).requires_grad else y.detach().clone())
+        return tree_map_only(Tensor, lambda y: y if next(own).requires_grad else y.detach().clone(), result)
 
 
-def _stand_in(recorder: "Recorder", x: Any) -> Any:
-    if not isinstance(x, Tensor):
-        return x
+def _stand_in(recorder: "Recorder", x: Tensor) -> Tensor:
     fresh = torch.empty_like(x)
     recorder.define(fresh, "x")
     return fresh.requires_grad_(recorder.values(x).is_tracked and x.is_floating_point())

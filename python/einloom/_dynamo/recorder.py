@@ -161,7 +161,7 @@ class Recorder(TorchDispatchMode):
     def _through_copy(self, operator: Any, args: Any, kwargs: Any) -> Any:
         """Decompose an in-place operator into its plain form and a copy."""
         require(_is_in_place(operator) and not decompositions.is_composite(operator))
-        plain = getattr(aten, plain_name(operator), None)
+        plain: Any = getattr(aten, plain_name(operator), None)
         require(plain and (operator._overloadname in plain.overloads() or operator._overloadname == "default"))
         return self._decompose(operator, lambda x, *rest, **named: x.copy_(plain(x, *rest, **named)), args, kwargs)
 
@@ -173,6 +173,8 @@ class Recorder(TorchDispatchMode):
                 with self:
                     return operator.decompose(*args, **kwargs)
             except DATA_DEPENDENT:
+                if self._decomposing:  # PyTorch can run the operator that this one is part of.
+                    raise
                 raise Untraceable(f"{operator.overloadpacket}, where a shape depends on data") from None
         return self._decompose(operator, decompositions.find(operator), args, kwargs)
 
@@ -203,8 +205,8 @@ class Recorder(TorchDispatchMode):
             return self._record(operator, args, kwargs, is_translated=False)
         with self:
             first = aten.slice(args[0], axes[0], 0, 1)
-            if self._value(first).root.repeated_axes:  # Such an argument cannot be written, so PyTorch makes the view.
-                self._value(first).view.statement = None  # type: ignore[union-attr]
+            if (value := self._value(first)).root.repeated_axes:
+                value.view.statement = None  # Such an argument cannot be written, so PyTorch makes the view.
             operator(first, *args[1:], **kwargs)
         return args[0]
 

@@ -45,6 +45,12 @@ def is_known(number: Any, constant: int) -> bool:
     return not isinstance(number, Operand) and number is not None and statically_known_true(number == constant)
 
 
+def depending(expression: str, *sources: Operand) -> str:
+    """Make an expression require grad if one of the sources does, as PyTorch's result would. They get zeros from it."""
+    tracked = [source for source in sources if source.is_tracked]
+    return f"depending({expression}, {text(tracked)})" if tracked else expression
+
+
 def _axis(call: Call) -> int:
     return int(call.dim) % max(call.x.ndim, 1)
 
@@ -413,13 +419,14 @@ EXPRESSIONS: dict[str, Rule] = {
     "cross_entropy_loss": _cross_entropy,
     "embedding": _embedding,
     **dict.fromkeys(
-        ["zeros", "zeros_like", "new_zeros", "zero", "empty", "empty_like", "new_empty"], "zeros({shape}, {dtype})"
+        ["zeros", "zeros_like", "new_zeros", "empty", "empty_like", "new_empty"], "zeros({shape}, {dtype})"
     ),
     **dict.fromkeys(["empty_strided", "empty_permuted", "new_empty_strided"], "zeros({shape}, {dtype})"),
     **dict.fromkeys(["ones", "ones_like", "new_ones"], "ones({shape}, {dtype})"),
     **dict.fromkeys(["full", "full_like", "new_full"], lambda call: _filled(call, call.fill_value)),
     "scalar_tensor": lambda call: _filled(call, call.x),
-    "fill": lambda call: _filled(call, call.value),
+    "fill": lambda call: depending(_filled(call, call.value), call.x),
+    "zero": lambda call: depending("zeros({shape}, {dtype})", call.x),
     "arange": lambda call: _arange(Call({"start": None, "step": None, **call})),
     **dict.fromkeys(["rand", "rand_like"], _random("uniform({shape}, {seed}, {dtype})")),
     **dict.fromkeys(["randn", "randn_like"], _random(_NORMAL)),
@@ -486,6 +493,11 @@ VIEWS: dict[str, Rule] = {
 # Writes to `x` that are more than `x[...] = e`. The forms that are not in place write to a copy.
 
 
+def _copy(call: Call) -> str:
+    source = call.src.to(call.dtype).text
+    return "{x}[...] = " + (source if call.src.is_tracked else depending(source, call.self))
+
+
 def _index_put(call: Call) -> str:
     operator, values = "+=" if call.accumulate else "=", call["values"].to(call.dtype)
     if len(call.indices) == 1 and call.indices[0].dtype == torch.bool and values.ndim == 0:
@@ -510,7 +522,7 @@ def _scatter(how: str | None) -> Rule:
 
 
 WRITES: dict[str, Rule] = {
-    "copy": lambda call: f"{{x}}[...] = {call.src.to(call.dtype)}",
+    "copy": _copy,
     "index_put": _index_put,
     "index_add": _needs_axis("add_at({x}, {dim}, {index}.reshape(-1), {source} * {alpha})"),
     "scatter": _scatter(None),

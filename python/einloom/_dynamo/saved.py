@@ -38,7 +38,8 @@ def _autograd_nodes(graph: GraphModule) -> set[Any]:
 
 
 def _saved_by(node: Any) -> Iterator[Tensor]:
-    for saved in leaves([getattr(node, name) for name in _saving_attributes(type(node))]):
+    kind: Any = type(node)
+    for saved in leaves([getattr(node, name) for name in _saving_attributes(kind)]):
         if saved is not None and isinstance(saved.data, Tensor):
             yield saved.data
 

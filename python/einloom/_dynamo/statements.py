@@ -7,8 +7,8 @@ import torch
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 from torch.fx.node import map_aggregate
 
-from .rules import COMPARISONS, ELEMENTWISE, EXPRESSIONS, VIEWS, WRITES, Call, Rule, converted, require
-from .steps import Operand, Step, Unsupported, Value, text
+from .rules import COMPARISONS, ELEMENTWISE, EXPRESSIONS, VIEWS, WRITES, Call, Rule, converted, depending, require
+from .steps import Operand, Step, Unsupported, Value
 
 _COMPOUND = ("+", "-", "*", "/")
 _NUMERIC_OPERANDS = ("x", "other", "alpha", "min", "max")
@@ -116,12 +116,6 @@ def _assignment(target: str, expression: str) -> str:
     return f"{target}[...] = {expression}"
 
 
-def _depending(expression: str, step: Step, operands: list[Value] | None = None) -> str:
-    """Make an expression that has no gradient require one, if the step's operands do."""
-    sources = [value.operand() for value in operands or step.operands if value.is_tracked and step.is_grad_enabled]
-    return f"depending({expression}, {text(sources)})" if sources else expression
-
-
 def translate(step: Step, target: Value | None, number: int) -> str:
     """Return the statement for a step, or raise Unsupported.
 
@@ -137,17 +131,15 @@ def translate(step: Step, target: Value | None, number: int) -> str:
 
     call = _call(step, results[0], number, lambda value: read(value, step.is_grad_enabled))
     if target is None and len(results) == 1 and results[0].is_empty:
-        return f"{results[0].name} = {_depending(_apply(EXPRESSIONS['empty'], call), step)}"
-    expression = "" if name in WRITES else _expression(name, call, is_write=target is not None)
-    expression = _depending(expression, step) if name in ("zero", "fill") else expression
+        operands = [read(value, step.is_grad_enabled) for value in step.operands]
+        return f"{results[0].name} = {depending(_apply(EXPRESSIONS['empty'], call), *operands)}"
     if target is None:
+        expression = _expression(name, call, is_write=False)
         names = ", ".join(value.name for value in results)
         return names + expression if expression.startswith("[") else f"{names} = {expression}"
     require(len(results) == 1)
     if name in WRITES:
         require(target is step.args[0])
         call["x"] = target.operand()
-        if name == "copy" and not call.src.is_tracked:
-            call["src"] = Operand(_depending(call.src.to(call.dtype).text, step, [target]), call.src.shape, call.dtype)
         return _apply(WRITES[name], call)
-    return _assignment(target.name, expression)
+    return _assignment(target.name, _expression(name, call, is_write=True))
