@@ -112,3 +112,18 @@ def test_a_scan_runs_only_on_its_inputs(target):
             }>
         }""")
     assert_matches_onnx_runtime(model, feed(100), target=target)
+
+
+@pytest.mark.parametrize("inputs", ["most, start", "count, start", "count, "])
+def test_the_data_may_say_whether_and_how_often_a_loop_runs(inputs, target):
+    model = parse(f"""
+        test (int64 n, int64[2] x) => (int64[2] y) <int64 most = {{3}}> {{
+            count = ArgMax<keepdims = 0>(x)
+            start = Cast<to = 9>(count)
+            y = Loop({inputs}, x) <body = step (int64 i, bool going, int64[2] v) => (bool more, int64[2] next) {{
+                part = Div(v, count)
+                next = Add(part, v)
+                more = Identity(going)
+            }}>
+        }}""")
+    assert_matches_onnx_runtime(model, feed(0), {"n": numpy.array(0), "x": numpy.array([-7, 7])}, target=target)
