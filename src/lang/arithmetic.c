@@ -122,6 +122,43 @@ const Expr *as_index(Elaborator *self, const Expr *integer) {
     return index_to_depth(self, integer, DEPTH);
 }
 
+/* Whether it may be any i64, as a run-time integer may. Indices and counters stay far from the ends. */
+static bool may_be_any_integer(const Expr *x) {
+    FOR_EACH (variable, x->variables)
+        if ((*variable)->extent)
+            return false;
+    return magnitude(x) >= (double)INDEX_UNBOUNDED;
+}
+
+/* Indices are ordered by the sign of their difference, which overflows in `i - 3 < n` if n is the largest i64. Such an
+ * n is first limited to a range that no index leaves. Returns NULL for two of them, which are ordered as i64. */
+static const Expr *index_ordering(Elaborator *self, Op op, const Expr *left, const Expr *right) {
+    Builder *builder = self->builder;
+    const Expr *ordering = index_operation(self, op, left, right), *open = NULL;
+    if (!ordering || expr_is_constant(ordering))
+        return ordering;
+    const Expr *difference = index_subtract(builder, right, left);
+    Linear sum = index_linear(difference);
+    int open_terms = 0;
+    int64_t coefficient = 0;
+    for (int n = 0; n < sum.count; n++)
+        if (may_be_any_integer(sum.terms[n])) {
+            open_terms++;
+            open = sum.terms[n];
+            coefficient = sum.coefficients[n];
+        }
+    if (open_terms != 1)
+        return open_terms > 1 && may_be_any_integer(difference) ? NULL : ordering;
+    const Expr *rest = index_subtract(builder, difference, index_scale(builder, open, coefficient));
+    int64_t limit = INDEX_UNBOUNDED / 2 / llabs(coefficient);
+    if (magnitude(rest) >= (double)INDEX_UNBOUNDED / 4)
+        return ordering;
+    open =
+        index_max(builder, index_min(builder, open, index_constant(builder, limit)), index_constant(builder, -limit));
+    return expr_binary(builder, op, index_constant(builder, 0),
+                       index_add(builder, rest, index_scale(builder, open, coefficient)));
+}
+
 static bool is_index_in_disguise(const Expr *x) {
     return x->dtype == DTYPE_I64 &&
            (expr_is_constant(x) || (x->op == OP_CAST && x->operands.items[0]->dtype == DTYPE_INDEX));
@@ -219,7 +256,13 @@ static Value map_elements(Elaborator *self, Span span, const Value *operands, in
     Exprs axes = axes_for(self->builder, broadcast_shapes(self, span, operands, count));
     for (int n = 0; n < count; n++)
         scalars[n] = broadcast_element(self, operands[n], axes);
-    Value result = define_elements(self, span, axes, apply_to_scalars(self, span, scalars, count, function, parameter));
+    const Expr *guard = self->at.guard;
+    FOR_EACH (axis, axes)
+        if ((*axis)->extent->max <= 0)
+            self->at.guard = expr_bool(self->builder, false); /* With no elements, nothing can fail. */
+    Value element = apply_to_scalars(self, span, scalars, count, function, parameter);
+    self->at.guard = guard;
+    Value result = define_elements(self, span, axes, element);
     self->at.notation = notation;
     return result;
 }
@@ -244,8 +287,13 @@ static const Expr *operate(Elaborator *self, Op op, Strength strength, const Exp
     if (op_info[op].arity == 1)
         return expr_unary(builder, op, left);
     const Expr *index = NULL;
-    if (is_index_in_disguise(left) && is_index_in_disguise(right))
-        index = index_operation(self, op, as_index(self, left), as_index(self, right));
+    if (is_index_in_disguise(left) && is_index_in_disguise(right)) {
+        const Expr *first = as_index(self, left), *second = as_index(self, right);
+        if (op == OP_LESS || op == OP_LESS_EQUAL)
+            index = index_ordering(self, op, first, second);
+        else
+            index = index_operation(self, op, first, second);
+    }
     if (!index)
         return expr_binary(builder, op, left, right);
     return index->dtype == DTYPE_INDEX ? expr_cast(builder, index, DTYPE_I64) : index;

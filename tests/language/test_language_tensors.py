@@ -183,3 +183,20 @@ def test_integers_wrap_and_astype_saturates():
 def test_matmul_widens_first():
     a = np.full((1, 64), 100, np.int8)
     assert function("def f(a):\n    return matmul(a, a.T, dtype=i32)")(a).tolist() == [[640000]]
+
+
+def test_run_time_integers_are_ordered_at_the_ends_of_their_range(target):
+    text = """
+        def f(a, b, x):
+            band[i, j] = x[i] + x[j] if i - b < j else 0
+            after[i] = x[i] if i > a else 0
+            return a < b, b <= a, a < 5, b > -5, band, after
+    """
+    x = floats(20)
+    assert_same(function(text, target)(-(2**63), 2**63 - 1, x), (True, False, True, True, x[:, None] + x, x))
+
+
+def test_an_empty_result_raises_no_error_of_its_elements(target):
+    text = "def f(x, empty, y): return empty // y, x[empty.reshape(0, 1), y], 1 // empty.reshape(0, 3)"
+    results = function(text, target)(floats(0, 2), integers().reshape(0, 2), integers(0, 1))
+    assert [result.shape for result in results] == [(0, 2), (0, 2), (0, 3)]
