@@ -52,7 +52,7 @@ def test_binary(name):
 @pytest.mark.parametrize("name", LOSSES.split())
 def test_loss(name):
     loss = getattr(F, name)
-    check_at(lambda x, y: loss(x, y, reduction="none"), *every_pair(PAIRED))
+    check_at(lambda x, y: loss(x, y, reduction="none"), *every_pair([*PAIRED, NAN]))
 
 
 ROWS = [[0.0, 0, 0], [0.1, 0.1, 0.1], [1, 3, 3], [0, 2, -2], [1, NAN, 3], [-INF, 1, 2], [-INF] * 3, [INF, 0, 1]]
@@ -196,12 +196,17 @@ def test_spread_of_tiny_and_huge_values():
 def test_integer_scalars_wrap(dtype):
     def function(x):
         wrapped = x & ~7, x & 0xF0, x * 0x9E3779B1, 300 - x, x == -1, x < 300, x // 300, x.add(3, alpha=100)
+        wrapped += (x.index_add(0, TWICE, x[:2], alpha=-1),)
         return *wrapped, x.clone().bitwise_xor_(-2), x.masked_fill(x > 50, -1), torch.where(x > 50, x, -1), x / 512
 
     exactly(function, torch.tensor([44, 127, -1]).to(dtype))
     function = compiled(lambda x, n: x + n, dynamic=True)
     for n in (5, 0x9E3779B1):
         torch.testing.assert_close(function(torch.ones(2, dtype=dtype), n), torch.ones(2, dtype=dtype) + n)
+
+
+def test_half_precision_leaves_some_numbers_unrounded():
+    check_at(lambda x: (F.threshold(x, 0.1, 5), x.div(0.1, rounding_mode="trunc")), [0.1, 0.7], dtype=bf16)
 
 
 def test_floats_wrap_into_narrow_integers():
@@ -225,6 +230,7 @@ def test_large_integers_stay_exact():
             *(x.round(), x.trunc(), x.div(3, rounding_mode="trunc"), x.clamp(2**24 + 1, 2**53 + 1), x**1, x.relu()),
             *(F.hardtanh(x, 0, 2**24 + 1), x.addcmul(x, x % 2), x[:2].addmv(x.view(2, 2), x[:2] % 3), x.abs()),
             *(x == 2**24 + 1, x.nansum(), torch.arange(2**53, 2**53 + 3), x.square()),
+            torch.linspace(2**24 + 1, 2**24 + 5, 5, dtype=x.dtype),
             F.conv_transpose2d(image, image % 5, x[:1], stride=2, padding=1, output_padding=1),
             F.conv_transpose2d(x.view(1, 2, 2, 1), (x % 7).view(2, 1, 1, 2), groups=2, dilation=2),
         )

@@ -99,6 +99,26 @@ def _soft_margin_gradient(dy: Tensor, x: Tensor, target: Tensor, reduction: int)
     return -target * odds / (1 + odds) * (dy / x.numel() if reduction == 1 else dy)
 
 
+def _smooth_l1_gradient(dy: Tensor, x: Tensor, target: Tensor, reduction: int, beta: float) -> Tensor:
+    """PyTorch's decomposition, unlike its kernel, takes the sign of a NaN and so loses it."""
+    error = x - target
+    slope = torch.where(error.abs() >= beta, error.sign(), error / beta)
+    return slope * (dy / x.numel() if reduction == 1 else dy)
+
+
+def _threshold_gradient(dy: Tensor, x: Tensor, threshold: float) -> Tensor:
+    """As in the forward pass, the threshold is not rounded to f16 or bf16."""
+    return torch.where(x.to(torch.promote_types(x.dtype, torch.float32)) <= threshold, 0, dy)
+
+
+def _linspace(start: Any, end: Any, steps: int, *, dtype: torch.dtype | None = None, **options: Any) -> Any:
+    """PyTorch's decomposition takes integers through f32."""
+    if dtype is None or dtype.is_floating_point or dtype.is_complex:
+        return torch._refs.linspace(start, end, steps, dtype=dtype, **options)
+    ends = [x.to(dtype) if isinstance(x, Tensor) else torch.sym_int(x) for x in (start, end)]
+    return torch._refs.linspace(ends[0], ends[1], steps, dtype=torch.float64, **options).to(dtype)
+
+
 def _outside_autograd(decomposition: Callable[..., Any], x: Tensor, weight: Any, bias: Any, *rest: Any) -> Any:
     """Batch normalisation, where neither the running statistics nor the saved ones come to require grad."""
     running = [item for item in rest[:2] if isinstance(item, Tensor)]
@@ -174,6 +194,9 @@ _OURS: dict[str, Callable[..., Any]] = {
     "aten::std_mean": partial(_with_mean, aten.std.correction),
     "aten::softshrink": lambda x, limit=0.5: torch.where(x.abs() <= limit, 0, x - x.sign() * limit),
     "aten::soft_margin_loss_backward": _soft_margin_gradient,
+    "aten::smooth_l1_loss_backward": _smooth_l1_gradient,
+    "aten::threshold_backward": _threshold_gradient,
+    "aten::linspace": _linspace,
     "aten::index_fill": _index_fill,
     "aten::multi_margin_loss": _multi_margin_loss,
     "aten::multilabel_margin_loss_forward": _multilabel_margin_loss,

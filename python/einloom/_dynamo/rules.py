@@ -508,6 +508,12 @@ def _index_put(call: Call) -> str:
     return f"{place} = stop_gradient({values})\n    {place} += only_gradient({values})"
 
 
+def _index_add(call: Call) -> str:
+    require(call.x.ndim > 0)
+    alpha = call.alpha if call.dtype.is_floating_point else converted(call.alpha, call.dtype)
+    return f"add_at({{x}}, {{dim}}, {{index}}.reshape(-1), {{source}} * {text(alpha)})"
+
+
 def _scatter(how: str | None) -> Rule:
     def rule(call: Call) -> str:
         require(call.x.ndim == call.index.ndim > 0 and call.include_self in (None, True))
@@ -524,7 +530,7 @@ def _scatter(how: str | None) -> Rule:
 WRITES: dict[str, Rule] = {
     "copy": _copy,
     "index_put": _index_put,
-    "index_add": _needs_axis("add_at({x}, {dim}, {index}.reshape(-1), {source} * {alpha})"),
+    "index_add": _index_add,
     "scatter": _scatter(None),
     "scatter_add": _scatter("sum"),
     "scatter_reduce": _scatter(None),
