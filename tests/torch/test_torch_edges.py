@@ -169,11 +169,12 @@ def test_half_precision_rounds_when_pytorch_does(dtype):
     assert [y.item() for y in got[5:9]] == [1] * 4
 
 
+@pytest.mark.parametrize("target", ["reference", "plain", None])
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
-def test_logarithms_are_exact_at_powers_of_their_base(dtype):
+def test_logarithms_are_exact_at_powers_of_their_base(dtype, target):
     twos, tens = range(-149, 128), range(-37, 39)
     x, y = torch.tensor([2.0**n for n in twos], dtype=dtype), torch.tensor([10.0**n for n in tens], dtype=dtype)
-    logarithms = compiled(lambda x, y: (x.log2(), y.log10()), None)
+    logarithms = compiled(lambda x, y: (x.log2(), y.log10()), target)
     assert [z.tolist() for z in logarithms(x, y)] == [list(twos), list(tens)]
     x, y = torch.randn(len(twos), dtype=dtype).mul(20).exp(), torch.rand(len(tens), dtype=dtype) + 0.5
     torch.testing.assert_close(logarithms(x, y), (x.log2(), y.log10()), rtol=4 * torch.finfo(dtype).eps, atol=0)
