@@ -37,7 +37,7 @@ typedef struct {
     const Node *node;
     const Expr *guard;
     Exprs indices, factors;
-    bool keeps_factors;
+    Liberty liberty;
     const Expr *scale; /* The product of the factors that have moved out. */
     Grouping groupings[1 << MOST_FACTORS];
 } Contraction;
@@ -45,7 +45,7 @@ typedef struct {
 /* Factors. */
 
 static bool may_move_out(const Contraction *contraction, const Expr *factor) {
-    if (contraction->keeps_factors)
+    if (contraction->liberty == LIBERTY_SIGNS)
         return false;
     if (expr_is_constant(factor))
         return !dtype_is_float(factor->dtype) || isfinite(factor->value.real);
@@ -53,6 +53,20 @@ static bool may_move_out(const Contraction *contraction, const Expr *factor) {
         if (expr_uses(factor, *index) || (*index)->extent->min < 1)
             return false;
     return expr_is(contraction->guard, true);
+}
+
+static bool is_reused(const Contraction *contraction, const Expr *factor) {
+    FOR_EACH (index, contraction->indices)
+        if (!expr_uses(factor, *index) && !expr_is((*index)->extent, 1))
+            return true;
+    return false;
+}
+
+/* In sum(a[i, k] / s[i] * b[k, j]) the quotient is one factor, which s may keep in range. */
+static bool may_take_divisor(const Contraction *contraction, const Expr *quotient) {
+    const Expr *divisor = quotient->operands.items[1];
+    return !expr_is(divisor, 0) && may_move_out(contraction, divisor) &&
+           (contraction->liberty == LIBERTY_ALL || !is_reused(contraction, quotient));
 }
 
 /* Returns `x` without the factors that have moved out, and lists those that stay. */
@@ -67,7 +81,7 @@ static const Expr *take_apart(Contraction *contraction, const Expr *x) {
         contraction->scale = expr_unary(builder, OP_NEGATE, contraction->scale);
         return take_apart(contraction, operands[0]);
     }
-    if (x->op == OP_DIVIDE && !expr_is(operands[1], 0) && may_move_out(contraction, operands[1])) {
+    if (x->op == OP_DIVIDE && may_take_divisor(contraction, x)) {
         contraction->scale = expr_binary(builder, OP_DIVIDE, contraction->scale, operands[1]);
         return take_apart(contraction, operands[0]);
     }
@@ -201,13 +215,9 @@ static void reorder(Contraction *contraction, const Expr **product, Exprs *reduc
 /* Whether each factor is the same along some index, as in a matrix product. Otherwise one factor has an element for
  * every term, and the time goes to reading that. */
 static bool reuses_every_factor(const Contraction *contraction) {
-    FOR_EACH (factor, contraction->factors) {
-        bool is_reused = false;
-        FOR_EACH (index, contraction->indices)
-            is_reused |= !expr_uses(*factor, *index) && !expr_is((*index)->extent, 1);
-        if (!is_reused)
+    FOR_EACH (factor, contraction->factors)
+        if (!is_reused(contraction, *factor))
             return false;
-    }
     return true;
 }
 
@@ -239,7 +249,7 @@ static const Expr *with_outer_factors_joined(Contraction *contraction, const Exp
 static void contract_node(const Plan *plan, Liberty liberty, Node *node, Nodes *before) {
     Builder *builder = plan->builder;
     Contraction contraction = {builder, plan->program->advisor, before, node, .guard = expr_bool(builder, true)};
-    contraction.keeps_factors = liberty == LIBERTY_SIGNS;
+    contraction.liberty = liberty;
     contraction.indices = exprs_join(builder->arena, node->axes, node->reduced);
     contraction.scale = expr_integer(builder, node->value->dtype, 1);
     const Expr *product = node->value, *zero = expr_integer(builder, product->dtype, 0);
@@ -255,7 +265,7 @@ static void contract_node(const Plan *plan, Liberty liberty, Node *node, Nodes *
         node->value = expr_select(builder, contraction.guard, with_outer_factors_joined(&contraction, term), zero);
         return;
     }
-    if (!contraction.keeps_factors)
+    if (liberty != LIBERTY_SIGNS)
         reorder(&contraction, &product, &node->reduced);
     node->value = expr_select(builder, contraction.guard, product, zero);
     if (!expr_is(contraction.scale, 1)) {

@@ -50,6 +50,7 @@ def test_a_window_of_zeros_convolves_to_zero():
     [
         ["return sum(a / s[:, None] * (b / s[:, None]), axis=1)"],
         ["y[i] = sum(a[i, k] / s[i] * (b[i, k] / s[i]))", "return y"],
+        ["y[i, j] = sum(a[i, k] / s[i] * (b[j, k] / s[j]))", "return diagonal(y)"],
         ["return diagonal((a / s[:, None]) @ (b / s[:, None]).T)"],
         ["return sum((a * (1 / s)[:, None]) * (b * (1 / s)[:, None]), axis=1)"],
     ],
