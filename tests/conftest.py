@@ -52,6 +52,8 @@ def pytest_configure(config):
 @pytest.fixture(params=["reference", None], ids=["reference", "compiled"])
 def target(request):
     """Runs a test on the interpreter, and then as code for this machine."""
+    if request.param is None and request.config.getoption("emulate"):
+        pytest.skip("only the GPU is under test")
     return request.param and (request.config.getoption("on") or request.param)
 
 

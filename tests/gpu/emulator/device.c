@@ -137,7 +137,6 @@ CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice
 
 CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device) {
     *context = &primary_contexts[device];
-    emulator_counts.contexts++;
     return CUDA_SUCCESS;
 }
 
@@ -150,7 +149,6 @@ CUresult cuCtxPushCurrent(CUcontext context) {
     if (!context || top + 1 == MOST_CONTEXTS)
         return CUDA_ERROR_INVALID_CONTEXT;
     contexts[++top] = context;
-    __atomic_add_fetch(&emulator_counts.context_switches, 1, __ATOMIC_RELAXED);
     return CUDA_SUCCESS;
 }
 

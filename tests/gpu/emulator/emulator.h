@@ -11,12 +11,11 @@
 enum { MOST_THREADS = 1024, MOST_PARAMETERS = 512, MOST_SHARED_BYTES = 227 << 10, WARP = 32 };
 
 /* What tests count. Python reads the names from here. */
-#define COUNTS(X)                                                                                                      \
-    X(waits)                                                                                                           \
-    X(allocations)                                                                                                     \
-    X(bytes_held)                                                                                                      \
-    X(transfers) X(launches) X(graph_launches) X(context_switches) X(contexts) X(modules) X(ptx_modules)               \
-        X(specific_modules)
+/* clang-format off */
+#define COUNTS(X) \
+    X(waits) X(transfers) X(allocations) X(bytes_held) X(launches) X(graph_launches) \
+    X(modules) X(ptx_modules) X(specific_modules)
+/* clang-format on */
 
 #define X(name) int64_t name;
 typedef struct {
