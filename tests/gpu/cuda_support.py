@@ -79,7 +79,7 @@ class Emulated:
 
     def allocated_bytes(self):
         """Only those that Einloom holds outside any tensor."""
-        return sum(block.numel() for _, block in self.gpu.lent.values())
+        return self.gpu.lent_bytes()
 
     def side_stream(self):
         return self.gpu.on_stream(0x51DE)

@@ -62,6 +62,12 @@ void emulator_disown(uintptr_t begin, int serial) {
     unlock();
 }
 
+/* The deleter of a DLPack tensor, whose version it clears. One written in Python could not run while an exception is
+ * being raised, as PyTorch's can. */
+void emulator_mark_deleted(uint32_t *version) {
+    *version = 0;
+}
+
 static size_t round_up(size_t bytes, size_t unit) {
     return (bytes + unit - 1) / unit * unit;
 }

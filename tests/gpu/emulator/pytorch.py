@@ -55,6 +55,7 @@ class Graph:
         self.handle, self.pool = c_void_p(), []
 
     def replay(self):
+        gpu.lent_bytes()
         call("cuGraphLaunch", self.handle, None)
 
     def __del__(self):
@@ -80,7 +81,7 @@ class Gpu:
         self.is_on, self.index, self.device_type, self.stream, self.graph = False, 0, CUDA, None, None
         self.on_host = weakref.WeakSet()
         self.adopted = weakref.WeakKeyDictionary()  # For each storage: its place, and what disowns that.
-        self.lent = {}  # By the address of its description, each block that Einloom has from the allocator.
+        self.lent = []  # The description and the tensor of each block that Einloom took from the allocator.
         self.context = c_void_p()
         driver.cuDevicePrimaryCtxRetain(ctypes.byref(self.context), 0)
 
@@ -91,7 +92,7 @@ class Gpu:
         self.table.allocate = Allocate(self.allocate)
         self.table.describe = Describe(self.describe)
         self.table.current_stream = CurrentStream(self.current_stream)
-        self.deleter = Deleter(self.lent.__delitem__)
+        self.deleter = Deleter(("emulator_mark_deleted", driver))
         ctypes.pythonapi.Py_IncRef(py_object(self))  # Einloom may free a call while Python shuts down.
         hooks.exchange_api = new_capsule(ctypes.addressof(self.table), CAPSULE, None)
         hooks.empty_on_gpu = self.empty
@@ -125,7 +126,7 @@ class Gpu:
 
     def allocate(self, prototype, result, context, set_error):
         length = prototype[0].shape[0]
-        if length > self.capacity:
+        if length > self.capacity - self.lent_bytes():
             set_error(context, b"MemoryError", b"CUDA out of memory")
             return -1
         block = self.empty([length], [1], torch.uint8, self.index)
@@ -133,8 +134,13 @@ class Gpu:
         managed = Managed(version=self.real.version, deleter=self.deleter, tensor=prototype[0])
         managed.tensor.data = block.data_ptr()
         result[0] = ctypes.addressof(managed)
-        self.lent[result[0]] = managed, block
+        self.lent.append((managed, block))
         return 0
+
+    def lent_bytes(self):
+        """Frees the blocks that Einloom has given back, and counts the others."""
+        self.lent = [(managed, block) for managed, block in self.lent if managed.version[0]]
+        return sum(block.numel() for _, block in self.lent)
 
     def current_stream(self, device_type, index, stream):
         stream[0] = self.stream
