@@ -104,7 +104,7 @@ static const Subcommand commands[] = {
     {"export", "FILE[:FUNCTION] INPUTS [-o FOLDER]", "Write a call as C and weights, which need only a C compiler",
      command_export, PLANS | 1U << FLAG_OUTPUT | 1U << FLAG_WEIGHTS | 1U << FLAG_DYNAMIC | 1U << FLAG_NAME, inputs_help,
      "  einloom export ops.ein:layer 'x=f32[8,64]' w=w.npy --weights w --dynamic x -o exported\n"
-     "  einloom export model.onnx 'x=f32[1,3,224,224]' --target neon --threads 4\n"},
+     "  einloom export model.onnx 'x=f32[1,3,224,224]' --target neon\n"},
     {"targets", "[TARGET]", "List the targets, or check and show one", command_targets, 1U << FLAG_TEST, NULL,
      "  einloom targets\n"
      "  einloom targets avx2 > mine.target\n"

@@ -23,6 +23,12 @@ def train_step(x, labels, layers, rate):
     sgd(layers, grad(loss, layers), rate)
     return loss
 
+def settle(x, w, trips):
+    for t in range(trips[0]):
+        x = tanh(x @ w / 8)
+        x = x / sum(abs(x)) * 4000
+    return x
+
 def recur(x, w, ids, state):
     for t in range(x.shape[0]):
         state[...] = tanh(x[t] + state @ w) * tensor([0.5])
@@ -84,7 +90,7 @@ def floats(*shape):
 class Exported:
     def __init__(self, command, *words, compiler=("cc",), runner=()):
         self.folder, self.compiler, self.runner = command.folder / "exported", compiler, runner
-        report = command.json("export", *words, "--name", "model", "-o", "exported", "--threads", "2")
+        report = command.json("export", *words, "--name", "model", "-o", "exported")
         self.shell(*compiler, *STRICT, *report["flags"].split(), "-c", "model.c")
         self.header = (self.folder / "model.h").read_text()
         self.weights = np.fromfile(self.folder / "model.weights", "uint8")
@@ -203,6 +209,18 @@ def test_loops_views_checks_and_wrong_calls(command, programs):
         ({"weights_bytes": 100}, "cut short"),
     ]:
         assert message in exported(**call | change)
+
+
+def test_any_number_of_threads_gives_the_same_bits(command, programs):
+    words = ["programs.ein:settle", "x=f32[300,128]", "w=f32[128,128]", "trips=i64[1]", "--threads", "1"]
+    exported = Exported(command, *words, compiler=["cc", "-fopenmp", "-O1"])
+    x, w, trips, results = floats(300, 128), floats(128, 128), np.int64([3]), []
+    for threads in (1, 16, 64):
+        results.append(np.zeros_like(x))
+        assert exported(in_x=x, in_w=w, in_trips=trips, out_0=results[-1], threads=threads) == ""
+    assert "launch(member" in (exported.folder / "model.c").read_text()
+    assert results[0].tobytes() == results[1].tobytes() == results[2].tobytes()
+    np.testing.assert_allclose(results[0], programs.settle(x, w, trips), atol=1e-5)
 
 
 def test_new_values_change_only_the_weights(command):

@@ -42,6 +42,9 @@ def shuffled(items, n):
 def nest(axes, reduced, tile, tiled):
     tasks = [loop for n, loop in enumerate(axes) if pick([0, 0, 1], n) and loop not in tiled]
     outer = [loop for loop in axes + reduced if loop not in tasks]
+    for n, loop in enumerate([loop for loop in shuffled(axes, 3) if loop not in tasks][:pick([0, 1, 2], 7)]):
+        if not target.is_grid:
+            spread(loop, grain=pick([1, 2, 3], 8 + n))
     cut = [loop for n, loop in enumerate(axes + reduced) if pick([0, 1], 10 + n)]
     inner = [split(loop, pick([1, 2, 3, 5], 20 + n)) for n, loop in enumerate(cut)]
     serial = shuffled(outer, 30) + shuffled(inner, 40)

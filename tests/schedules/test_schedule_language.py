@@ -57,6 +57,13 @@ def schedule_of(*lines):
         ("double", "split(i)", "factor"),
         ("double", "choice('tile size', [4, 8])", "the name of a choice is letters"),
         ("double", "split(8, i)", "needs a loop"),
+        ("product", "spread(k)", "the trips of k write the same elements"),
+        ("scatter", "spread(i)", "the trips of i write the same elements"),
+        ("double", "spread(i, grain=0)", "the grain must be positive"),
+        ("double", "spread(i); spread(split(i, 4))", "they must be of different indices"),
+        ("double", "spread(i); bind(i)", "i is bound, so no loop of its index can be spread"),
+        ("double", "spread(j); copy = unroll(split(j, 4))", "grain must hold all the trips of copy"),
+        ("double", "spread(i); merge(i, j)", "merges come before"),
         ("double", "bind('z')", "there is no loop named z"),
         ("double", "bind(i); split(i, 4)", "i is already bound"),
         ("double", "bind(i, level=1)", "numbered from 0 to 0"),
@@ -178,3 +185,11 @@ def test_the_documented_schedules_apply():
         function = OPS.product.with_schedule(text)
         assert function.explain(a, b).kernels[0].origin
         assert_agrees(function(a, b), a @ b)
+
+
+@pytest.mark.parametrize("own", ["def spread(loop):\n    return bind(loop)\n\n" + schedule_of(LOOPS["product"], "spread(i)"),
+    schedule_of(LOOPS["product"], "spread = split(j, 4)", "unroll(spread)", "reorder(j, k, spread)", "bind(i)")], ids=["function", "loop"])
+def test_a_files_own_name_hides_a_steps(own):
+    scheduled = OPS.product.with_schedule(own)
+    assert "bind(i)" in scheduled.schedule(*SQUARES)
+    assert_agrees(scheduled(*SQUARES), OPS.product.on("reference")(*SQUARES))

@@ -6,7 +6,7 @@ import pytest
 ROOT = Path(__file__).parents[2]
 
 
-@pytest.fixture(scope="session", params=[("avx2", 1), ("avx2", 2), ("avx512", 16)], ids="{0[0]}x{0[1]}".format)
+@pytest.fixture(scope="session", params=[("avx2", 2), ("avx512", 16)], ids="{0[0]}x{0[1]}".format)
 def machine(request, tmp_path_factory):
     """A target file that leaves nothing to this machine, so that plans are the same wherever the tests run."""
     name, threads = request.param

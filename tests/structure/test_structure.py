@@ -2,7 +2,7 @@
 
     # inputs: x=f32[5,7] w=f32[3,7]:0.1 n=2    Normal values, perhaps scaled, and integers.
     # gradients: x w                           Plan the backward pass too, for these.
-    # expect: kernels == 1                     Python, on the names in structure_facts.py, `results` and `threads`.
+    # expect: kernels == 1                     Python, on the names in structure_facts.py, and `results`.
 
 An expectation must hold on every machine of conftest.py. The function also runs, here, beside the interpreter.
 """
@@ -69,7 +69,7 @@ def test_structure(case, machine):
     function, arguments = case.function.on(machine), case.arguments()
     facts = facts_of(function, arguments)
     facts["results"] = size_of(case.interpreted[0])
-    facts["threads"] = int(re.search(r"count = (\d+)", machine.read_text())[1])
+
     assert case.stated("expect")
     for expectation in case.stated("expect"):
         found = {name: facts[name] for name in re.findall(r"\w+", expectation) if name in facts}

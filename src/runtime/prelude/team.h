@@ -126,7 +126,7 @@ static inline void team_join(Member *member, Team *team, int number, int count, 
         team->joined_at = nanoseconds_on(CLOCK_MONOTONIC);
 }
 
-/* For the calling thread, after the region. Teams are halved for a second once stalls have kept taking over an eighth
+/* For the calling thread, after the region. Teams are halved for a second once stalls have kept taking over a quarter
  * of the calls' time. A shorter delay than a stall is only that of waking a thread. */
 static inline void team_end(const Team *team) {
     enum { SHORTEST_STALL = 500000, BEARABLE_LOSS = 20000000, RESPITE = 1000000000 };
@@ -134,7 +134,7 @@ static inline void team_end(const Team *team) {
         return;
     int64_t now = nanoseconds_on(CLOCK_MONOTONIC), delay = team->joined_at - team->started_at + now - team->left_at;
     crowding.lost += (delay < SHORTEST_STALL ? 0 : delay < BEARABLE_LOSS / 2 ? delay : BEARABLE_LOSS / 2);
-    crowding.lost -= (now - team->started_at) / 8;
+    crowding.lost -= (now - team->started_at) / 4;
     if (crowding.lost > BEARABLE_LOSS) {
         crowding.most = team->size / 2;
         crowding.until = now + RESPITE;
