@@ -187,7 +187,8 @@ static bool is_unharmed(const Group *group, int n, const Expr *access, bool is_l
     return reuse >= fmin(whole_reuse, wanted);
 }
 
-static bool are_stages_unharmed(const Grouper *grouper, const Group *group) {
+/* Every operand of a contraction must also keep `reuse`. */
+static bool are_stages_unharmed(const Grouper *grouper, const Group *group, double reuse) {
     Arena *arena = grouper->builder->arena;
     double largest = 0;
     for (int n = 0; n < group->count; n++)
@@ -198,7 +199,7 @@ static bool are_stages_unharmed(const Grouper *grouper, const Group *group) {
         bool contracts = is_contraction(arena, stage);
         FOR_EACH (access, group->accesses[n]) {
             bool is_operand = contracts && expr_uses_any(*access, stage->reduced);
-            double wanted = is_operand ? least_reuse(grouper->plan->target, group, n, *access) : 0;
+            double wanted = is_operand ? fmax(reuse, least_reuse(grouper->plan->target, group, n, *access)) : 0;
             if (!is_unharmed(group, n, *access, 4 * elements_touched(arena, stage, *access) > largest, wanted))
                 return false;
         }
@@ -275,14 +276,49 @@ static bool choose_blocks(const Grouper *grouper, Group *group) {
            points_in_tile(builder->arena, group) <= MOST_POINTS * target->block_threads;
 }
 
-/* Shrinks the tile, outer axes first, until it fits the cache or would harm a stage. Returns whether the group is
- * then at least as good as its stages are apart. */
+/* Stages that are apart keep every thread busy, so a group with few tiles must save enough to be worth the idle ones.
+ * Machines with few cores are the most common: 1% there is worth 16% on many. Brief products are let off, since many
+ * threads would spend their gain on fetching operands and on waiting. */
+static bool is_wide_enough(Arena *arena, const Target *target, const Group *group, double passed_bytes) {
+    enum { BRIEF_LAUNCHES = 128 };
+    double cycles = rough_cycles(arena, target, group), balance = balance_on(group, threads_worth(target, cycles));
+    bool contracts = false;
+    for (int n = 0; n < group->count; n++)
+        contracts |= is_contraction(arena, group->stages[n]);
+    return balance >= 0.8 || (1 / balance - 1) / 16 * cycles < 2 * streaming_cycles(target, passed_bytes) ||
+           (contracts && target->is_elastic && cycles / count_tiles(group) < BRIEF_LAUNCHES * target->launch_cycles);
+}
+
+/* Shrinks the tile, outer axes first, until it fits in so many bytes and suits the threads, or would harm a stage. */
+static void shrink_tiles(const Grouper *grouper, Group *group, double bytes, double threads) {
+    for (int n = 0; n < group->shared_count; n++)
+        group->shared[n].tile = 0;
+    for (int n = 0; n < group->shared_count; n++) {
+        Shared *shared = &group->shared[n];
+        while (shared->tile != 1) {
+            bool is_needed = footprint(grouper->builder->arena, group) > bytes ||
+                             balance_on(group, fmin(threads, 2)) < 0.9 ||
+                             (!shared->tile && !expr_is_constant(shared->axes[0]->extent));
+            if (!is_needed && balance_on(group, threads) >= 0.85)
+                break;
+            int64_t before = shared->tile;
+            shared->tile = smaller_tile_of_vectors(grouper->plan->target, group, shared);
+            /* What is done only for many threads must cost a few threads nothing. */
+            if (!are_stages_unharmed(grouper, group, is_needed ? 0 : LEAST_REUSE / 2.0)) {
+                shared->tile = before;
+                break;
+            }
+        }
+    }
+}
+
+/* Returns whether the group, with the tiles that this gives it, is at least as good as its stages are apart. */
 static bool choose_tiles(const Grouper *grouper, Group *group, Knobs *knobs) {
     Arena *arena = grouper->builder->arena;
     const Target *target = grouper->plan->target;
     if (is_grid(target))
         return choose_blocks(grouper, group);
-    double cycles = rough_cycles(arena, target, group), threads = threads_worth(target, cycles);
+    double threads = threads_worth(target, rough_cycles(arena, target, group)), few = fmin(threads, 2);
     double near = (double)target->memories.items[0].bytes / 2, far = (double)target->memories.items[1].bytes;
     for (int n = 0; n < group->count; n++)
         near =
@@ -290,24 +326,12 @@ static bool choose_tiles(const Grouper *grouper, Group *group, Knobs *knobs) {
     near = knob_scale(knobs, "tile", near);
     for (int n = 0; n < group->shared_count; n++)
         group->shared[n].tile = 0;
-    double saved_cycles = 2 * streaming_cycles(target, footprint(arena, group)); /* To write it all, and read it. */
-    for (int n = 0; n < group->shared_count; n++) {
-        Shared *shared = &group->shared[n];
-        while (shared->tile != 1 && (footprint(arena, group) > near || balance_on(group, threads) < 0.9 ||
-                                     (!shared->tile && !expr_is_constant(shared->axes[0]->extent)))) {
-            int64_t before = shared->tile;
-            shared->tile = smaller_tile_of_vectors(target, group, shared);
-            if (!are_stages_unharmed(grouper, group)) {
-                shared->tile = before;
-                break;
-            }
-        }
-    }
-    /* Stages that are apart keep all threads busy. As for products, 1% on two threads is worth 8% on many. */
-    double few = fmin(threads, 2), idle = (1 / balance_on(group, threads) - 1) / 8;
-    bool is_wide = balance_on(group, threads) >= 0.8 || idle * cycles < saved_cycles;
+    double passed_bytes = footprint(arena, group);
+    shrink_tiles(grouper, group, near, threads);
+    if (balance_on(group, threads) < 0.4) /* Smaller tiles would cost a few threads something, and not serve many. */
+        shrink_tiles(grouper, group, near, few);
     /* Tiles that outgrow the cache still save memory, if there are many of them. */
-    return is_wide && balance_on(group, few) >= 0.8 &&
+    return balance_on(group, few) >= 0.8 && is_wide_enough(arena, target, group, passed_bytes) &&
            (footprint(arena, group) <= 2 * far || count_tiles(group) >= 4 * few);
 }
 

@@ -92,7 +92,7 @@ static Cutting choose_cutting(const Contraction *contraction, double fitting) {
                        .rows = row_count(contraction),
                        .fitting = fitting,
                        .panel_price = tile->packs || contraction->cold >= 0 ? 8 : 4,
-                       .pass_price = (contraction->packs_rows ? 8.0 : 4.0) / (tile->lanes * tile->vectors)};
+                       .pass_price = (contraction->packs_rows ? 16.0 : 4.0) / (tile->lanes * tile->vectors)};
     FOR_EACH (load, scheduler->schedule->operands)
         if (tile->packs && is_vector_operand(stage, tile, *load) && stride_along(*load, tile->vector_axes.items[0]) > 1)
             product.panel_price = 32;
@@ -101,7 +101,11 @@ static Cutting choose_cutting(const Contraction *contraction, double fitting) {
         int64_t block = BLOCK_ROWS / tile->rows;
         double trips = trips_of(scheduler, *loop);
         bool is_by_blocks = *loop == scheduler->row && scheduler->unit == *loop && trips >= 8.0 * (double)block;
-        PUSH(scheduler->arena, &product.sides, (ProductSide){*loop, trips, is_by_blocks ? block : 1});
+        /* Rows are packed a vector at a time. */
+        int64_t grain = is_by_blocks ? block : 1;
+        while (*loop == scheduler->row && contraction->packs_rows && grain * tile->rows % tile->lanes)
+            grain++;
+        PUSH(scheduler->arena, &product.sides, (ProductSide){*loop, trips, grain});
     }
     PUSH(scheduler->arena, &product.sides, (ProductSide){scheduler->vector, trips_of(scheduler, scheduler->vector), 1});
     Cutting by_rows = best_cutting(&product, false, scheduler->threads);

@@ -9,30 +9,34 @@
 #include <math.h>
 
 /* To take a part, enter the kernel, and get the prefetchers going. */
-enum { PART_CYCLES = 200 };
+enum { PART_CYCLES = 400 };
 /* The share of a kernel's time that more parts may add. */
 static const double spare_share = 0.01;
 
-/* A cut through the first spread index makes both sides read the operands that do not move with it. That is free only
- * for those that are read in place and stay in the cache. */
+/* A cut through the first spread index makes both sides read the operands that do not move with it, and a cut through
+ * both makes two more rectangles. That is free only for operands that are read in place and stay in the cache. Staging
+ * takes about a cycle for each element. */
 static double cycles_of_cut(const Schedule *schedule) {
     Arena *arena = schedule->builder->arena;
-    const Target *target = schedule->target;
+    const Memory *caches = schedule->target->memories.items;
     double cycles = 0;
     FOR_EACH (operand, schedule->operands) {
         if (!schedule->spread_count || expr_uses(*operand, schedule->spreads[0].index))
             continue;
-        double bytes = elements_touched(arena, schedule->stage, *operand) * dtype_bytes((*operand)->dtype);
+        double blocks = 1;
         bool is_staged = false;
         FOR_EACH (loop, schedule->loops) {
-            bytes /= loop->kind == LOOP_PARALLEL && expr_uses(*operand, loop->index) ? typical_trips(loop) : 1;
+            blocks *= loop->kind == LOOP_PARALLEL && expr_uses(*operand, loop->index) ? typical_trips(loop) : 1;
             FOR_EACH (staging, loop->staged)
                 is_staged |= has_operand(arena, staging->value, *operand);
         }
-        if (is_staged || 2 * bytes > (double)target->memories.items[1].bytes)
-            cycles += bytes / target->memories.items[2].bytes_per_cycle;
+        double bytes = elements_touched(arena, schedule->stage, *operand) * dtype_bytes((*operand)->dtype) / blocks;
+        if (is_staged)
+            cycles += points_used(arena, schedule->stage, *operand) / blocks;
+        else if (2 * bytes > (double)caches[1].bytes)
+            cycles += bytes / caches[2].bytes_per_cycle;
     }
-    return cycles;
+    return cycles * schedule->spread_count;
 }
 
 Sharing choose_sharing(Builder *builder, const Target *target, const Kernel *kernel) {
