@@ -96,7 +96,9 @@ def print_half_taken(step: Step, core: int) -> None:
             finally:
                 rival.kill()
     before, after = statistics.mean(free), statistics.mean(taken)
-    print(f"Two free cores: {1e3 * before:.1f} ms. One half taken: {1e3 * after:.1f} ms, or {after / before:.2f} times.")
+    print(
+        f"Two free cores: {1e3 * before:.1f} ms. One half taken: {1e3 * after:.1f} ms, or {after / before:.2f} times."
+    )
 
 
 def main() -> None:

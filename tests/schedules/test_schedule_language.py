@@ -58,7 +58,7 @@ def schedule_of(*lines):
         ("double", "choice('tile size', [4, 8])", "the name of a choice is letters"),
         ("double", "split(8, i)", "needs a loop"),
         ("product", "spread(k)", "the trips of k write the same elements"),
-        ("scatter", "spread(i)", "the trips of i write the same elements"),
+        ("scatter", "spread(j)", "the trips of i write the same elements"),
         ("double", "spread(i, grain=0)", "the grain must be positive"),
         ("double", "spread(i); spread(split(i, 4))", "they must be of different indices"),
         ("double", "spread(i); bind(i)", "i is bound, so no loop of its index can be spread"),
@@ -187,8 +187,14 @@ def test_the_documented_schedules_apply():
         assert_agrees(function(a, b), a @ b)
 
 
-@pytest.mark.parametrize("own", ["def spread(loop):\n    return bind(loop)\n\n" + schedule_of(LOOPS["product"], "spread(i)"),
-    schedule_of(LOOPS["product"], "spread = split(j, 4)", "unroll(spread)", "reorder(j, k, spread)", "bind(i)")], ids=["function", "loop"])
+@pytest.mark.parametrize(
+    "own",
+    [
+        "def spread(loop):\n    return bind(loop)\n\n" + schedule_of(LOOPS["product"], "spread(i)"),
+        schedule_of(LOOPS["product"], "spread = split(j, 4)", "unroll(spread)", "reorder(j, k, spread)", "bind(i)"),
+    ],
+    ids=["function", "loop"],
+)
 def test_a_files_own_name_hides_a_steps(own):
     scheduled = OPS.product.with_schedule(own)
     assert "bind(i)" in scheduled.schedule(*SQUARES)

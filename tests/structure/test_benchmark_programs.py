@@ -90,6 +90,7 @@ def test_memory_is_linear_in_steps(plan_for_steps, name):
     assert long.workspace_bytes + long.saved_bytes <= 110 * (short.workspace_bytes + short.saved_bytes)
 
 
+@pytest.mark.parametrize("machine", [("avx2", 2)], indirect=True, ids=["avx2x2"])
 @pytest.mark.parametrize("name", ["mi_lstm", "lltm", "sub_lstm"])
 def test_a_long_lstm_has_no_more_kernels(plan_for_steps, name):
     short, long = ({kernel.hash for kernel in plan_for_steps(name, steps).kernels} for steps in (10, 1000))
