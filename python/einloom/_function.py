@@ -203,7 +203,6 @@ class _Variant(Follower):
         base, watch = self._parent._linked(), Watch(self._frozen) if self._frozen else None
         made = self._make(base)
         made._changeable = base._changeable
-        made._changeable = base._changeable
         self._state = base, watch, made
         return made
 
