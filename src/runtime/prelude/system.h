@@ -30,6 +30,8 @@ static inline int64_t nanoseconds_on(clockid_t clock) {
     return (int64_t)reading.tv_sec * 1000000000 + reading.tv_nsec;
 }
 
+typedef enum { PACE_UNKNOWN, PACE_RUNNING, PACE_STALLED } Pace;
+
 #ifdef HAS_LINUX_THREADS
 
 /* It may return early, and does after a millisecond. */
@@ -46,17 +48,19 @@ static inline int current_processor(void) {
     return sched_getcpu();
 }
 
-/* Whether the thread gets no time while this one watches it. Where clocks only count ticks, the answer is no. */
-static inline bool is_stalled(pthread_t thread) {
-    enum { WATCHES = 64 };
+/* Whether the thread gets any time while this one watches it. Clocks that only count ticks do not tell. */
+static inline Pace watch_thread(pthread_t thread) {
+    enum { WATCHES = 64, LONGEST_WATCH = 500000 };
     clockid_t its_clock;
     if (pthread_getcpuclockid(thread, &its_clock) != 0)
-        return false;
+        return PACE_UNKNOWN;
     int64_t its_time = nanoseconds_on(its_clock), own_time = nanoseconds_on(CLOCK_THREAD_CPUTIME_ID);
     for (int n = 0; n < WATCHES; n++)
         relax();
     own_time = nanoseconds_on(CLOCK_THREAD_CPUTIME_ID) - own_time;
-    return own_time > 0 && own_time < 500000 && nanoseconds_on(its_clock) == its_time;
+    if (own_time <= 0 || own_time > LONGEST_WATCH)
+        return PACE_UNKNOWN;
+    return nanoseconds_on(its_clock) == its_time ? PACE_STALLED : PACE_RUNNING;
 }
 
 /* Moves the thread to a processor, if it is allowed there, and leaves it as free to move on as it was. */
@@ -76,7 +80,7 @@ static inline bool move_thread(pthread_t thread, int processor) {
 #define sleep_while_equal(word, value) ((void)(value), sched_yield())
 #define wake_all_at(word) ((void)0)
 #define current_processor() (-1)
-#define is_stalled(thread) false
+#define watch_thread(thread) PACE_UNKNOWN
 #define move_thread(thread, processor) false
 
 #endif

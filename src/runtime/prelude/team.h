@@ -40,7 +40,10 @@ typedef struct {
     bool has_sleepers, is_cancelled;
     Seat *seats;
     int size;
-    int64_t started_at, joined_at, left_at; /* The last two are the first member's. */
+    /* In nanoseconds. The second and third are the first member's. */
+    int64_t started_at OWN_LINES, joined_at, left_at;
+    bool is_metered;
+    int64_t used; /* If it is metered: the processor time of all members. */
 } Team;
 
 /* How a kernel may be cut. See Sharing in the compiler. */
@@ -68,6 +71,7 @@ typedef struct {
     uint64_t launches, expected, seen; /* The last two count parts: those launched, and those known to be finished. */
     Launch open[MOST_OPEN_LAUNCHES];
     int open_count;
+    int64_t used_before; /* If the team is metered. */
 } Member;
 
 #define PEEK(place) __atomic_load_n(&(place), __ATOMIC_ACQUIRE)
@@ -79,7 +83,9 @@ typedef struct {
 /* OpenMP's threads spin without yielding while a region starts and ends. If they must take turns on a processor, each
  * call then loses whole time slices, and fewer threads are faster. This is a calling thread's record of that. */
 static __thread struct {
-    int64_t lost, until; /* In nanoseconds. */
+    int64_t lost, used,
+        offered; /* Nanoseconds since stalls began: in them, of the teams' work, and of their threads. */
+    int64_t until;
     int most;
 } crowding;
 
@@ -106,6 +112,8 @@ static inline void team_start(Team *team, Seat *seats, int size) {
     team->alarm = 0;
     team->has_sleepers = false;
     team->seats = seats;
+    team->is_metered = crowding.lost > 0;
+    team->used = 0;
     team->started_at = nanoseconds_on(CLOCK_MONOTONIC);
 }
 
@@ -118,29 +126,40 @@ static inline void team_join(Member *member, Team *team, int number, int count, 
     member->tally = &team->finished[count <= TEAM_TALLIES ? number : number * TEAM_TALLIES / count].parts;
     member->launches = member->expected = member->seen = 0;
     member->open_count = 0;
+    member->used_before = 0;
     if (team->size == 1)
         return;
     team->seats[number].thread = pthread_self();
     POKE(team->seats[number].processor, current_processor());
+    if (team->is_metered)
+        member->used_before = nanoseconds_on(CLOCK_THREAD_CPUTIME_ID);
     if (number == 0)
         team->joined_at = nanoseconds_on(CLOCK_MONOTONIC);
 }
 
-/* For the calling thread, after the region. Teams are halved for a second once stalls have kept taking over a quarter
- * of the calls' time. A shorter delay than a stall is only that of waking a thread. */
-static inline void team_end(const Team *team) {
-    enum { SHORTEST_STALL = 500000, BEARABLE_LOSS = 20000000, RESPITE = 1000000000 };
-    if (team->size == 1 || team->is_cancelled)
-        return;
-    int64_t now = nanoseconds_on(CLOCK_MONOTONIC), delay = team->joined_at - team->started_at + now - team->left_at;
-    crowding.lost += (delay < SHORTEST_STALL ? 0 : delay < BEARABLE_LOSS / 2 ? delay : BEARABLE_LOSS / 2);
-    crowding.lost -= (now - team->started_at) / 4;
-    if (crowding.lost > BEARABLE_LOSS) {
+/* If stalls keep coming, and the threads get no more time than about half as
+ * many would, teams are halved for a second. A shorter delay than a stall is only that of waking a thread. */
+static inline void note_crowding(const Team *team, int64_t now) {
+    enum { SHORTEST_STALL = 500000, LONGEST_STALL = 8000000, BEARABLE_LOSS = 20000000, RESPITE = 1000000000 };
+    enum { BEARABLE_SHARE = 32 }; /* One part in so many of the calls' time. */
+    int64_t delay = team->joined_at - team->started_at + now - team->left_at;
+    if (delay >= SHORTEST_STALL)
+        crowding.lost += delay < LONGEST_STALL ? delay : LONGEST_STALL;
+    crowding.lost -= (now - team->started_at) / BEARABLE_SHARE;
+    crowding.used += team->used;
+    crowding.offered += team->is_metered ? (now - team->started_at) * team->size : 0;
+    if (crowding.lost > BEARABLE_LOSS && (double)crowding.used < 0.55 * (double)crowding.offered) {
         crowding.most = team->size / 2;
         crowding.until = now + RESPITE;
     }
     if (crowding.lost < 0 || crowding.lost > BEARABLE_LOSS)
-        crowding.lost = 0;
+        crowding.lost = crowding.used = crowding.offered = 0;
+}
+
+/* For the calling thread, after the region. */
+static inline void team_end(const Team *team) {
+    if (team->size > 1 && !team->is_cancelled)
+        note_crowding(team, nanoseconds_on(CLOCK_MONOTONIC));
 }
 
 /* Taking parts. */
@@ -218,12 +237,10 @@ static inline void sleep_until_finished(Member *member) {
 /* A member that has lost its processor to another program, with a part in hand, would hold up the team for a whole time
  * slice, which the system does not cut short. So an idle member gives it its own processor, and queues for the other.
  */
-static inline void trade_processors(Member *member, int other_number) {
-    Seat *own = &member->team->seats[member->number], *other = &member->team->seats[other_number];
+static inline void trade_processors(Seat *own, Seat *other) {
     int here = current_processor();
     POKE(own->processor, here);
-    if (!PEEK(other->has_work) || PEEK(other->processor) == here || !is_stalled(other->thread) ||
-        SWAP(own->is_moving, true))
+    if (PEEK(other->processor) == here || SWAP(own->is_moving, true))
         return;
     int there = PEEK(other->processor);
     if (!SWAP(other->is_moving, true)) {
@@ -237,35 +254,45 @@ static inline void trade_processors(Member *member, int other_number) {
     POKE(own->is_moving, false);
 }
 
-/* The next member with a part in hand after that one, or -1. */
-static inline int next_at_work(const Member *member, int after) {
-    for (int n = 1; n <= member->count; n++)
-        if (PEEK(member->team->seats[(after + n) % member->count].has_work))
-            return (after + n) % member->count;
-    return -1;
+/* Looks at the next member after `watched` that has a part in hand, and returns whether that one is running. */
+static inline bool look_at_next(const Member *member, int *watched) {
+    Seat *seats = member->team->seats;
+    for (int n = 0; n < member->count; n++) {
+        *watched = (*watched + 1) % member->count;
+        if (!PEEK(seats[*watched].has_work))
+            continue;
+        Pace pace = watch_thread(seats[*watched].thread);
+        if (pace == PACE_STALLED)
+            trade_processors(&seats[member->number], &seats[*watched]);
+        return pace == PACE_RUNNING;
+    }
+    return false;
 }
 
 /* A member spins for a microsecond or two before it touches other shares, since most launches end within that and a
  * part runs best where its data is. It spins for some tens more, which covers the skew of a well-balanced launch. Then
- * it offers its processor to others for about a millisecond, and only then sleeps. */
+ * it yields its processor, unless it sees the work getting done: a yield gives away the rest of a time slice. After
+ * about a millisecond it sleeps. */
 static inline void wait_for_parts(Member *member) {
-    enum { SPINS_BEFORE_HELPING = 40, SPINS = 1000, YIELDS = 2000, YIELDS_BETWEEN_LOOKS = 64 };
+    enum { SPINS_BEFORE_HELPING = 40, SPINS = 1000, YIELDS = 2000, YIELDS_BETWEEN_LOOKS = 128, SPINS_IN_YIELD = 16 };
     int watched = member->number;
+    bool is_under_way = false;
     for (int tries = 0; !is_finished(member) && !PEEK(member->team->is_cancelled); tries += tries < SPINS + YIELDS) {
         if (tries == SPINS_BEFORE_HELPING || tries == SPINS - 1)
             help_others(member, tries > SPINS_BEFORE_HELPING);
         if (tries < SPINS) {
             relax();
-            continue;
-        }
-        bool is_drowsy = tries == SPINS + YIELDS;
-        if ((is_drowsy || (tries - SPINS) % YIELDS_BETWEEN_LOOKS == 0) &&
-            (watched = next_at_work(member, watched)) >= 0)
-            trade_processors(member, watched);
-        if (is_drowsy)
+        } else if (tries == SPINS + YIELDS) {
+            look_at_next(member, &watched);
             sleep_until_finished(member);
-        else
+        } else if ((tries - SPINS) % YIELDS_BETWEEN_LOOKS == 0) {
+            is_under_way = look_at_next(member, &watched);
+        } else if (is_under_way) {
+            for (int n = 0; n < SPINS_IN_YIELD; n++)
+                relax();
+        } else {
             sched_yield();
+        }
     }
     wake_sleepers(member->team);
 }
@@ -289,10 +316,15 @@ static inline bool team_meet(Member *member) {
 
 /* Members wait for each other here, where they yield, and so hardly at all at the end of the region. */
 static inline void team_leave(Member *member) {
-    if (!PEEK(member->team->is_cancelled))
-        team_meet(member);
-    if (member->team->size > 1 && member->number == 0)
-        member->team->left_at = nanoseconds_on(CLOCK_MONOTONIC);
+    Team *team = member->team;
+    if (team->size == 1 || PEEK(team->is_cancelled))
+        return;
+    team_meet(member);
+    if (team->is_metered)
+        __atomic_fetch_add(&team->used, nanoseconds_on(CLOCK_THREAD_CPUTIME_ID) - member->used_before,
+                           __ATOMIC_RELAXED);
+    if (member->number == 0)
+        team->left_at = nanoseconds_on(CLOCK_MONOTONIC);
 }
 
 /* Ends every wait, now and later. Returns true to the first caller. */
