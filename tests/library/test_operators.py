@@ -58,6 +58,7 @@ CASES = {
     "max_pool2d(x, 2), max_pool2d(x[0], (3, 2), 1)": TIED,
     "max_pool2d(x, 3, 2, 1), max_pool2d(x, 2, 3, 1, ceil_mode=True)": TIED,
     "max_pool2d(x, 3, 2, 1, (2, 1), ceil_mode=True, return_indices=True)": TIED,
+    "max_pool2d(x, 3, 2, 1, return_indices=True)": {"x": torch.full((1, 5, 4), -math.inf, dtype=torch.float64)},
     "avg_pool2d(x, 2), avg_pool2d(x, 3, 2, 1), avg_pool2d(x, 3, divisor_override=2)": IMAGE,
     "avg_pool2d(x, 3, 2, 1, ceil_mode=True), avg_pool2d(x, (2, 3), 3, 1, True, False)": IMAGE,
     "layer_norm(x, (9, 8), w, b), layer_norm(x, (8,), eps=0.1)": AFFINE,
