@@ -25,6 +25,13 @@ def test_a_second_shape(name):
         check(lambda rows=rows: (function, [leaf(rows, 6)]), lambda _: fast)
 
 
+def test_a_size_from_a_symbolic_scale():
+    function = compiled(lambda x, scale: F.interpolate(x, scale_factor=scale, mode="linear"), dynamic=True)
+    for length, scale in ((4, 1.7), (6, 0.6)):
+        x = torch.randn(2, 3, length)
+        torch.testing.assert_close(function(x, scale), F.interpolate(x, scale_factor=scale, mode="linear"))
+
+
 @pytest.mark.filterwarnings("ignore:Einloom cannot")
 def test_tensor_split_at_positions_in_a_tensor():
     def make():

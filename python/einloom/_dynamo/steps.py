@@ -153,7 +153,9 @@ def symbols_in(source: str) -> list[str]:
 def text(value: Any) -> str:
     """Write an argument in the language."""
     if isinstance(value, Symbolic):
-        expression = python_expression(value).replace("math.trunc(", "int(").replace("torch.sym_float(", "float(")
+        expression = python_expression(value).replace("math.trunc(", "int(")
+        if not isinstance(value, torch.SymInt) or _PREFIXES["zf"] not in expression:  # A size must be a constant.
+            expression = expression.replace("torch.sym_float(", "float(")
         if "math." in expression or "torch." in expression:
             return text(guard_scalar(value))
         return expression if expression.isalnum() else f"({expression})"
