@@ -14,8 +14,7 @@ enum { PART_CYCLES = 400 };
 static const double spare_share = 0.01;
 
 /* A cut through the first spread index makes both sides read the operands that do not move with it, and a cut through
- * both makes two more rectangles. That is free only for operands that are read in place and stay in the cache. Staging
- * takes about a cycle for each element. */
+ * both makes two more rectangles. Staging takes about a cycle for each element. */
 static double cycles_of_cut(const Schedule *schedule) {
     Arena *arena = schedule->builder->arena;
     const Memory *caches = schedule->target->memories.items;
@@ -33,8 +32,8 @@ static double cycles_of_cut(const Schedule *schedule) {
         double bytes = elements_touched(arena, schedule->stage, *operand) * dtype_bytes((*operand)->dtype) / blocks;
         if (is_staged)
             cycles += points_used(arena, schedule->stage, *operand) / blocks;
-        else if (2 * bytes > (double)caches[1].bytes)
-            cycles += bytes / caches[2].bytes_per_cycle;
+        else
+            cycles += bytes / caches[2 * bytes > (double)caches[1].bytes ? 2 : 1].bytes_per_cycle;
     }
     return cycles * schedule->spread_count;
 }

@@ -38,6 +38,7 @@ typedef struct {
     } finished[TEAM_TALLIES];
     unsigned alarm OWN_LINES; /* It changes when sleepers should wake. */
     bool has_sleepers, is_cancelled;
+    bool has_stalled; /* Members then keep their seats' processors up to date, which some systems make slow. */
     Seat *seats;
     int size;
     /* In nanoseconds. The second and third are the first member's. */
@@ -110,7 +111,7 @@ static inline void team_start(Team *team, Seat *seats, int size) {
         seats[n].has_work = seats[n].is_moving = false;
     }
     team->alarm = 0;
-    team->has_sleepers = false;
+    team->has_sleepers = team->has_stalled = false;
     team->seats = seats;
     team->is_metered = crowding.lost > 0;
     team->used = 0;
@@ -179,6 +180,13 @@ static inline int take_part(union Claim *claim, uint64_t launch, int parts, bool
     return from_back ? parts - next.taken.back : next.taken.front - 1;
 }
 
+static inline void start_work(Member *member) {
+    Seat *seat = &member->team->seats[member->number];
+    if (PEEK(member->team->has_stalled))
+        POKE(seat->processor, current_processor());
+    POKE(seat->has_work, true);
+}
+
 static inline void report_parts(Member *member, int parts) {
     POKE(member->team->seats[member->number].has_work, false);
     if (parts)
@@ -193,7 +201,7 @@ static inline void work_on_share(Member *member, int place, int owner) {
     int done = 0;
     for (int part; (part = take_part(&seats[owner].claims[place], launch->number, parts, owner != member->number)) >= 0;
          done++) {
-        POKE(seats[member->number].has_work, true);
+        start_work(member);
         launch->kernel(launch->buffers, launch->integers, member->scratch, first + part, launch->parts);
     }
     if (done)
@@ -237,24 +245,26 @@ static inline void sleep_until_finished(Member *member) {
 /* A member that has lost its processor to another program, with a part in hand, would hold up the team for a whole time
  * slice, which the system does not cut short. So an idle member gives it its own processor, and queues for the other.
  */
-static inline void trade_processors(Seat *own, Seat *other) {
-    int here = current_processor();
+static inline bool trade_processors(Seat *own, Seat *other) {
+    int here = current_processor(), there = PEEK(other->processor);
     POKE(own->processor, here);
-    if (PEEK(other->processor) == here || SWAP(own->is_moving, true))
-        return;
-    int there = PEEK(other->processor);
+    if (there == here || SWAP(own->is_moving, true))
+        return false;
+    bool has_moved = false;
     if (!SWAP(other->is_moving, true)) {
-        bool has_moved = PEEK(other->has_work) && move_thread(other->thread, here);
+        has_moved = PEEK(other->has_work) && move_thread(other->thread, here);
         if (has_moved)
             POKE(other->processor, here);
         POKE(other->is_moving, false);
-        if (has_moved && move_thread(own->thread, there))
-            POKE(own->processor, there);
     }
+    bool has_traded = has_moved && move_thread(own->thread, there);
+    if (has_traded)
+        POKE(own->processor, there);
     POKE(own->is_moving, false);
+    return has_traded;
 }
 
-/* Looks at the next member after `watched` that has a part in hand, and returns whether that one is running. */
+/* Looks at the next member after `watched` that has a part in hand, and returns whether that one is running now. */
 static inline bool look_at_next(const Member *member, int *watched) {
     Seat *seats = member->team->seats;
     for (int n = 0; n < member->count; n++) {
@@ -262,9 +272,10 @@ static inline bool look_at_next(const Member *member, int *watched) {
         if (!PEEK(seats[*watched].has_work))
             continue;
         Pace pace = watch_thread(seats[*watched].thread);
-        if (pace == PACE_STALLED)
-            trade_processors(&seats[member->number], &seats[*watched]);
-        return pace == PACE_RUNNING;
+        if (pace != PACE_STALLED)
+            return pace == PACE_RUNNING;
+        POKE(member->team->has_stalled, true);
+        return trade_processors(&seats[member->number], &seats[*watched]);
     }
     return false;
 }
@@ -383,7 +394,7 @@ static inline bool team_start_alone(Member *member, bool may_pass) {
     }
     if (take_part(claim, number, 1, false) < 0)
         return false;
-    POKE(seats[member->number].has_work, true);
+    start_work(member);
     return true;
 }
 
