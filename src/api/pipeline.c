@@ -54,7 +54,6 @@ static const Pass passes[] = {
     {"winograd", .plan = apply_winograd},
     {"layout", .plan = choose_layouts}, /* After merging, so that a conversion is part of an epilogue. */
     {"partial", .plan = split_reductions},
-    {"padding", .plan = fold_padding},
     {"group", .plan = group_stages},
     {"place", .plan = place_kernels},
     {"storage", .plan = plan_storage},

@@ -149,13 +149,17 @@ static void open_loop(Printer *printer, const Statement *loop) {
         OPEN(printer, "for (i64 %s = (i64)%s * part / parts, end = (i64)%s * (part + 1) / parts; %s < end; %s++) {",
              name, trips, trips, name, name);
     else
-        OPEN(printer, "for (i64 %s = 0; %s < %s; %s++) {", name, name, trips, name);
+        OPEN(printer, "%sfor (%s %s = 0; %s < %s; %s++) {",
+             loop->unrolls && is_grid(printer->target) ? FORMAT(printer, "UNROLL(%d) ", loop->unrolls) : "",
+             index_type(printer, loop->variable->extent), name, name, trips, name);
 }
 
 static const char *print_filling(Printer *printer, const Filling *filling) {
     const Expr *x = filling->value;
     if (!filling->is_address)
         return print_value(printer, x);
+    if (x->tensor->scope == SCOPE_REGISTER)
+        return c_name(printer, x->tensor, x->tensor->name);
     const char *name = c_name(printer, map_get(&printer->nest->array_of, x->tensor), x->tensor->name);
     return FORMAT(printer, "(%s + %s)", name, print_value(printer, x->operands.items[0]));
 }
@@ -185,7 +189,8 @@ static void print_statements(Printer *printer, Statements statements) {
             print_spelt(printer, statement);
             continue;
         case STATEMENT_LET:
-            print_line(printer, "i64 %s = %s;", c_name(printer, statement->variable, statement->variable->name),
+            print_line(printer, "%s %s = %s;", index_type(printer, statement->variable),
+                       c_name(printer, statement->variable, statement->variable->name),
                        print_value(printer, statement->value));
             continue;
         case STATEMENT_LOOP:
@@ -203,16 +208,27 @@ static void print_statements(Printer *printer, Statements statements) {
     }
 }
 
+static bool kernel_writes(const Kernel *kernel, const Tensor *tensor) {
+    FOR_EACH (stage, kernel->stages)
+        FOR_EACH (store, (*stage)->stores)
+            if (store->target->tensor->buffer == tensor->buffer && store->target->tensor->scope == SCOPE_GLOBAL)
+                return true;
+    return false;
+}
+
 static void print_grid_kernel(Printer *printer, const Kernel *kernel) {
     const Nest *nest = kernel->nest;
     Text parameters = {.arena = printer->builder->arena};
     FOR_EACH (item, nest->arrays)
         if (!(*item)->offset)
-            text_format(&parameters, ", BUFFER(%s, %s)", memory_type(printer, (*item)->tensor->dtype, false),
+            text_format(&parameters, ", %sBUFFER(%s, %s)", kernel_writes(kernel, (*item)->tensor) ? "" : "CONSTANT_",
+                        memory_type(printer, (*item)->tensor->dtype, false),
                         c_name(printer, *item, (*item)->tensor->name));
     FOR_EACH (integer, kernel->integers)
         text_format(&parameters, ", i64 %s", c_name(printer, *integer, (*integer)->name));
-    OPEN(printer, "ENTRY(%d) KERNEL(%s) {", kernel->block_threads, parameters.length ? parameters.bytes + 2 : "void");
+    /* Two blocks share a unit's registers, unless the totals would take more than half of what that leaves. */
+    int blocks = nest->total_bytes > printer->target->vector_registers ? 1 : 2;
+    OPEN(printer, "ENTRY(%d, %d) KERNEL(%s) {", kernel->block_threads, blocks, parameters.length ? parameters.bytes + 2 : "void");
     begin_statement(printer, &(Statement){0});
     if (kernel->shared_bytes)
         print_line(printer, "SHARED_MEMORY(%d);", kernel->shared_bytes);
@@ -224,9 +240,9 @@ static void print_grid_kernel(Printer *printer, const Kernel *kernel) {
         else
             print_line(printer, "OPEN_BUFFER(%s, %s);", type, name);
     }
-    print_line(printer, "i64 %s = THREAD(%d);", print_value(printer, nest->thread), kernel->block_threads);
+    print_line(printer, "i32 %s = THREAD(%d);", print_value(printer, nest->thread), kernel->block_threads);
     if (nest->block)
-        print_line(printer, "i64 %s = BLOCK();", print_value(printer, nest->block));
+        print_line(printer, "%s %s = BLOCK();", index_type(printer, nest->block), print_value(printer, nest->block));
     print_statements(printer, nest->body);
     close_brace(printer);
 }
@@ -268,8 +284,8 @@ static void print_kernel(Text *text, const Program *program, const Target *targe
 
 const char *emit_prelude(Arena *arena, const Target *target) {
     Text text = {.arena = arena};
-    static const char *const files[][4] = {[DIALECT_C] = {"types.h", "math.h", "scalar.h", "memory.h"},
-                                           [DIALECT_CUDA] = {"cuda.h", "scalar.h", "grid.h", "tensor_cores.h"},
+    static const char *const files[][5] = {[DIALECT_C] = {"types.h", "math.h", "scalar.h", "memory.h"},
+                                           [DIALECT_CUDA] = {"cuda.h", "ptx.h", "scalar.h", "grid.h", "tensor_cores.h"},
                                            [DIALECT_OPENCL] = {"opencl.h", "scalar.h", "grid.h"}};
     text_format(&text, "#define VECTOR_BYTES %d\n", target->vector_bytes);
     for (int n = 0; n < COUNT_OF(*files) && files[target->dialect][n]; n++)

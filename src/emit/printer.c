@@ -77,6 +77,14 @@ const char *value_type(Printer *printer, DType dtype, bool is_vector) {
                : "int";
 }
 
+bool fits_i32(const Expr *x) {
+    return x->min > INT32_MIN && x->max < INT32_MAX;
+}
+
+const char *index_type(const Printer *printer, const Expr *x) {
+    return is_grid(printer->target) && fits_i32(x) ? "i32" : "i64";
+}
+
 const Expr *lane_in(const Printer *printer, const Expr *x) {
     FOR_EACH (lane, printer->lane_variables)
         if (expr_uses(x, *lane))

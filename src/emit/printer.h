@@ -53,6 +53,9 @@ void leave_scope(Printer *printer, Mark mark);
 /* The C type of a value, and of an element in memory. They differ for bool, whose vectors are masks. */
 const char *value_type(Printer *printer, DType dtype, bool is_vector);
 const char *memory_type(Printer *printer, DType dtype, bool is_vector);
+/* The C type of a scalar index. On a grid, where 64 bits take several instructions, it has 32 if those are enough. */
+const char *index_type(const Printer *printer, const Expr *x);
+bool fits_i32(const Expr *x);
 
 /* The lane variable that `x` uses, or NULL if it is a scalar. */
 const Expr *lane_in(const Printer *printer, const Expr *x);

@@ -4,7 +4,7 @@
 #include "ir/index.h"
 #include "plan/grid.h"
 
-enum { WIDEST_ACCESS = 16, NARROWEST_ACCESS = 8 };
+enum { WIDEST_ACCESS = 16, NARROWEST_ACCESS = 4 };
 
 /* The position among `others` of the access that is so many elements past this one, or -1. */
 static int find_neighbour(Printer *printer, const Expr *access, Exprs others, int distance) {
@@ -33,10 +33,17 @@ static int find_run(Printer *printer, const Expr *access, Exprs others, int *pla
     return length > 1 && length * bytes >= NARROWEST_ACCESS && *place + after + 1 >= length ? length : 0;
 }
 
-static const char *start_of_run(Printer *printer, const Expr *access, int place) {
-    const char *name = c_name(printer, map_get(&printer->nest->array_of, access->tensor), access->tensor->name);
-    return FORMAT(printer, "%s + %s", name,
-                  print_value(printer, index_offset(printer->builder, access->operands.items[0], -place)));
+/* The run's address, and whether that is aligned. The test is of the array alone where it can be, and so is made once. */
+static const char *start_of_run(Printer *printer, const Expr *access, int place, int length) {
+    const Array *array = map_get(&printer->nest->array_of, access->tensor);
+    const Expr *first = index_offset(printer->builder, access->operands.items[0], -place);
+    const char *name = c_name(printer, array, access->tensor->name);
+    const char *address = FORMAT(printer, "%s + %s", name, print_value(printer, first));
+    bool is_multiple = expr_is(index_modulo(printer->builder, first, length), 0);
+    if (is_multiple && is_aligned_array(array))
+        return FORMAT(printer, "%s, 1", address);
+    return FORMAT(printer, "%s, IS_ALIGNED(%s, %d)", address, is_multiple ? name : address,
+                  length * dtype_bytes(access->dtype));
 }
 
 const char *read_in_run(Printer *printer, const Expr *load) {
@@ -46,7 +53,7 @@ const char *read_in_run(Printer *printer, const Expr *load) {
     const char *type = memory_type(printer, load->dtype, false);
     const char *run =
         declare_constant(printer, FORMAT(printer, "RUN(%s, %d)", type, length),
-                         FORMAT(printer, "READ_RUN(%s, %d, %s)", type, length, start_of_run(printer, load, place)));
+                         FORMAT(printer, "READ_RUN(%s, %d, %s)", type, length, start_of_run(printer, load, place, length)));
     return FORMAT(printer, "PART(%s, %d)", run, place);
 }
 
@@ -64,7 +71,7 @@ const bool *write_in_runs(Printer *printer, Exprs targets, Words values) {
             text_format(&parts, "%s(%s)%s", part ? ", " : "", type, values.items[member]);
             is_written[member] = true;
         }
-        print_line(printer, "WRITE_RUN(%s, %d, %s, (%s));", type, length, start_of_run(printer, target, 0),
+        print_line(printer, "WRITE_RUN(%s, %d, %s, (%s));", type, length, start_of_run(printer, target, 0, length),
                    parts.bytes);
     }
     return is_written;

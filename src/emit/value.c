@@ -52,10 +52,6 @@ static const char *literal(Printer *printer, Scalar value, DType dtype) {
 
 /* Vectors. */
 
-static bool fits_i32(const Expr *x) {
-    return x->min > INT32_MIN && x->max < INT32_MAX;
-}
-
 /* The dtype of the lanes that hold `x`. Indices take 32 bits where they can. */
 static DType lane_dtype(const Expr *x) {
     if (x->dtype != DTYPE_INDEX)
@@ -286,14 +282,26 @@ static const char *choose(Printer *printer, const Expr *x, bool is_vector) {
 
 /* Indices. */
 
+/* What makes an operand take 64 bits, if on a grid it may have only 32 and `magnitude` needs more. */
+static const char *widening(const Printer *printer, double magnitude) {
+    return is_grid(printer->target) && magnitude >= INT32_MAX ? "(i64)" : "";
+}
+
+static double magnitude_of(const Expr *x) {
+    return fmax(1, fmax(fabs((double)x->min), fabs((double)x->max)));
+}
+
 static const char *scalar_sum(Printer *printer, const Expr *x) {
     Text code = {.arena = printer->builder->arena};
+    double magnitude = fabs((double)x->value.integer);
+    for (int n = 0; n < x->operands.count; n++)
+        magnitude += fabs((double)x->coefficients[n]) * magnitude_of(x->operands.items[n]);
     for (int n = 0; n < x->operands.count; n++) {
         int64_t coefficient = x->coefficients[n];
         text_add(&code, n ? coefficient < 0 ? " - " : " + " : coefficient < 0 ? "(-" : "(");
         if (coefficient != 1 && coefficient != -1)
             text_format(&code, "%" PRIu64 " * ", coefficient < 0 ? -(uint64_t)coefficient : (uint64_t)coefficient);
-        text_add(&code, print_value(printer, x->operands.items[n]));
+        text_format(&code, "%s%s", widening(printer, magnitude), print_value(printer, x->operands.items[n]));
     }
     if (x->value.integer)
         text_format(&code, " + %s", literal(printer, x->value, DTYPE_INDEX));
@@ -388,8 +396,33 @@ static const Expr *expansion(Builder *builder, const Expr *x, bool is_vector) {
     }
 }
 
+/* On a grid, computes an index in 32 bits. Returns NULL if those are not enough. */
+static const char *narrow_index_operation(Printer *printer, const Expr *x, const char *const *operands) {
+    const Expr *left = x->operands.items[0], *right = x->operands.items[1];
+    if (!is_grid(printer->target) || lane_dtype(x) != DTYPE_I32)
+        return NULL;
+    if (x->op == OP_MINIMUM || x->op == OP_MAXIMUM)
+        return declare_constant(printer, "i32",
+                                FORMAT(printer, "%s %s %s ? %s : %s", operands[0], x->op == OP_MINIMUM ? "<" : ">",
+                                       operands[1], operands[0], operands[1]));
+    if (right->min <= 0 || (left->min < 0 && !expr_is_constant(right)))
+        return NULL;
+    /* Whole multiples of the divisor lift the dividend above zero, where C rounds down too. */
+    int64_t lifts = left->min < 0 ? divide_up(-left->min, right->min) : 0;
+    if (left->max + lifts * right->min >= INT32_MAX)
+        return NULL;
+    const char *code = FORMAT(printer, lifts ? "(u32)(%s + %" PRId64 ")" : "(u32)%s", operands[0], lifts * right->min);
+    code = FORMAT(printer, "%s %s (u32)%s", code, x->op == OP_MODULO ? "%" : "/", operands[1]);
+    if (lifts && x->op != OP_MODULO)
+        code = FORMAT(printer, "(i32)(%s) - %" PRId64, code, lifts);
+    return declare_constant(printer, "i32", code);
+}
+
 static const char *index_operation(Printer *printer, const Expr *x, bool is_vector, const char *const *operands) {
     DType dtype = lane_dtype(x);
+    const char *narrow = narrow_index_operation(printer, x, operands);
+    if (narrow)
+        return narrow;
     if (x->op == OP_MINIMUM || x->op == OP_MAXIMUM) {
         if (!is_vector)
             return FORMAT(printer, "%s_index(%s, %s)", op_info[x->op].name, operands[0], operands[1]);
@@ -405,9 +438,6 @@ static const char *index_operation(Printer *printer, const Expr *x, bool is_vect
     if (is_vector)
         return declare_constant(printer, value_type(printer, dtype, true),
                                 FORMAT(printer, "%s %s %s", operands[0], symbol, operands[1]));
-    if (is_grid(printer->target) && dtype == DTYPE_I32) /* There, 64 bits take several times as long. */
-        return declare_constant(printer, "i64",
-                                FORMAT(printer, "(u32)%s %s (u32)%s", operands[0], symbol, operands[1]));
     return FORMAT(printer, "(i64)((u64)%s %s %s)", operands[0], symbol, operands[1]);
 }
 
@@ -430,6 +460,10 @@ static const char *operation(Printer *printer, const Expr *x, bool is_vector) {
 
     if (is_grid(printer->target) && may_overflow(x)) /* Only C's compilers have a flag that makes signed values wrap. */
         operands[0] = FORMAT(printer, "(%s)%s", dtype_bytes(dtype) == 8 ? "u64" : "u32", operands[0]);
+    if (x->dtype == DTYPE_INDEX && !is_vector) {
+        type = index_type(printer, x);
+        operands[0] = FORMAT(printer, "%s%s", widening(printer, x->op == OP_MULTIPLY ? magnitude_of(x) : 0), operands[0]);
+    }
     if (symbols[x->op]) {
         const char *code = FORMAT(printer, "%s %s %s", operands[0], symbols[x->op], operands[1]);
         return is_vector && op_info[x->op].flags & OP_COMPARES ? convert_lanes(printer, code, type)

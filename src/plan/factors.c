@@ -1,7 +1,6 @@
 #include "plan/factors.h"
 
 #include "ir/index.h"
-#include "ir/prove.h"
 #include "ir/rewrite.h"
 #include "target/cost.h"
 
@@ -44,27 +43,22 @@ static bool varies_within(const Factors *factors, const Expr *guard) {
     return false;
 }
 
-bool is_padding_of(Builder *builder, const Expr *guard, const Expr *value) {
-    Exprs loads = {0};
-    expr_collect_loads(builder->arena, value, &loads);
-    FOR_EACH (load, loads)
-        if (is_provable(builder, bounds_condition(builder, *load, (Exprs){0}), guard))
-            return true;
-    return false;
+static const Expr *zero_unless(Builder *builder, const Expr *guard, const Expr *value) {
+    return expr_select(builder, guard, value, expr_integer(builder, value->dtype, 0));
 }
 
-/* A skipped term becomes a product with zero. For floats that must be padding, since 0 * inf is not 0. */
+/* A skipped term becomes a product with zero. Returns false if the guard needs both rows and columns. */
 static bool fold_guard(Builder *builder, Factors *factors, const Expr *guard) {
+    int count = 0;
     for (Role role = ROLE_INPUT; role <= ROLE_WEIGHT; role++) {
         const Expr **value = &factors->values[role];
-        if (expr_uses_any(guard, factors->dimensions[unused_by(role)]) ||
-            (dtype_is_float((*value)->dtype) && !is_padding_of(builder, guard, *value)))
+        if (expr_uses_any(guard, factors->dimensions[unused_by(role)]) || (count && !dtype_is_float((*value)->dtype)))
             continue;
-        *value = expr_select(builder, guard, *value, expr_integer(builder, (*value)->dtype, 0));
-        factors->multiplies_skipped |= dtype_is_float((*value)->dtype);
-        return true;
+        *value = zero_unless(builder, guard, *value);
+        count++;
     }
-    return false;
+    factors->may_make_nan |= count == 1 && dtype_is_float(factors->values[ROLE_INPUT]->dtype);
+    return count;
 }
 
 static bool take_factors(Builder *builder, Factors *factors, const Expr *input, const Expr *weight) {
@@ -88,6 +82,26 @@ const Expr *summed_product(Builder *builder, const Stage *stage) {
     return product->op == OP_MULTIPLY ? product : NULL;
 }
 
+const Expr *with_zeros_for_guards(Builder *builder, const Stage *stage, bool *may_make_nan) {
+    Arena *arena = builder->arena;
+    const Expr *product = summed_product(builder, stage);
+    Exprs guards = product ? reduction_guards(arena, stage) : (Exprs){0};
+    if (!guards.count)
+        return NULL;
+    const Expr *pair[] = {product->operands.items[0], product->operands.items[1]}, *rest = expr_bool(builder, true);
+    FOR_EACH (guard, guards) {
+        int count = 0;
+        for (int side = 0; side < 2; side++)
+            if (!expr_uses_any(*guard, exprs_without(arena, stage_indices(arena, stage), pair[side]->variables))) {
+                pair[side] = zero_unless(builder, *guard, pair[side]);
+                count++;
+            }
+        *may_make_nan |= count == 1 && dtype_is_float(product->dtype);
+        rest = count ? rest : expr_and(builder, rest, *guard);
+    }
+    return zero_unless(builder, rest, expr_binary(builder, OP_MULTIPLY, pair[0], pair[1]));
+}
+
 const char *split_factors(Builder *builder, const Stage *stage, Factors *factors) {
     const InstructionOperand *operands = factors->instruction->operands;
     const Expr *product = summed_product(builder, stage);
@@ -103,6 +117,7 @@ const char *split_factors(Builder *builder, const Stage *stage, Factors *factors
                              dtype_name(operands[ROLE_WEIGHT].dtype));
     Exprs guards = reduction_guards(builder->arena, stage);
     factors->guards = (Exprs){0};
+    factors->may_make_nan = false;
     FOR_EACH (guard, guards)
         if (!varies_within(factors, *guard))
             PUSH(builder->arena, &factors->guards, *guard);
@@ -220,7 +235,6 @@ Factors find_factors(Builder *builder, const Target *target, const Stage *stage,
     Arena *arena = builder->arena;
     Factors best = {0};
     *cycles = INFINITY;
-    int side_by_side = is_grid(target) ? target->levels.items[LEVEL_WARP].count : 1; /* A block pads to so many. */
     const Expr *product = target->instructions.count ? summed_product(builder, stage) : NULL;
     for (int side = 0; product && side < 2; side++) {
         const Expr *input = product->operands.items[side], *weight = product->operands.items[1 - side];
@@ -233,9 +247,9 @@ Factors find_factors(Builder *builder, const Target *target, const Stage *stage,
                 continue;
             for (Dimension dimension = 0; dimension < DIMENSION_COUNT; dimension++)
                 factors.dimensions[dimension] =
-                    fill_dimension(all[dimension], instruction->sizes[dimension] * side_by_side);
+                    fill_dimension(all[dimension], instruction->sizes[dimension]);
             /* A processor can put the indices of such a guard outside the instruction, or do without that. */
-            if (split_factors(builder, stage, &factors) || (factors.multiplies_skipped && !is_grid(target)))
+            if (split_factors(builder, stage, &factors) || factors.may_make_nan)
                 continue;
             double cost = price(builder, stage, freedom, &factors);
             if (cost < *cycles) {
@@ -250,7 +264,7 @@ Factors find_factors(Builder *builder, const Target *target, const Stage *stage,
 Factors better_factors(Builder *builder, const Target *target, const Stage *stage, const Freedom *freedom,
                        const Tile *tile) {
     double cycles;
-    if (is_grid(target)) /* There, find_grid_product decides, and no operand is packed beforehand. */
+    if (is_grid(target)) /* There, choose_block_tile decides, and no operand is packed beforehand. */
         return (Factors){0};
     Factors factors = find_factors(builder, target, stage, freedom, &cycles);
     /* Beside a matrix unit, the core that drives it is never the better choice, nor always timed. */

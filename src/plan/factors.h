@@ -9,7 +9,7 @@ typedef struct {
     Exprs dimensions[DIMENSION_COUNT]; /* The indices that merge into each, outermost first. Any may have none. */
     const Expr *values[2];             /* The input and the weight, in the instruction's dtypes. */
     Exprs guards;                      /* Conditions on whole instructions, outside which they are skipped. */
-    bool multiplies_skipped;           /* A skipped term is 0 times a float, and so NaN if that is infinite. */
+    bool may_make_nan; /* A zero stands for a guard, beside a float that may be infinite. */
 } Factors;
 
 /* The product that the stage sums over a rectangle, without its guards; or NULL. */
@@ -17,8 +17,9 @@ const Expr *summed_product(Builder *builder, const Stage *stage);
 /* The same value in `dtype`, or NULL if that might not hold it. */
 const Expr *narrowed_value(Builder *builder, const Expr *x, DType dtype);
 
-/* Whether the guard holds wherever one of the value's loads is in bounds. */
-bool is_padding_of(Builder *builder, const Expr *guard, const Expr *value);
+/* The term of such a stage, with a zero in each factor whose indices decide a guard, in place of that guard; or NULL.
+ * Sets `may_make_nan` as Factors does. */
+const Expr *with_zeros_for_guards(Builder *builder, const Stage *stage, bool *may_make_nan);
 
 /* Fills in the values and the guards. Returns NULL, or else why the instruction cannot compute the stage. */
 const char *split_factors(Builder *builder, const Stage *stage, Factors *factors);

@@ -1,6 +1,7 @@
 #include "plan/grid.h"
 
 #include "ir/rewrite.h"
+#include "plan/block_tile.h"
 #include "target/cost.h"
 
 #include <math.h>
@@ -44,13 +45,7 @@ static double area(const Factors *factors) {
     return typical_points(factors->dimensions[DIMENSION_ROWS]) * typical_points(factors->dimensions[DIMENSION_COLUMNS]);
 }
 
-bool find_grid_product(Builder *builder, const Target *target, const Stage *stage, bool may_use_instruction,
-                       Factors *factors) {
-    Arena *arena = builder->arena;
-    double cycles;
-    *factors = may_use_instruction ? find_factors(builder, target, stage, NULL, &cycles) : (Factors){0};
-    if (factors->instruction && shortest_side(factors) >= LEAST_SIDE)
-        return true;
+bool find_grid_product(Arena *arena, const Stage *stage, Factors *factors) {
     *factors = (Factors){0};
     if (stage->collides || !is_rectangular(arena, stage))
         return false;
@@ -73,17 +68,45 @@ bool find_grid_product(Builder *builder, const Target *target, const Stage *stag
 
 /* Split reductions. */
 
-double parts_for_grid(Builder *builder, const Target *target, const Stage *stage) {
-    enum { PRODUCT_RESULTS = 64 * 64, LEAST_STEPS = 16 }; /* Of a block, and of each thread in a part. */
-    Factors factors;
-    double results = 1, sharers = target->block_threads;
-    if (find_grid_product(builder, target, stage, true, &factors)) {
-        results = PRODUCT_RESULTS;
-        sharers = LEAST_STEPS;
-    } else if (!reduces_along_memory(builder->arena, stage)) {
-        results = target->levels.items[LEVEL_THREAD].count;
-        sharers = target->levels.items[LEVEL_WARP].count;
+/* The most terms that one total takes in, so that their rounding errors stay near those of a CPU's blocks. The operands
+ * of an instruction have few bits to lose. */
+enum { LONGEST_CHAIN = 4096, LONGEST_CHAIN_IN_INSTRUCTION = 16384 };
+
+static double parts_for_precision(const Stage *stage, double chain, double longest) {
+    FOR_EACH (reduction, stage->reductions)
+        if (reduction->reducer == OP_ADD && reduction->total->dtype == DTYPE_F32 && chain > 2 * longest)
+            return ceil(chain / longest);
+    return 1;
+}
+
+static double parts_for_product(Builder *builder, const Target *target, const Stage *stage, const Factors *factors) {
+    enum { LEAST_DEPTH = 32 };
+    double depth = typical_points(stage->reduced), best = 1, least = INFINITY;
+    BlockTile whole = choose_block_tile(builder, target, stage, factors, true, 1);
+    int64_t parts = (int64_t)parts_for_precision(
+        stage, depth, whole.factors.instruction ? LONGEST_CHAIN_IN_INSTRUCTION : LONGEST_CHAIN);
+    double bandwidth = target->threads * target->memories.items[1].bytes_per_cycle;
+    for (; least == INFINITY || (depth >= LEAST_DEPTH * (double)parts && parts <= 2 * (int64_t)target->threads);
+         parts += (parts + 1) / 2) {
+        double cycles = choose_block_tile(builder, target, stage, factors, true, (double)parts).cycles;
+        if (parts > 1)
+            cycles += target->launch_cycles + 2 * (double)parts * typical_points(stage->axes) * sizeof(float) / bandwidth;
+        best = cycles < least ? (double)parts : best;
+        least = fmin(least, cycles);
     }
+    return best;
+}
+
+double parts_for_grid(Builder *builder, const Target *target, const Stage *stage) {
+    enum { LEAST_STEPS = 16, LEAST_PARTS = 4 }; /* The first is for each thread in a part. */
+    Factors factors;
+    if (find_grid_product(builder->arena, stage, &factors))
+        return parts_for_product(builder, target, stage, &factors);
+    double warp = target->levels.items[LEVEL_THREAD].count, depth = typical_points(stage->reduced);
+    bool follows_memory = reduces_along_memory(builder->arena, stage);
+    double results = follows_memory ? 1 : warp, sharers = target->block_threads / results;
     double blocks = ceil(typical_points(stage->axes) / results);
-    return floor(fmin(2 * target->threads / blocks, typical_points(stage->reduced) / sharers / LEAST_STEPS));
+    double parts = floor(fmin(2 * target->threads / blocks, depth / sharers / LEAST_STEPS));
+    return fmax(parts < LEAST_PARTS ? 1 : parts,
+                parts_for_precision(stage, follows_memory ? depth / warp : depth, LONGEST_CHAIN));
 }

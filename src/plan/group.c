@@ -263,7 +263,7 @@ static bool choose_blocks(const Grouper *grouper, Group *group) {
             shared->tile = smaller_tile(shared);
     for (int n = 0; n < group->count; n++) {
         const Stage *stage = group->stages[n];
-        if (stage->collides || find_grid_product(builder, target, stage, true, &(Factors){0}))
+        if (stage->collides || find_grid_product(builder->arena, stage, &(Factors){0}))
             return false;
         /* A warp's accesses must stay adjacent. */
         const Expr *main = main_access(builder->arena, stage);

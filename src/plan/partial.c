@@ -72,7 +72,6 @@ static const Expr *index_to_cut(const Plan *plan, Stage *stage, int64_t *parts) 
 
 /* The reduced index with the most values, and a number of parts that divides it if one is near. */
 static const Expr *index_to_cut_on_grid(const Plan *plan, const Stage *stage, int64_t *parts) {
-    enum { LEAST_PARTS = 4 };
     if (!stage->reductions.count || !is_rectangular(plan->builder->arena, stage))
         return NULL;
     const Expr *longest = NULL;
@@ -81,12 +80,13 @@ static const Expr *index_to_cut_on_grid(const Plan *plan, const Stage *stage, in
     if (!longest)
         return NULL;
     *parts = (int64_t)fmin(parts_for_grid(plan->builder, plan->target, stage), typical_value(longest->extent));
-    if (*parts < LEAST_PARTS)
+    if (*parts < 2)
         return NULL;
-    int64_t divisor = *parts;
-    while (expr_is_constant(longest->extent) && longest->extent->max % divisor)
+    int64_t extent = longest->extent->max, divisor = *parts;
+    int64_t run = extent / *parts >= 4 * (int64_t)LONGEST_RUN ? greatest_common_divisor(extent, LONGEST_RUN) : 1;
+    while (expr_is_constant(longest->extent) && extent % (divisor * run))
         divisor--;
-    *parts = 3 * divisor > *parts ? divisor : *parts;
+    *parts = 3 * divisor > 2 * *parts ? divisor : *parts;
     return longest;
 }
 
@@ -96,6 +96,8 @@ static Stage *cut(const Plan *plan, Stage *first, const Expr *index, int64_t cou
     Stage *second = stage_copy(arena, first);
     const Expr *part = index_variable(builder, "part", index_constant(builder, count));
     const Expr *length = index_divide_up(builder, index->extent, count);
+    if (is_grid(plan->target) && length->max >= 4 * (int64_t)LONGEST_RUN && length->max * count != index->extent->max)
+        length = index_scale(builder, index_divide_up(builder, length, LONGEST_RUN), LONGEST_RUN); /* Aligns runs. */
     const Expr *start = index_multiply(builder, part, length);
     if (!is_grid(plan->target)) { /* Parts differ by one step at most, so that any run of them is a fair share. */
         start = index_divide(builder, index_multiply(builder, part, index->extent), count);

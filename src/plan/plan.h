@@ -33,6 +33,5 @@ void fold_scales(Plan *plan);
 void apply_winograd(Plan *plan);
 void choose_layouts(Plan *plan);
 void split_reductions(Plan *plan);
-void fold_padding(Plan *plan);
 void group_stages(Plan *plan);
 void plan_storage(Plan *plan);

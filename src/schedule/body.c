@@ -58,7 +58,6 @@ const Expr *remaining_guard(const Lowering *lowering, Exprs *branching) {
 typedef struct {
     const Lowering *lowering;
     Exprs facts;
-    Exprs unbounded; /* Axes that may be past their extents. */
 } Flattening;
 
 static const Expr *flatten_load(Builder *builder, const Expr *x, void *data) {
@@ -69,22 +68,15 @@ static const Expr *flatten_load(Builder *builder, const Expr *x, void *data) {
     if (x->tensor != array->tensor) /* It is in a loop's bound, and was flattened when that was made. */
         return x;
     const Expr *address = address_of(builder, x);
-    bool is_proven =
-        x->tensor->scope == SCOPE_WINDOW ||
-        (!expr_uses_any(x, flattening->unbounded) && expr_is(bounds_condition(builder, x, flattening->facts), true));
+    bool is_proven = x->tensor->scope == SCOPE_WINDOW || expr_is(bounds_condition(builder, x, flattening->facts), true);
     return expr_load(builder, is_proven ? array->proven : array->unproven, &address);
 }
 
-static const Expr *flatten_with(Flattening flattening, const Expr *x) {
-    return x->has_load ? expr_rewrite(flattening.lowering->builder, x, flatten_load, &flattening) : x;
-}
-
 const Expr *flattened(const Lowering *lowering, const Expr *x, Exprs facts) {
-    bool is_padded = lowering->nest->thread && !lowering->schedule->factors.instruction;
-    return flatten_with((Flattening){lowering, facts, is_padded ? padded_axes(lowering) : (Exprs){0}}, x);
+    return x->has_load ? expr_rewrite(lowering->builder, x, flatten_load, &(Flattening){lowering, facts}) : x;
 }
 
-static const Expr *is_real_point(const Lowering *lowering, const Point *point) {
+const Expr *is_real_point(const Lowering *lowering, const Point *point) {
     return flattened(lowering, is_not_padding(lowering, point->values), (Exprs){0});
 }
 
@@ -92,7 +84,7 @@ const Expr *at_point(const Lowering *lowering, const Expr *x, const Point *point
     return expr_substitute(lowering->builder, x, lowering->indices, point->values.items);
 }
 
-static Point first_point(const Lowering *lowering) {
+Point first_point(const Lowering *lowering) {
     Point point = {0};
     for (int n = 0; n < lowering->indices.count; n++)
         PUSH(lowering->builder->arena, &point.values, lowering->ranges[n].start);
@@ -159,6 +151,27 @@ Points tile_points(const Lowering *lowering, bool with_reduced) {
     return points;
 }
 
+Point any_point(const Lowering *lowering, Statements **statements) {
+    Builder *builder = lowering->builder;
+    const Schedule *schedule = lowering->schedule;
+    Point point = first_point(lowering);
+    FOR_EACH (loop, schedule->loops) {
+        if (loop->kind != LOOP_UNROLLED || loop_is_reduced(schedule, loop))
+            continue;
+        const Expr *count = index_divide_up(builder, range_of(lowering, loop->index)->count, loop->step);
+        const Expr *copy = index_variable(builder, loop->name, count);
+        const Expr **value = &point.values.items[exprs_find(lowering->indices, loop->index)];
+        *value = index_add(builder, *value, index_scale(builder, copy, loop->step));
+        *statements = add_rolled_loop(builder->arena, *statements, copy);
+    }
+    if (!schedule->factors.instruction)
+        return point;
+    int64_t count = (int64_t)1 << schedule->factors.instruction->number_bits.count;
+    const Expr *number = index_variable(builder, "number", index_constant(builder, count));
+    *statements = add_rolled_loop(builder->arena, *statements, number);
+    return own_total_point(lowering, point, number);
+}
+
 /* Registers. */
 
 static int vectors_per_result(const Schedule *schedule) {
@@ -182,7 +195,7 @@ static const Expr *accumulator(const Lowering *lowering, const Point *point, int
     return expr_load(lowering->builder, lowering->accumulators.items[number], &point->lane);
 }
 
-static void add_block(const Lowering *lowering, Statements *statements, Assignments assignments) {
+void add_block(const Lowering *lowering, Statements *statements, Assignments assignments) {
     if (statements && assignments.count)
         PUSH(lowering->builder->arena, statements,
              (Statement){.kind = STATEMENT_BLOCK, .assignments = assignments, .lanes = lanes_of(lowering->schedule)});
@@ -202,6 +215,10 @@ static void start_totals(Lowering *lowering, Statements *statements) {
                               expr_identity(builder, reduction->reducer, reduction->total->dtype), .lane = lane});
         }
     add_block(lowering, statements, assignments);
+    int64_t bytes = 0;
+    FOR_EACH (assignment, assignments)
+        bytes += dtype_bytes(assignment->target->dtype);
+    lowering->nest->total_bytes = bytes > lowering->nest->total_bytes ? bytes : lowering->nest->total_bytes;
 }
 
 /* Loads that every branch of the tile would repeat are made once, before them. */
@@ -238,8 +255,7 @@ static void add_to_totals(const Lowering *lowering, Statements *statements) {
     Exprs values = {0}, branching = {0};
     FOR_EACH (reduction, lowering->stage->reductions)
         PUSH(arena, &values,
-             flatten_with((Flattening){lowering, .facts = lowering->guards},
-                          value_under(builder, reduction, lowering->guards)));
+             flattened(lowering, value_under(builder, reduction, lowering->guards), lowering->guards));
     const Expr *condition = remaining_guard(lowering, &branching);
     bool skips_padding = reads_past_windows(lowering);
 
@@ -285,90 +301,22 @@ static const Expr *finished_total(const Lowering *lowering, Point point, int red
     return total;
 }
 
-/* The stage's stores, or those of its totals to scratch memory, with flat addresses. */
-static Assignments flat_stores(const Lowering *lowering) {
-    Builder *builder = lowering->builder;
-    Stage stage = *lowering->stage;
-    if (lowering->totals.count)
-        stage.stores.count = stage.stores.capacity = 0;
-    for (int n = 0; n < lowering->totals.count; n++) {
-        const Reduction *reduction = &stage.reductions.items[n];
-        PUSH(builder->arena, &stage.stores,
-             (Store){lowering->totals.items[n], reduction->total, expr_bool(builder, true),
-                     lowering->adds_totals ? reduction->reducer : OP_NONE});
-    }
-    Assignments stores = {0};
-    FOR_EACH (store, stage.stores) {
-        const Expr *guard = store->guard,
-                   *address = flattened(lowering, address_of(builder, store->target), (Exprs){0});
-        if (store->target->tensor->scope != SCOPE_WINDOW)
-            guard = expr_and(builder, guard, bounds_condition(builder, store->target, (Exprs){0}));
-        const Expr *target =
-            expr_load(builder, nest_array(builder, lowering->nest, store->target->tensor)->proven, &address);
-        PUSH(builder->arena, &stores,
-             (Assignment){target, flattened(lowering, store->value, (Exprs){0}), flattened(lowering, guard, (Exprs){0}),
-                          NULL, store->reducer, .is_atomic = lowering->schedule->is_atomic && !lowering->totals.count});
-    }
-    return stores;
-}
-
-/* The stores of one point, whose totals it finishes first. */
-static Assignments stores_at(const Lowering *lowering, Assignments stores, const Point *point, Statements *statements) {
-    Builder *builder = lowering->builder;
-    Assignments folds = {0}, assignments = {0};
-    Map values = {.arena = builder->arena};
-    for (int n = 0; n < lowering->indices.count; n++)
-        map_put(&values, lowering->indices.items[n], point->values.items[n]);
-    for (int n = 0; n < lowering->stage->reductions.count; n++) {
-        const Reduction *reduction = &lowering->stage->reductions.items[n];
-        const Expr *total = finished_total(lowering, *point, n, &folds);
-        combine_threads(lowering, total, reduction->reducer, statements);
-        map_put(&values, reduction->total, total);
-    }
-    add_block(lowering, statements, folds);
-    const Expr *is_real = lowering->totals.count ? expr_bool(builder, true) : is_real_point(lowering, point);
-    FOR_EACH (store, stores) {
-        const Expr *guard = expr_and(builder, expr_replace(builder, store->guard, &values), is_real);
-        if (!expr_is(guard, false))
-            PUSH(builder->arena, &assignments,
-                 (Assignment){expr_replace(builder, store->target, &values),
-                              expr_replace(builder, store->value, &values), expr_is(guard, true) ? NULL : guard,
-                              point->lane, store->reducer, .is_atomic = store->is_atomic});
-    }
-    return assignments;
-}
-
-/* Takes off the guard that all the stores have, if there is one. */
-static const Expr *take_common_guard(Assignments stores) {
-    const Expr *guard = stores.count ? stores.items[0].guard : NULL;
-    FOR_EACH (store, stores)
-        if (store->guard != guard)
-            return NULL;
-    FOR_EACH (store, stores)
-        store->guard = NULL;
-    return guard;
-}
-
-/* On a grid, a point that stores nothing also loads nothing, since other threads may be writing what it would. */
-static void store_results(const Lowering *lowering, Statements *statements) {
+static void store_totals(const Lowering *lowering, Statements *statements) {
     Arena *arena = lowering->builder->arena;
-    Assignments stores = flat_stores(lowering), together = {0};
-    Statements apart = {0};
     Points points = tile_points(lowering, false);
+    Results results = {0};
     FOR_EACH (point, points) {
-        Assignments own = stores_at(lowering, stores, point, statements);
-        const Expr *guard = lowering->nest->thread ? take_common_guard(own) : NULL;
-        if (guard)
-            add_block(lowering, add_branch(arena, &apart, guard), own);
-        else
-            FOR_EACH (assignment, own)
-                PUSH(arena, &together, *assignment);
+        Result result = {.point = *point};
+        Assignments folds = {0};
+        for (int n = 0; n < lowering->stage->reductions.count; n++) {
+            const Expr *total = finished_total(lowering, *point, n, &folds);
+            combine_threads(lowering, total, lowering->stage->reductions.items[n].reducer, statements);
+            PUSH(arena, &result.totals, total);
+        }
+        add_block(lowering, statements, folds);
+        PUSH(arena, &results, result);
     }
-    if (threads_cooperate(lowering->schedule))
-        statements = add_branch(arena, statements, is_thread_leader(lowering));
-    add_block(lowering, statements, together);
-    FOR_EACH (branch, apart)
-        PUSH(arena, statements, *branch);
+    store_results(lowering, results, statements);
 }
 
-const TileLowering vector_tile = {start_totals, add_to_totals, store_results};
+const TileLowering vector_tile = {start_totals, add_to_totals, store_totals};

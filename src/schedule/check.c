@@ -28,7 +28,7 @@ static void check_loop(const Schedule *schedule, const Loop *loop) {
         next_of_index(schedule, loop)->kind != loop->kind + 1)
         REFUSE(schedule, loop->span, "%s must be serial, since its last trip may hold less than %s", loop->name,
                next_of_index(schedule, loop)->name);
-    if (loop->is_double_buffered &&
+    if (loop->buffers &&
         (!outer || outer->kind != LOOP_SERIAL || outer->level || holds_tiles(schedule, outer)))
         REFUSE(schedule, loop->span,
                "the buffers of %s alternate along the loop around it, which must be a serial "
@@ -59,6 +59,8 @@ static void check_operand(const Schedule *schedule, Role role, Span span) {
         REFUSE(schedule, staging ? staging->span : span, "%s takes its %s from %s", instruction, name,
                is_reached_by_dma(own) ? format_string(schedule->builder->arena, "the memory %s", own->name)
                                       : "ordinary memory");
+    if (!staging && role == ROLE_ACCUMULATOR && schedule->factors.instruction->totals.source)
+        return;
     if (!staging && role == ROLE_ACCUMULATOR)
         REFUSE(schedule, span, "%s gives whole blocks of totals, so accumulate them at some loop", instruction);
     if (!staging && is_grid(schedule->target))
@@ -72,10 +74,12 @@ static void check_instruction(const Schedule *schedule) {
     Span span = schedule->loops.items[schedule->loops.count - 1].span;
     for (Role role = 0; role < ROLE_COUNT; role++)
         check_operand(schedule, role, span);
+    if (instruction->wait && schedule->loops.items[register_position(schedule)].kind != LOOP_SERIAL)
+        REFUSE(schedule, span, "%s runs behind the threads, so it needs a serial reduced loop around it", instruction->name);
     int64_t totals = 1;
     FOR_EACH (loop, schedule->loops) {
         totals *= loop->kind == LOOP_UNROLLED && !loop_is_reduced(schedule, loop) ? loop->reach / loop->step : 1;
-        if (instruction->store && totals > instruction->accumulators)
+        if (instruction->operands[ROLE_ACCUMULATOR].type && totals > instruction->accumulators)
             REFUSE(schedule, loop->span, "the registers would overflow: they hold %d totals of %s",
                    instruction->accumulators, instruction->name);
     }

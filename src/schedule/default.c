@@ -143,7 +143,7 @@ static Schedule *schedule_product(Builder *builder, const Target *target, const 
 }
 
 static Schedule *schedule_for_grid(Builder *builder, const Target *target, const Stage *stage, int threads) {
-    if (threads > 1 && find_grid_product(builder, target, stage, true, &(Factors){0}))
+    if (threads > 1 && find_grid_product(builder->arena, stage, &(Factors){0}))
         return schedule_product(builder, target, stage, threads);
     Scheduler scheduler = {
         .schedule = schedule_new(builder, target, stage), .arena = builder->arena, .threads = threads};

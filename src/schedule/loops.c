@@ -3,8 +3,9 @@
 #include "schedule/lowering.h"
 
 #include "ir/index.h"
+#include "plan/grid.h"
 
-static void lower_from(Lowering lowering, int position, Statements *statements);
+enum { SLICE_STEPS = 16 };
 
 Range *range_of(const Lowering *lowering, const Expr *index) {
     return &lowering->ranges[exprs_find(lowering->indices, index)];
@@ -30,13 +31,18 @@ Exprs padded_axes(const Lowering *lowering) {
     return axes;
 }
 
+const Expr *is_within_extent(Builder *builder, const Expr *value, const Expr *index) {
+    int64_t run = expr_is_constant(index->extent) ? greatest_common_divisor(index->extent->max, LONGEST_RUN) : 1;
+    return index_less(builder, index_divide(builder, value, run), index_divide(builder, index->extent, run));
+}
+
 const Expr *is_not_padding(const Lowering *lowering, Exprs values) {
     Builder *builder = lowering->builder;
     const Expr *condition = expr_bool(builder, true);
     Exprs axes = padded_axes(lowering);
     FOR_EACH (axis, axes)
         condition = expr_and(builder, condition,
-                             index_less(builder, values.items[exprs_find(lowering->indices, *axis)], (*axis)->extent));
+                             is_within_extent(builder, values.items[exprs_find(lowering->indices, *axis)], *axis));
     return condition;
 }
 
@@ -72,7 +78,9 @@ static const Expr *open_loop(const Lowering *lowering, const Loop *loop, const E
     if (expr_is(trips, 1))
         return index_constant(builder, 0);
     const Expr *variable = index_variable(builder, loop->name, trips);
-    PUSH(builder->arena, *statements, (Statement){.kind = STATEMENT_LOOP, .variable = variable});
+    /* The reads of a slice's next steps then overlap the arithmetic of this one. */
+    int unrolls = loop->staged.count && loop_is_reduced(lowering->schedule, loop) && expr_is_constant(trips) ? SLICE_STEPS : 0;
+    PUSH(builder->arena, *statements, (Statement){.kind = STATEMENT_LOOP, .variable = variable, .unrolls = unrolls});
     *statements = &(*statements)->items[(*statements)->count - 1].body;
     return variable;
 }
@@ -120,7 +128,7 @@ static const Expr *count_inside(Builder *builder, const Expr *count, const Expr 
                : index_min(builder, whole, index_subtract(builder, count, offset));
 }
 
-static Lowering at_trip(const Lowering *lowering, int position, const Expr *trip) {
+Lowering at_trip(const Lowering *lowering, int position, const Expr *trip) {
     Builder *builder = lowering->builder;
     const Loop *loop = &lowering->schedule->loops.items[position];
     const Expr *offset = index_scale(builder, trip, loop->step), *count = count_of(lowering, loop->index);
@@ -135,14 +143,22 @@ static Lowering at_own_thread(const Lowering *lowering, int position) {
                     index_constant(lowering->builder, loop->step));
 }
 
-/* If the next loop is double-buffered, starts to copy what it will read in that trip of this one. */
+static void fill_windows(const Lowering *lowering, int position, Statements *statements) {
+    FOR_EACH (staging, lowering->schedule->loops.items[position].staged)
+        fill_window(lowering, position, staging, statements);
+}
+
+/* Whether the loop's trips take turns with the buffers of what is staged before the next one. */
+static bool turns_buffers(const Schedule *schedule, int position) {
+    const Loop *next = &schedule->loops.items[position + 1];
+    return position + 1 < schedule->loops.count && next->buffers && next->staged.count;
+}
+
+/* Starts to copy what the next loop will read in that trip of this one. */
 static void fill_ahead(const Lowering *lowering, int position, const Expr *trip, const Expr *trips,
                        Statements *statements) {
-    const Schedule *schedule = lowering->schedule;
-    const Loop *next = position + 1 < schedule->loops.count ? &schedule->loops.items[position + 1] : NULL;
-    if (!next || !next->is_double_buffered || !next->staged.count)
+    if (!turns_buffers(lowering->schedule, position))
         return;
-    add_barrier(lowering->builder->arena, lowering->nest, statements);
     if (!(statements = add_branch(lowering->builder->arena, statements, index_less(lowering->builder, trip, trips))))
         return;
     if (!expr_is_constant(trip)) { /* A variable's range says what the branch has tested, which proves the loads. */
@@ -167,6 +183,10 @@ static void lower_serial(const Lowering *lowering, int position, Statements *sta
         return;
     }
     const Expr *trips = index_divide_up(builder, count_of(lowering, loop->index), loop->step);
+    if (lowering->nest->thread && turns_buffers(lowering->schedule, position)) {
+        lower_buffered(lowering, position, trips, statements);
+        return;
+    }
     fill_ahead(lowering, position, index_constant(builder, 0), trips, statements);
     const Expr *trip = open_loop(lowering, loop, trips, &statements);
     if (!statements)
@@ -175,18 +195,57 @@ static void lower_serial(const Lowering *lowering, int position, Statements *sta
     lower_from(at_trip(lowering, position, trip), position + 1, statements);
 }
 
+/* On a grid, every slice but the last has a constant count of steps, which the device's compiler can then unroll. Tiles
+ * have zeros past the end of the depth, so their last slice has as many steps too. */
+static void lower_steps(const Lowering *lowering, int position, Statements *statements) {
+    Builder *builder = lowering->builder;
+    const Schedule *schedule = lowering->schedule;
+    const Loop *loop = &schedule->loops.items[position];
+    const Expr *count = count_of(lowering, loop->index), *whole = index_constant(builder, loop->reach);
+    bool has_zeros = lowering->tiles[ROLE_INPUT] && lowering->tiles[ROLE_WEIGHT] && loop->staged.count == 2 &&
+                     loop->index == schedule->factors.dimensions[DIMENSION_DEPTH].items[0];
+    if (lowering->nest->thread && loop->staged.count && loop->reach && !expr_is_constant(count) &&
+        position >= register_position(schedule) && (has_zeros || !schedule->factors.instruction)) {
+        const Expr *is_whole = has_zeros ? expr_bool(builder, true) : index_nonnegative(builder, index_subtract(builder, count, whole));
+        Statements *branch = add_branch(builder->arena, statements, is_whole);
+        Lowering inside = narrowed(*lowering, position, index_constant(builder, 0), whole);
+        range_of(&inside, loop->index)->is_fixed = false;
+        if (branch)
+            lower_serial(&inside, position, branch);
+        statements = add_branch(builder->arena, statements, expr_not(builder, is_whole));
+    }
+    if (statements)
+        lower_serial(lowering, position, statements);
+}
+
+static int run_position(const Schedule *schedule) {
+    int position = register_position(schedule);
+    for (int n = position; n < schedule->loops.count; n++)
+        position = schedule->loops.items[n].staged.count ? n : position;
+    return position;
+}
+
+/* An instruction that runs behind the threads is issued in runs: one for each slice, or else for each tile. */
+static void lower_run_of_products(const Lowering *lowering, int position, Statements *statements) {
+    const Loop *loop = &lowering->schedule->loops.items[position];
+    const Instruction *instruction = position == run_position(lowering->schedule) ? lowering->schedule->factors.instruction : NULL;
+    Arena *arena = lowering->builder->arena;
+    add_spelt(arena, statements, instruction ? instruction->open : NULL, NULL, 0);
+    lower_steps(lowering, position, statements);
+    add_spelt(arena, statements, instruction ? instruction->close : NULL, NULL, 0);
+    if (instruction && !(loop->buffers && position > register_position(lowering->schedule)))
+        await_products(lowering, 0, statements);
+}
+
 static void lower_with_windows(Lowering lowering, int position, Statements *statements) {
     const Loop *loop = &lowering.schedule->loops.items[position];
     Window totals = loop->accumulates ? open_totals(&lowering, position, statements) : (Window){0};
-    if (loop->staged.count && !loop->is_double_buffered) {
-        add_barrier(lowering.builder->arena, lowering.nest, statements);
-        fill_windows(&lowering, position, statements);
-        add_barrier(lowering.builder->arena, lowering.nest, statements);
-    }
+    if (loop->staged.count && !loop->buffers)
+        (lowering.nest->thread ? fill_slices : fill_windows)(&lowering, position, statements);
     read_windows(&lowering, position, statements);
     if (loop->prefetched)
         start_prefetch(&lowering, position, statements);
-    lower_serial(&lowering, position, statements);
+    lower_run_of_products(&lowering, position, statements);
     if (loop->accumulates)
         close_totals(&lowering, totals, statements);
 }
@@ -213,7 +272,7 @@ static void lower_loop(Lowering lowering, int position, Statements *statements) 
     (lowering.accumulators.count ? tile_of(&lowering)->add : tile_of(&lowering)->store)(&lowering, statements);
 }
 
-static void lower_from(Lowering lowering, int position, Statements *statements) {
+void lower_from(Lowering lowering, int position, Statements *statements) {
     const Schedule *schedule = lowering.schedule;
     if (!lowering.stage->reductions.count || position != register_position(schedule)) {
         lower_loop(lowering, position, statements);

@@ -1,5 +1,6 @@
 /* What the parts of lowering share. loops.c makes the loops, windows.c what is staged at them, and body.c what runs
- * inside them. For a tensor instruction, blocks.c and multiply.c take the place of the last two. */
+ * inside them. For a tensor instruction, blocks.c and multiply.c take the place of the last two. On a grid, most
+ * windows are slices: see slices.h. */
 #pragma once
 
 #include "schedule/nest.h"
@@ -22,6 +23,7 @@ typedef struct {
     Nest *nest;
     const Stage *stage;     /* With staged operands replaced. */
     const Expr *factors[2]; /* The same, for an instruction's. */
+    const struct Slice *tiles[2]; /* Theirs, if it takes tiles. */
     Exprs indices;
     Range *ranges;    /* For each of `indices`. */
     const Expr *trip; /* Of the serial loop that was opened last. */
@@ -38,6 +40,12 @@ typedef struct {
 /* Loops (loops.c). */
 
 Range *range_of(const Lowering *lowering, const Expr *index);
+/* Inside that trip of the loop at `position`. */
+Lowering at_trip(const Lowering *lowering, int position, const Expr *trip);
+/* Appends the loop at `position` and all inside it. */
+void lower_from(Lowering lowering, int position, Statements *statements);
+/* Whether the value is below the index's extent, in a form that the neighbours in an aligned run share. */
+const Expr *is_within_extent(Builder *builder, const Expr *value, const Expr *index);
 /* The extent, rounded up to whole instructions, and to all the threads that cooperate along it. */
 const Expr *padded_extent(const Schedule *schedule, const Expr *index);
 Exprs padded_axes(const Lowering *lowering);
@@ -52,7 +60,8 @@ typedef struct {
     Exprs shape, subscripts; /* Of the window, and of its element for the outer stage's indices. */
     const Expr
         *is_needed;   /* On a grid, its axes cover all of it, so that they merge. This holds at the points in use. */
-    const Expr *half; /* Which of two buffers is meant, or NULL if there is one. */
+    const Expr *buffer; /* Which of its buffers is meant, or NULL if there is one. */
+    int buffers;
 } Window;
 
 /* The most values of the loop's index that it covers. It is made of symbols. */
@@ -61,10 +70,13 @@ Window start_window(const Lowering *lowering, int position);
 /* One step along the axis moves the loop's index by `step`. */
 void add_window_axis(const Lowering *lowering, Window *window, const Loop *loop, int64_t step, const Expr *count,
                      const Expr *size, const Expr *subscript);
+/* An element of the window's tensor for `key`, which every branch of the nest shares. */
+const Expr *window_element(const Lowering *lowering, const Window *window, const void *key, const Staging *staging,
+                           DType dtype, Exprs subscripts);
 void lower_map(const Lowering *lowering, Stage *stage, Statements *statements);
 
 /* The first copies what is staged before the loop at `position`, and the second makes the nest read those copies. */
-void fill_windows(const Lowering *lowering, int position, Statements *statements);
+void fill_window(const Lowering *lowering, int position, const Staging *staging, Statements *statements);
 void read_windows(Lowering *lowering, int position, Statements *statements);
 /* These go before and after the loop at which totals accumulate. */
 Window open_totals(Lowering *lowering, int position, Statements *statements);
@@ -102,6 +114,13 @@ const Expr *is_thread_leader(const Lowering *lowering);
 /* Makes the register hold the total of all the threads that share the reduction. */
 void combine_threads(const Lowering *lowering, const Expr *total, Op reducer, Statements *statements);
 
+/* Buffering (buffering.c), on a grid. */
+
+/* Copies what is staged before the loop at `position`, and waits for it. */
+void fill_slices(const Lowering *lowering, int position, Statements *statements);
+/* Appends the loop at `position`, whose trips take turns with the buffers of the next loop. */
+void lower_buffered(const Lowering *lowering, int position, const Expr *trips, Statements *statements);
+
 /* Prefetching (prefetch.c). The first two go before the loop at `position`, and the last before each tile's step. */
 
 void start_stream(Lowering *lowering, int position, Stream stream, int64_t skipped, Statements *statements);
@@ -120,6 +139,12 @@ typedef struct {
 
 typedef LIST(Point) Points;
 
+Point first_point(const Lowering *lowering);
+/* Opens loops over all the results that a thread has in the tile, and returns the point inside them. */
+Point any_point(const Lowering *lowering, Statements **statements);
+/* Moves the point from an instruction's first total to the thread's own total of that number. */
+Point own_total_point(const Lowering *lowering, Point point, const Expr *number);
+const Expr *is_real_point(const Lowering *lowering, const Point *point);
 Points tile_points(const Lowering *lowering, bool with_reduced);
 const Expr *at_point(const Lowering *lowering, const Expr *x, const Point *point);
 /* Gives each load a flat address. `facts` are known to hold. */
@@ -132,6 +157,11 @@ bool is_decided(const Lowering *lowering, const Expr *guard);
 const Expr *remaining_guard(const Lowering *lowering, Exprs *branching);
 Exprs branch_guards(const Schedule *schedule);
 
+/* Appends the assignments, with the tile's lanes. */
+void add_block(const Lowering *lowering, Statements *statements, Assignments assignments);
+/* Waits until at most so many closed runs of an instruction are still behind the threads. */
+void await_products(const Lowering *lowering, int pending, Statements *statements);
+
 /* Each appends the statements for one tile. */
 typedef struct {
     void (*start)(Lowering *lowering, Statements *statements);
@@ -140,3 +170,22 @@ typedef struct {
 } TileLowering;
 
 extern const TileLowering vector_tile, instruction_tile;
+
+/* Results (results.c). */
+
+typedef struct {
+    Point point;
+    Exprs totals; /* Of each reduction, in registers. */
+} Result;
+
+typedef LIST(Result) Results;
+
+void store_results(const Lowering *lowering, Results results, Statements *statements);
+
+/* Totals that are NaN, if the schedule has a guarded term (recount.c). */
+
+const Expr *is_nan(Builder *builder, const Expr *x);
+/* Returns the register that has the point's true total. */
+const Expr *recount_total(const Lowering *lowering, const Point *point, Statements *statements);
+/* `element` is the total at the window's axes. */
+void recount_window(const Lowering *lowering, const Window *window, const Expr *element, Statements *statements);

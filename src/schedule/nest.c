@@ -44,6 +44,16 @@ Array *nest_array(Builder *builder, Nest *nest, const Tensor *tensor) {
     return array;
 }
 
+bool is_aligned_array(const Array *array) {
+    return array->has_slack;
+}
+
+const Expr *scalar_register(Builder *builder, const char *name, DType dtype) {
+    Tensor *tensor = tensor_new(builder, name, dtype, (Exprs){0});
+    tensor->scope = SCOPE_REGISTER;
+    return expr_load(builder, tensor, NULL);
+}
+
 static const Expr *count_points(Builder *builder, Exprs variables) {
     const Expr *count = index_constant(builder, 1);
     FOR_EACH (variable, variables)
@@ -93,7 +103,27 @@ Statements *add_run_loop(Builder *builder, Nest *nest, Statements *statements, E
     return body;
 }
 
+Statements *add_rolled_loop(Arena *arena, Statements *statements, const Expr *variable) {
+    if (!statements)
+        return NULL;
+    PUSH(arena, statements, (Statement){.kind = STATEMENT_LOOP, .variable = variable, .unrolls = 1});
+    return &statements->items[statements->count - 1].body;
+}
+
+void add_assignments(Arena *arena, Statements *statements, Assignments assignments) {
+    if (statements && assignments.count)
+        PUSH(arena, statements, (Statement){.kind = STATEMENT_BLOCK, .assignments = assignments, .lanes = 1});
+}
+
+void add_assignment(Arena *arena, Statements *statements, const Expr *target, const Expr *value) {
+    Assignments assignments = {0};
+    PUSH(arena, &assignments, (Assignment){.target = target, .value = value});
+    add_assignments(arena, statements, assignments);
+}
+
 Statements *add_branch(Arena *arena, Statements *statements, const Expr *condition) {
+    if (!statements)
+        return NULL;
     if (expr_is_constant(condition))
         return condition->value.integer ? statements : NULL;
     PUSH(arena, statements, (Statement){.kind = STATEMENT_IF, .value = condition});
@@ -102,11 +132,13 @@ Statements *add_branch(Arena *arena, Statements *statements, const Expr *conditi
 
 void add_barrier(Arena *arena, const Nest *nest, Statements *statements) {
     static const char barrier[] = "BARRIER();";
-    if (nest->thread && !(statements->count && statements->items[statements->count - 1].spelling == barrier))
+    if (nest->thread && statements && !(statements->count && statements->items[statements->count - 1].spelling == barrier))
         add_spelt(arena, statements, barrier, NULL, 0);
 }
 
 void add_spelt(Arena *arena, Statements *statements, const char *spelling, const Filling *fillings, int count) {
+    if (!statements || !spelling)
+        return;
     Statement statement = {.kind = STATEMENT_SPELT, .spelling = spelling};
     for (int n = 0; n < count; n++)
         if (fillings[n].placeholder)

@@ -64,6 +64,7 @@ struct Statement {
     /* If a parallel loop has these, each value of `variable` is a block of tasks, which number `value` in all. A block
      * is a row of them or a table, and a trip takes a rectangle: part of a row, or whole rows. */
     Runs runs;
+    int unrolls; /* How many trips a grid's compiler should put in one, or 0 to leave that to it. */
     Statements body;
     Assignments assignments;
     int lanes; /* Of a block's vectors. */
@@ -82,20 +83,33 @@ typedef struct Nest {
     /* On a grid, where scratch memory is a block's: a thread's number in its block, and the variable that counts
      * blocks. */
     const Expr *thread, *block;
+    int64_t total_bytes; /* The most that a thread keeps in the registers of its totals. */
     Tensor *meeting_places[DTYPE_COUNT];
 } Nest;
 
 Nest *nest_new(Builder *builder, const Target *target);
 Array *nest_array(Builder *builder, Nest *nest, const Tensor *tensor);
+/* Whether its first element is known to be at a multiple of BUFFER_ALIGNMENT, as is all memory but the caller's. */
+bool is_aligned_array(const Array *array);
+/* A load of a new register. */
+const Expr *scalar_register(Builder *builder, const char *name, DType dtype);
 /* Adds a loop over all the points of `variables`, and returns its body. */
 Statements *add_task_loop(Builder *builder, Nest *nest, Statements *statements, Exprs variables, bool is_parallel);
 /* Adds a parallel loop with a block of tasks for each point of `variables`, and returns its body. */
 Statements *add_run_loop(Builder *builder, Nest *nest, Statements *statements, Exprs variables, Runs runs);
+
+/* These do nothing if `statements` is NULL, as it is under a condition that never holds. */
+
+/* Appends a loop that stays rolled, and returns its body. */
+Statements *add_rolled_loop(Arena *arena, Statements *statements, const Expr *variable);
+/* Appends a block of scalar assignments. */
+void add_assignments(Arena *arena, Statements *statements, Assignments assignments);
+void add_assignment(Arena *arena, Statements *statements, const Expr *target, const Expr *value);
 /* Appends a branch, unless the condition is constant. Returns where to put what it guards, or NULL for nowhere. */
 Statements *add_branch(Arena *arena, Statements *statements, const Expr *condition);
 /* On a grid, makes a block's threads wait for each other and see each other's stores. */
 void add_barrier(Arena *arena, const Nest *nest, Statements *statements);
-/* Fillings without a placeholder are left out. */
+/* Fillings without a placeholder are left out. The spelling may be NULL. */
 void add_spelt(Arena *arena, Statements *statements, const char *spelling, const Filling *fillings, int count);
 #define ADD_SPELT(arena, statements, spelling, ...)                                                                    \
     add_spelt(arena, statements, spelling, (const Filling[]){__VA_ARGS__}, COUNT_OF(((const Filling[]){__VA_ARGS__})))

@@ -17,7 +17,7 @@ typedef enum {
     STEP_STAGE,         /* Copies what the loop reads of that operand. */
     STEP_COMPUTE,       /* The same, with the arithmetic that depends on it alone. */
     STEP_ACCUMULATE,    /* Keeps totals in memory during the loop, and stores after it. */
-    STEP_DOUBLE_BUFFER, /* What is staged for the loop is copied one outer trip ahead. */
+    STEP_DOUBLE_BUFFER, /* What is staged for the loop is copied one outer trip ahead, or on a grid several. */
     STEP_PREFETCH,      /* While the loop runs, the caches fetch what follows its part of that operand. */
     STEP_SPREAD,        /* Threads may also part the loop's index among them, at multiples of that many trips. */
     STEP_KIND_COUNT,
@@ -27,7 +27,7 @@ typedef enum {
 typedef struct {
     StepKind kind;
     Words loops;
-    int64_t number;   /* A factor, a level or an operand. */
+    int64_t number;   /* A factor, a level, an operand or a count of buffers. */
     const char *name; /* An instruction, or a memory by name or role. NULL for ordinary scratch memory. */
     Span span;
 } Step;
@@ -53,7 +53,8 @@ typedef struct {
     int level; /* If it is bound. On a grid, a loop that is bound to warps or threads keeps the kind SERIAL. */
     LIST(Staging) staged;
     const Expr *prefetched; /* A load, or NULL. */
-    bool accumulates, is_double_buffered;
+    bool accumulates;
+    int buffers; /* For what is staged or accumulated at it, if there are more than one; else 0. */
     Span span; /* The last step that changed it. */
 } Loop;
 
@@ -77,6 +78,7 @@ typedef struct Schedule {
     bool is_atomic;   /* Its points may add to one element, but do so indivisibly, so they run in any order. */
     Spread spreads[MOST_SPREADS]; /* In the order of their steps. */
     int spread_count;
+    const Expr *guarded_term; /* If zeros in a factor have taken the place of guards: the true term. See recount.c. */
     Steps steps;
     Words first_names;  /* Of the loops before any step. */
     const char *origin; /* The user's function that took the steps, or NULL. */

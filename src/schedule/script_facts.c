@@ -178,6 +178,9 @@ static Value run_tile(Elaborator *self, const BuiltinCall *call) {
     put(self, record, "bytes", bytes);
     put(self, record, "sums_columns", bool_value(self, sums_columns));
     put(self, record, "units", integers_value(self, advice.units, 2));
+    put(self, record, "slice", integer_value(self, advice.slice));
+    put(self, record, "buffers", integer_value(self, advice.buffers));
+    put(self, record, "holds_totals", bool_value(self, advice.holds_totals));
     put(self, record, "is_product", bool_value(self, advice.is_product));
     return record;
 }

@@ -107,6 +107,13 @@ static Value run_on_loop(Elaborator *self, const BuiltinCall *call) {
     return call->arguments[0];
 }
 
+static Value run_double_buffer(Elaborator *self, const BuiltinCall *call) {
+    Step step = step_on(script_of(self), call, call->arguments, 1);
+    step.number = is_given(call->arguments[1]) ? constant_integer(self, call->span, call->arguments[1], "a count") : 2;
+    schedule_apply(script_of(self)->schedule, step);
+    return call->arguments[0];
+}
+
 static Value run_use(Elaborator *self, const BuiltinCall *call) {
     Script *script = script_of(self);
     Step step = step_on(script, call, call->arguments + 1, DIMENSION_COUNT);
@@ -180,7 +187,7 @@ const Builtin step_builtins[] = {
     {"stage", "operand before memory=", run_staging, STEP_STAGE, 0},
     {"compute", "operand before memory=", run_staging, STEP_COMPUTE, 0},
     {"accumulate", "loop memory=", run_staging, STEP_ACCUMULATE, 0},
-    {"double_buffer", "loop", run_on_loop, STEP_DOUBLE_BUFFER, 0},
+    {"double_buffer", "loop buffers=", run_double_buffer, STEP_DOUBLE_BUFFER, 0},
     {"prefetch", "operand before", run_staging, STEP_PREFETCH, 0},
     {"spread", "loop grain=", run_spread, STEP_SPREAD, 0},
     {"match", "pattern", run_match, 0, 0},

@@ -11,7 +11,7 @@
 #include <math.h>
 #include <string.h>
 
-enum { MOST_LOOPS = 256 };
+enum { MOST_LOOPS = 256, MOST_BUFFERS = 8 };
 
 #define REFUSE(schedule, span, ...) fail((schedule)->builder->context, span, __VA_ARGS__)
 
@@ -333,6 +333,7 @@ static void use(Schedule *schedule, const Step *step) {
     if (obstacle)
         REFUSE(schedule, step->span, "%s does not apply: %s", step->name, obstacle);
     schedule->factors = factors;
+    schedule->guarded_term = factors.may_make_nan ? schedule->stage->reductions.items[0].value : NULL;
 }
 
 /* Memories. */
@@ -370,8 +371,25 @@ static Staging staging_for(const Schedule *schedule, const Step *step) {
     return staging;
 }
 
+/* On a grid, the first operand to be computed moves the guards of a product into its factors, so that copying those
+ * decides the guards, and every thread takes the same path through its tile. */
+static void turn_guards_to_zeros(Schedule *schedule) {
+    FOR_EACH (loop, schedule->loops)
+        if (loop->staged.count)
+            return;
+    bool may_make_nan = false;
+    const Expr *term = with_zeros_for_guards(schedule->builder, schedule->stage, &may_make_nan);
+    if (!term)
+        return;
+    Reduction *reduction = schedule->stage->reductions.items;
+    schedule->guarded_term = may_make_nan ? reduction->value : NULL;
+    reduction->value = term;
+}
+
 static void stage(Schedule *schedule, const Step *step) {
     Loop *loop = named_loop(schedule, step, 0);
+    if (step->kind == STEP_COMPUTE && is_grid(schedule->target) && !schedule->factors.instruction)
+        turn_guards_to_zeros(schedule);
     Staging staging = staging_for(schedule, step);
     if (!is_rectangular(schedule->builder->arena, schedule->stage))
         REFUSE(schedule, step->span, "nothing can be staged where extents depend on indices or data");
@@ -399,7 +417,9 @@ static void double_buffer(Schedule *schedule, const Step *step) {
     Loop *loop = named_loop(schedule, step, 0);
     if (!loop->staged.count && !loop->accumulates)
         REFUSE(schedule, step->span, "nothing is staged or accumulated at %s", loop->name);
-    loop->is_double_buffered = true;
+    if (step->number < 2 || step->number > MOST_BUFFERS)
+        REFUSE(schedule, step->span, "the count of buffers is from 2 to %d", MOST_BUFFERS);
+    loop->buffers = is_grid(schedule->target) ? (int)step->number : 2;
 }
 
 static void prefetch(Schedule *schedule, const Step *step) {

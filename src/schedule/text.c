@@ -23,6 +23,8 @@ static void print_step(Text *text, const Step *step, bool is_open) {
         text_format(text, ", %s%" PRId64, step->kind == STEP_BIND ? "level=" : "", step->number);
     if (step->kind == STEP_SPREAD && step->number > 1)
         text_format(text, ", grain=%" PRId64, step->number);
+    if (step->kind == STEP_DOUBLE_BUFFER && step->number != 2)
+        text_format(text, ", buffers=%" PRId64, step->number);
     if (is_unit && step->number)
         text_add(text, "reduced=True");
     if (step->name && step->kind != STEP_USE)

@@ -11,9 +11,14 @@ static int64_t warp_threads(const Schedule *schedule) {
     return schedule->target->levels.items[LEVEL_THREAD].count;
 }
 
+/* The threads that take the same trips of every loop. */
+static int64_t sharers(const Schedule *schedule) {
+    return schedule->factors.instruction ? instruction_threads(schedule->target, schedule->factors.instruction) : 1;
+}
+
 /* The place value of the loop's digit; or, for NULL, that of the digit after the last. */
 static int64_t place_value(const Schedule *schedule, const Loop *wanted) {
-    int64_t value = schedule->factors.instruction ? warp_threads(schedule) : 1;
+    int64_t value = is_grid(schedule->target) ? sharers(schedule) : 1;
     for (int level = LEVEL_THREAD; level >= LEVEL_WARP; level--)
         for (int n = schedule->loops.count - 1; n >= 0; n--) {
             const Loop *loop = &schedule->loops.items[n];
@@ -46,7 +51,7 @@ static const Expr *has_only_digits(const Lowering *lowering, bool counts_reduced
     const Expr *condition = expr_bool(builder, true);
     if (!lowering->nest->thread)
         return condition;
-    int64_t bits = schedule->factors.instruction ? warp_threads(schedule) - 1 : 0;
+    int64_t bits = sharers(schedule) - 1;
     FOR_EACH (loop, schedule->loops)
         if (is_thread_loop(loop) && (counts_reduced || !loop_is_reduced(schedule, loop)))
             bits |= place_value(schedule, loop) * (thread_loop_trips(loop) - 1);
@@ -69,22 +74,14 @@ const Expr *is_thread_leader(const Lowering *lowering) {
 
 /* Reductions. */
 
-static void assign(const Lowering *lowering, const Expr *target, const Expr *value, Statements *statements) {
-    Statement block = {.kind = STATEMENT_BLOCK, .lanes = 1};
-    PUSH(lowering->builder->arena, &block.assignments, (Assignment){.target = target, .value = value});
-    PUSH(lowering->builder->arena, statements, block);
-}
-
 static void exchange_in_warp(const Lowering *lowering, const Expr *total, Op reducer, int64_t distance,
                              Statements *statements) {
     Builder *builder = lowering->builder;
-    Tensor *tensor = tensor_new(builder, "partner", total->dtype, (Exprs){0});
-    tensor->scope = SCOPE_REGISTER;
-    const Expr *partner = expr_load(builder, tensor, NULL);
-    assign(lowering, partner, total, statements);
+    const Expr *partner = scalar_register(builder, "partner", total->dtype);
+    add_assignment(builder->arena, statements, partner, total);
     ADD_SPELT(builder->arena, statements, lowering->schedule->target->levels.items[LEVEL_THREAD].exchange,
               {"value", partner, false}, {"distance", index_constant(builder, distance), false});
-    assign(lowering, total, expr_binary(builder, reducer, total, partner), statements);
+    add_assignment(builder->arena, statements, total, expr_binary(builder, reducer, total, partner));
 }
 
 /* Shared memory with an element for each thread. The kernel has one such array for each dtype. */
@@ -104,7 +101,7 @@ static void meet_in_memory(const Lowering *lowering, const Expr *total, Op reduc
     Builder *builder = lowering->builder;
     const Expr *thread = lowering->nest->thread;
     add_barrier(builder->arena, lowering->nest, statements);
-    assign(lowering, meeting_place(lowering, total->dtype, thread), total, statements);
+    add_assignment(builder->arena, statements, meeting_place(lowering, total->dtype, thread), total);
     add_barrier(builder->arena, lowering->nest, statements);
     const Expr *first =
         index_subtract(builder, thread, index_scale(builder, digit(lowering, distance, count), distance));
@@ -112,7 +109,7 @@ static void meet_in_memory(const Lowering *lowering, const Expr *total, Op reduc
     for (int64_t n = 1; n < count; n++)
         combined = expr_binary(builder, reducer, combined,
                                meeting_place(lowering, total->dtype, index_offset(builder, first, n * distance)));
-    assign(lowering, total, combined, statements);
+    add_assignment(builder->arena, statements, total, combined);
 }
 
 void combine_threads(const Lowering *lowering, const Expr *total, Op reducer, Statements *statements) {

@@ -1,15 +1,12 @@
 #include "schedule/tile_advice.h"
 
+#include "plan/block_tile.h"
 #include "plan/grid.h"
 #include "schedule/scheduler.h"
 #include "target/cost.h"
 
-#include <assert.h>
 #include <math.h>
 #include <string.h>
-
-/* On a grid, for one element of each staged operand. */
-enum { MOST_STAGED_BYTES = 24 };
 
 static int widest_bytes(Arena *arena, const Stage *stage, Exprs loads) {
     int bytes = 1;
@@ -42,7 +39,7 @@ static TileAdvice advise_vectors(const Schedule *schedule, const Tile *tile) {
 static TileAdvice advise_instruction(const Schedule *schedule, const Factors *factors) {
     Builder *builder = schedule->builder;
     const Instruction *instruction = factors->instruction;
-    TileAdvice advice = {.instruction = instruction->name};
+    TileAdvice advice = {.instruction = instruction->name, .holds_totals = instruction->totals.source};
     double blocks[DIMENSION_COUNT];
     for (Dimension dimension = 0; dimension < DIMENSION_COUNT; dimension++) {
         advice.dimensions[dimension] = factors->dimensions[dimension];
@@ -64,57 +61,27 @@ static TileAdvice advise_instruction(const Schedule *schedule, const Factors *fa
     return advice;
 }
 
-/* A block's tile grows along whichever side is shorter, while that has more of the product to cover. */
-static void share_among_units(TileAdvice *advice, int64_t units, int64_t most_copies) {
-    int64_t copies[2] = {1, 1};
-    double left[2];
-    for (int side = 0; side < 2; side++)
-        left[side] = typical_points(advice->dimensions[side]) / (double)advice->shape[side];
-    for (int64_t size = 1; size < units * most_copies; size *= 2) {
-        int side = advice->units[1] * copies[1] <= advice->units[0] * copies[0];
-        side = left[side] > 1 ? side : !side;
-        if (size >= units && (left[side] <= 1 || copies[side] * copies[side] >= most_copies))
-            side = !side;
-        if (left[side] <= 1 || copies[side] * copies[side] >= most_copies)
-            break;
-        (size < units ? advice->units : copies)[side] *= 2;
-        left[side] /= 2;
-    }
-    advice->height = copies[0];
-    advice->width = copies[1];
-}
-
-static TileAdvice advise_grid(const Schedule *schedule, const Factors *factors) {
-    Arena *arena = schedule->builder->arena;
-    const Target *target = schedule->target;
+static TileAdvice advise_grid(const Schedule *schedule, bool may_use_instruction) {
+    Builder *builder = schedule->builder;
     const Stage *stage = schedule->stage;
-    TileAdvice advice = factors->instruction ? advise_instruction(schedule, factors)
-                                             : advise_vectors(schedule, &(Tile){.lanes = 1, .vectors = 1, .rows = 1});
-    advice.units[0] = advice.units[1] = 1;
-    if (!factors->dimensions[DIMENSION_DEPTH].count)
+    Factors factors;
+    bool is_product = find_grid_product(builder->arena, stage, &factors);
+    BlockTile tile = is_product ? choose_block_tile(builder, schedule->target, stage, &factors, may_use_instruction, 1)
+                                : (BlockTile){.units = {1, 1}, .copies = {1, 1}, .slice = 1, .buffers = 2};
+    TileAdvice advice = tile.factors.instruction
+                            ? advise_instruction(schedule, &tile.factors)
+                            : advise_vectors(schedule, &(Tile){.lanes = 1, .vectors = 1, .rows = 1});
+    memcpy(advice.units, tile.units, sizeof advice.units);
+    advice.height = tile.copies[0];
+    advice.width = tile.copies[1];
+    advice.slice = tile.slice;
+    advice.buffers = tile.buffers;
+    if (!(advice.is_product = is_product))
         return advice;
-    memcpy(advice.dimensions, factors->dimensions, sizeof advice.dimensions);
-    advice.steps = exprs_without(arena, stage->reduced, advice.dimensions[DIMENSION_DEPTH]);
-    int64_t staged_bytes = 0;
-    FOR_EACH (load, schedule->operands) {
-        bool by_row = expr_uses_any(*load, advice.dimensions[DIMENSION_ROWS]);
-        if (!factors->instruction && expr_uses_any(*load, advice.dimensions[DIMENSION_DEPTH]) &&
-            by_row != expr_uses_any(*load, advice.dimensions[DIMENSION_COLUMNS]) && staged_bytes < MOST_STAGED_BYTES) {
-            PUSH(arena, &advice.staged[by_row ? ROLE_INPUT : ROLE_WEIGHT], *load);
-            staged_bytes += advice.bytes[ROLE_INPUT];
-        }
-    }
-    int64_t units = factors->instruction ? target->levels.items[LEVEL_WARP].count : target->block_threads;
-    assert(advice.bytes[ROLE_ACCUMULATOR]);
-    /* A thread's totals take a quarter of its registers, and fewer if the operands need arithmetic. */
-    int64_t most = factors->instruction ? factors->instruction->accumulators
-                                        : target->vector_registers / advice.bytes[ROLE_ACCUMULATOR];
-    most /= factors->instruction || summed_product(schedule->builder, stage) ? 1 : 4;
-    /* Smaller tiles give every unit of the machine a block. */
-    double tiles = typical_points(stage->axes) / (double)(units * advice.shape[0] * advice.shape[1]);
-    while (most > 4 && tiles / (double)most < target->threads)
-        most /= 2;
-    share_among_units(&advice, units, knob_flag(stage->knobs, "small_tiles", false) ? most / 2 : most);
+    memcpy(advice.dimensions, factors.dimensions, sizeof advice.dimensions);
+    advice.steps = exprs_without(builder->arena, stage->reduced, advice.dimensions[DIMENSION_DEPTH]);
+    for (Role role = ROLE_INPUT; role <= ROLE_WEIGHT && !tile.factors.instruction; role++)
+        advice.staged[role] = shared_operands(builder->arena, stage, &factors, role);
     return advice;
 }
 
@@ -122,12 +89,8 @@ TileAdvice advise_tile(const Schedule *schedule, Wish wish) {
     const Stage *stage = schedule->stage;
     bool may_use_instruction = wish != WISH_NO_INSTRUCTION;
     Factors factors = {0};
-    if (is_grid(schedule->target)) {
-        bool is_product = find_grid_product(schedule->builder, schedule->target, stage, may_use_instruction, &factors);
-        TileAdvice advice = advise_grid(schedule, &factors);
-        advice.is_product = is_product;
-        return advice;
-    }
+    if (is_grid(schedule->target))
+        return advise_grid(schedule, may_use_instruction);
     Tile tile = choose_tile(schedule->builder, schedule->target, stage, NULL);
     if (wish == WISH_NONE)
         factors = better_factors(schedule->builder, schedule->target, stage, NULL, &tile);
@@ -135,7 +98,8 @@ TileAdvice advise_tile(const Schedule *schedule, Wish wish) {
         factors = find_factors(schedule->builder, schedule->target, stage, NULL, &(double){0});
     TileAdvice advice = factors.instruction ? advise_instruction(schedule, &factors) : advise_vectors(schedule, &tile);
     bool sums_vectors = tile.vector_axes.count && exprs_find(stage->reduced, tile.vector_axes.items[0]) >= 0;
-    advice.units[0] = advice.units[1] = 1;
+    advice.units[0] = advice.units[1] = advice.slice = 1;
+    advice.buffers = 2;
     advice.is_product =
         factors.instruction || (!sums_vectors && !stage->collides && is_rectangular(schedule->builder->arena, stage) &&
                                 (tile.packs || is_contraction(schedule->builder->arena, stage)));

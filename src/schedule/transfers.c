@@ -45,7 +45,7 @@ static void await_range(const Lowering *lowering, const Memory *memory, const Ex
 void await_window(const Lowering *lowering, const Window *window, const Expr *element, Statements *statements) {
     Builder *builder = lowering->builder;
     Exprs first = exprs_copy(builder->arena, element->operands);
-    for (int n = window->half ? 1 : 0; n < first.count; n++)
+    for (int n = window->buffer ? 1 : 0; n < first.count; n++)
         first.items[n] = index_constant(builder, 0);
     await_range(lowering, placement_of(lowering, element->tensor)->memory,
                 scratchpad_address(lowering, expr_load(builder, element->tensor, first.items)),
@@ -152,7 +152,7 @@ const Expr *transfer_out(const Lowering *lowering, const Window *window, const E
                          Statements *statements) {
     const Stage *stage = lowering->schedule->stage;
     const Store *store = stage->stores.items;
-    bool is_direct = stage->stores.count == 1 && store->value == stage->reductions.items[0].total &&
+    bool is_direct = !lowering->schedule->guarded_term && stage->stores.count == 1 && store->value == stage->reductions.items[0].total &&
                      store->reducer == OP_NONE && expr_is(store->guard, true) &&
                      stays_inside(lowering->builder, store->target) &&
                      is_rectangles(lowering, window, stores->stores.items[0].target);

@@ -1,6 +1,6 @@
 /* Lowers staged operands and accumulated totals. Each gets a window, and a stage of its own that fills or empties it.
  */
-#include "schedule/lowering.h"
+#include "schedule/slices.h"
 
 #include "ir/index.h"
 #include "ir/rewrite.h"
@@ -31,8 +31,8 @@ Window start_window(const Lowering *lowering, int position) {
     Window window = {.is_needed = expr_bool(lowering->builder, true)};
     for (int n = 0; n < lowering->indices.count; n++)
         PUSH(lowering->builder->arena, &window.values, lowering->ranges[n].start);
-    if (lowering->schedule->loops.items[position].is_double_buffered)
-        window.half = index_modulo(lowering->builder, lowering->trip, 2);
+    if ((window.buffers = lowering->schedule->loops.items[position].buffers))
+        window.buffer = index_modulo(lowering->builder, lowering->trip, window.buffers);
     return window;
 }
 
@@ -107,14 +107,13 @@ static void place_in_scratchpad(const Lowering *lowering, const Staging *staging
     map_put(&lowering->nest->placement_of, tensor, arena_copy(builder->arena, &placement, sizeof placement));
 }
 
-/* An element of the window's tensor for `key`, which every branch of the nest shares. */
-static const Expr *window_element(const Lowering *lowering, const Window *window, const void *key,
+const Expr *window_element(const Lowering *lowering, const Window *window, const void *key,
                                   const Staging *staging, DType dtype, Exprs subscripts) {
     Builder *builder = lowering->builder;
     Tensor *tensor = map_get(lowering->made, key);
     if (!tensor) {
         Exprs shape =
-            window->half ? exprs_prepend(builder->arena, index_constant(builder, 2), window->shape) : window->shape;
+            window->buffer ? exprs_prepend(builder->arena, index_constant(builder, window->buffers), window->shape) : window->shape;
         if (shape.count > MAX_RANK)
             fail(builder->context, staging->span, "this would have more than %d axes", MAX_RANK);
         tensor = tensor_new(builder, staging->value ? "panel" : "totals", dtype, shape);
@@ -125,7 +124,7 @@ static const Expr *window_element(const Lowering *lowering, const Window *window
             place_in_scratchpad(lowering, staging, tensor);
     }
     return expr_load(builder, tensor,
-                     (window->half ? exprs_prepend(builder->arena, window->half, subscripts) : subscripts).items);
+                     (window->buffer ? exprs_prepend(builder->arena, window->buffer, subscripts) : subscripts).items);
 }
 
 void lower_map(const Lowering *lowering, Stage *stage, Statements *statements) {
@@ -150,26 +149,36 @@ static Window open_operand(const Lowering *lowering, int position, const Staging
     return window;
 }
 
-void fill_windows(const Lowering *lowering, int position, Statements *statements) {
-    FOR_EACH (staging, lowering->schedule->loops.items[position].staged) {
-        const Expr *value;
-        Window window = open_operand(lowering, position, staging, &value);
-        const Expr *element = window_element(lowering, &window, staging, staging, value->dtype, window.axes);
-        if (is_behind_dma(lowering, element->tensor))
-            transfer_in(lowering, &window, element, staging, value, statements);
-        else
-            lower_map(lowering, stage_map(lowering->builder, window.axes, element, value), statements);
+void fill_window(const Lowering *lowering, int position, const Staging *staging, Statements *statements) {
+    const Expr *value;
+    Window window = open_operand(lowering, position, staging, &value);
+    const Expr *element = window_element(lowering, &window, staging, staging, value->dtype, window.axes);
+    if (is_behind_dma(lowering, element->tensor))
+        transfer_in(lowering, &window, element, staging, value, statements);
+    else
+        lower_map(lowering, stage_map(lowering->builder, window.axes, element, value), statements);
+}
+
+/* Returns the element for the stage's indices. */
+static const Expr *read_window(Lowering *lowering, int position, const Staging *staging, Statements *statements) {
+    if (has_slice(lowering, position, staging)) {
+        Slice slice = open_slice(lowering, position, staging);
+        if (lowering->schedule->factors.instruction)
+            lowering->tiles[staging->role] = arena_copy(lowering->builder->arena, &slice, sizeof slice);
+        return slice.read;
     }
+    const Expr *value;
+    Window window = open_operand(lowering, position, staging, &value);
+    const Expr *element = window_element(lowering, &window, staging, staging, value->dtype, window.subscripts);
+    if (is_behind_dma(lowering, element->tensor))
+        await_window(lowering, &window, element, statements);
+    return element;
 }
 
 void read_windows(Lowering *lowering, int position, Statements *statements) {
     Builder *builder = lowering->builder;
     FOR_EACH (staging, lowering->schedule->loops.items[position].staged) {
-        const Expr *value;
-        Window window = open_operand(lowering, position, staging, &value);
-        const Expr *element = window_element(lowering, &window, staging, staging, value->dtype, window.subscripts);
-        if (is_behind_dma(lowering, element->tensor))
-            await_window(lowering, &window, element, statements);
+        const Expr *element = read_window(lowering, position, staging, statements);
         if (lowering->schedule->factors.instruction) {
             lowering->factors[staging->role] = element;
             continue;
@@ -191,7 +200,8 @@ static const Expr *total_element(const Lowering *lowering, const Window *window,
 Window open_totals(Lowering *lowering, int position, Statements *statements) {
     Builder *builder = lowering->builder;
     const Schedule *schedule = lowering->schedule;
-    Window window = schedule->factors.instruction ? open_total_blocks(lowering, position)
+    const Instruction *instruction = schedule->factors.instruction;
+    Window window = instruction ? open_total_blocks(lowering, position)
                                                   : open_window(lowering, position, schedule->stage->axes, false);
     for (int n = position; n < register_position(schedule); n++)
         lowering->adds_totals |= loop_is_reduced(schedule, &schedule->loops.items[n]);
@@ -201,7 +211,7 @@ Window open_totals(Lowering *lowering, int position, Statements *statements) {
         const Expr *identity = expr_identity(builder, reduction->reducer, reduction->total->dtype);
         if (is_behind_dma(lowering, element->tensor))
             await_window(lowering, &window, element, statements);
-        if (lowering->adds_totals && !schedule->factors.instruction)
+        if (lowering->adds_totals && (!instruction || instruction->totals.source))
             lower_map(lowering, stage_map(builder, window.axes, element, identity), statements);
         PUSH(builder->arena, &lowering->totals, total_element(lowering, &window, reduction, window.subscripts));
     }
@@ -227,6 +237,8 @@ void close_totals(const Lowering *lowering, Window window, Statements *statement
             element = transfer_out(lowering, &window, element, epilogue, statements);
         if (!element)
             return;
+        if (lowering->schedule->guarded_term)
+            recount_window(lowering, &window, element, statements);
         stage_replace(builder, epilogue, reduction->total, element);
     }
     lower_map(lowering, epilogue, statements);

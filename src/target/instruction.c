@@ -143,3 +143,29 @@ void read_meaning(Context *context, Instruction *instruction) {
         }
     }
 }
+
+/* "c1 r0 / c0" says that thread t holds the totals [t // 2, 2 * (t % 2) + n], for n of 0 and 1. */
+void read_totals(Context *context, Instruction *instruction) {
+    const char *help = "list the bits of the row and the column that a thread's number gives, lowest first, and after "
+                       "a slash those that number its totals, as in c1 c2 r0 r1 r2 / c0 r3";
+    instruction->thread_bits = instruction->number_bits = (Digits){0};
+    Digits *bits = &instruction->thread_bits;
+    int64_t seen[2] = {0, 0};
+    for (const char *next = span_text(&context->arena, instruction->totals); *next; next++) {
+        if (*next == ' ' || *next == '\t')
+            continue;
+        if (*next == '/' && bits == &instruction->thread_bits) {
+            bits = &instruction->number_bits;
+            continue;
+        }
+        Dimension dimension = *next == 'r' ? DIMENSION_ROWS : DIMENSION_COLUMNS;
+        if ((*next != 'r' && *next != 'c') || next[1] < '0' || next[1] > '9' || seen[dimension] >> (next[1] - '0') & 1)
+            fail_with_help(context, instruction->totals, help, "a bit is `r` or `c` and a digit, and comes once");
+        int64_t step = (int64_t)1 << (*++next - '0');
+        seen[dimension] |= step;
+        PUSH(&context->arena, bits, (Digit){dimension, 2, step});
+    }
+    for (Dimension dimension = DIMENSION_ROWS; dimension <= DIMENSION_COLUMNS; dimension++)
+        if (seen[dimension] + 1 != instruction->sizes[dimension] || seen[dimension] & (seen[dimension] + 1))
+            fail_with_help(context, instruction->totals, help, "these bits do not number all the totals");
+}

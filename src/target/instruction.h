@@ -21,9 +21,11 @@ typedef struct {
     int64_t size, step;
 } Digit;
 
+typedef LIST(Digit) Digits;
+
 typedef struct {
     DType dtype;
-    LIST(Digit) layout; /* Outermost first. */
+    Digits layout; /* Outermost first. */
     const char *type;   /* Of a register that holds it, or NULL if the instruction takes its address. */
     const char *load;   /* Fills that register from $address. */
 } InstructionOperand;
@@ -36,7 +38,16 @@ typedef struct {
     int accumulators; /* How many fit in registers at once. */
     double cycles;    /* From the start of one to the start of the next. */
     const char *clear, *multiply, *store;
+
+    /* On a grid. */
+    bool takes_tiles;                /* Its operands are swizzled tiles, each oriented as its source is. */
+    Span totals;                     /* Which thread holds which total, if that is known: */
+    Digits thread_bits, number_bits; /* what each bit of a thread's number, and of a total's, stands for. */
+    const char *publish;             /* Shows a thread's stores to the instruction, before a barrier. */
+    const char *open, *close, *wait; /* For one that runs behind the threads: around a run of them, and after. */
 } Instruction;
 
 /* Sets the sizes, dtypes and layouts from the text of the meaning and the shapes. */
 void read_meaning(Context *context, Instruction *instruction);
+/* Sets the bits from the text of the totals. The sizes must be known. */
+void read_totals(Context *context, Instruction *instruction);

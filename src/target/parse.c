@@ -181,14 +181,18 @@ static void read_line(Parser *parser, Span value, void *field) {
 
 static void read_base(Parser *parser, Span value, void *field) {
     (void)field;
-    const Source *source = target_built_in(&parser->context->arena, string_of(parser, value));
-    if (!source)
-        expected(parser, value, "the name of a built-in target");
-    Parser base = {.context = parser->context, .target = parser->target};
     const char *name = parser->target->name;
-    parse_lines(&base, source);
+    do {
+        Span word = take_until(&value, " \t");
+        const Source *source = target_built_in(&parser->context->arena, string_of(parser, word));
+        if (!source)
+            expected(parser, word, "the name of a built-in target");
+        Parser base = {.context = parser->context, .target = parser->target};
+        parser->target->device = NULL;
+        parse_lines(&base, source);
+        parser->inherited |= base.sections_seen | base.inherited;
+    } while (!is_empty(value = trimmed(value)));
     parser->target->name = name;
-    parser->inherited = base.sections_seen | base.inherited;
 }
 
 /* Keys. */
@@ -203,6 +207,7 @@ typedef struct {
 } Key;
 
 #define OPERAND(role, field) offsetof(Instruction, operands[role].field)
+#define TILE_PLACEHOLDERS " transposed row_bytes panel_bytes "
 #define TRANSFER_PLACEHOLDERS " memory local local_stride address rows columns row_stride column_stride bytes "
 
 static const Key keys[] = {
@@ -238,11 +243,11 @@ static const Key keys[] = {
     {SECTION_INSTRUCTION, "operands", read_span, offsetof(Instruction, shapes), INHERITED, NULL},
     {SECTION_INSTRUCTION, "cycles", read_real, offsetof(Instruction, cycles), INHERITED, NULL},
     {SECTION_INSTRUCTION, "accumulators", read_count, offsetof(Instruction, accumulators), OPTIONAL, NULL},
-    {SECTION_INSTRUCTION, "input_type", read_text, OPERAND(ROLE_INPUT, type), OPTIONAL, NULL},
-    {SECTION_INSTRUCTION, "weight_type", read_text, OPERAND(ROLE_WEIGHT, type), OPTIONAL, NULL},
+    {SECTION_INSTRUCTION, "input_type", read_text, OPERAND(ROLE_INPUT, type), OPTIONAL, TILE_PLACEHOLDERS},
+    {SECTION_INSTRUCTION, "weight_type", read_text, OPERAND(ROLE_WEIGHT, type), OPTIONAL, TILE_PLACEHOLDERS},
     {SECTION_INSTRUCTION, "accumulator_type", read_text, OPERAND(ROLE_ACCUMULATOR, type), OPTIONAL, NULL},
-    {SECTION_INSTRUCTION, "load_input", read_text, OPERAND(ROLE_INPUT, load), OPTIONAL, " input address "},
-    {SECTION_INSTRUCTION, "load_weight", read_text, OPERAND(ROLE_WEIGHT, load), OPTIONAL, " weight address "},
+    {SECTION_INSTRUCTION, "load_input", read_text, OPERAND(ROLE_INPUT, load), OPTIONAL, " input address" TILE_PLACEHOLDERS},
+    {SECTION_INSTRUCTION, "load_weight", read_text, OPERAND(ROLE_WEIGHT, load), OPTIONAL, " weight address" TILE_PLACEHOLDERS},
     {SECTION_INSTRUCTION, "load_accumulator", read_text, OPERAND(ROLE_ACCUMULATOR, load), OPTIONAL,
      " accumulator address stride "},
     {SECTION_INSTRUCTION, "store_accumulator", read_text, offsetof(Instruction, store), OPTIONAL,
@@ -250,6 +255,12 @@ static const Key keys[] = {
     {SECTION_INSTRUCTION, "clear", read_text, offsetof(Instruction, clear), INHERITED, " accumulator stride "},
     {SECTION_INSTRUCTION, "multiply", read_text, offsetof(Instruction, multiply), INHERITED,
      " input weight accumulator stride "},
+    {SECTION_INSTRUCTION, "tiles", read_bool, offsetof(Instruction, takes_tiles), OPTIONAL, NULL},
+    {SECTION_INSTRUCTION, "totals", read_span, offsetof(Instruction, totals), OPTIONAL, NULL},
+    {SECTION_INSTRUCTION, "publish", read_text, offsetof(Instruction, publish), OPTIONAL, " "},
+    {SECTION_INSTRUCTION, "open", read_text, offsetof(Instruction, open), OPTIONAL, " "},
+    {SECTION_INSTRUCTION, "close", read_text, offsetof(Instruction, close), OPTIONAL, " "},
+    {SECTION_INSTRUCTION, "wait", read_text, offsetof(Instruction, wait), OPTIONAL, " accumulator pending "},
 
     {SECTION_TRANSFER, "load", read_text, offsetof(Target, transfers.load), INHERITED, TRANSFER_PLACEHOLDERS},
     {SECTION_TRANSFER, "store", read_text, offsetof(Target, transfers.store), INHERITED, TRANSFER_PLACEHOLDERS},
@@ -299,13 +310,38 @@ static void parse_setting(Parser *parser, Span line) {
 
 /* Sections. */
 
+static void check_grid_instruction(const Parser *parser, Instruction *instruction) {
+    enum { TILE_ALIGNMENT = 32, TILE_ROWS = 8 }; /* The narrowest row that can be swizzled, and the pattern's period. */
+    if (parser->target->dialect == DIALECT_C)
+        fail(parser->context, parser->heading, "`tiles`, `totals` and `wait` are for the instructions of a grid");
+    if (instruction->totals.source)
+        read_totals(parser->context, instruction);
+    if (instruction->totals.source && !instruction->operands[ROLE_ACCUMULATOR].type)
+        fail(parser->context, parser->heading, "`totals` needs an `accumulator_type`");
+    if (instruction->wait && (!instruction->totals.source || instruction->accumulators > 1))
+        fail(parser->context, parser->heading, "an instruction with `wait` has `totals`, and one accumulator");
+    for (Role role = ROLE_INPUT; role <= ROLE_WEIGHT && instruction->takes_tiles; role++) {
+        const InstructionOperand *operand = &instruction->operands[role];
+        bool fits = operand->load && operand->layout.count == 2 &&
+                    operand->layout.items[0].dimension != operand->layout.items[1].dimension;
+        FOR_EACH (digit, operand->layout)
+            fits &= digit->size * dtype_bytes(operand->dtype) % TILE_ALIGNMENT == 0 && digit->size % TILE_ROWS == 0;
+        if (!fits)
+            fail(parser->context, parser->heading,
+                 "a tile has a `load_%s`, and two axes that are multiples of %d elements and of %d bytes",
+                 role_names[role], TILE_ROWS, TILE_ALIGNMENT);
+    }
+}
+
 static void check_instruction(const Parser *parser, Instruction *instruction) {
     read_meaning(parser->context, instruction);
-    for (Role role = 0; role < ROLE_COUNT; role++)
+    if (instruction->takes_tiles || instruction->totals.source || instruction->wait)
+        check_grid_instruction(parser, instruction);
+    for (Role role = 0; role < (instruction->totals.source ? ROLE_ACCUMULATOR : ROLE_COUNT); role++)
         if (!instruction->operands[role].type != !instruction->operands[role].load)
             fail(parser->context, parser->heading, "`%s_type` and `load_%s` go together", role_names[role],
                  role_names[role]);
-    if (!instruction->operands[ROLE_ACCUMULATOR].type != !instruction->store)
+    if (!instruction->totals.source && !instruction->operands[ROLE_ACCUMULATOR].type != !instruction->store)
         fail(parser->context, parser->heading, "`accumulator_type` and `store_accumulator` go together");
 }
 
@@ -430,6 +466,11 @@ static void check_grid(Context *context, Target *target, Span start) {
         fail(context, start, "a grid has one memory with `copies = explicit`, which a block's threads share");
     if (target->vector_bytes != 4)
         fail(context, start, "a grid's threads have no vectors, so [vector] needs `bytes = 4`");
+    FOR_EACH (instruction, target->instructions) {
+        int sharers = instruction_threads(target, instruction);
+        if (sharers < levels[LEVEL_THREAD].count || sharers > threads)
+            fail(context, instruction->totals, "the threads of an instruction are at least a warp, and at most a block");
+    }
 }
 
 Target *target_parse(Context *context, const Source *source) {

@@ -26,6 +26,10 @@ bool is_grid(const Target *target) {
     return target->dialect != DIALECT_C;
 }
 
+int instruction_threads(const Target *target, const Instruction *instruction) {
+    return instruction->totals.source ? 1 << instruction->thread_bits.count : target->levels.items[LEVEL_THREAD].count;
+}
+
 const char *target_missing_feature(const Target *target) {
     FOR_EACH (feature, target->features)
         if (!host_has_feature(*feature))

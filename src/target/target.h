@@ -77,6 +77,8 @@ const Source *target_built_in(Arena *arena, const char *name);
 /* The scratchpad of that name, or the first that holds the role of that name; or NULL. */
 const Memory *target_scratchpad(const Target *target, const char *name_or_role);
 bool is_grid(const Target *target);
+/* How many of a grid's threads do the instruction together. */
+int instruction_threads(const Target *target, const Instruction *instruction);
 /* A feature that the target needs and this machine lacks, or NULL if it can run here. */
 const char *target_missing_feature(const Target *target);
 

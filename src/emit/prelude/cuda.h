@@ -17,31 +17,36 @@ typedef u16 bf16;
 #define LIBM_F32(name) name##f
 #define LIBM_F64(name) name
 
-#define ENTRY(threads) extern "C" __global__ void __launch_bounds__(threads, 1)
+#define ENTRY(threads, blocks) extern "C" __global__ void __launch_bounds__(threads, blocks)
 #define THREAD(threads) (threadIdx.x & ((threads)-1))
+#define PRAGMA(words) _Pragma(#words)
+#define UNROLL(trips) PRAGMA(unroll trips)
 #define BLOCK() blockIdx.x
 #define BARRIER() __syncthreads()
 
 #define BUFFER(Type, name) Type *name
+#define CONSTANT_BUFFER(Type, name) const Type *__restrict__ name
 #define OPEN_BUFFER(Type, name)
-#define SHARED_MEMORY(bytes) extern __shared__ __align__(128) char shared[]
+#define SHARED_MEMORY(bytes) extern __shared__ __align__(1024) char shared[]
 #define OPEN_SHARED(Type, name, offset) Type *name = (Type *)(shared + (offset))
+#define SHARED_ADDRESS(pointer) ((u32)__cvta_generic_to_shared(pointer))
+#define IS_ALIGNED(pointer, bytes) ((u64)(pointer) % (bytes) == 0)
 
 /* clang-format off */
 template <class Type, int length> struct alignas(sizeof(Type) * length) Run { Type parts[length]; };
 
 /* A wide access must be aligned, which only the launch knows of a caller's tensor. */
-template <int length, class Type> INLINE Run<Type, length> read_run(const Type *address) {
+template <int length, class Type> INLINE Run<Type, length> read_run(const Type *address, bool is_aligned) {
     Run<Type, length> run;
-    if ((u64)address % sizeof run == 0)
+    if (is_aligned)
         return *(const Run<Type, length> *)address;
     for (int n = 0; n < length; n++)
         run.parts[n] = address[n];
     return run;
 }
 
-template <int length, class Type> INLINE void write_run(Type *address, Run<Type, length> run) {
-    if ((u64)address % sizeof run == 0)
+template <int length, class Type> INLINE void write_run(Type *address, bool is_aligned, Run<Type, length> run) {
+    if (is_aligned)
         *(Run<Type, length> *)address = run;
     else
         for (int n = 0; n < length; n++)
@@ -53,16 +58,21 @@ template <class To, class From> INLINE To same_bits(From x) { To y; memcpy(&y, &
 #define BRACED(...) {{__VA_ARGS__}}
 #define RUN(Type, length) Run<Type, length>
 #define PART(run, place) run.parts[place]
-#define READ_RUN(Type, length, address) read_run<length>(address)
-#define WRITE_RUN(Type, length, address, parts) write_run<length>(address, Run<Type, length> BRACED parts)
+#define READ_RUN(Type, length, address, is_aligned) read_run<length>(address, is_aligned)
+#define WRITE_RUN(Type, length, address, is_aligned, parts) write_run<length>(address, is_aligned, Run<Type, length> BRACED parts)
 #define BITS(To, From, x) same_bits<To, From>(x)
 
 INLINE f32 infinity_f32(void) { return __int_as_float(0x7f800000); }
 INLINE f32 nan_f32(void) { return __int_as_float(0x7fc00000); }
-INLINE f32 f32_from_f16(f16 x) { f32 y; asm("cvt.f32.f16 %0, %1;" : "=f"(y) : "h"(x)); return y; }
-INLINE f16 f16_from_f32(f32 x) { f16 y; asm("cvt.rn.f16.f32 %0, %1;" : "=h"(y) : "f"(x)); return y; }
 /* clang-format on */
+
+#define START_COPY(length, to, from, is_real) copy_later<(length) * sizeof *(to)>(SHARED_ADDRESS(to), from, is_real)
+#define CLOSE_COPIES() close_copies()
+#define AWAIT_COPIES(pending) await_copies<pending>()
 
 #define atomic_add_i32 atomicAdd
 #define atomic_add_u32 atomicAdd
 #define atomic_add_f32 atomicAdd
+
+/* The dtypes of a matrix instruction's operands. */
+enum Factor { F16, BF16, TF32 };

@@ -12,15 +12,8 @@ INLINE f32 erf_f32(f32 x) { return LIBM_F32(erf)(x); }
 INLINE f32 fma_f32(f32 a, f32 b, f32 c) { return LIBM_F32(fma)(a, b, c); }
 INLINE f64 fma_f64(f64 a, f64 b, f64 c) { return LIBM_F64(fma)(a, b, c); }
 
-INLINE f32 maximum_f32(f32 a, f32 b) { return a > b || a != a ? a : b; }
 INLINE f64 maximum_f64(f64 a, f64 b) { return a > b || a != a ? a : b; }
-INLINE f32 minimum_f32(f32 a, f32 b) { return a < b || a != a ? a : b; }
 INLINE f64 minimum_f64(f64 a, f64 b) { return a < b || a != a ? a : b; }
 
 INLINE f32 f32_from_bf16(bf16 x) { return BITS(f32, u32, (u32)x << 16); }
 /* clang-format on */
-
-INLINE bf16 bf16_from_f32(f32 x) {
-    u32 bits = BITS(u32, f32, x);
-    return (x != x ? bits | 0x400000 : bits + 0x7fff + (bits >> 16 & 1)) >> 16;
-}

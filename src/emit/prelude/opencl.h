@@ -20,13 +20,15 @@ typedef ushort bf16;
 #define LIBM_F32(name) name
 #define LIBM_F64(name) name
 
-#define ENTRY(threads) kernel __attribute__((reqd_work_group_size(threads, 1, 1))) void
+#define ENTRY(threads, blocks) kernel __attribute__((reqd_work_group_size(threads, 1, 1))) void
 #define THREAD(threads) (get_local_id(0) & ((threads)-1))
+#define UNROLL(trips)
 #define BLOCK() get_group_id(0)
 #define BARRIER() barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE)
 
 /* The host cannot point into a buffer, so it passes the buffer and an offset. */
 #define BUFFER(Type, name) global char *name##_buffer, i64 name##_offset
+#define CONSTANT_BUFFER BUFFER
 #define OPEN_BUFFER(Type, name) global Type *name = (global Type *)(name##_buffer + name##_offset)
 #define SHARED_MEMORY(bytes) local char shared[bytes] __attribute__((aligned(64)))
 #define OPEN_SHARED(Type, name, offset) local Type *name = (local Type *)(shared + (offset))
@@ -46,8 +48,16 @@ typedef ushort bf16;
 
 #define RUN(Type, length) NATIVE_##Type(length)
 #define PART(run, place) run.s##place
-#define READ_RUN(Type, length, address) vload##length(0, address)
-#define WRITE_RUN(Type, length, address, parts) vstore##length((RUN(Type, length))parts, 0, address)
+#define READ_RUN(Type, length, address, is_aligned) vload##length(0, address)
+#define WRITE_RUN(Type, length, address, is_aligned, parts) vstore##length((RUN(Type, length))parts, 0, address)
+
+/* A thread's copies are done as they start, and may have any alignment. */
+#define IS_ALIGNED(pointer, bytes) 1
+#define START_COPY(length, to, from, is_real)                                                                          \
+    for (int part = 0; part < (length); part++)                                                                        \
+    (to)[part] = (is_real) ? (from)[part] : 0
+#define CLOSE_COPIES()
+#define AWAIT_COPIES(pending)
 
 INLINE f32 infinity_f32(void) {
     return INFINITY;
@@ -65,6 +75,19 @@ INLINE f16 f16_from_f32(f32 x) {
     f16 y;
     vstore_half_rte(x, 0, (private half *)&y);
     return y;
+}
+
+INLINE bf16 bf16_from_f32(f32 x) {
+    u32 bits = as_uint(x);
+    return (x != x ? bits | 0x400000 : bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+}
+
+INLINE f32 maximum_f32(f32 a, f32 b) {
+    return a > b || a != a ? a : b;
+}
+
+INLINE f32 minimum_f32(f32 a, f32 b) {
+    return a < b || a != a ? a : b;
 }
 
 #define atomic_add_i32 atomic_add

@@ -1,47 +1,77 @@
-/* PTX's warp-level matrix instructions, for the CUDA targets to spell. Operands are row-major blocks in shared memory.
- * Which thread holds which element is the hardware's secret, so fragments move only by its own loads and stores. */
+/* Matrix instructions, for the CUDA targets to spell.
+ *
+ * An operand lies in shared memory as rows of `row_bytes`. A row runs along the depth, or, if the operand is
+ * transposed, along its side. In a swizzled tile each row's 16-byte pieces are permuted, so that the same piece of
+ * eight rows lies in different banks. */
 
 /* clang-format off */
-struct Fragment { u32 words[8]; }; /* Only f16 needs all eight. */
-struct Totals { f32 values[8]; };
+struct Fragment { u32 words[4]; };
 
-#define FOUR(constraint, array, n) constraint(array[n]), constraint(array[n + 1]), constraint(array[n + 2]), constraint(array[n + 3])
-#define EIGHT(constraint, array) FOUR(constraint, array, 0), FOUR(constraint, array, 4)
-#define IN_SHARED(address) "l"(__cvta_generic_to_shared(address))
+template <int count> struct TotalsOf {
+    f32 values[count];
+    __device__ f32 &operator[](int n) { return values[n]; }
+};
 
-#define LOAD_FOUR(fragment, operand, shape, type, address, columns)                                                    \
-    asm volatile("wmma.load." operand ".sync.aligned.row." shape ".shared." type " {%0, %1, %2, %3}, [%4], %5;"        \
-                 : FOUR("=r", fragment.words, 0) : IN_SHARED(address), "r"(columns) : "memory")
+typedef TotalsOf<8> Totals;
 
-#define LOAD_F16(fragment, operand, address)                                                                           \
-    asm volatile("wmma.load." operand ".sync.aligned.row.m16n16k16.shared.f16 "                                        \
-                 "{%0, %1, %2, %3, %4, %5, %6, %7}, [%8], %9;"                                                         \
-                 : EIGHT("=r", fragment.words) : IN_SHARED(address), "r"(16) : "memory")
+template <int row_bytes> INLINE u32 swizzled(u32 address) { return address ^ (address >> 3 & (row_bytes - 16)); }
 
-#define LOAD_BF16(fragment, operand, address) LOAD_FOUR(fragment, operand, "m16n16k16", "bf16", address, 16)
+/* A warp's instruction: 16 rows by 16 columns, and 32 bytes of depth. */
 
-#define LOAD_TF32(fragment, operand, address, columns)                                                                 \
-    LOAD_FOUR(fragment, operand, "m16n16k8", "tf32", address, columns);                                                \
-    for (int n = 0; n < 4; n++)                                                                                        \
-        asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(fragment.words[n]) : "f"(__uint_as_float(fragment.words[n])))
+/* Each word is from a quarter of the operand: half of its side by half of its depth. An input's words step along the
+ * side first, and a weight's along the depth. */
+template <bool is_weight, bool transposed, int row_bytes, bool is_swizzled = true, class Type>
+INLINE void load_fragment(Fragment &fragment, const Type *first) {
+    const int pattern = is_swizzled ? row_bytes : 16;
+    const u32 lane = threadIdx.x % 32;
+    if (sizeof(Type) == 4 && transposed) { /* Only pairs of bytes can be transposed as they are loaded. */
+        for (u32 n = 0; n < 4; n++) {
+            u32 side = 8 * (is_weight ? n / 2 : n % 2) + lane / 4, depth = 4 * (is_weight ? n % 2 : n / 2) + lane % 4;
+            u32 offset = swizzled<pattern>(SHARED_ADDRESS(first) + depth * row_bytes + 4 * side) - SHARED_ADDRESS(first);
+            fragment.words[n] = *(const u32 *)((const char *)first + (i32)offset);
+        }
+    } else {
+        u32 side = is_weight ? lane / 16 : lane / 8 % 2, depth = is_weight ? lane / 8 % 2 : lane / 16;
+        u32 row = 8 * (transposed ? depth : side) + lane % 8, piece = transposed ? side : depth;
+        load_matrices<transposed>(fragment.words, swizzled<pattern>(SHARED_ADDRESS(first) + row * row_bytes + 16 * piece));
+    }
+    for (int n = 0; n < 4 && sizeof(Type) == 4; n++)
+        fragment.words[n] = tf32_from_bits(fragment.words[n]);
+}
 
-#define LOAD_TOTALS(totals, shape, address, stride_bytes)                                                              \
-    asm volatile("wmma.load.c.sync.aligned.row." shape ".shared.f32 {%0, %1, %2, %3, %4, %5, %6, %7}, [%8], %9;"       \
-                 : EIGHT("=f", totals.values) : IN_SHARED(address), "r"((int)(stride_bytes) / 4) : "memory")
+template <Factor factor> INLINE void multiply(Totals &totals, const Fragment &input, const Fragment &weight) {
+    multiply_in_warp<factor>(totals.values, input.words, weight.words);
+    multiply_in_warp<factor>(totals.values + 4, input.words, weight.words + 2);
+}
 
-#define STORE_TOTALS(totals, shape, address, stride_bytes)                                                             \
-    asm volatile("wmma.store.d.sync.aligned.row." shape ".shared.f32 [%8], {%0, %1, %2, %3, %4, %5, %6, %7}, %9;"      \
-                 : : EIGHT("f", totals.values), IN_SHARED(address), "r"((int)(stride_bytes) / 4) : "memory")
+/* A group's instruction reads shared memory itself, by a description of the tile. */
 
-#define MULTIPLY_F16(totals, input, weight)                                                                            \
-    asm volatile("wmma.mma.sync.aligned.row.row.m16n16k16.f32.f32 {%0, %1, %2, %3, %4, %5, %6, %7}, "                  \
-                 "{%8, %9, %10, %11, %12, %13, %14, %15}, {%16, %17, %18, %19, %20, %21, %22, %23}, "                  \
-                 "{%0, %1, %2, %3, %4, %5, %6, %7};"                                                                   \
-                 : EIGHT("+f", totals.values) : EIGHT("r", input.words), EIGHT("r", weight.words))
+template <bool transposed> struct Tile { u64 description; };
 
-#define MULTIPLY_FOURS(totals, shape, type, input, weight)                                                             \
-    asm volatile("wmma.mma.sync.aligned.row.row." shape ".f32." type "." type ".f32 "                                  \
-                 "{%0, %1, %2, %3, %4, %5, %6, %7}, {%8, %9, %10, %11}, {%12, %13, %14, %15}, "                        \
-                 "{%0, %1, %2, %3, %4, %5, %6, %7};"                                                                   \
-                 : EIGHT("+f", totals.values) : FOUR("r", input.words, 0), FOUR("r", weight.words, 0))
+template <int row_bytes, int panel_bytes, bool transposed> INLINE void describe(Tile<transposed> &tile, const void *first) {
+    const u64 pattern = row_bytes == 128 ? 1 : row_bytes == 64 ? 2 : 3;
+    tile.description = SHARED_ADDRESS(first) / 16 % 16384 | (u64)(transposed ? panel_bytes / 16 : 1) << 16 |
+                       (u64)(8 * row_bytes / 16) << 32 | pattern << 62;
+}
+
+template <Factor factor, int count, bool input_transposed, bool weight_transposed>
+INLINE void multiply(TotalsOf<count> &totals, Tile<input_transposed> input, Tile<weight_transposed> weight) {
+    multiply_in_group<factor, input_transposed, weight_transposed>(totals.values, input.description, weight.description);
+}
+
+/* A warp's instruction on plain row-major blocks, with totals that pass through shared memory. Stored target files
+ * spell these names. */
+
+INLINE f32 &own_total(f32 *first, i64 stride_bytes, int n) {
+    return first[(threadIdx.x % 32 / 4 + n / 2 % 2 * 8) * (stride_bytes / 4) + threadIdx.x % 4 * 2 + n / 4 * 8 + n % 2];
+}
+
+#define LOAD_BLOCK(fragment, operand, address, row_bytes) load_fragment<*operand == 'b', *operand == 'b', row_bytes, false>(fragment, address)
+#define LOAD_F16(fragment, operand, address) LOAD_BLOCK(fragment, operand, address, 32)
+#define LOAD_BF16 LOAD_F16
+#define LOAD_TF32(fragment, operand, address, columns) LOAD_BLOCK(fragment, operand, address, 4 * columns)
+#define LOAD_TOTALS(totals, shape, address, stride) for (int n = 0; n < 8; n++) totals[n] = own_total(address, stride, n)
+#define STORE_TOTALS(totals, shape, address, stride) for (int n = 0; n < 8; n++) own_total(address, stride, n) = totals[n]
+#define MULTIPLY_F16 multiply<F16>
+#define MULTIPLY_FOURS(totals, shape, type, input, weight) multiply<*type == 'b' ? BF16 : TF32>(totals, input, weight)
 /* clang-format on */

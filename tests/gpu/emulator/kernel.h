@@ -77,31 +77,6 @@ template <class Type> static __attribute__((noinline)) Type value_in_lane(unsign
 #define __shfl_sync(mask, value, lane) value_in_lane(mask, value, lane)
 #define __shfl_xor_sync(mask, value, distance) value_in_lane(mask, value, threadIdx.x ^ (distance))
 
-/* Inline PTX. tensor_cores.h replaces the prelude's file of that name. Elsewhere an instruction computes y from x, and
- * any that is not listed here fails to compile. */
-
-constexpr bool starts_with(const char *text, const char *start) {
-    return !*start || (*text == *start && starts_with(text + 1, start + 1));
-}
-
-enum Instruction { NOT_EMULATED, WIDEN_HALF, ROUND_TO_HALF };
-
-constexpr Instruction instruction_of(const char *text) {
-    if (starts_with(text, "\"cvt.f32.f16 "))
-        return WIDEN_HALF;
-    return starts_with(text, "\"cvt.rn.f16.f32 ") ? ROUND_TO_HALF : NOT_EMULATED;
-}
-
-template <Instruction instruction, class From> static auto run_instruction(From x) {
-    static_assert(instruction != NOT_EMULATED, "add this PTX instruction to the emulator's kernel.h");
-    if constexpr (instruction == WIDEN_HALF)
-        return emulator_widen_half(x);
-    else
-        return emulator_round_to_half(x);
-}
-
-#define asm(...) y = run_instruction<instruction_of(#__VA_ARGS__)>(x)
-
 /* Starting a kernel. */
 
 extern "C" __attribute__((visibility("hidden"))) const char __ehdr_start[], _end[];

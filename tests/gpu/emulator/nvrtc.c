@@ -79,10 +79,8 @@ static void write_source(const char *path, const char *source, const Image *imag
     fprintf(file, "#define __CUDA_ARCH__ %d0\n", image->architecture);
     if (image->is_specific)
         fprintf(file, "#define __CUDA_ARCH_FEAT_SM%d_ALL 1\n", image->architecture);
-    const char *kernels = strstr(source, KERNEL_MARK) ?: source + strlen(source);
-    fprintf(file, "#include \"kernel.h\"\n%.*s\n#include \"tensor_cores.h\"\n%s\n", (int)(kernels - source), source,
-            kernels);
-    for (const char *name = kernels; (name = strstr(name, KERNEL_MARK));) {
+    fprintf(file, "#include \"kernel.h\"\n%s\n", source);
+    for (const char *name = source; (name = strstr(name, KERNEL_MARK));) {
         name += strlen(KERNEL_MARK);
         fprintf(file, "EXPORT_KERNEL(%.*s)\n", (int)strcspn(name, "\n"), name);
     }
