@@ -186,6 +186,8 @@ static bool fold_guard(const Search *search, Binding *binding, const Expr *guard
         if (exprs_find(meaning->element->operands, meaning->operands.items[n].leaf) < 0 ||
             exprs_without(builder->arena, guard->variables, (*value)->variables).count)
             continue;
+        if (dtype_is_float((*value)->dtype))
+            binding->exposed[2 - n] = binding->values[3 - n];
         bool is_guarded = (*value)->op == OP_SELECT && (*value)->operands.items[2] == zero;
         *value = is_guarded ? expr_select(builder, expr_and(builder, (*value)->operands.items[0], guard),
                                           (*value)->operands.items[1], zero)

@@ -11,6 +11,7 @@ typedef struct {
     Exprs repeated; /* Axes that the meaning has no index for. It is called once for each of their points. */
     const Expr *values[MOST_VENDOR_OPERANDS]; /* The target, and what each operand holds, in the stage's indices. */
     const Expr *condition;                    /* On axes alone. Where it fails, the result is zero. */
+    const Expr *exposed[2]; /* A factor that is multiplied by zeros in place of skipped terms, or NULL. */
 } Binding;
 
 typedef LIST(Binding) Bindings;
@@ -29,6 +30,8 @@ typedef struct {
     VendorCall call;
     LIST(Stage *) before; /* They copy the operands that cannot be read in place. */
     Stage *after;         /* It moves the result into place. Or NULL. */
+    Stage *exact;         /* It computes the operator's result with its guards. NULL if no factor is exposed. */
+    Exprs exposed;
     Tensors laid_out;     /* Those that had no strides, and were given some to suit the operator. */
     double copied;        /* Elements, in each call. */
     bool is_consistent;   /* No attribute needs two values. */

@@ -28,6 +28,7 @@ struct Stage {
     LIST(Reduction) reductions;
     LIST(Store) stores;
     bool collides;
+    bool must_repeat; /* Points that collide must add floats in the same order in every run. */
     Knobs *knobs; /* For the pass that is at work on it, or NULL. */
 };
 

@@ -5,6 +5,7 @@
 #include "plan/vendor.h"
 
 #include "ir/estimate.h"
+#include "ir/index.h"
 #include "ir/rewrite.h"
 #include "plan/binding.h"
 #include "plan/command.h"
@@ -167,6 +168,37 @@ static void add_conversion(Offloader *offloader, Commands *block, const Command 
         command.kernel->reason = "it converts an operand for an operator";
 }
 
+/* An operator multiplies a skipped term by zero, which makes NaN of an infinity. So the CPU computes the result again,
+ * in a loop that has one trip if an exposed factor is not finite, and otherwise none. */
+static void add_recount(Offloader *offloader, Commands *block, const Command *origin, const Stage *exact,
+                        const Expr *factor) {
+    Builder *builder = offloader->builder;
+    Arena *arena = builder->arena;
+    Tensor *flag = tensor_new(builder, "not_finite", DTYPE_BOOL, (Exprs){0});
+    Reduction zeros = reduction_new(builder, OP_ADD,
+                                    expr_binary(builder, OP_MULTIPLY, factor, expr_integer(builder, factor->dtype, 0)));
+    Stage *test = stage_map(builder, (Exprs){0}, expr_load(builder, flag, NULL),
+                            expr_binary(builder, OP_NOT_EQUAL, zeros.total, zeros.total));
+    test->reduced = exprs_copy(arena, factor->variables);
+    PUSH(arena, &test->reductions, zeros);
+    Command testing = launch_for(arena, test, origin), counting = launch_for(arena, stage_copy(arena, exact), origin);
+    testing.kernel->reason = "it looks for infinities that an operator would spread";
+    counting.kernel->reason = "it runs only if an operand is not finite";
+    if (is_frozen(arena, &offloader->changing, factor)) {
+        insert_early(arena, &offloader->plan->program->phases[PHASE_PREPARE], testing);
+    } else {
+        flag->depth = offloader->depth;
+        map_add(&offloader->changing, flag);
+        PUSH(arena, block, testing);
+    }
+    Node *loop = NEW(arena, Node);
+    *loop = (Node){.kind = NODE_LOOP,
+                   .counter = index_counter(builder, "again", expr_cast(builder, test->stores.items[0].target, DTYPE_INDEX))};
+    Command again = {.kind = COMMAND_LOOP, .node = loop};
+    PUSH(arena, &again.body, counting);
+    PUSH(arena, block, again);
+}
+
 static void offload(Offloader *offloader, Commands *block, Command command) {
     Builder *builder = offloader->builder;
     Arena *arena = builder->arena;
@@ -191,6 +223,9 @@ static void offload(Offloader *offloader, Commands *block, Command command) {
                             .operations = stage_operations(arena, stage),
                             .bytes = stage_bytes(arena, stage)};
     PUSH(arena, block, call);
+    FOR_EACH (factor, arrangement.exposed)
+        if (!offloader->plan->graph->fast_math)
+            add_recount(offloader, block, &command, arrangement.exact, *factor);
     if (!arrangement.after)
         return;
     arrangement.call.operands.items[0].tensor->depth = offloader->depth;

@@ -188,9 +188,17 @@ static void arrange_result(Builder *builder, const Binding *binding, const Stage
     Exprs loads = stage_loads(builder->arena, stage);
     FOR_EACH (load, loads)
         is_plain &= (*load)->tensor != store->target->tensor;
+    for (int n = 0; n < COUNT_OF(binding->exposed); n++)
+        if (binding->exposed[n])
+            PUSH(builder->arena, &arrangement->exposed, binding->exposed[n]);
+    Stage *exact = arrangement->exact = arrangement->exposed.count ? stage_copy(builder->arena, stage) : NULL;
     VendorOperand view;
     if (!is_plain || !view_in_place(builder, &operand, keeps_strides, arrangement, &view)) {
         const Expr *element = view_of_copy(builder, &operand, result->dtype, &view);
+        if (exact) {
+            exact->stores.items[0] = (Store){element, result, binding->condition, OP_NONE};
+            exact->collides = operand.order.count != stage->axes.count;
+        }
         element = expr_select(builder, binding->condition, element, expr_integer(builder, element->dtype, 0));
         Stage *after = arrangement->after = stage_copy(builder->arena, stage);
         *after = (Stage){.axes = after->axes, .stores = after->stores};

@@ -60,6 +60,7 @@ static void schedule_kernel(const Program *program, const Target *target, Kernel
     kernel->schedules = (__typeof__(kernel->schedules)){0};
     for (int n = 0; n < kernel->stages.count; n++) {
         kernel->stages.items[n]->knobs = kernel->knobs;
+        kernel->stages.items[n]->must_repeat = program->graph->deterministic;
         if (kernel->knobs)
             kernel->knobs->scope = kernel->stages.count > 1 ? format_string(builder->arena, "%d", n + 1) : NULL;
         if (n)

@@ -101,10 +101,10 @@ static void insert_loop(Schedule *schedule, int position, Loop loop) {
     loops[position] = loop;
 }
 
-static bool only_adds_words(const Stage *stage) {
+static bool may_add_atomically(const Stage *stage) {
     FOR_EACH (store, stage->stores)
         if (store->reducer != OP_ADD || dtype_bytes(store->value->dtype) != 4 ||
-            store->target->tensor->scope != SCOPE_GLOBAL)
+            store->target->tensor->scope != SCOPE_GLOBAL || (stage->must_repeat && dtype_is_float(store->value->dtype)))
             return false;
     return true;
 }
@@ -113,7 +113,7 @@ Schedule *schedule_new(Builder *builder, const Target *target, const Stage *stag
     Schedule *schedule = NEW(builder->arena, Schedule);
     *schedule = (Schedule){builder, target, stage, stage_copy(builder->arena, stage),
                            .operands = reduction_loads(builder->arena, stage)};
-    schedule->is_atomic = is_grid(target) && stage->collides && only_adds_words(stage);
+    schedule->is_atomic = is_grid(target) && stage->collides && may_add_atomically(stage);
     schedule->stage->collides &= !schedule->is_atomic;
     Exprs indices = stage_indices(builder->arena, stage);
     FOR_EACH (index, indices)

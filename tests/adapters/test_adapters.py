@@ -77,6 +77,23 @@ def test_convolutions_and_their_gradients_are_found(window, device, toy, request
         assert sorted(names) == ["convolution", "image_gradient", "weight_gradient"]
 
 
+@pytest.mark.parametrize("device", ["toy", "onednn"])
+def test_an_infinite_weight_beside_padding_makes_no_nan(device, toy, request):
+    function = einloom.compile("""
+def f(x: [B, C, H], w: [K, C, 3]):
+    y: [B, K, H]
+    y[b, k, p] = sum(x[b, c, p + r - 1] * w[k, c, r] if 1 <= p + r <= H else 0)
+    return y
+""").f
+    x, w = normal(4, 16, 40).abs(), normal(32, 16, 3)
+    w[5, 2, 0] = torch.inf
+    on_device = function.on(toy() if device == "toy" else request.getfixturevalue(device))
+    assert "operator" in [kernel.kind for kernel in on_device.explain(x, w).kernels]
+    for each in (on_device(x, w), on_device.freeze(w=w)(x)):
+        assert not each.isnan().any()
+        torch.testing.assert_close(each, function.on("reference")(x, w), atol=1e-4, rtol=1e-4)
+
+
 def test_weights_stay_and_a_repeated_call_prepares_nothing(toy):
     x, w = normal(24, 32), normal(32, 32)
     function = OPS.layers.on(toy(name="thrifty")).freeze(w=w)
