@@ -1,5 +1,6 @@
 #include "device/device.h"
 
+#include "base/lock.h"
 #include "device/cpu.h"
 #include "device/gpus.h"
 #include "plan/place.h"
@@ -19,7 +20,7 @@ static const struct {
 
 static const EinloomHost host = {.version = EINLOOM_DEVICE_VERSION, .cpu = &cpu_device, .fail = device_failure};
 
-static pthread_mutex_t opening = PTHREAD_MUTEX_INITIALIZER;
+static Lock opening;
 static Device *_Atomic devices;
 
 DeviceOpener *built_in_device(const char *name) {
@@ -108,15 +109,25 @@ static Device *add_device(const char *origin, DeviceOpener *opener, int index, E
 
 Device *device_open(Context *context, const char *origin, DeviceOpener *opener, int index) {
     EinloomDeviceError error;
-    pthread_mutex_lock(&opening);
+    lock_take(&opening);
     Device *device = devices;
     while (device && (device->index != index || strcmp(device->origin, origin) != 0))
         device = device->next;
     device = device ? device : add_device(origin, opener, index, &error);
-    pthread_mutex_unlock(&opening);
+    lock_release(&opening);
     if (!device)
         fail(context, NOWHERE, "cannot open the device %s: %s", origin, error_message(&error));
     return device;
+}
+
+void device_lock(Device *device) {
+    forks_postpone();
+    pthread_mutex_lock(&device->lock);
+}
+
+void device_unlock(Device *device) {
+    pthread_mutex_unlock(&device->lock);
+    forks_resume();
 }
 
 Device *opened_devices(void) {

@@ -41,6 +41,9 @@ typedef const EinloomDevice *DeviceOpener(const EinloomHost *host, int index, Ei
 DeviceOpener *built_in_device(const char *name);
 /* Fails if the device does not open, or if its table is of an unknown version or is incomplete. */
 Device *device_open(Context *context, const char *origin, DeviceOpener *opener, int index);
+/* No fork comes between these two, so a child never inherits the lock while it is held. */
+void device_lock(Device *device);
+void device_unlock(Device *device);
 /* The first of those opened so far, or NULL. */
 Device *opened_devices(void);
 /* Opens the target's device. Returns NULL for the CPU. Fails if this machine cannot run the target's code. */

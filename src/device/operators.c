@@ -26,14 +26,14 @@ static Preparation *describe(const EinloomOperator *offer, const EinloomOperatio
 }
 
 static Preparation *take_equal(Device *device, const Preparation *wanted) {
-    pthread_mutex_lock(&device->lock);
+    device_lock(device);
     Preparation *known = device->preparations;
     while (known && (known->is_private || known->offer != wanted->offer ||
                      memcmp(known->key, wanted->key, sizeof(int64_t) * wanted->key_length) != 0))
         known = known->next;
     if (known)
         known->users++;
-    pthread_mutex_unlock(&device->lock);
+    device_unlock(device);
     return known;
 }
 
@@ -50,21 +50,21 @@ Preparation *operator_take(Device *device, int number, const EinloomOperation *o
     }
     device->tallies[TALLY_OPERATORS_PREPARED]++;
     fresh->users = 1;
-    pthread_mutex_lock(&device->lock);
+    device_lock(device);
     fresh->next = device->preparations;
     device->preparations = fresh;
-    pthread_mutex_unlock(&device->lock);
+    device_unlock(device);
     return fresh;
 }
 
 void operator_give(Device *device, Preparation *preparation) {
-    pthread_mutex_lock(&device->lock);
+    device_lock(device);
     preparation->users--;
-    pthread_mutex_unlock(&device->lock);
+    device_unlock(device);
 }
 
 void operators_sweep(Device *device) {
-    pthread_mutex_lock(&device->lock);
+    device_lock(device);
     for (Preparation **link = &device->preparations; *link;) {
         Preparation *preparation = *link;
         if (preparation->users) {
@@ -75,7 +75,7 @@ void operators_sweep(Device *device) {
         preparation->offer->discard(device->table, preparation->prepared);
         free(preparation);
     }
-    pthread_mutex_unlock(&device->lock);
+    device_unlock(device);
 }
 
 bool operator_accepts(Device *device, int number, const EinloomOperation *operation, EinloomDeviceError *error) {

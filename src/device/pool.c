@@ -14,11 +14,11 @@ static const EinloomDevice *owner_of_memory(const Device *device) {
 
 /* Returns the event that the block had. */
 static void *exchange_event(Device *device, DeviceBlock *block, void *stream, void *event) {
-    pthread_mutex_lock(&device->lock);
+    device_lock(device);
     void *earlier = block->event;
     block->stream = stream;
     block->event = event;
-    pthread_mutex_unlock(&device->lock);
+    device_unlock(device);
     return earlier;
 }
 
@@ -60,7 +60,7 @@ static void release_blocks(Device *device, DeviceBlock *block) {
 
 void device_pool_tidy(Device *device) {
     DeviceBlock *unheld = NULL;
-    pthread_mutex_lock(&device->lock);
+    device_lock(device);
     for (DeviceBlock **link = &device->held_blocks, *block; (block = *link);) {
         if (block->graphs) {
             link = &block->next;
@@ -70,13 +70,13 @@ void device_pool_tidy(Device *device) {
         block->next = unheld;
         unheld = block;
     }
-    pthread_mutex_unlock(&device->lock);
+    device_unlock(device);
     release_blocks(device, unheld);
 }
 
 /* Takes the smallest free block that serves, or else the largest that is too small, which a new one then replaces. */
 static DeviceBlock *take_nearest(Device *device, size_t bytes) {
-    pthread_mutex_lock(&device->lock);
+    device_lock(device);
     DeviceBlock **serving = NULL, **lacking = NULL;
     for (DeviceBlock **link = &device->free_blocks; *link; link = &(*link)->next) {
         size_t size = (*link)->bytes;
@@ -88,7 +88,7 @@ static DeviceBlock *take_nearest(Device *device, size_t bytes) {
     DeviceBlock **link = serving ? serving : lacking, *block = link ? *link : NULL;
     if (block)
         *link = block->next;
-    pthread_mutex_unlock(&device->lock);
+    device_unlock(device);
     return block;
 }
 
@@ -144,37 +144,37 @@ void device_block_give(Device *device, DeviceBlock *block) {
         free(block);
         return;
     }
-    pthread_mutex_lock(&device->lock);
+    device_lock(device);
     DeviceBlock **list = block->graphs || block->is_private ? &device->held_blocks : &device->free_blocks;
     block->next = *list;
     *list = block;
-    pthread_mutex_unlock(&device->lock);
+    device_unlock(device);
 }
 
 void device_pool_empty(Device *device) {
-    pthread_mutex_lock(&device->lock);
+    device_lock(device);
     DeviceBlock *blocks = device->free_blocks;
     device->free_blocks = NULL;
-    pthread_mutex_unlock(&device->lock);
+    device_unlock(device);
     release_blocks(device, blocks);
     device_pool_tidy(device);
 }
 
 char *device_empty_tensor(Device *device, size_t bytes, EinloomDeviceError *error) {
     if (!device->empty_tensor) {
-        pthread_mutex_lock(&device->lock);
+        device_lock(device);
         if (!device->empty_tensor)
             device->empty_tensor = device->table->allocate(device->table, bytes, blank_error(error));
-        pthread_mutex_unlock(&device->lock);
+        device_unlock(device);
     }
     return device->empty_tensor;
 }
 
 DeviceStream *device_stream_take(Device *device, EinloomDeviceError *error) {
-    pthread_mutex_lock(&device->lock);
+    device_lock(device);
     DeviceStream *stream = device->free_streams;
     device->free_streams = stream ? stream->next : NULL;
-    pthread_mutex_unlock(&device->lock);
+    device_unlock(device);
     if (stream)
         return stream;
     const EinloomDevice *table = device->table;
@@ -187,10 +187,10 @@ DeviceStream *device_stream_take(Device *device, EinloomDeviceError *error) {
 }
 
 void device_stream_give(Device *device, DeviceStream *stream) {
-    pthread_mutex_lock(&device->lock);
+    device_lock(device);
     stream->next = device->free_streams;
     device->free_streams = stream;
-    pthread_mutex_unlock(&device->lock);
+    device_unlock(device);
 }
 
 bool device_finish(const EinloomDevice *table, void *stream, EinloomDeviceError *error) {

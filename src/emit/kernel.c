@@ -228,7 +228,8 @@ static void print_grid_kernel(Printer *printer, const Kernel *kernel) {
         text_format(&parameters, ", i64 %s", c_name(printer, *integer, (*integer)->name));
     /* Two blocks share a unit's registers, unless the totals would take more than half of what that leaves. */
     int blocks = nest->total_bytes > printer->target->vector_registers ? 1 : 2;
-    OPEN(printer, "ENTRY(%d, %d) KERNEL(%s) {", kernel->block_threads, blocks, parameters.length ? parameters.bytes + 2 : "void");
+    OPEN(printer, "ENTRY(%d, %d) KERNEL(%s) {", kernel->block_threads, blocks,
+         parameters.length ? parameters.bytes + 2 : "void");
     begin_statement(printer, &(Statement){0});
     if (kernel->shared_bytes)
         print_line(printer, "SHARED_MEMORY(%d);", kernel->shared_bytes);

@@ -33,7 +33,8 @@ static int find_run(Printer *printer, const Expr *access, Exprs others, int *pla
     return length > 1 && length * bytes >= NARROWEST_ACCESS && *place + after + 1 >= length ? length : 0;
 }
 
-/* The run's address, and whether that is aligned. The test is of the array alone where it can be, and so is made once. */
+/* The run's address, and whether that is aligned. The test is of the array alone where it can be, and so is made once.
+ */
 static const char *start_of_run(Printer *printer, const Expr *access, int place, int length) {
     const Array *array = map_get(&printer->nest->array_of, access->tensor);
     const Expr *first = index_offset(printer->builder, access->operands.items[0], -place);
@@ -51,9 +52,9 @@ const char *read_in_run(Printer *printer, const Expr *load) {
     if (!length)
         return NULL;
     const char *type = memory_type(printer, load->dtype, false);
-    const char *run =
-        declare_constant(printer, FORMAT(printer, "RUN(%s, %d)", type, length),
-                         FORMAT(printer, "READ_RUN(%s, %d, %s)", type, length, start_of_run(printer, load, place, length)));
+    const char *run = declare_constant(
+        printer, FORMAT(printer, "RUN(%s, %d)", type, length),
+        FORMAT(printer, "READ_RUN(%s, %d, %s)", type, length, start_of_run(printer, load, place, length)));
     return FORMAT(printer, "PART(%s, %d)", run, place);
 }
 

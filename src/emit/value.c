@@ -462,7 +462,8 @@ static const char *operation(Printer *printer, const Expr *x, bool is_vector) {
         operands[0] = FORMAT(printer, "(%s)%s", dtype_bytes(dtype) == 8 ? "u64" : "u32", operands[0]);
     if (x->dtype == DTYPE_INDEX && !is_vector) {
         type = index_type(printer, x);
-        operands[0] = FORMAT(printer, "%s%s", widening(printer, x->op == OP_MULTIPLY ? magnitude_of(x) : 0), operands[0]);
+        operands[0] =
+            FORMAT(printer, "%s%s", widening(printer, x->op == OP_MULTIPLY ? magnitude_of(x) : 0), operands[0]);
     }
     if (symbols[x->op]) {
         const char *code = FORMAT(printer, "%s %s %s", operands[0], symbols[x->op], operands[1]);

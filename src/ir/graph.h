@@ -128,6 +128,11 @@ typedef struct {
     void *should_stop_data;
 } Frame;
 
+/* When `should_stop` was last asked, in milliseconds. It starts as 0. */
+typedef int64_t StopClock;
+/* Whether the frame has a `should_stop`, and enough time has passed to ask that again. */
+bool is_time_to_ask(const Frame *frame, StopClock *asked_at);
+
 Tensor *tensor_new(Builder *builder, const char *name, DType dtype, Exprs shape);
 Tensor *tensor_like(Builder *builder, const Tensor *model);
 const Expr *tensor_size(Builder *builder, const Tensor *tensor);

@@ -51,6 +51,8 @@ typedef struct {
     Map arrays, routines;
     Map last_reader; /* For a computed tensor: the node, carry or output that reads it last. */
     LIST(Write) writes;
+    const Frame *frame;
+    StopClock stop_clock;
 } Interpreter;
 
 /* Arrays. */
@@ -264,6 +266,9 @@ static void run_loop(Interpreter *interpreter, const Node *loop) {
     FOR_EACH (carry, loop->carries)
         transfer(interpreter, carry->result, carry->initial, false);
     for (int64_t counter = 0; counter < trips; counter++) {
+        if (is_time_to_ask(interpreter->frame, &interpreter->stop_clock) &&
+            interpreter->frame->should_stop(interpreter->frame->should_stop_data))
+            fail(interpreter->context, NOWHERE, "the call was interrupted");
         interpreter->slots[loop->counter->slot] = counter;
         FOR_EACH (carry, loop->carries)
             transfer(interpreter, carry->current, carry->result, true);
@@ -413,7 +418,7 @@ void interpret(Context *context, const Graph *graph, Phase phase, Frame *frame) 
     Arena *arena = &context->arena;
     Map empty = {.arena = arena};
     Interpreter interpreter = {
-        .context = context, .arena = arena, .arrays = empty, .routines = empty, .last_reader = empty};
+        .context = context, .arena = arena, .arrays = empty, .routines = empty, .last_reader = empty, .frame = frame};
     interpreter.slots = arena_copy(arena, frame->slots, sizeof(int64_t) * (size_t)graph->builder->slot_count);
     interpreter.environment = (Environment){.slots = interpreter.slots, .load = load_scalar, .data = &interpreter};
 

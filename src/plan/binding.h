@@ -32,9 +32,9 @@ typedef struct {
     Stage *after;         /* It moves the result into place. Or NULL. */
     Stage *exact;         /* It computes the operator's result with its guards. NULL if no factor is exposed. */
     Exprs exposed;
-    Tensors laid_out;     /* Those that had no strides, and were given some to suit the operator. */
-    double copied;        /* Elements, in each call. */
-    bool is_consistent;   /* No attribute needs two values. */
+    Tensors laid_out;   /* Those that had no strides, and were given some to suit the operator. */
+    double copied;      /* Elements, in each call. */
+    bool is_consistent; /* No attribute needs two values. */
 } Arrangement;
 
 /* Operands with a bit in `any_strides` may keep theirs. `changing` is as for is_frozen. */

@@ -59,8 +59,10 @@ static Staged describe_side(Builder *builder, const Stage *stage, const Factors 
     Exprs depth = factors->dimensions[DIMENSION_DEPTH], loads = shared_operands(builder->arena, stage, factors, role);
     Staged described = {.is_direct = true};
     FOR_EACH (load, loads) {
-        const Expr *operand = factors->instruction ? factors->values[role] : operand_around(builder->arena, stage, *load);
-        operand = operand->op == OP_SELECT && expr_is(operand->operands.items[2], 0) ? operand->operands.items[1] : operand;
+        const Expr *operand =
+            factors->instruction ? factors->values[role] : operand_around(builder->arena, stage, *load);
+        operand =
+            operand->op == OP_SELECT && expr_is(operand->operands.items[2], 0) ? operand->operands.items[1] : operand;
         bool is_direct = moves_in_pieces(builder, *load, operand, side) ||
                          (factors->instruction && moves_in_pieces(builder, *load, operand, depth));
         described.is_direct &= is_direct;
@@ -160,8 +162,10 @@ static double price(const Problem *problem, const BlockTile *tile) {
     if (instruction)
         arithmetic = rows * columns * instruction->cycles /
                      (double)(instruction->sizes[0] * instruction->sizes[1] * instruction->sizes[2]);
-    double copying = (rows * problem->sides[0].copying + columns * problem->sides[1].copying) / target->arithmetic_per_cycle;
-    double reading = reading_cycles(problem, tile), fetching = bytes_of_a_step(problem, tile) / target->memories.items[1].bytes_per_cycle;
+    double copying =
+        (rows * problem->sides[0].copying + columns * problem->sides[1].copying) / target->arithmetic_per_cycle;
+    double reading = reading_cycles(problem, tile),
+           fetching = bytes_of_a_step(problem, tile) / target->memories.items[1].bytes_per_cycle;
     /* The three overlap, but never perfectly. */
     double step = fmax(arithmetic + copying, fmax(reading, fetching)) + 0.25 * (reading + fetching);
     double depth = (double)(tile->slice * unit_size(tile, DIMENSION_DEPTH));
@@ -183,7 +187,8 @@ typedef struct {
 static void consider(Best *best, const Problem *problem, BlockTile tile) {
     choose_slices(problem, &tile);
     tile.cycles = price(problem, &tile);
-    double bytes = (double)(tile.buffers * tile.slice * unit_size(&tile, DIMENSION_DEPTH)) * bytes_of_a_step(problem, &tile);
+    double bytes =
+        (double)(tile.buffers * tile.slice * unit_size(&tile, DIMENSION_DEPTH)) * bytes_of_a_step(problem, &tile);
     if (bytes > (double)problem->target->scratchpads.items[0].bytes && best->count)
         return;
     int place = best->count;
@@ -200,8 +205,9 @@ static void consider_all(Best *best, const Problem *problem, const Factors *fact
     const Instruction *instruction = factors->instruction;
     int64_t units = target->block_threads / (instruction ? instruction_threads(target, instruction) : 1);
     /* A thread's totals take a quarter of its registers, and fewer if each term needs arithmetic. */
-    double most = instruction ? instruction->accumulators
-                              : target->vector_registers / (double)problem->total_bytes / (problem->operations > 4 ? 4 : 1);
+    double most = instruction
+                      ? instruction->accumulators
+                      : target->vector_registers / (double)problem->total_bytes / (problem->operations > 4 ? 4 : 1);
     int64_t least_across = instruction ? 1 : 4; /* Neighbouring threads store neighbouring results. */
     for (int64_t across = least_across; across <= units / least_across; across *= 2)
         for (int64_t height = 1; height <= MOST_COPIES; height *= 2)

@@ -246,8 +246,7 @@ Factors find_factors(Builder *builder, const Target *target, const Stage *stage,
             if (!all[DIMENSION_DEPTH].count || !take_factors(builder, &factors, input, weight))
                 continue;
             for (Dimension dimension = 0; dimension < DIMENSION_COUNT; dimension++)
-                factors.dimensions[dimension] =
-                    fill_dimension(all[dimension], instruction->sizes[dimension]);
+                factors.dimensions[dimension] = fill_dimension(all[dimension], instruction->sizes[dimension]);
             /* A processor can put the indices of such a guard outside the instruction, or do without that. */
             if (split_factors(builder, stage, &factors) || factors.may_make_nan)
                 continue;

@@ -9,7 +9,7 @@ typedef struct {
     Exprs dimensions[DIMENSION_COUNT]; /* The indices that merge into each, outermost first. Any may have none. */
     const Expr *values[2];             /* The input and the weight, in the instruction's dtypes. */
     Exprs guards;                      /* Conditions on whole instructions, outside which they are skipped. */
-    bool may_make_nan; /* A zero stands for a guard, beside a float that may be infinite. */
+    bool may_make_nan;                 /* A zero stands for a guard, beside a float that may be infinite. */
 } Factors;
 
 /* The product that the stage sums over a rectangle, without its guards; or NULL. */

@@ -90,7 +90,8 @@ static double parts_for_product(Builder *builder, const Target *target, const St
          parts += (parts + 1) / 2) {
         double cycles = choose_block_tile(builder, target, stage, factors, true, (double)parts).cycles;
         if (parts > 1)
-            cycles += target->launch_cycles + 2 * (double)parts * typical_points(stage->axes) * sizeof(float) / bandwidth;
+            cycles +=
+                target->launch_cycles + 2 * (double)parts * typical_points(stage->axes) * sizeof(float) / bandwidth;
         best = cycles < least ? (double)parts : best;
         least = fmin(least, cycles);
     }

@@ -29,7 +29,7 @@ struct Stage {
     LIST(Store) stores;
     bool collides;
     bool must_repeat; /* Points that collide must add floats in the same order in every run. */
-    Knobs *knobs; /* For the pass that is at work on it, or NULL. */
+    Knobs *knobs;     /* For the pass that is at work on it, or NULL. */
 };
 
 Reduction reduction_new(Builder *builder, Op reducer, const Expr *value);

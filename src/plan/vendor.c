@@ -193,7 +193,8 @@ static void add_recount(Offloader *offloader, Commands *block, const Command *or
     }
     Node *loop = NEW(arena, Node);
     *loop = (Node){.kind = NODE_LOOP,
-                   .counter = index_counter(builder, "again", expr_cast(builder, test->stores.items[0].target, DTYPE_INDEX))};
+                   .counter =
+                       index_counter(builder, "again", expr_cast(builder, test->stores.items[0].target, DTYPE_INDEX))};
     Command again = {.kind = COMMAND_LOOP, .node = loop};
     PUSH(arena, &again.body, counting);
     PUSH(arena, block, again);

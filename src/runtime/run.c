@@ -39,18 +39,9 @@ static void *address_of(const Binding *binding, const Frame *frame, const Areas 
 }
 
 bool call_should_stop(Call *call) {
-    enum { MILLISECONDS_BETWEEN = 40 }; /* Asking may mean waiting some milliseconds for Python's lock. */
     const Frame *frame = call->frame;
-    if (!frame->should_stop)
+    if (!is_time_to_ask(frame, &call->asked_at))
         return false;
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC_COARSE, &time);
-    int64_t now = time.tv_sec * 1000 + time.tv_nsec / 1000000;
-    if (!call->asked_at)
-        call->asked_at = now;
-    if (now - call->asked_at < MILLISECONDS_BETWEEN)
-        return false;
-    call->asked_at = now;
     call->was_stopped = call_without_workspace(frame->should_stop, frame->should_stop_data);
     return call->was_stopped;
 }

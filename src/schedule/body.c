@@ -254,8 +254,7 @@ static void add_to_totals(const Lowering *lowering, Statements *statements) {
     Arena *arena = builder->arena;
     Exprs values = {0}, branching = {0};
     FOR_EACH (reduction, lowering->stage->reductions)
-        PUSH(arena, &values,
-             flattened(lowering, value_under(builder, reduction, lowering->guards), lowering->guards));
+        PUSH(arena, &values, flattened(lowering, value_under(builder, reduction, lowering->guards), lowering->guards));
     const Expr *condition = remaining_guard(lowering, &branching);
     bool skips_padding = reads_past_windows(lowering);
 

@@ -28,8 +28,7 @@ static void check_loop(const Schedule *schedule, const Loop *loop) {
         next_of_index(schedule, loop)->kind != loop->kind + 1)
         REFUSE(schedule, loop->span, "%s must be serial, since its last trip may hold less than %s", loop->name,
                next_of_index(schedule, loop)->name);
-    if (loop->buffers &&
-        (!outer || outer->kind != LOOP_SERIAL || outer->level || holds_tiles(schedule, outer)))
+    if (loop->buffers && (!outer || outer->kind != LOOP_SERIAL || outer->level || holds_tiles(schedule, outer)))
         REFUSE(schedule, loop->span,
                "the buffers of %s alternate along the loop around it, which must be a serial "
                "loop over blocks",
@@ -75,7 +74,8 @@ static void check_instruction(const Schedule *schedule) {
     for (Role role = 0; role < ROLE_COUNT; role++)
         check_operand(schedule, role, span);
     if (instruction->wait && schedule->loops.items[register_position(schedule)].kind != LOOP_SERIAL)
-        REFUSE(schedule, span, "%s runs behind the threads, so it needs a serial reduced loop around it", instruction->name);
+        REFUSE(schedule, span, "%s runs behind the threads, so it needs a serial reduced loop around it",
+               instruction->name);
     int64_t totals = 1;
     FOR_EACH (loop, schedule->loops) {
         totals *= loop->kind == LOOP_UNROLLED && !loop_is_reduced(schedule, loop) ? loop->reach / loop->step : 1;

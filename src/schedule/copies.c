@@ -54,7 +54,8 @@ static Point point_of(const Copier *copier, const Expr *number, int64_t run, con
         int64_t count = slice->sizes.items[n] / (is_last ? run : 1);
         const Expr *local = n ? index_modulo(builder, number, count) : number;
         const Expr **value = &point.values.items[exprs_find(copier->lowering->indices, slice->indices.items[n])];
-        *value = index_add(builder, *value, is_last ? index_add(builder, index_scale(builder, local, run), part) : local);
+        *value =
+            index_add(builder, *value, is_last ? index_add(builder, index_scale(builder, local, run), part) : local);
         number = index_divide(builder, number, count);
     }
     return point;

@@ -79,7 +79,8 @@ static const Expr *open_loop(const Lowering *lowering, const Loop *loop, const E
         return index_constant(builder, 0);
     const Expr *variable = index_variable(builder, loop->name, trips);
     /* The reads of a slice's next steps then overlap the arithmetic of this one. */
-    int unrolls = loop->staged.count && loop_is_reduced(lowering->schedule, loop) && expr_is_constant(trips) ? SLICE_STEPS : 0;
+    int unrolls =
+        loop->staged.count && loop_is_reduced(lowering->schedule, loop) && expr_is_constant(trips) ? SLICE_STEPS : 0;
     PUSH(builder->arena, *statements, (Statement){.kind = STATEMENT_LOOP, .variable = variable, .unrolls = unrolls});
     *statements = &(*statements)->items[(*statements)->count - 1].body;
     return variable;
@@ -206,7 +207,8 @@ static void lower_steps(const Lowering *lowering, int position, Statements *stat
                      loop->index == schedule->factors.dimensions[DIMENSION_DEPTH].items[0];
     if (lowering->nest->thread && loop->staged.count && loop->reach && !expr_is_constant(count) &&
         position >= register_position(schedule) && (has_zeros || !schedule->factors.instruction)) {
-        const Expr *is_whole = has_zeros ? expr_bool(builder, true) : index_nonnegative(builder, index_subtract(builder, count, whole));
+        const Expr *is_whole =
+            has_zeros ? expr_bool(builder, true) : index_nonnegative(builder, index_subtract(builder, count, whole));
         Statements *branch = add_branch(builder->arena, statements, is_whole);
         Lowering inside = narrowed(*lowering, position, index_constant(builder, 0), whole);
         range_of(&inside, loop->index)->is_fixed = false;
@@ -228,7 +230,8 @@ static int run_position(const Schedule *schedule) {
 /* An instruction that runs behind the threads is issued in runs: one for each slice, or else for each tile. */
 static void lower_run_of_products(const Lowering *lowering, int position, Statements *statements) {
     const Loop *loop = &lowering->schedule->loops.items[position];
-    const Instruction *instruction = position == run_position(lowering->schedule) ? lowering->schedule->factors.instruction : NULL;
+    const Instruction *instruction =
+        position == run_position(lowering->schedule) ? lowering->schedule->factors.instruction : NULL;
     Arena *arena = lowering->builder->arena;
     add_spelt(arena, statements, instruction ? instruction->open : NULL, NULL, 0);
     lower_steps(lowering, position, statements);

@@ -21,8 +21,8 @@ typedef struct {
     Builder *builder;
     const Schedule *schedule;
     Nest *nest;
-    const Stage *stage;     /* With staged operands replaced. */
-    const Expr *factors[2]; /* The same, for an instruction's. */
+    const Stage *stage;           /* With staged operands replaced. */
+    const Expr *factors[2];       /* The same, for an instruction's. */
     const struct Slice *tiles[2]; /* Theirs, if it takes tiles. */
     Exprs indices;
     Range *ranges;    /* For each of `indices`. */
@@ -59,7 +59,7 @@ typedef struct {
     Exprs axes, values;      /* A stage over its points, and the outer stage's indices there. */
     Exprs shape, subscripts; /* Of the window, and of its element for the outer stage's indices. */
     const Expr
-        *is_needed;   /* On a grid, its axes cover all of it, so that they merge. This holds at the points in use. */
+        *is_needed;     /* On a grid, its axes cover all of it, so that they merge. This holds at the points in use. */
     const Expr *buffer; /* Which of its buffers is meant, or NULL if there is one. */
     int buffers;
 } Window;

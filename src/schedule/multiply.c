@@ -144,7 +144,8 @@ static void store_totals(const Lowering *lowering, Statements *statements) {
         for (int64_t n = 0; n < own_totals(lowering); n++) {
             const Expr *number = index_constant(builder, n);
             Result result = {.point = own_total_point(lowering, *point, number)};
-            PUSH(builder->arena, &result.totals, expr_load(builder, lowering->accumulators.items[point->result], &number));
+            PUSH(builder->arena, &result.totals,
+                 expr_load(builder, lowering->accumulators.items[point->result], &number));
             PUSH(builder->arena, &results, result);
         }
     store_results(lowering, results, statements);

@@ -132,7 +132,8 @@ Statements *add_branch(Arena *arena, Statements *statements, const Expr *conditi
 
 void add_barrier(Arena *arena, const Nest *nest, Statements *statements) {
     static const char barrier[] = "BARRIER();";
-    if (nest->thread && statements && !(statements->count && statements->items[statements->count - 1].spelling == barrier))
+    if (nest->thread && statements &&
+        !(statements->count && statements->items[statements->count - 1].spelling == barrier))
         add_spelt(arena, statements, barrier, NULL, 0);
 }
 

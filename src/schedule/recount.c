@@ -23,7 +23,8 @@ const Expr *recount_total(const Lowering *lowering, const Point *point, Statemen
         statements = add_rolled_loop(builder->arena, statements, variable);
     }
     Assignment addition = {.target = total, .value = at_point(lowering, term, &step), .reducer = OP_ADD};
-    add_assignments(builder->arena, statements, (Assignments){arena_copy(builder->arena, &addition, sizeof addition), 1, 1});
+    add_assignments(builder->arena, statements,
+                    (Assignments){arena_copy(builder->arena, &addition, sizeof addition), 1, 1});
     return total;
 }
 

@@ -55,7 +55,7 @@ typedef struct {
     const Expr *prefetched; /* A load, or NULL. */
     bool accumulates;
     int buffers; /* For what is staged or accumulated at it, if there are more than one; else 0. */
-    Span span; /* The last step that changed it. */
+    Span span;   /* The last step that changed it. */
 } Loop;
 
 /* An index that each launch parts among its threads. With two, the first is parted before the second. */

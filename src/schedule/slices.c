@@ -203,7 +203,8 @@ Slice open_slice(const Lowering *lowering, int position, const Staging *staging)
     Layout layout = {lowering, position, dtype_bytes(staging->value->dtype), index_constant(builder, 0), .size = 1};
     if (factors->instruction) {
         const Expr *side = side_of(factors, staging->role), *depth = factors->dimensions[DIMENSION_DEPTH].items[0];
-        slice.is_transposed = closest_index(builder, slice.source, (Exprs){(const Expr *[]){side, depth}, 2, 2}) == side;
+        slice.is_transposed =
+            closest_index(builder, slice.source, (Exprs){(const Expr *[]){side, depth}, 2, 2}) == side;
         slice.indices = with_last(arena, indices, slice.is_transposed ? depth : side);
         slice.indices = with_last(arena, slice.indices, slice.is_transposed ? side : depth);
         lay_out_tile(&layout, slice.indices, &slice);

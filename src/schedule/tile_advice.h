@@ -12,7 +12,7 @@ typedef struct {
     int64_t shape[DIMENSION_COUNT], height, width, bytes[ROLE_COUNT];
     int64_t units[2]; /* On a grid: the threads, or an instruction's warps, side by side in the rows and the columns. */
     int64_t slice, buffers; /* On a grid: the steps to stage at once, and how many such slices to hold. */
-    Exprs staged[2];  /* The loads that are worth staging, as inputs and as weights. */
+    Exprs staged[2];        /* The loads that are worth staging, as inputs and as weights. */
 } TileAdvice;
 
 typedef enum { WISH_NONE, WISH_INSTRUCTION, WISH_NO_INSTRUCTION } Wish;

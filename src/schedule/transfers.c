@@ -152,9 +152,9 @@ const Expr *transfer_out(const Lowering *lowering, const Window *window, const E
                          Statements *statements) {
     const Stage *stage = lowering->schedule->stage;
     const Store *store = stage->stores.items;
-    bool is_direct = !lowering->schedule->guarded_term && stage->stores.count == 1 && store->value == stage->reductions.items[0].total &&
-                     store->reducer == OP_NONE && expr_is(store->guard, true) &&
-                     stays_inside(lowering->builder, store->target) &&
+    bool is_direct = !lowering->schedule->guarded_term && stage->stores.count == 1 &&
+                     store->value == stage->reductions.items[0].total && store->reducer == OP_NONE &&
+                     expr_is(store->guard, true) && stays_inside(lowering->builder, store->target) &&
                      is_rectangles(lowering, window, stores->stores.items[0].target);
     const Expr *access = is_direct ? stores->stores.items[0].target : in_main_memory(lowering, element);
     move_rectangles(lowering, window, element, access, false, lowering->schedule->target->transfers.store, statements);

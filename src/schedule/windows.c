@@ -107,13 +107,14 @@ static void place_in_scratchpad(const Lowering *lowering, const Staging *staging
     map_put(&lowering->nest->placement_of, tensor, arena_copy(builder->arena, &placement, sizeof placement));
 }
 
-const Expr *window_element(const Lowering *lowering, const Window *window, const void *key,
-                                  const Staging *staging, DType dtype, Exprs subscripts) {
+const Expr *window_element(const Lowering *lowering, const Window *window, const void *key, const Staging *staging,
+                           DType dtype, Exprs subscripts) {
     Builder *builder = lowering->builder;
     Tensor *tensor = map_get(lowering->made, key);
     if (!tensor) {
-        Exprs shape =
-            window->buffer ? exprs_prepend(builder->arena, index_constant(builder, window->buffers), window->shape) : window->shape;
+        Exprs shape = window->buffer
+                          ? exprs_prepend(builder->arena, index_constant(builder, window->buffers), window->shape)
+                          : window->shape;
         if (shape.count > MAX_RANK)
             fail(builder->context, staging->span, "this would have more than %d axes", MAX_RANK);
         tensor = tensor_new(builder, staging->value ? "panel" : "totals", dtype, shape);
@@ -202,7 +203,7 @@ Window open_totals(Lowering *lowering, int position, Statements *statements) {
     const Schedule *schedule = lowering->schedule;
     const Instruction *instruction = schedule->factors.instruction;
     Window window = instruction ? open_total_blocks(lowering, position)
-                                                  : open_window(lowering, position, schedule->stage->axes, false);
+                                : open_window(lowering, position, schedule->stage->axes, false);
     for (int n = position; n < register_position(schedule); n++)
         lowering->adds_totals |= loop_is_reduced(schedule, &schedule->loops.items[n]);
     add_barrier(builder->arena, lowering->nest, statements);

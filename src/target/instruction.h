@@ -25,9 +25,9 @@ typedef LIST(Digit) Digits;
 
 typedef struct {
     DType dtype;
-    Digits layout; /* Outermost first. */
-    const char *type;   /* Of a register that holds it, or NULL if the instruction takes its address. */
-    const char *load;   /* Fills that register from $address. */
+    Digits layout;    /* Outermost first. */
+    const char *type; /* Of a register that holds it, or NULL if the instruction takes its address. */
+    const char *load; /* Fills that register from $address. */
 } InstructionOperand;
 
 typedef struct {

@@ -246,8 +246,10 @@ static const Key keys[] = {
     {SECTION_INSTRUCTION, "input_type", read_text, OPERAND(ROLE_INPUT, type), OPTIONAL, TILE_PLACEHOLDERS},
     {SECTION_INSTRUCTION, "weight_type", read_text, OPERAND(ROLE_WEIGHT, type), OPTIONAL, TILE_PLACEHOLDERS},
     {SECTION_INSTRUCTION, "accumulator_type", read_text, OPERAND(ROLE_ACCUMULATOR, type), OPTIONAL, NULL},
-    {SECTION_INSTRUCTION, "load_input", read_text, OPERAND(ROLE_INPUT, load), OPTIONAL, " input address" TILE_PLACEHOLDERS},
-    {SECTION_INSTRUCTION, "load_weight", read_text, OPERAND(ROLE_WEIGHT, load), OPTIONAL, " weight address" TILE_PLACEHOLDERS},
+    {SECTION_INSTRUCTION, "load_input", read_text, OPERAND(ROLE_INPUT, load), OPTIONAL,
+     " input address" TILE_PLACEHOLDERS},
+    {SECTION_INSTRUCTION, "load_weight", read_text, OPERAND(ROLE_WEIGHT, load), OPTIONAL,
+     " weight address" TILE_PLACEHOLDERS},
     {SECTION_INSTRUCTION, "load_accumulator", read_text, OPERAND(ROLE_ACCUMULATOR, load), OPTIONAL,
      " accumulator address stride "},
     {SECTION_INSTRUCTION, "store_accumulator", read_text, offsetof(Instruction, store), OPTIONAL,
@@ -469,7 +471,8 @@ static void check_grid(Context *context, Target *target, Span start) {
     FOR_EACH (instruction, target->instructions) {
         int sharers = instruction_threads(target, instruction);
         if (sharers < levels[LEVEL_THREAD].count || sharers > threads)
-            fail(context, instruction->totals, "the threads of an instruction are at least a warp, and at most a block");
+            fail(context, instruction->totals,
+                 "the threads of an instruction are at least a warp, and at most a block");
     }
 }
 

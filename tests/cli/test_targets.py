@@ -10,7 +10,8 @@ LAYER = ["ops.ein:layer", "x=f32[9,35]", "w=f32[19,35]"]
 def test_each_target_runs_or_says_why_not(command):
     report = command.json("targets")
     targets = {target["name"]: target["runs_here"] for target in report["targets"]}
-    assert set(targets) - {"onednn"} == {*BUILT_IN, "cuda", "cuda_tf32", "opencl", "simulator", "reference"}
+    gpus = {"cuda", "cuda_tf32", "cuda_sm90", "cuda_tf32_sm90", "opencl"}
+    assert set(targets) - {"onednn"} == {*BUILT_IN, *gpus, "simulator", "reference"}
     assert targets[report["default"]] and targets["plain"] and not (targets["neon"] and targets["avx2"])
     for name, runs_here in reversed(targets.items()):
         if runs_here:

@@ -11,6 +11,8 @@ import torch
 from benchmark_support import SMALL_SHAPES, VIEWS
 from gpu_cases import CASES, KERNELS
 
+import einloom
+
 HERE = Path(__file__).parent
 DEVICES = HERE.parents[1] / "src/device"
 TOOLKIT = Path(importlib.metadata.distribution("nvidia-cuda-nvrtc").locate_file("nvidia/cu13"))
@@ -30,7 +32,7 @@ def nvrtc():
 
     def compile_source(source, architecture):
         library.nvrtcCreateProgram(ctypes.byref(program := ctypes.c_void_p()), source.encode(), b"k.cu", 0, None, None)
-        options = [b"--fmad=false", b"-w", b"--no-cache", b"--ptxas-options=-v", b"-arch=sm_%d" % architecture]
+        options = [b"--fmad=false", b"-w", b"--no-cache", b"--ptxas-options=-v", f"-arch=sm_{architecture}".encode()]
         status = library.nvrtcCompileProgram(program, len(options), (ctypes.c_char_p * len(options))(*options))
         report = take(program, "ProgramLog").decode()
         assert status == 0, report
@@ -90,7 +92,16 @@ def test_the_languages_test_programs_compile(nvrtc, language_kernels, architectu
 def test_products_use_tensor_cores(disassembly, target, dtype, instruction, architecture):
     code = disassembly(KERNELS.product.on(target), [torch.empty(2048, 2048, dtype=dtype) for _ in "ab"], architecture)
     assert re.search(instruction, code)
-    assert "LDG.E.128" in code
+    assert "LDGSTS.E.BYPASS.128" in code and "LDSM" in code
+    assert not re.search(r"\b(LDL|STL|STS\.(64|128))\b", code)  # No total goes through memory.
+
+
+@pytest.mark.parametrize("size", [4096, 4000])
+def test_hoppers_products_run_behind_the_threads(disassembly, size):
+    function = einloom.compile("def f(a, b): return (a.astype(f32) @ b.astype(f32)).astype(bf16)", target="cuda_sm90").f
+    code = disassembly(function, [torch.empty(size, size, dtype=torch.bfloat16) for _ in "ab"], "90a")
+    steps = re.findall(r"HGMMA\.64x256x16|DEPBAR\.LE gsb0, 0x\d|F2FP", code)
+    assert steps[:7] == ["HGMMA.64x256x16"] * 4 + ["DEPBAR.LE gsb0, 0x1", "DEPBAR.LE gsb0, 0x0", "F2FP"]
     assert not re.search(r"\b(LDL|STL)\b", code)
 
 

@@ -180,11 +180,15 @@ def test_a_stored_target_file(gpu, dtype):
     assert_exact(PRODUCTS.product.on(STORED / "cuda.target")(a, b), a.double() @ b.double())
 
 
-@pytest.mark.parametrize("name, shapes", [("product", [(4096, 1 << 17), (1 << 17, 4096)]), ("column_sums", [(1 << 15, 1 << 15)])])
+@pytest.mark.parametrize(
+    "name, shapes", [("product", [(4096, 1 << 17), (1 << 17, 4096)]), ("column_sums", [(1 << 15, 1 << 15)])]
+)
 def test_no_total_takes_a_long_chain(gpu, name, shapes):
     """There are results enough for every thread, so only precision asks for parts."""
     arguments = [torch.empty(shape) for shape in shapes]
-    assert sum(kernel.kind == "generated" for kernel in getattr(PRODUCTS, name).on(gpu).explain(*arguments).kernels) == 2
+    assert (
+        sum(kernel.kind == "generated" for kernel in getattr(PRODUCTS, name).on(gpu).explain(*arguments).kernels) == 2
+    )
 
 
 def test_a_long_sum_keeps_its_precision(gpu):

@@ -434,7 +434,6 @@ def deterministic():
     torch.use_deterministic_algorithms(False)
 
 
-@pytest.mark.xfail(reason="the scheduler for grids does not read Graph.deterministic")
 def test_deterministic_algorithms_are_honoured(cuda, monkeypatch, request):
     table, ids = normal(cuda, 3, 8, requires_grad=True), torch.randint(3, (2000,), device=cuda.device)
     seed = normal(cuda, 2000, 8) * torch.logspace(-3, 3, 2000, device=cuda.device)[:, None]

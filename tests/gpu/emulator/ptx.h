@@ -135,7 +135,8 @@ static void run_in_group(f32 *totals, u64 input, u64 weight) {
     for (u32 k = 0; k < 16; k++) {
         f32 rows[2];
         for (u32 half = 0; half < 2; half++)
-            rows[half] = tile_element<factor, input_transposed>(input, thread / 32 * 16 + thread % 32 / 4 + 8 * half, k);
+            rows[half] =
+                tile_element<factor, input_transposed>(input, thread / 32 * 16 + thread % 32 / 4 + 8 * half, k);
         for (u32 n = 0; n < count / 2; n++) {
             f32 column = tile_element<factor, weight_transposed>(weight, n / 2 * 8 + thread % 4 * 2 + n % 2, k);
             for (u32 half = 0; half < 2; half++)
@@ -148,12 +149,15 @@ template <Factor factor, bool input_transposed, bool weight_transposed, int coun
 static void multiply_in_group(f32 (&totals)[count], u64 input, u64 weight) {
     if (meet<128>(input)[0] != input || meet<128>(weight)[0] != weight)
         emulator_fault("the threads of a group describe different tiles");
-    late_products[threadIdx.x].push({run_in_group<factor, input_transposed, weight_transposed, count>, totals, input, weight});
+    late_products[threadIdx.x].push(
+        {run_in_group<factor, input_transposed, weight_transposed, count>, totals, input, weight});
 }
 
-INLINE void show_stores_to_groups() {}
+INLINE void show_stores_to_groups() {
+}
 
-INLINE void open_products() {}
+INLINE void open_products() {
+}
 
 UNWATCHED void close_products() {
     late_products[threadIdx.x].set++;
