@@ -210,9 +210,8 @@ static void print_statements(Printer *printer, Statements statements) {
 
 static bool kernel_writes(const Kernel *kernel, const Tensor *tensor) {
     FOR_EACH (stage, kernel->stages)
-        FOR_EACH (store, (*stage)->stores)
-            if (store->target->tensor->buffer == tensor->buffer && store->target->tensor->scope == SCOPE_GLOBAL)
-                return true;
+        if (stage_writes(*stage, tensor))
+            return true;
     return false;
 }
 

@@ -94,8 +94,8 @@ def interrupt():
     signal.signal(signal.SIGVTALRM, signal.SIG_IGN)
 
 
-def test_a_signal_stops_a_long_loop(interrupt):
-    ops, seen = einloom.compile(TEXT), []
+def test_a_signal_stops_a_long_loop(interrupt, target):
+    ops, seen = einloom.compile(TEXT, target=target), []
     x = torch.ones(8, 8)
     wanted = ops.settle(x, 2)
 
