@@ -387,7 +387,7 @@ def test_a_target_without_a_number_means_the_tensors_device(cuda, emulated, monk
     before = einloom.stats()["devices"].get("cuda:1", {"launches": 0})["launches"]
     torch.testing.assert_close(function(x, w), layers(x, w), atol=1e-2, rtol=0)
     assert einloom.stats()["devices"]["cuda:1"]["launches"] > before
-    assert function.source(x, w) == OPS.layers.on(target or "cuda").source(x.numpy(), w.numpy())
+    assert function.source(x, w) == OPS.layers.on(f"{target or 'cuda'}:1").source(x, w)
     with pytest.raises(einloom.Error, match="another device"):
         OPS.layers.on("cuda:0")(x, w)
 
