@@ -42,11 +42,16 @@ lint: build $(call needs,lint)
 bench: build $(call needs,bench)
 	$(RUN_PYTHON) bench/run.py
 
-# Checks and times everything on an NVIDIA GPU. PyTorch must be a build for CUDA.
-gpu: build $(call needs,test)
-	$(RUN_PYTHON) -m pytest -q -n 4 --on cuda tests/gpu/test_gpu_*.py tests/language tests/library/test_operators.py
-	$(RUN_PYTHON) bench/compare.py operators views --gpu --rounds 1 --with eager inductor ein
-	$(RUN_PYTHON) bench/half_product.py
+# Checks and times everything on an NVIDIA GPU, and builds nothing. The Python needs Einloom's wheel, PyTorch for CUDA,
+# torchvision, pytest, pytest-xdist and hypothesis. On a Hopper GPU, add GPU_TARGET=cuda_sm90.
+GPU_TARGET = cuda
+GPU_PYTHON = "$(if $(call needs,test),python3,$(PYTHON))"
+gpu:
+	$(GPU_PYTHON) -m pytest -q -n 8 --on $(GPU_TARGET) tests/gpu/test_gpu_*.py tests/language tests/library/test_operators.py
+	compute-sanitizer --error-exitcode 1 $(GPU_PYTHON) -m pytest -q --on $(GPU_TARGET) tests/gpu/test_gpu_products.py
+	$(GPU_PYTHON) bench/half_product.py $(GPU_TARGET)
+	$(GPU_PYTHON) bench/compare.py operators views --gpu --rounds 1 --with eager inductor ein
+	$(GPU_PYTHON) bench/cores.py
 
 # The C library, its headers and the command. For the Python package, use `pip install .`
 # Python is needed only to find ONNX's schema.
