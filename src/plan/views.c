@@ -51,7 +51,7 @@ static Operand describe(Builder *builder, const Binding *binding, int number, Ar
             variables = index_variable(builder, "place", index_constant(builder, span))->variables;
             operand.value = along_window(builder, operand.value, pair, factors, variables.items[0]);
         }
-        for (int side = 0; side < axis->count; side++)
+        for (int side = 0; side < axis->count && side < COUNT_OF(factors); side++)
             set_attribute(arrangement, axis->factors[side], factors[side]);
         for (int n = 0; n < variables.count && axis->is_reversed; n++) {
             const Expr *index = variables.items[n];

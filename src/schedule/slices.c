@@ -6,6 +6,7 @@
 #include "ir/index.h"
 #include "ir/rewrite.h"
 
+#include <assert.h>
 #include <math.h>
 
 enum {
@@ -14,12 +15,8 @@ enum {
     TILE_ALIGNMENT = 1024, /* A swizzle is a function of the address, and repeats after so many bytes. */
 };
 
-static const Loop *first_loop(const Lowering *lowering, int position, const Expr *index) {
-    return inner_loop(lowering->schedule, position, index);
-}
-
 static const Expr *capacity(const Lowering *lowering, int position, const Expr *index) {
-    return loop_capacity(lowering->schedule, first_loop(lowering, position, index));
+    return loop_capacity(lowering->schedule, inner_loop(lowering->schedule, position, index));
 }
 
 static const Expr *side_of(const Factors *factors, Role role) {
@@ -87,7 +84,8 @@ static const Expr *widest_load(Arena *arena, const Expr *value) {
 
 /* The index along which the source's elements are closest. Of equals, it is the last. */
 static const Expr *closest_index(Builder *builder, const Expr *source, Exprs indices) {
-    const Expr *closest = NULL;
+    assert(indices.items);
+    const Expr *closest = indices.items[0];
     double least = INFINITY;
     FOR_EACH (index, indices) {
         double distance = source ? distance_along(builder, source, *index) : INFINITY;
@@ -100,7 +98,8 @@ static const Expr *closest_index(Builder *builder, const Expr *source, Exprs ind
 }
 
 static Exprs with_last(Arena *arena, Exprs indices, const Expr *last) {
-    return exprs_join(arena, exprs_without(arena, indices, last->variables), last->variables);
+    Exprs alone = {&last, 1, 1};
+    return exprs_join(arena, exprs_without(arena, indices, alone), alone);
 }
 
 /* Layouts. Each sets the address of the element for the stage's indices, and the size. */
