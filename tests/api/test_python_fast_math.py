@@ -6,6 +6,7 @@ import subprocess
 import numpy as np
 import onnx
 import pytest
+from schedule_support import COMMAND
 
 import einloom
 
@@ -42,5 +43,5 @@ def test_onnx_and_the_command(fast_math, tmp_path):
     assert is_fast(einloom.onnx.InferenceSession(model, fast_math=fast_math)._main, X, W) == fast_math
     (tmp_path / "ops.ein").write_text(TEXT)
     words = ["explain", tmp_path / "ops.ein", "f32[2,64,32,32]", "f32[64,64,3,3]", "--json"]
-    report = json.loads(subprocess.check_output(["einloom", *words, *["--fast-math"] * fast_math]))
+    report = json.loads(subprocess.check_output([COMMAND, *words, *["--fast-math"] * fast_math]))
     assert uses_winograd(kernel["operations"] for kernel in report["kernels"]) == fast_math

@@ -10,6 +10,7 @@ import time
 import numpy as np
 import pytest
 import torch
+from schedule_support import COMMAND
 
 import einloom
 
@@ -75,8 +76,8 @@ def test_a_locked_database_is_passed_over_or_reported(tmp_path, monkeypatch):
     holder = sqlite3.connect(tmp_path / "tuning.db", isolation_level=None)
     holder.execute("begin exclusive")
     (tmp_path / "ops.ein").write_text(TEXT)
-    listing = subprocess.Popen(["einloom", "db"], stderr=subprocess.PIPE, text=True)
-    subprocess.run(["einloom", "explain", f"{tmp_path}/ops.ein:square", "x=f32[8,8]"], check=True, timeout=25)
+    listing = subprocess.Popen([COMMAND, "db"], stderr=subprocess.PIPE, text=True)
+    subprocess.run([COMMAND, "explain", f"{tmp_path}/ops.ein:square", "x=f32[8,8]"], check=True, timeout=25)
     assert "keeps it locked" in listing.communicate(timeout=25)[1]
     holder.close()
 

@@ -112,7 +112,8 @@ signal.alarm(60)
     ("before", "threads"), [(USE_OPENMP + FORK, 1), (FORK + USE_OPENMP, 2), (FORK, 2)], ids=["parent", "child", "none"]
 )
 def test_a_child_that_imports_einloom_has_threads_unless_its_parent_had_openmp(before, threads):
-    assert run_python("print(is_right(), thread_count())", before) == f"True {threads}"
+    """The child skips its exit handlers, where the OpenMP library that it inherited, and never called, can fail."""
+    assert run_python("print(is_right(), thread_count(), flush=True); os._exit(0)", before) == f"True {threads}"
 
 
 @pytest.mark.parametrize("before", ["import ctypes; ctypes.CDLL('libgomp.so.1')", ""], ids=["loaded", "not loaded"])
