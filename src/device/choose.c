@@ -3,7 +3,6 @@
 #include "base/embedded.h"
 #include "device/adapter.h"
 #include "device/cpu.h"
-#include "device/gpus.h"
 #include "device/operators.h"
 
 #include <stdlib.h>
@@ -96,29 +95,6 @@ static Target *load_file(Context *context, const char *name) {
     fail_again(context);
 }
 
-typedef struct {
-    int index, architecture;
-} Probe;
-
-static void probe_gpu(Context *context, void *data) {
-    Probe *probe = data;
-    probe->architecture = cuda_specific_architecture(device_open(context, "cuda", open_cuda, probe->index)->table);
-}
-
-/* A built-in target for CUDA gives way to its sibling for the GPU at hand, as `cuda` does to `cuda_sm90`. Without a GPU
- * it stays, and can still be explained. */
-static Target *fitted_to_gpu(Context *context, Target *target, int index) {
-    if (!target->is_built_in || built_in_device(target->device) != open_cuda)
-        return target;
-    Probe probe = {.index = index};
-    int errors = context->errors.count;
-    if (!attempt(context, probe_gpu, &probe) && context->out_of_memory)
-        fail_again(context);
-    context->errors.count = errors;
-    const char *name = format_string(&context->arena, "%s_sm%d", target->name, probe.architecture);
-    return target_built_in(&context->arena, name) ? target_load(context, name) : target;
-}
-
 Target *target_choose(Context *context, const char *choice) {
     if (!choice)
         return target_load(context, NULL);
@@ -126,7 +102,7 @@ Target *target_choose(Context *context, const char *choice) {
     const char *path = find_adapter(&context->arena, choice);
     Device *device = path ? adapter_open(context, path, index) : NULL;
     Target *target =
-        device ? described_by(context, device->table) : fitted_to_gpu(context, load_file(context, choice), index);
+        device ? described_by(context, device->table) : load_file(context, choice);
     if (strcmp(target->device, cpu_device.name) == 0) {
         if (index)
             fail(context, NOWHERE, "the target `%s` runs on the CPU, so it takes no device number", target->name);

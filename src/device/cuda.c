@@ -166,11 +166,6 @@ const char *cuda_model(const EinloomDevice *device) {
     return cuda_of(device)->model;
 }
 
-int cuda_specific_architecture(const EinloomDevice *device) {
-    const CudaCode *code = &cuda_of(device)->code;
-    return code->form == CODE_SPECIFIC ? code->architecture : 0;
-}
-
 static bool open_context(Cuda *cuda, int index, EinloomDeviceError *error) {
     int count = 0, ordinal, major, minor;
     if (!cuda_check(libcuda.cuInit(0), "start CUDA", error) ||

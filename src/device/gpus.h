@@ -28,9 +28,6 @@ void cuda_sweep(const EinloomDevice *device, void *stream);
 const char *nvrtc_path(void);
 void nvrtc_prefer(const char *path);
 
-/* As in 90 for sm_90, if kernels for that GPU can use the instructions that only its architecture has; or else 0. */
-int cuda_specific_architecture(const EinloomDevice *device);
-
 typedef struct {
     const char *name;
     void *pointer; /* To the variable that gets the function's address. */

@@ -114,14 +114,11 @@ def test_each_kind_of_tile(gpu, tile, turned):
     dtype, instruction, *rest = tile
     a, b = whole(136, 328, dtype=dtype), whole(328, 264, dtype=dtype)
     a, b = (x.T.contiguous().T if turned else x for x in (a, b))
-    function = PRODUCTS.product.on("cuda_tf32" if gpu == "cuda" and "tf32" in instruction else gpu)
+    if instruction and not gpu.startswith("cuda") or "group" in instruction and "sm90" not in gpu:
+        pytest.skip(f"{gpu} lacks {instruction}")
+    function = PRODUCTS.product.on("cuda_tf32" if "tf32" in instruction else gpu)
     function = function.with_schedule(one_tile(instruction, *rest))
-    try:
-        assert "mine" in [kernel.origin for kernel in function.explain(a, b).kernels]
-    except einloom.Error as error:
-        if "has no instruction" not in str(error):
-            raise
-        pytest.skip(f"this device lacks {instruction}")
+    assert "mine" in [kernel.origin for kernel in function.explain(a, b).kernels]
     assert_exact(function(a, b), a.double() @ b.double())
 
 
@@ -174,7 +171,7 @@ def test_a_skipped_term_is_not_seen(gpu, dtype):
 
 @each_dtype
 def test_a_stored_target_file(gpu, dtype):
-    if gpu != "cuda":
+    if not gpu.startswith("cuda"):
         pytest.skip("the file is for CUDA")
     a, b = whole(70, 136, dtype=dtype), whole(136, 90, dtype=dtype)
     assert_exact(PRODUCTS.product.on(STORED / "cuda.target")(a, b), a.double() @ b.double())
