@@ -81,7 +81,8 @@ const Expr *is_real_point(const Lowering *lowering, const Point *point) {
 }
 
 const Expr *at_point(const Lowering *lowering, const Expr *x, const Point *point) {
-    return expr_substitute(lowering->builder, x, lowering->indices, point->values.items);
+    x = expr_substitute(lowering->builder, x, lowering->indices, point->values.items);
+    return lowering->twins.count ? expr_substitute(lowering->builder, x, lowering->twins, point->values.items) : x;
 }
 
 Point first_point(const Lowering *lowering) {

@@ -310,6 +310,10 @@ void lower_schedule(const Schedule *schedule, Streams streams, Nest *nest, State
     Lowering lowering = {.builder = builder, .schedule = schedule, .nest = nest, .stage = schedule->stage};
     lowering.made = &(Map){.arena = builder->arena};
     lowering.indices = stage_indices(builder->arena, schedule->stage);
+    FOR_EACH (index, lowering.indices)
+        if (nest->thread)
+            PUSH(builder->arena, &lowering.twins,
+                 index_variable(builder, (*index)->name, index_constant(builder, INDEX_UNBOUNDED)));
     lowering.factors[ROLE_INPUT] = schedule->factors.values[ROLE_INPUT];
     lowering.factors[ROLE_WEIGHT] = schedule->factors.values[ROLE_WEIGHT];
     lowering.occupied = NEW_ARRAY(builder->arena, int64_t, schedule->target->scratchpads.count);

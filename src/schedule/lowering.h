@@ -25,6 +25,9 @@ typedef struct {
     const Expr *factors[2];       /* The same, for an instruction's. */
     const struct Slice *tiles[2]; /* Theirs, if it takes tiles. */
     Exprs indices;
+    /* On a grid, a twin for each of those that takes the same value but has no bounds. Addresses in slices use these,
+     * since padding lies past an index's extent, where what its bounds have simplified does not hold. */
+    Exprs twins;
     Range *ranges;    /* For each of `indices`. */
     const Expr *trip; /* Of the serial loop that was opened last. */
     Exprs guards;     /* The reduction's guards that no vector depends on, which become branches. */

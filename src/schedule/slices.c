@@ -113,7 +113,9 @@ typedef struct {
 } Layout;
 
 static const Expr *local_value(const Layout *layout, const Expr *index) {
-    return index_subtract(layout->lowering->builder, index, range_of(layout->lowering, index)->start);
+    const Lowering *lowering = layout->lowering;
+    const Expr *twin = lowering->twins.items[exprs_find(lowering->indices, index)];
+    return index_subtract(lowering->builder, twin, range_of(lowering, index)->start);
 }
 
 static int64_t size_along(const Layout *layout, const Expr *index) {

@@ -1,6 +1,7 @@
 """Products on a grid: every way that an operand reaches shared memory, and that totals leave the registers."""
 
 from pathlib import Path
+from random import Random
 
 import numpy as np
 import pytest
@@ -40,6 +41,7 @@ def add_to(y, a, b):
 def column_sums(x):
     return sum(x, axis=0)
 """)
+pytestmark = pytest.mark.filterwarnings("ignore:.*has been specialised")
 each_dtype = pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16], ids=str)
 
 
@@ -64,7 +66,7 @@ def on_device(gpu):
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
 @pytest.mark.parametrize("by_columns", [(0, 0), (0, 1), (1, 0), (1, 1)], ids=str)
-@pytest.mark.parametrize("m, k, n", [(136, 200, 264), (37, 53, 70)])
+@pytest.mark.parametrize("m, k, n", [(136, 200, 264), (37, 53, 70), (8, 72, 8)])
 def test_each_orientation(gpu, dtype, by_columns, m, k, n):
     a, b = (
         whole(*shape[::-1], dtype=dtype).T if turned else whole(*shape, dtype=dtype)
@@ -191,3 +193,35 @@ def test_no_total_takes_a_long_chain(gpu, name, shapes):
 def test_a_long_sum_keeps_its_precision(gpu):
     a, b = np.full((8, 300_000), 0.1, np.float32), np.ones((300_000, 8), np.float32)
     np.testing.assert_allclose(PRODUCTS.product.on(gpu)(a, b), 30_000, rtol=5e-5)
+
+
+SIZES = [8, 9, 16, 24, 31, 40, 64, 72, 100, 130]
+
+
+def strided(random, *shape, dtype):
+    *batch, rows, columns = shape
+    return random.choice(
+        [
+            whole(*shape, dtype=dtype),
+            whole(*batch, columns, rows, dtype=dtype).mT,
+            whole(*batch, rows, columns + random.choice([1, 4, 8]), dtype=dtype)[..., :columns],
+            whole(*batch, rows, 2 * columns, dtype=dtype)[..., ::2],
+        ]
+    )
+
+
+@each_dtype
+@pytest.mark.parametrize("seed", range(5))
+def test_any_sizes_and_strides(gpu, dtype, seed):
+    random = Random(f"{dtype} {seed}")
+    m, k, n = random.choice(SIZES), random.choice(SIZES) * random.choice([1, 5]), random.choice(SIZES)
+    a, b = strided(random, *random.choice([(), (3,)]), m, k, dtype=dtype), strided(random, k, n, dtype=dtype)
+    assert_exact(PRODUCTS.product.on(gpu)(a, b), a.double() @ b.double())
+
+
+@each_dtype
+def test_a_depth_at_run_time(gpu, dtype):
+    function = einloom.compile("def f(a, b): return a.astype(f32).T @ b.astype(f32)", target=gpu).f
+    for depth in (40, 77, 3, 0, 300):
+        a, b = whole(depth, 9, dtype=dtype), whole(depth, 72, dtype=dtype)
+        assert_exact(function(a, b), a.double().T @ b.double())
