@@ -202,11 +202,12 @@ static void lower_steps(const Lowering *lowering, int position, Statements *stat
     Builder *builder = lowering->builder;
     const Schedule *schedule = lowering->schedule;
     const Loop *loop = &schedule->loops.items[position];
-    const Expr *count = count_of(lowering, loop->index), *whole = index_constant(builder, loop->reach);
+    const Expr *count = count_of(lowering, loop->index);
     bool has_zeros = lowering->tiles[ROLE_INPUT] && lowering->tiles[ROLE_WEIGHT] && loop->staged.count == 2 &&
                      loop->index == schedule->factors.dimensions[DIMENSION_DEPTH].items[0];
     if (lowering->nest->thread && loop->staged.count && loop->reach && !expr_is_constant(count) &&
         position >= register_position(schedule) && (has_zeros || !schedule->factors.instruction)) {
+        const Expr *whole = loop_capacity(schedule, loop);
         const Expr *is_whole =
             has_zeros ? expr_bool(builder, true) : index_nonnegative(builder, index_subtract(builder, count, whole));
         Statements *branch = add_branch(builder->arena, statements, is_whole);

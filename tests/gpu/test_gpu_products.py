@@ -103,6 +103,7 @@ TILES = [
     (torch.float32, "matrix_tf32", (16, 16, 8), (2, 2), (2, 1), 4, 2),
     (torch.float16, "matrix_f16", (16, 16, 16), (4, 2), (2, 4), 2, 4),
     (torch.bfloat16, "matrix_bf16", (16, 16, 16), (1, 2), (1, 3), 3, 1),
+    (torch.float16, "matrix_f16", (16, 16, 16), (1, 2), (1, 1), 32, 2),  # One slice is deeper than the product.
     (torch.bfloat16, "group_bf16_256", (64, 256, 16), (2, 1), (1, 1), 4, 4),
     (torch.float16, "group_f16_128", (64, 128, 16), (1, 2), (1, 1), 2, 2),
     (torch.float16, "group_f16_64", (64, 64, 16), (1, 1), (1, 1), 1, 3),
