@@ -17,7 +17,7 @@ static const char *const symbols[OP_COUNT] = {
 };
 
 /* The functions that the prelude has for vectors. The others go lane by lane. */
-static const char f32_functions[] = " exp expm1 log log1p sin cos tanh erf sign ";
+static const char f32_functions[] = " exp expm1 log log1p sin cos tanh erf sign abs_slope ";
 static const char float_functions[] = " floor ceil round sqrt minimum maximum fma ";
 
 /* Constants. */
@@ -365,7 +365,8 @@ static const char *test_nonnegative(Printer *printer, const Expr *x, bool is_vec
 static const Expr *expansion(Builder *builder, const Expr *x, bool is_vector) {
     const Expr *a = x->operands.items[0], *b = x->operands.items[x->operands.count - 1];
     bool is_float = dtype_is_float(x->dtype), is_signed = dtype_class(x->dtype) == CLASS_SIGNED;
-    if (x->dtype == DTYPE_INDEX || (is_float && (x->op != OP_SIGN || (is_vector && x->dtype == DTYPE_F32))))
+    bool is_sign = x->op == OP_SIGN || x->op == OP_ABS_SLOPE;
+    if (x->dtype == DTYPE_INDEX || (is_float && (!is_sign || (is_vector && x->dtype == DTYPE_F32))))
         return NULL;
     const Expr *zero = expr_integer(builder, x->dtype, 0),
                *last_bit = expr_integer(builder, x->dtype, 8 * dtype_bytes(x->dtype) - 1);
@@ -375,9 +376,10 @@ static const Expr *expansion(Builder *builder, const Expr *x, bool is_vector) {
                    ? expr_select(builder, expr_binary(builder, OP_LESS, a, zero), expr_unary(builder, OP_NEGATE, a), a)
                    : a;
     case OP_SIGN:
-        return expr_select(
-            builder, expr_binary(builder, OP_LESS, zero, a), expr_integer(builder, x->dtype, 1),
-            expr_select(builder, expr_binary(builder, OP_LESS, a, zero), expr_integer(builder, x->dtype, -1), a));
+    case OP_ABS_SLOPE:
+        return expr_select(builder, expr_binary(builder, OP_LESS, zero, a), expr_integer(builder, x->dtype, 1),
+                           expr_select(builder, expr_binary(builder, OP_LESS, a, zero),
+                                       expr_integer(builder, x->dtype, -1), x->op == OP_SIGN ? a : zero));
     case OP_MINIMUM:
     case OP_MAXIMUM:
         return expr_select(builder, expr_binary(builder, OP_LESS, a, b), x->op == OP_MINIMUM ? a : b,

@@ -54,11 +54,6 @@ static const Expr *power(Site s, const Expr *base, const Expr *exponent) {
     return expr_binary(s.builder, OP_POWER, base, exponent);
 }
 
-/* As in PyTorch, where the sign of NaN is 0. */
-static const Expr *sign_or_zero(Site s, const Expr *x) {
-    return expr_select(s.builder, expr_binary(s.builder, OP_EQUAL, x, x), call(s, OP_SIGN, x), number(s, 0));
-}
-
 static const Expr *squared_radius(Site s) {
     return plus(s, squared(s, s.a), squared(s, s.b));
 }
@@ -73,7 +68,7 @@ static const Expr *partial(Site s, Op op, bool first) {
     /* clang-format off */
     switch (op) {
     case OP_NEGATE:   return negated(s, dy);
-    case OP_ABS:      return times(s, dy, sign_or_zero(s, a));
+    case OP_ABS:      return times(s, dy, call(s, OP_ABS_SLOPE, a));
     case OP_SQRT:     return over(s, times(s, dy, number(s, 0.5)), y);
     case OP_EXP:      return times(s, dy, y);
     case OP_EXPM1:    return times(s, dy, plus(s, y, number(s, 1)));
@@ -121,7 +116,7 @@ static const Expr *blocked(Site s, Op op, bool first) {
 
 static const bool is_flat[OP_COUNT] = {
     [OP_BITCAST] = true, [OP_DETACH] = true, [OP_SIGN] = true,         [OP_FLOOR] = true,
-    [OP_CEIL] = true,    [OP_ROUND] = true,  [OP_FLOOR_DIVIDE] = true,
+    [OP_CEIL] = true,    [OP_ROUND] = true,  [OP_FLOOR_DIVIDE] = true, [OP_ABS_SLOPE] = true,
 };
 
 /* The set of parts that a gradient flows through, on its way to one of the tensors. */

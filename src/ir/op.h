@@ -11,7 +11,8 @@ typedef enum {
     OP_APPROXIMATE = 16, /* Not correctly rounded, so never folded: a value must not depend on what was inlined. */
 } OpFlag;
 
-/* The last column is the cost in simple vector instructions, counted from the prelude's code. */
+/* The last column is the cost in simple vector instructions, counted from the prelude's code.
+ * A new row goes last, because the hashes in tuning databases depend on each row's position. */
 #define OPS(X)                                                                                                         \
     X(NONE, "none", 0, 0, 0)                                                                                           \
     X(CONSTANT, "constant", 0, 0, 0)                                                                                   \
@@ -63,7 +64,8 @@ typedef enum {
     X(OR, "or", 2, OP_COMMUTES | OP_INTEGER_ONLY, 1)                                                                   \
     X(XOR, "xor", 2, OP_COMMUTES | OP_INTEGER_ONLY, 1)                                                                 \
     X(SHIFT_LEFT, "shift_left", 2, OP_INTEGER_ONLY, 1)                                                                 \
-    X(SHIFT_RIGHT, "shift_right", 2, OP_INTEGER_ONLY, 1)
+    X(SHIFT_RIGHT, "shift_right", 2, OP_INTEGER_ONLY, 1)                                                               \
+    X(ABS_SLOPE, "abs_slope", 1, OP_FLOAT_ONLY, 3) /* The sign, but 0 for NaN, as in PyTorch. */
 
 #define X(NAME, name, arity, flags, cost) OP_##NAME,
 typedef enum { OPS(X) OP_COUNT } Op;

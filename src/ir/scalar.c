@@ -143,6 +143,8 @@ static double apply_real(Op op, double x, double y) {
         return -x;
     case OP_SIGN:
         return isnan(x) ? x : (x > 0) - (x < 0);
+    case OP_ABS_SLOPE:
+        return (x > 0) - (x < 0);
     case OP_ADD:
         return x + y;
     case OP_SUBTRACT:

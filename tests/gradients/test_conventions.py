@@ -64,6 +64,14 @@ def test_gradient_at_nan(body, reference, target):
     torch.testing.assert_close(*(torch.autograd.grad(g(x).sum(), x) for g in (f, reference)), equal_nan=True)
 
 
+@pytest.mark.parametrize("target", ["reference", "plain", None])
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32, torch.float64])
+def test_slope_of_abs_in_vectors_and_remainders(dtype, target):
+    f = einloom.compile("def f(x):\n    return abs(x)\n").f.on(target)
+    x = torch.tensor([0, -0.0, torch.nan, 1e-39, -1e-39, torch.inf, -torch.inf] * 11, dtype=dtype, requires_grad=True)
+    assert torch.autograd.grad(f(x).sum(), x)[0].tolist() == [0, 0, 0, 1, -1, 1, -1] * 11
+
+
 @pytest.mark.parametrize("target", ["reference", None])
 def test_the_side_not_chosen_gives_no_nan(target):
     f = function("y[i, j] = log(a[i, j]) / b[i, j] if a[i, j] > 0 and b[i, j] != 0 else b[i, j]", target)

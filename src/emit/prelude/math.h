@@ -282,6 +282,15 @@ INLINE vf32 sign_vf32(vf32 x) {
     return larger_vf32(splat_vf32(-1), smaller_vf32(splat_vf32(1), x * 0x1p100f * 0x1p100f));
 }
 
+/* A comparison that holds gives -1, and neither holds for NaN. AVX-512 compares into masks, which suit a choice. */
+INLINE vf32 abs_slope_vf32(vf32 x) {
+#if defined(X86_REGISTER) && VECTOR_BYTES == 64
+    return select_vf32(x > 0, splat_vf32(1), select_vf32(x < 0, splat_vf32(-1), splat_vf32(0)));
+#else
+    return __builtin_convertvector((x < 0) - (x > 0), vf32);
+#endif
+}
+
 /* Half precision. Narrowing rounds to the nearest even value, and NaN stays NaN. */
 
 INLINE vf32 vf32_from_bf16(vu16 x) {

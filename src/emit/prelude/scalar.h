@@ -43,6 +43,7 @@ INLINE f64 nan_f64(void) { return nan_f32(); }
 INLINE f32 abs_f32(f32 x) { return LIBM_F32(fabs)(x); }
 INLINE f64 abs_f64(f64 x) { return LIBM_F64(fabs)(x); }
 INLINE f32 sign_f32(f32 x) { return x != x ? x : (f32)((x > 0) - (x < 0)); }
+INLINE f32 abs_slope_f32(f32 x) { return (f32)((x > 0) - (x < 0)); }
 INLINE f64 sign_f64(f64 x) { return x != x ? x : (f64)((x > 0) - (x < 0)); }
 /* clang-format on */
 
