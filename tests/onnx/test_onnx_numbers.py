@@ -101,3 +101,9 @@ def test_a_causal_convolution_goes_on_from_its_state():
     first, state = function(x[..., :2], w, None)
     wanted = torch.nn.functional.silu(torch.conv1d(x, w, padding=3, groups=3)[..., :7])
     torch.testing.assert_close(torch.cat([first, function(x[..., 2:], w, state)[0]], 2), wanted)
+
+
+@pytest.mark.parametrize("mode", ["half_pixel", "asymmetric", "align_corners"])
+def test_resize_keeps_an_infinity_at_the_edge(mode):
+    resize = operator("Resize", f"a, None, [3.0], mode='linear', coordinate_transformation_mode='{mode}'")
+    assert resize(numpy.float32([1, 2, 3, numpy.inf]))[-2:].tolist() == [numpy.inf] * 2
