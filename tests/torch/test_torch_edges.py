@@ -69,6 +69,37 @@ def test_norm(order):
     check_at(lambda x: torch.linalg.vector_norm(x, order, dim=1), ROWS)
 
 
+FACTORS = [[2, INF, 3], [2, NAN, 3], [-INF, INF, 2], [NAN, -INF, 2], [0, -INF, 3], [0, NAN, 3], [0, 0, INF], [0, 2, 3]]
+
+
+@pytest.mark.parametrize("target", ["reference", None])
+def test_product_of_infinities_and_nan(target):
+    check_at(lambda x, y: (x.prod(1), y.prod(-1, keepdim=True)), FACTORS, FACTORS[:4], target=target)
+    check_at(lambda *rows: [row.prod() for row in rows], *FACTORS[::2], INF, target=target)
+
+
+def test_product_with_zeros_can_be_differentiated_again():
+    x = torch.tensor([[0, 2, 3], [0, 0, 2], [1, 2, 3]], dtype=torch.float64, requires_grad=True)
+    assert torch.autograd.gradgradcheck(compiled(lambda x: (x.prod(1), x[1].prod())), x)
+
+
+@pytest.mark.parametrize("order", [0, 1, 2, 3, INF])
+def test_distance_at_infinities_and_nan(order):
+    check_at(lambda x, y: torch.cdist(x, y, order), ROWS, [[0, 1, 3], [2, 2, -2]])
+
+
+@pytest.mark.parametrize("align_corners", [False, True])
+@pytest.mark.parametrize("mode, rank", [("linear", 1), ("bilinear", 2), ("trilinear", 3)])
+def test_interpolation_beside_infinities_and_huge_values(mode, rank, align_corners):
+    x = torch.arange(4.0 * 5**rank).view(4, -1)
+    x[0, 5**rank // 2], x[1, 0], x[2, -1], x[3, 1], x[3, 2] = INF, -INF, INF, 3e38, -2e38
+
+    def resize(x):
+        return [F.interpolate(x, None, scale, mode, align_corners) for scale in (2, 0.5, 1.1, 0.2)]
+
+    check_at(resize, x.view(2, 2, *[5] * rank).tolist())
+
+
 LABELS = torch.tensor([0, 2])
 TWICE = torch.tensor([1, 1])
 HINGES = [[1.0, 0, 0.5], [3, 0, 1]]

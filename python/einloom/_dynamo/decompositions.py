@@ -2,18 +2,21 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from itertools import accumulate
+from itertools import accumulate, product
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 from torch._decomp import decomposition_table
+from torch._decomp.decompositions import upsample_compute_output_size
+from torch._prims_common import suggest_memory_format
 
 from .rules import COMPARISONS, ELEMENTWISE, WRITES, require
 
 aten = torch.ops.aten
 _BATCH_NORMS = ("native_batch_norm", "_native_batch_norm_legit", "_batch_norm_with_update")
+_INTERPOLATIONS = ("aten::upsample_linear1d", "aten::upsample_bilinear2d", "aten::upsample_trilinear3d")
 
 
 def _split_with_sizes(x: Tensor, sizes: list[int], dim: int = 0) -> list[Tensor]:
@@ -119,6 +122,36 @@ def _linspace(start: Any, end: Any, steps: int, *, dtype: torch.dtype | None = N
     return torch._refs.linspace(ends[0], ends[1], steps, dtype=torch.float64, **options).to(dtype)
 
 
+def _linear_taps(x: Tensor, axis: int, count: int, align_corners: bool, scale: float | None) -> Any:
+    """Return the two places that each of `count` results reads along an axis, and the share of the second."""
+    size = x.shape[axis]
+    steps = torch.arange(count, device=x.device).view(-1, *[1] * (x.ndim - 1 - axis))
+    if count == size:  # Whatever the scale.
+        return (steps, steps), x.new_zeros(())
+    if align_corners:
+        source = steps.to(x.dtype) * ((size - 1.0) / (count - 1.0) if count > 1 else 0)
+    else:
+        source = ((steps.to(x.dtype) + 0.5) * (1 / scale if scale else size / count) - 0.5).clamp(min=0)
+    first = source.long()
+    return (first, (first + 1).clamp(max=size - 1)), (source - first).clamp(0, 1)
+
+
+def _interpolate(x: Tensor, counts: list[int], align_corners: bool, *scales: float | None) -> Tensor:
+    """Weighs both neighbours. PyTorch's decomposition subtracts them, which overflows, and is NaN at an infinity."""
+    wide = x.to(torch.promote_types(x.dtype, torch.float32))
+    given = (*scales, None, None, None)
+    taps = [_linear_taps(wide, 2 + n, count, align_corners, given[n]) for n, count in enumerate(counts)]
+    corners = [aten._unsafe_index(wide, [None, None, *at]) for at in product(*(places for places, _ in taps))]
+    for _, share in reversed(taps):
+        corners = [a * (1 - share) + b * share for a, b in zip(corners[::2], corners[1::2], strict=True)]
+    y = corners[0] if x.is_floating_point() else corners[0].round()
+    return y.to(x.dtype).contiguous(memory_format=suggest_memory_format(x))
+
+
+def _interpolate_by_factors(x: Tensor, counts: Any, align_corners: bool, scales: Any) -> Tensor:
+    return _interpolate(x, upsample_compute_output_size(x.shape, counts, scales), align_corners, *scales or ())
+
+
 def _outside_autograd(decomposition: Callable[..., Any], x: Tensor, weight: Any, bias: Any, *rest: Any) -> Any:
     """Batch normalisation, where neither the running statistics nor the saved ones come to require grad."""
     running = [item for item in rest[:2] if isinstance(item, Tensor)]
@@ -197,6 +230,7 @@ _OURS: dict[str, Callable[..., Any]] = {
     "aten::smooth_l1_loss_backward": _smooth_l1_gradient,
     "aten::threshold_backward": _threshold_gradient,
     "aten::linspace": _linspace,
+    **dict.fromkeys(_INTERPOLATIONS, _interpolate),
     "aten::index_fill": _index_fill,
     "aten::multi_margin_loss": _multi_margin_loss,
     "aten::multilabel_margin_loss_forward": _multilabel_margin_loss,
@@ -226,6 +260,10 @@ _OURS: dict[str, Callable[..., Any]] = {
 def is_composite(operator: Any) -> bool:
     """Whether eager PyTorch itself runs the operator by calling others."""
     return bool(torch._C._dispatch_has_kernel_for_dispatch_key(operator.name(), "CompositeImplicitAutograd"))
+
+
+def of_composite(operator: Any) -> Any:
+    return _interpolate_by_factors if operator._schema.name in _INTERPOLATIONS else operator.decompose
 
 
 def find(operator: Any) -> Callable[..., Any] | None:

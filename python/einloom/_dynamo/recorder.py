@@ -171,7 +171,7 @@ class Recorder(TorchDispatchMode):
         if decompositions.is_composite(operator):
             try:
                 with self:
-                    return operator.decompose(*args, **kwargs)
+                    return decompositions.of_composite(operator)(*args, **kwargs)
             except DATA_DEPENDENT:
                 if self._decomposing:  # PyTorch can run the operator that this one is part of.
                     raise

@@ -199,6 +199,12 @@ def _reduction(name: str) -> Rule:
     return rule
 
 
+def _product(call: Call) -> str:
+    if call.x.ndim == 0:
+        return f"copy({call.x.to(call.dtype)})"
+    return _reduction("multiplied" if call.dtype.is_floating_point else "prod")(call)
+
+
 def _logical_reduction(name: str) -> Rule:
     def rule(call: Call) -> str:
         require(call.dtype == torch.bool and call.dim != ())
@@ -378,7 +384,8 @@ EXPRESSIONS: dict[str, Rule] = {
     "masked_fill": lambda call: _where(call.mask, call.value, call.x, call.dtype),
     "isnan": "isnan({x})",
     "isinf": "isinf({x})",
-    **{name: _reduction(name) for name in ("sum", "mean", "prod")},
+    **{name: _reduction(name) for name in ("sum", "mean")},
+    "prod": _product,
     **{name: _logical_reduction(name) for name in ("any", "all")},
     **{name: _extreme(name) for name in ("max", "min")},
     "amax": _reduction("max"),
