@@ -293,3 +293,7 @@ def test_exponential_is_positive_and_finite_at_both_ends_of_the_uniform():
 
     draw, x = compiled(ends, None), torch.empty(1 << 22)
     assert all(low > 0 and high < INF for low, high in (draw(x) for _ in range(16)))
+
+
+def test_dropout_does_not_hide_nan():
+    assert compiled(lambda x: F.dropout(x, 0.5))(torch.full((64,), NAN)).isnan().all()
