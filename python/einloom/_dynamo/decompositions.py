@@ -136,7 +136,7 @@ def _linear_taps(x: Tensor, axis: int, count: int, align_corners: bool, scale: f
     return (first, (first + 1).clamp(max=size - 1)), (source - first).clamp(0, 1)
 
 
-def _interpolate(x: Tensor, counts: list[int], align_corners: bool, *scales: float | None) -> Tensor:
+def _interpolate(x: Tensor, counts: list[int], align_corners: bool, *scales: float | None) -> Any:
     """Weighs both neighbours. PyTorch's decomposition subtracts them, which overflows, and is NaN at an infinity."""
     wide = x.to(torch.promote_types(x.dtype, torch.float32))
     given = (*scales, None, None, None)
@@ -148,7 +148,7 @@ def _interpolate(x: Tensor, counts: list[int], align_corners: bool, *scales: flo
     return y.to(x.dtype).contiguous(memory_format=suggest_memory_format(x))
 
 
-def _interpolate_by_factors(x: Tensor, counts: Any, align_corners: bool, scales: Any) -> Tensor:
+def _interpolate_by_factors(x: Tensor, counts: Any, align_corners: bool, scales: Any) -> Any:
     return _interpolate(x, upsample_compute_output_size(x.shape, counts, scales), align_corners, *scales or ())
 
 

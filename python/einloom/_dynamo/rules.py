@@ -190,7 +190,7 @@ def _along(call: Call) -> str:
     return f", axis={text(axes[0] if len(axes) == 1 else axes)}" + (", keepdims=True" if call.keepdim else "")
 
 
-def _reduction(name: str) -> Rule:
+def _reduction(name: str) -> Callable[[Call], str]:
     def rule(call: Call) -> str:
         reduced = f"{name}({call.x.to(call.dtype)}{_along(call)})"
         is_widened = name in ("sum", "prod") and not call.dtype.is_floating_point and call.dtype.itemsize < 4
