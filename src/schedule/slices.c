@@ -42,7 +42,7 @@ static Exprs moving_indices(const Lowering *lowering, int position, const Stagin
 
 bool has_slice(const Lowering *lowering, int position, const Staging *staging) {
     const Instruction *instruction = lowering->schedule->factors.instruction;
-    if (!lowering->nest->thread || (instruction && !instruction->takes_tiles))
+    if (!lowering->nest->thread || (instruction && !instruction->operands[staging->role].is_tile))
         return false;
     Exprs indices = moving_indices(lowering, position, staging);
     double elements = 1;

@@ -28,6 +28,7 @@ typedef struct {
     Digits layout;    /* Outermost first. */
     const char *type; /* Of a register that holds it, or NULL if the instruction takes its address. */
     const char *load; /* Fills that register from $address. */
+    bool is_tile;     /* On a grid: the load reads a swizzled tile, oriented as the source is, and not a plain block. */
 } InstructionOperand;
 
 typedef struct {
@@ -40,7 +41,6 @@ typedef struct {
     const char *clear, *multiply, *store;
 
     /* On a grid. */
-    bool takes_tiles;                /* Its operands are swizzled tiles, each oriented as its source is. */
     Span totals;                     /* Which thread holds which total, if that is known: */
     Digits thread_bits, number_bits; /* what each bit of a thread's number, and of a total's, stands for. */
     const char *publish;             /* Shows a thread's stores to the instruction, before a barrier. */

@@ -257,7 +257,6 @@ static const Key keys[] = {
     {SECTION_INSTRUCTION, "clear", read_text, offsetof(Instruction, clear), INHERITED, " accumulator stride "},
     {SECTION_INSTRUCTION, "multiply", read_text, offsetof(Instruction, multiply), INHERITED,
      " input weight accumulator stride "},
-    {SECTION_INSTRUCTION, "tiles", read_bool, offsetof(Instruction, takes_tiles), OPTIONAL, NULL},
     {SECTION_INSTRUCTION, "totals", read_span, offsetof(Instruction, totals), OPTIONAL, NULL},
     {SECTION_INSTRUCTION, "publish", read_text, offsetof(Instruction, publish), OPTIONAL, " "},
     {SECTION_INSTRUCTION, "open", read_text, offsetof(Instruction, open), OPTIONAL, " "},
@@ -315,29 +314,36 @@ static void parse_setting(Parser *parser, Span line) {
 static void check_grid_instruction(const Parser *parser, Instruction *instruction) {
     enum { TILE_ALIGNMENT = 32, TILE_ROWS = 8 }; /* The narrowest row that can be swizzled, and the pattern's period. */
     if (parser->target->dialect == DIALECT_C)
-        fail(parser->context, parser->heading, "`tiles`, `totals` and `wait` are for the instructions of a grid");
+        fail(parser->context, parser->heading, "$row_bytes, `totals` and `wait` are for the instructions of a grid");
     if (instruction->totals.source)
         read_totals(parser->context, instruction);
     if (instruction->totals.source && !instruction->operands[ROLE_ACCUMULATOR].type)
         fail(parser->context, parser->heading, "`totals` needs an `accumulator_type`");
     if (instruction->wait && (!instruction->totals.source || instruction->accumulators > 1))
         fail(parser->context, parser->heading, "an instruction with `wait` has `totals`, and one accumulator");
-    for (Role role = ROLE_INPUT; role <= ROLE_WEIGHT && instruction->takes_tiles; role++) {
+    for (Role role = ROLE_INPUT; role <= ROLE_WEIGHT; role++) {
         const InstructionOperand *operand = &instruction->operands[role];
-        bool fits = operand->load && operand->layout.count == 2 &&
-                    operand->layout.items[0].dimension != operand->layout.items[1].dimension;
+        bool fits =
+            operand->layout.count == 2 && operand->layout.items[0].dimension != operand->layout.items[1].dimension;
         FOR_EACH (digit, operand->layout)
             fits &= digit->size * dtype_bytes(operand->dtype) % TILE_ALIGNMENT == 0 && digit->size % TILE_ROWS == 0;
-        if (!fits)
+        if (operand->is_tile && !fits)
             fail(parser->context, parser->heading,
-                 "a tile has a `load_%s`, and two axes that are multiples of %d elements and of %d bytes",
+                 "the %s is a tile, so it needs two axes that are multiples of %d elements and of %d bytes",
                  role_names[role], TILE_ROWS, TILE_ALIGNMENT);
     }
 }
 
 static void check_instruction(const Parser *parser, Instruction *instruction) {
     read_meaning(parser->context, instruction);
-    if (instruction->takes_tiles || instruction->totals.source || instruction->wait)
+    InstructionOperand *operands = instruction->operands;
+    for (Role role = ROLE_INPUT; role <= ROLE_WEIGHT; role++)
+        operands[role].is_tile = operands[role].load && strstr(operands[role].load, "$row_bytes");
+    if (instruction
+            ->store) /* A target that spells its own store does not take the layout of the one that it extends. */
+        instruction->totals = (Span){0};
+    if (operands[ROLE_INPUT].is_tile || operands[ROLE_WEIGHT].is_tile || instruction->totals.source ||
+        instruction->wait)
         check_grid_instruction(parser, instruction);
     for (Role role = 0; role < (instruction->totals.source ? ROLE_ACCUMULATOR : ROLE_COUNT); role++)
         if (!instruction->operands[role].type != !instruction->operands[role].load)

@@ -65,6 +65,23 @@ def test_errors_in_a_file(command, old, new, message):
     assert message in command("run", *LAYER, "--target", "mine.target", status=1)
 
 
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("c0 r3 c3", "c0 r3", "do not number all the totals"),
+        ("c0 r3 c3", "c0 r3 r3", "comes once"),
+        ("c0 r3 c3", "c0 r3 c", "`r` or `c` and a digit"),
+        ("r2 / c0", "/ r2 c0", "at least a warp"),
+        ("a: f16[16, 16], b: f16[16, 16]", "a: f16[16, 4], b: f16[4, 16]", "the input is a tile"),
+        ("cycles = 4", "cycles = 4\nwait = wait($pending);", "one accumulator"),
+        ("dialect = cuda", "", "instructions of a grid"),
+    ],
+)
+def test_errors_in_a_grids_instruction(command, old, new, message):
+    (command.folder / "mine.target").write_text(command("targets", "cuda").replace(old, new, 1))
+    assert message in command("explain", *LAYER, "--target", "mine.target", status=1)
+
+
 def test_threads_follow_the_flag_the_environment_and_affinity(command):
     command.environment["OMP_NUM_THREADS"] = "5"
     assert command.json("targets", "plain", "--threads=3")["threads"] == 3

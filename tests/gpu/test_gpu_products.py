@@ -173,11 +173,15 @@ def test_a_skipped_term_is_not_seen(gpu, dtype):
 
 
 @each_dtype
-def test_a_stored_target_file(gpu, dtype):
+@pytest.mark.parametrize("extends", [False, True])
+def test_a_stored_target_file(gpu, dtype, extends, tmp_path):
     if not gpu.startswith("cuda"):
         pytest.skip("the file is for CUDA")
     a, b = whole(70, 136, dtype=dtype), whole(136, 90, dtype=dtype)
-    assert_exact(PRODUCTS.product.on(STORED / "cuda.target")(a, b), a.double() @ b.double())
+    text = (STORED / "cuda.target").read_text()
+    head = "version = 1\nname = mine\nextends = cuda\n"
+    (tmp_path / "mine.target").write_text(head + text[text.index("[instruction") :] if extends else text)
+    assert_exact(PRODUCTS.product.on(tmp_path / "mine.target")(a, b), a.double() @ b.double())
 
 
 @pytest.mark.parametrize(
