@@ -2,6 +2,7 @@
 #include "base/file.h"
 #include "device/cpu.h"
 #include "device/device.h"
+#include "target/host.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -117,7 +118,7 @@ static int run_program(Context *context, Words command, const char *log_path) {
     posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, log_path, O_WRONLY | O_CREAT, 0600);
     posix_spawn_file_actions_adddup2(&actions, STDOUT_FILENO, STDERR_FILENO);
     pid_t process;
-    int error = posix_spawnp(&process, command.items[0], &actions, NULL, (char *const *)command.items, environ);
+    int error = host_spawn(&process, &actions, NULL, (char *const *)command.items);
     posix_spawn_file_actions_destroy(&actions);
     if (error)
         fail(context, NOWHERE, "cannot start the C compiler `%s`: %s", command.items[0], strerror(error));

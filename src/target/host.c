@@ -7,6 +7,7 @@
 #include <sched.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #if defined(__x86_64__)
 #include <cpuid.h>
@@ -175,4 +176,29 @@ int host_threads(Context *context) {
     if (asked <= 0)
         return host_processors(context);
     return asked < MAX_THREADS ? (int)asked : MAX_THREADS;
+}
+
+/* Returns false if OpenMP has no places, and so pins nothing. */
+static bool add_places(cpu_set_t *set, size_t bytes) {
+    int (*count_places)(void) = openmp_entry("omp_get_num_places");
+    int (*count_in_place)(int) = openmp_entry("omp_get_place_num_procs");
+    void (*list_place)(int, int *) = openmp_entry("omp_get_place_proc_ids");
+    int places = count_places && count_in_place && list_place ? count_places() : 0, processors[MAX_THREADS];
+    for (int place = 0; place < places && count_in_place(place) <= MAX_THREADS; place++) {
+        list_place(place, processors);
+        for (int n = 0; n < count_in_place(place); n++)
+            CPU_SET_S((size_t)processors[n], bytes, set);
+    }
+    return places > 1;
+}
+
+int host_spawn(pid_t *process, const posix_spawn_file_actions_t *actions, const posix_spawnattr_t *attributes,
+               char *const *words) {
+    cpu_set_t own[MAX_THREADS / CPU_SETSIZE], all[MAX_THREADS / CPU_SETSIZE] = {0};
+    bool is_widened = !openmp_is_inherited() && add_places(all, sizeof all) &&
+                      sched_getaffinity(0, sizeof own, own) == 0 && sched_setaffinity(0, sizeof all, all) == 0;
+    int error = posix_spawnp(process, words[0], actions, attributes, words, environ);
+    if (is_widened)
+        sched_setaffinity(0, sizeof own, own);
+    return error;
 }

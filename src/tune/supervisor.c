@@ -2,6 +2,7 @@
 
 #include "base/installation.h"
 #include "runtime/runtime.h"
+#include "target/host.h"
 #include "tune/advice.h"
 #include "tune/database.h"
 
@@ -47,7 +48,7 @@ static void spawn_worker(Watch *watch) {
     posix_spawnattr_init(&attributes);
     posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP | POSIX_SPAWN_SETSIGMASK);
     char *const words[] = {(char *)command, WORKER_COMMAND, NULL};
-    int error = posix_spawn(&watch->process, command, &actions, &attributes, words, environ);
+    int error = host_spawn(&watch->process, &actions, &attributes, words);
     posix_spawnattr_destroy(&attributes);
     posix_spawn_file_actions_destroy(&actions);
     close(sockets[1]);

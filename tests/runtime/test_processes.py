@@ -126,6 +126,20 @@ def test_binding_threads_to_cores_loses_none(before):
     assert run_python(body, before, OMP_PROC_BIND="true") == run_python(body, before)
 
 
+def test_binding_threads_to_cores_leaves_the_compiler_all_of_them(tmp_path):
+    compiler = tmp_path / "cc"
+    compiler.write_text('#!/bin/sh\ngrep Cpus_allowed: /proc/self/status > "$0.allowed"\nexec cc "$@"\n')
+    compiler.chmod(0o755)
+    before = "import ctypes; ctypes.CDLL('libgomp.so.1').GOMP_parallel(ctypes.CDLL(None).getpid, None, 2, 0)"
+    body = """
+        pinned = os.sched_getaffinity(0)
+        print(is_right(), os.sched_getaffinity(0) == pinned)
+    """
+    assert run_python(body, before, OMP_PROC_BIND="true", CC=str(compiler)) == "True True"
+    with open("/proc/self/status") as status:
+        assert (tmp_path / "cc.allowed").read_text() in list(status)
+
+
 def test_exhausted_memory_is_an_error_and_the_next_call_works():
     body = """
         import resource
