@@ -101,8 +101,7 @@ Target *target_choose(Context *context, const char *choice) {
     int index = take_index(&context->arena, &choice);
     const char *path = find_adapter(&context->arena, choice);
     Device *device = path ? adapter_open(context, path, index) : NULL;
-    Target *target =
-        device ? described_by(context, device->table) : load_file(context, choice);
+    Target *target = device ? described_by(context, device->table) : load_file(context, choice);
     if (strcmp(target->device, cpu_device.name) == 0) {
         if (index)
             fail(context, NOWHERE, "the target `%s` runs on the CPU, so it takes no device number", target->name);
