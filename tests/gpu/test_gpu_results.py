@@ -78,6 +78,13 @@ def test_warps_use_a_matrix_instruction(name, tmp_path):
     assert_agrees(function(*arguments), expected)
 
 
+def test_atomic_additions_keep_subnormal_numbers(gpu):
+    table, terms = np.zeros((2, 9), np.float32), np.full((40, 9), 2.0**-140, np.float32)
+    terms[20:] = 0
+    KERNELS.scatter_add.on(gpu)(table, np.arange(40) % 2, terms)
+    np.testing.assert_array_equal(table, np.float32(10 * 2.0**-140))
+
+
 def test_large_tiles(gpu):
     a, b = floats(700, 72), floats(72, 900)
     function = KERNELS.product.on(gpu)

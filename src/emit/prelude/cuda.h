@@ -72,7 +72,17 @@ INLINE f32 nan_f32(void) { return __int_as_float(0x7fc00000); }
 
 #define atomic_add_i32 atomicAdd
 #define atomic_add_u32 atomicAdd
-#define atomic_add_f32 atomicAdd
+
+/* The hardware's addition flushes subnormal numbers to zero, which can show only if the term is tiny. */
+INLINE void atomic_add_f32(f32 *address, f32 x) {
+    if (!(fabsf(x) < 1e-30f)) {
+        atomicAdd(address, x);
+        return;
+    }
+    for (u32 expected = 0, found; x != 0; expected = found)
+        if ((found = atomicCAS((u32 *)address, expected, __float_as_uint(__uint_as_float(expected) + x))) == expected)
+            return;
+}
 
 /* The dtypes of a matrix instruction's operands. */
 enum Factor { F16, BF16, TF32 };

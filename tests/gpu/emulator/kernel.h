@@ -42,6 +42,16 @@ template <class Type, class Other> static Type atomicAdd(Type *address, Other va
     return old;
 }
 
+static inline float flushed(float x) {
+    return fabsf(x) < 0x1p-126f ? 0 : x;
+}
+
+static inline float atomicAdd(float *address, float value) {
+    float old = *address;
+    *address = flushed(flushed(old) + flushed(value));
+    return old;
+}
+
 template <class Type, class Other> static Type atomicCAS(Type *address, Other expected, Other value) {
     Type old = *address;
     if (old == (Type)expected)
