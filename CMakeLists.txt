@@ -35,7 +35,7 @@ find_package(PkgConfig REQUIRED)
 find_package(Threads REQUIRED)
 pkg_check_modules(DEPENDENCIES REQUIRED IMPORTED_TARGET isl jansson libprotobuf-c libxxhash sqlite3)
 
-file(GLOB_RECURSE embedded_files CONFIGURE_DEPENDS library/* src/*/prelude/*)
+file(GLOB_RECURSE embedded_files CONFIGURE_DEPENDS library/* src/*/prelude/* src/codegen/c/prelude/*)
 list(SORT embedded_files)
 file(CONFIGURE OUTPUT embedded.txt CONTENT "${embedded_files}")
 add_custom_command(
@@ -44,7 +44,7 @@ add_custom_command(
             -P ${PROJECT_SOURCE_DIR}/cmake/embed.cmake
     DEPENDS ${embedded_files} ${PROJECT_BINARY_DIR}/embedded.txt cmake/embed.cmake)
 
-file(GLOB library_sources CONFIGURE_DEPENDS src/*/*.c)
+file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.c)
 file(GLOB command_sources CONFIGURE_DEPENDS src/cli/*.c)
 list(REMOVE_ITEM library_sources ${command_sources})
 
@@ -67,7 +67,7 @@ else()
 endif()
 set_source_files_properties(src/device/adapter.c PROPERTIES
     COMPILE_DEFINITIONS EINLOOM_LIBRARIES_FROM_COMMAND="${libraries_from_command}")
-set_source_files_properties(src/base/installation.c PROPERTIES
+set_source_files_properties(src/base/os/installation.c PROPERTIES
     COMPILE_DEFINITIONS EINLOOM_COMMAND_FROM_LIBRARIES="${command_from_libraries}")
 
 add_library(einloom SHARED $<TARGET_OBJECTS:einloom_core>)

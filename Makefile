@@ -37,7 +37,7 @@ lint: build $(call needs,lint)
 	"$(PYTHON)" -m ruff check
 	"$(PYTHON)" -m ruff format --check
 	"$(PYTHON)" -m mypy
-	printf '%s\n' src/*/*.c | xargs -P $(JOBS) -n 4 clang-tidy -p $(BUILD) --quiet
+	find src -name '*.c' | xargs -P $(JOBS) -n 4 clang-tidy -p $(BUILD) --quiet
 
 bench: build $(call needs,bench)
 	$(RUN_PYTHON) bench/run.py

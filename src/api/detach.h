@@ -1,7 +1,7 @@
 /* Copies what calls need out of a graph's arena, so that the graph, and all that its passes left, can be freed. */
 #pragma once
 
-#include "plan/program.h"
+#include "program/program.h"
 
 /* A copy, in the map's arena, that can be evaluated and nothing else. The map remembers what was copied. */
 const Expr *detach_expr(Map *copies, const Expr *x);

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "api/module.h"
-#include "base/lock.h"
-#include "plan/program.h"
+#include "base/os/lock.h"
+#include "program/program.h"
 #include "target/target.h"
 
 typedef struct Specialization Specialization;

@@ -3,7 +3,7 @@
 #include "api/call.h"
 #include "api/error.h"
 #include "api/execute.h"
-#include "api/pipeline.h"
+#include "compile/pipeline.h"
 #include "device/device.h"
 #include "report/explain.h"
 #include "schedule/script.h"

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "einloom.h"
-#include "lang/lang.h"
+#include "elaborate/elaborate.h"
 
 #include <stdatomic.h>
 

@@ -6,7 +6,7 @@
 #include "device/cpu.h"
 #include "device/gpus.h"
 #include "device/pool.h"
-#include "plan/place.h"
+#include "stage_passes/assign_devices.h"
 
 #include <stdlib.h>
 #include <string.h>

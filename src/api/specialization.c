@@ -5,9 +5,9 @@
 #include "api/error.h"
 #include "api/history.h"
 #include "api/overlap.h"
-#include "api/pipeline.h"
 #include "api/seeds.h"
 #include "api/value.h"
+#include "compile/pipeline.h"
 #include "target/offload.h"
 
 #include <stdlib.h>

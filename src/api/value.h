@@ -2,7 +2,7 @@
 #pragma once
 
 #include "einloom.h"
-#include "lang/lang.h"
+#include "elaborate/elaborate.h"
 
 static inline bool is_collection(EinloomKind kind) {
     return kind == EINLOOM_TUPLE || kind == EINLOOM_LIST || kind == EINLOOM_DICT;

@@ -2,7 +2,7 @@
  * the others' work, where zeros for their seeds would cost time, and turn an infinite derivative into NaN. */
 #pragma once
 
-#include "base/lock.h"
+#include "base/os/lock.h"
 #include "einloom.h"
 #include "ir/graph.h"
 

@@ -3,8 +3,8 @@
 #include "api/error.h"
 #include "base/diagnostic.h"
 #include "device/gpus.h"
-#include "lang/syntax.h"
-#include "plan/place.h"
+#include "stage_passes/assign_devices.h"
+#include "syntax/syntax.h"
 #include "tune/tuner.h"
 
 #include <stdlib.h>

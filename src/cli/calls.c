@@ -1,7 +1,7 @@
 /* The commands that take a function and its inputs: check, run, explain and bench. */
 #include "api/module.h"
 #include "api/value.h"
-#include "base/file.h"
+#include "base/os/file.h"
 #include "cli/values.h"
 #include "runtime/runtime.h"
 #include "tune/median.h"

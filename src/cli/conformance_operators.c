@@ -2,8 +2,8 @@
 #include "cli/conformance.h"
 
 #include "device/operators.h"
-#include "plan/meaning.h"
-#include "plan/vendor.h"
+#include "stage_passes/vendor/use_operators.h"
+#include "stage_passes/vendor/vendor_pattern.h"
 
 #include <string.h>
 

@@ -3,7 +3,7 @@
 #include "api/call.h"
 #include "api/value.h"
 #include "base/diagnostic.h"
-#include "base/file.h"
+#include "base/os/file.h"
 #include "cli/values.h"
 
 #include <ctype.h>

@@ -1,5 +1,5 @@
 /* The command that writes an ONNX model as text and weights. */
-#include "base/file.h"
+#include "base/os/file.h"
 #include "cli/values.h"
 #include "formats/safetensors.h"
 #include "onnx/onnx.h"

@@ -2,8 +2,8 @@
 #include "cli/session.h"
 #include "device/adapter.h"
 #include "device/choose.h"
-#include "plan/meaning.h"
 #include "runtime/cache.h"
+#include "stage_passes/vendor/vendor_pattern.h"
 
 #include <inttypes.h>
 #include <string.h>

@@ -1,7 +1,7 @@
 /* Prints and saves what a call returns and writes. */
 #include "cli/values.h"
 
-#include "base/file.h"
+#include "base/os/file.h"
 #include "formats/npy.h"
 #include "formats/safetensors.h"
 #include "ir/scalar.h"

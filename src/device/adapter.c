@@ -1,6 +1,6 @@
 #include "device/adapter.h"
 
-#include "base/installation.h"
+#include "base/os/installation.h"
 
 #include <dlfcn.h>
 #include <errno.h>

@@ -1,5 +1,5 @@
 /* Runs the C compiler that $CC names, without a shell, in a temporary folder of its own. */
-#include "base/file.h"
+#include "base/os/file.h"
 #include "device/cpu.h"
 #include "device/device.h"
 #include "target/host.h"

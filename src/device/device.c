@@ -1,9 +1,9 @@
 #include "device/device.h"
 
-#include "base/lock.h"
+#include "base/os/lock.h"
 #include "device/cpu.h"
 #include "device/gpus.h"
-#include "plan/place.h"
+#include "stage_passes/assign_devices.h"
 
 #include <stdio.h>
 #include <stdlib.h>

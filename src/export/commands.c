@@ -13,7 +13,7 @@
 
 #include "ir/index.h"
 #include "ir/rewrite.h"
-#include "plan/command.h"
+#include "program/command.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -180,7 +180,7 @@ static void print_shared_loop(Walk *walk, const Command *loop) {
     print_wait(walk);
     const char *trips = print_trips(walk->printer, counter);
     if (counter->extent->has_load)
-        print_line(walk->printer, "WAIT(team_meet);");
+        print_line(walk->printer, "WAIT(team_barrier);");
     open_loop(walk->printer, counter, trips);
     print_together(walk, loop->body);
     print_wait(walk);

@@ -1,7 +1,7 @@
 /* The host program as C. */
 #pragma once
 
-#include "emit/printer.h"
+#include "codegen/c/printer.h"
 #include "export/exporter.h"
 
 /* Prints the forward phase as every thread runs it. Buffer n is at `buffers[n]`. */

@@ -1,8 +1,8 @@
 /* Export: one kind of call, as files that need only a C compiler. docs/export.md describes them. */
 #pragma once
 
-#include "lang/lang.h"
-#include "plan/program.h"
+#include "elaborate/elaborate.h"
+#include "program/program.h"
 #include "target/target.h"
 
 /* A tensor or a run-time number among the arguments. */

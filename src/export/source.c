@@ -2,9 +2,9 @@
 #include "export/commands.h"
 
 #include "base/embedded.h"
-#include "emit/emit.h"
+#include "codegen/c/emit.h"
 #include "ir/index.h"
-#include "plan/stage.h"
+#include "program/stage.h"
 
 #include <assert.h>
 #include <inttypes.h>

@@ -4,7 +4,7 @@
 
 #include "formats/array.h"
 #include "ir/index.h"
-#include "plan/command.h"
+#include "program/command.h"
 #include "runtime/runtime.h"
 
 #include <string.h>

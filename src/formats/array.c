@@ -1,6 +1,6 @@
 #include "formats/array.h"
 
-#include "base/file.h"
+#include "base/os/file.h"
 
 #include <errno.h>
 #include <inttypes.h>

@@ -12,19 +12,19 @@ typedef struct {
     int rank;
     int64_t *shape, size;
     char *elements; /* NULL until it is first needed. */
-} Array;
+} Storage;
 
 /* One distinct subexpression of a node, and its value at the current point. */
-typedef struct Step Step;
-struct Step {
+typedef struct Instruction Instruction;
+struct Instruction {
     const Expr *expr;
-    Step **operands;
-    const Array *array;
+    Instruction **operands;
+    const Storage *array;
     Scalar value;
     int depth; /* The number of the node's indices that must have values first. */
 };
 
-typedef LIST(Step *) Steps;
+typedef LIST(Instruction *) Steps;
 
 /* A definition or update, ready to run. */
 typedef struct {
@@ -32,8 +32,8 @@ typedef struct {
     Map step_of;
     Steps indices, extents, subscripts;
     Steps *steps_at; /* By depth, operands first. */
-    Step *value, *guard;
-    Array *result;
+    Instruction *value, *guard;
+    Storage *result;
     int64_t position;
     Scalar total;
 } Routine;
@@ -57,16 +57,17 @@ typedef struct {
 
 /* Arrays. */
 
-static size_t array_bytes(const Array *array) {
+static size_t array_bytes(const Storage *array) {
     return (size_t)array->size * (size_t)dtype_bytes(array->dtype);
 }
 
-static Array *array_of(Interpreter *interpreter, const Tensor *tensor) {
-    Array *array = map_get(&interpreter->arrays, tensor);
+static Storage *array_of(Interpreter *interpreter, const Tensor *tensor) {
+    Storage *array = map_get(&interpreter->arrays, tensor);
     if (array)
         return array;
-    array = NEW(interpreter->arena, Array);
-    *array = (Array){.dtype = tensor->dtype, .rank = tensor->shape.count, .size = 1, .elements = (char *)tensor->data};
+    array = NEW(interpreter->arena, Storage);
+    *array =
+        (Storage){.dtype = tensor->dtype, .rank = tensor->shape.count, .size = 1, .elements = (char *)tensor->data};
     array->shape = NEW_ARRAY(interpreter->arena, int64_t, array->rank);
     for (int axis = 0; axis < array->rank; axis++) {
         int64_t extent = evaluate(tensor->shape.items[axis], &interpreter->environment).integer;
@@ -78,14 +79,14 @@ static Array *array_of(Interpreter *interpreter, const Tensor *tensor) {
     return array;
 }
 
-static Array *writable_array(Interpreter *interpreter, const Tensor *tensor) {
-    Array *array = array_of(interpreter, tensor);
+static Storage *writable_array(Interpreter *interpreter, const Tensor *tensor) {
+    Storage *array = array_of(interpreter, tensor);
     if (!array->elements)
         array->elements = arena_allocate(interpreter->arena, array_bytes(array));
     return array;
 }
 
-static void swap_elements(Array *first, Array *second) {
+static void swap_elements(Storage *first, Storage *second) {
     char *elements = first->elements;
     first->elements = second->elements;
     second->elements = elements;
@@ -93,7 +94,7 @@ static void swap_elements(Array *first, Array *second) {
 
 /* Gives `to` the elements of `from`, without copying them if `from` is finished with. */
 static void transfer(Interpreter *interpreter, const Tensor *to, const Tensor *from, bool finished) {
-    Array *source = array_of(interpreter, from);
+    Storage *source = array_of(interpreter, from);
     if (finished)
         swap_elements(array_of(interpreter, to), source);
     else
@@ -101,7 +102,7 @@ static void transfer(Interpreter *interpreter, const Tensor *to, const Tensor *f
 }
 
 /* Returns -1 for subscripts that are out of bounds. */
-static int64_t position_in(const Array *array, Step *const *subscripts) {
+static int64_t position_in(const Storage *array, Instruction *const *subscripts) {
     int64_t position = 0;
     for (int axis = 0; axis < array->rank; axis++) {
         int64_t subscript = subscripts[axis]->value.integer;
@@ -118,12 +119,12 @@ static Scalar load_scalar(const Tensor *tensor, void *interpreter) {
 
 /* Definitions and updates. */
 
-static Step *step_for(Interpreter *interpreter, Routine *routine, const Expr *x) {
-    Step *step = map_get(&routine->step_of, x);
+static Instruction *step_for(Interpreter *interpreter, Routine *routine, const Expr *x) {
+    Instruction *step = map_get(&routine->step_of, x);
     if (step)
         return step;
-    step = NEW(interpreter->arena, Step);
-    *step = (Step){.expr = x, .operands = NEW_ARRAY(interpreter->arena, Step *, x->operands.count)};
+    step = NEW(interpreter->arena, Instruction);
+    *step = (Instruction){.expr = x, .operands = NEW_ARRAY(interpreter->arena, Instruction *, x->operands.count)};
     for (int n = 0; n < x->operands.count; n++) {
         step->operands[n] = step_for(interpreter, routine, x->operands.items[n]);
         if (step->depth < step->operands[n]->depth)
@@ -147,7 +148,7 @@ static Routine *routine_for(Interpreter *interpreter, const Node *node) {
         (Routine){.node = node, .step_of = {.arena = arena}, .steps_at = NEW_ARRAY(arena, Steps, indices.count + 1)};
     FOR_EACH (index, indices) {
         PUSH(arena, &routine->extents, step_for(interpreter, routine, (*index)->extent));
-        Step *step = NEW(arena, Step);
+        Instruction *step = NEW(arena, Instruction);
         PUSH(arena, &routine->indices, step);
         step->depth = routine->indices.count;
         map_put(&routine->step_of, *index, step);
@@ -161,9 +162,9 @@ static Routine *routine_for(Interpreter *interpreter, const Node *node) {
     return routine;
 }
 
-static Scalar compute(const Interpreter *interpreter, const Step *step) {
+static Scalar compute(const Interpreter *interpreter, const Instruction *step) {
     const Expr *x = step->expr;
-    Step *const *operands = step->operands;
+    Instruction *const *operands = step->operands;
     switch (x->op) {
     case OP_CONSTANT:
     case OP_UNDEFINED:
@@ -363,7 +364,7 @@ static Nodes nodes_of_phase(Arena *arena, const Graph *graph, Phase phase) {
 }
 
 /* Copies between an array and the caller's memory for `input`, which has the caller's strides. */
-static void exchange(Interpreter *interpreter, Array *array, const Tensor *input, char *memory, bool reading) {
+static void exchange(Interpreter *interpreter, Storage *array, const Tensor *input, char *memory, bool reading) {
     int64_t *strides = NEW_ARRAY(interpreter->arena, int64_t, array->rank), bytes = dtype_bytes(array->dtype);
     for (int axis = 0; axis < array->rank; axis++)
         strides[axis] = evaluate(input->strides.items[axis], &interpreter->environment).integer;
@@ -383,7 +384,7 @@ static void read_inputs(Interpreter *interpreter, const Graph *graph, Phase phas
         if ((input.phase == PHASE_BACKWARD) == (phase == PHASE_BACKWARD)) {
             exchange(interpreter, writable_array(interpreter, input.tensor), input.tensor, frame->inputs[n], true);
         } else if (phase == PHASE_BACKWARD) {
-            Array *array = array_of(interpreter, input.tensor);
+            Storage *array = array_of(interpreter, input.tensor);
             array->elements = saved;
             saved += array_bytes(array);
         }
@@ -393,7 +394,7 @@ static void read_inputs(Interpreter *interpreter, const Graph *graph, Phase phas
 static void save_inputs(Interpreter *interpreter, const Graph *graph, Frame *frame) {
     Text saved = {.arena = interpreter->arena};
     FOR_EACH (input, graph->inputs) {
-        const Array *array = array_of(interpreter, input->tensor);
+        const Storage *array = array_of(interpreter, input->tensor);
         if (input->phase != PHASE_BACKWARD)
             text_append(&saved, array->elements, array_bytes(array));
     }
@@ -405,7 +406,7 @@ static void save_inputs(Interpreter *interpreter, const Graph *graph, Frame *fra
 
 static void write_output(Interpreter *interpreter, const Graph *graph, int index, const Frame *frame) {
     Output output = graph->outputs.items[index];
-    Array *array = array_of(interpreter, output.tensor);
+    Storage *array = array_of(interpreter, output.tensor);
     if (output.input >= 0)
         exchange(interpreter, array, graph->inputs.items[output.input].tensor, frame->inputs[output.input], false);
     else if (array->size)

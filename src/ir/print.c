@@ -15,11 +15,11 @@ typedef enum {
     BINDS_PRODUCT,
     BINDS_SIGN,
     BINDS_ATOM,
-} Binding;
+} PrintedName;
 
 typedef struct {
     const char *symbol;
-    Binding binding;
+    PrintedName binding;
 } Infix;
 
 static const Infix infixes[OP_COUNT] = {
@@ -57,7 +57,7 @@ typedef struct {
     int label_count;
 } Printer;
 
-static void print_operand(Printer *printer, const Expr *x, Binding outer);
+static void print_operand(Printer *printer, const Expr *x, PrintedName outer);
 
 static const Sharing *count_uses(Printer *printer, const Expr *x) {
     Sharing *sharing = map_get(&printer->sharing, x);
@@ -181,7 +181,7 @@ static bool is_infix(const Expr *x) {
     return infixes[x->op].symbol && (x->dtype == DTYPE_BOOL || !(op_info[x->op].flags & OP_INTEGER_ONLY));
 }
 
-static Binding binding_of(const Expr *x) {
+static PrintedName binding_of(const Expr *x) {
     switch (x->op) {
     case OP_AFFINE:
         return BINDS_SUM;
@@ -253,7 +253,7 @@ static void print_bare(Printer *printer, const Expr *x) {
     }
 }
 
-static void print_operand(Printer *printer, const Expr *x, Binding outer) {
+static void print_operand(Printer *printer, const Expr *x, PrintedName outer) {
     Sharing *sharing = map_get(&printer->sharing, x);
     if (sharing->label) {
         text_format(printer->text, "$%d", sharing->label);

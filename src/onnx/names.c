@@ -1,7 +1,7 @@
 #include "onnx/names.h"
 
+#include "elaborate/elaborate.h"
 #include "ir/dtype.h"
-#include "lang/lang.h"
 #include "onnx/onnx.h"
 
 #include <string.h>

@@ -1,5 +1,5 @@
 /* Reads a model: resolves its names, inlines its functions, and finds each node's operator. */
-#include "lang/lang.h"
+#include "elaborate/elaborate.h"
 #include "onnx/file.h"
 #include "onnx/model.h"
 #include "onnx/names.h"

@@ -1,9 +1,10 @@
 #include "report/facts.h"
 
+#include "cost/knobs.h"
 #include "ir/index.h"
-#include "plan/place.h"
 #include "report/format.h"
 #include "schedule/script.h"
+#include "stage_passes/assign_devices.h"
 
 #include <math.h>
 #include <stdlib.h>

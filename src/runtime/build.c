@@ -2,9 +2,9 @@
 #include "device/cpu.h"
 #include "device/operators.h"
 #include "ir/rewrite.h"
-#include "plan/place.h"
-#include "plan/vendor.h"
 #include "runtime/executable.h"
+#include "stage_passes/assign_devices.h"
+#include "stage_passes/vendor/use_operators.h"
 
 #include <assert.h>
 

@@ -1,6 +1,6 @@
 #include "runtime/cache.h"
 
-#include "base/file.h"
+#include "base/os/file.h"
 #include "target/host.h"
 
 #include <dirent.h>

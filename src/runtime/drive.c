@@ -5,9 +5,9 @@
 #include "ir/evaluate.h"
 #include "ir/index.h"
 #include "ir/scalar.h"
-#include "plan/unattended.h"
 #include "runtime/executable.h"
 #include "runtime/reports.h"
+#include "stage_passes/unattended.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -24,7 +24,7 @@ typedef struct {
 } Timing;
 
 typedef struct {
-    Call *call;
+    PhaseRun *call;
     const Drive *drive;
     Device *device;
     const EinloomDevice *table;
@@ -104,7 +104,7 @@ size_t launch_argument_bytes(const Step *step) {
 }
 
 static bool gather_launch(Driver *driver, const Step *step, const Kernel *kernel) {
-    const Call *call = driver->call;
+    const PhaseRun *call = driver->call;
     size_t bytes = launch_argument_bytes(step);
     bool is_full =
         driver->gathered == driver->most_launches || driver->argument_bytes + bytes > driver->most_argument_bytes;
@@ -246,7 +246,7 @@ static bool queue_timed(Driver *driver, const Step *step) {
 static bool drive_steps(Driver *driver, Steps steps);
 
 static Scalar read_scalar(const Tensor *tensor, void *data) {
-    const Call *call = data;
+    const PhaseRun *call = data;
     return scalar_read(call->addresses[tensor->buffer], 0, tensor->dtype);
 }
 
@@ -298,7 +298,7 @@ static bool drive_steps(Driver *driver, Steps steps) {
     return true;
 }
 
-static void read_passed_scalars(Call *call) {
+static void read_passed_scalars(PhaseRun *call) {
     const Program *program = call->executable->program;
     FOR_EACH (scalar, program->scalars) {
         if (!scalar->is_read_in[call->routine - call->executable->routines])
@@ -323,7 +323,7 @@ static void *make_room(Driver *driver) {
     return room;
 }
 
-bool drive_call(Call *call, const Drive *drive) {
+bool drive_call(PhaseRun *call, const Drive *drive) {
     Driver driver; /* Not zeroed: most of it is room for timings. */
     driver.call = call;
     driver.drive = drive;

@@ -80,15 +80,15 @@ typedef struct {
     bool was_stopped;
     const Node *failed_check; /* Or NULL, if it was the device that failed. */
     EinloomDeviceError error;
-} Call;
+} PhaseRun;
 
 size_t walk_table_bytes(const Executable *executable);
 /* Runs steps of the host on at most that many threads. Returns false, with the call's error set, if one failed. */
-bool walk_call(Call *call, Steps steps, int threads);
+bool walk_call(PhaseRun *call, Steps steps, int threads);
 /* For the calling thread, between the trips of a loop. If the caller wants the phase stopped, this sets the call's
  * error and returns true. It is cheap enough for every trip. */
-bool call_should_stop(Call *call);
-void note_time(const Call *call, int kernel, double start, double seconds);
+bool call_should_stop(PhaseRun *call);
+void note_time(const PhaseRun *call, int kernel, double start, double seconds);
 
 /* Kernels may load from a tensor that has no elements, and ignore the value. The widest load is 64 bytes. */
 enum { EMPTY_TENSOR_BYTES = 256 };
@@ -112,8 +112,8 @@ typedef struct {
 
 size_t launch_argument_bytes(const Step *step);
 /* Runs the routine's steps, and returns when the device is done with the host's memory. Fails as walk_call does. */
-bool drive_call(Call *call, const Drive *drive);
-bool transfer_tensor(Call *call, const Step *step, void *stream);
+bool drive_call(PhaseRun *call, const Drive *drive);
+bool transfer_tensor(PhaseRun *call, const Step *step, void *stream);
 
 typedef struct {
     Drive drive;

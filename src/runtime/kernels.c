@@ -3,9 +3,9 @@
  */
 #include "runtime/kernels.h"
 
-#include "base/lock.h"
+#include "base/os/lock.h"
+#include "codegen/c/emit.h"
 #include "device/device.h"
-#include "emit/emit.h"
 #include "runtime/cache.h"
 #include "runtime/runtime.h"
 #include "target/host.h"

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "einloom_device.h"
-#include "plan/program.h"
+#include "program/program.h"
 #include "target/target.h"
 
 typedef struct {

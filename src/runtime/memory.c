@@ -1,6 +1,6 @@
 #include "runtime/memory.h"
 
-#include "plan/program.h"
+#include "program/program.h"
 
 #include <pthread.h>
 

@@ -4,7 +4,7 @@
 #pragma once
 
 #include "device/device.h"
-#include "plan/program.h"
+#include "program/program.h"
 
 /* Gives the addresses for the check's two tensors. */
 bool reports_locate(Device *device, DeviceCheck *check, void **alarm, void **report, EinloomDeviceError *error);

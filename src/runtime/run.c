@@ -38,7 +38,7 @@ static void *address_of(const Binding *binding, const Frame *frame, const Areas 
     return start ? start + value_of(place->offset, frame->slots) : areas->empty_tensor;
 }
 
-bool call_should_stop(Call *call) {
+bool call_should_stop(PhaseRun *call) {
     const Frame *frame = call->frame;
     if (!is_time_to_ask(frame, &call->asked_at))
         return false;
@@ -47,7 +47,7 @@ bool call_should_stop(Call *call) {
 }
 
 static void report_failure(Context *context, void *data) {
-    Call *call = data;
+    PhaseRun *call = data;
     if (call->was_stopped)
         fail(context, NOWHERE, "the call was interrupted");
     const Node *check = call->failed_check;
@@ -84,7 +84,7 @@ static bool allocate_lasting_area(Executable *executable, Phase phase, Frame *fr
 }
 
 /* `room` is for the launches and their arguments. */
-static bool run_with_device(Executable *executable, Phase phase, const Frame *frame, Call *call, int threads,
+static bool run_with_device(Executable *executable, Phase phase, const Frame *frame, PhaseRun *call, int threads,
                             char *room) {
     Lease lease;
     call->failed_check = NULL;
@@ -120,7 +120,7 @@ static bool run_steps(Executable *executable, Phase phase, const Frame *frame, d
     if (!memory)
         return lacks_memory(errors, bytes);
 
-    Call call; /* Not zeroed: most of it is room for a message. */
+    PhaseRun call; /* Not zeroed: most of it is room for a message. */
     call.executable = executable;
     call.routine = routine;
     call.slots = frame->slots;

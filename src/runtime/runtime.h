@@ -1,7 +1,7 @@
 /* Executables: host programs whose kernels are compiled, loaded and ready to run. */
 #pragma once
 
-#include "plan/program.h"
+#include "program/program.h"
 #include "target/target.h"
 
 typedef struct Executable Executable;

@@ -10,7 +10,7 @@ typedef struct {
 } Axis;
 
 typedef struct {
-    Call *call;
+    PhaseRun *call;
     void *stream;
     char *to;
     const char *from;
@@ -37,7 +37,7 @@ static bool copy_runs(const Transfer *transfer, const Axis *axes, int count, int
     return true;
 }
 
-bool transfer_tensor(Call *call, const Step *step, void *stream) {
+bool transfer_tensor(PhaseRun *call, const Step *step, void *stream) {
     const Program *program = call->executable->program;
     const Kernel *kernel = program->kernels.items[step->kernel];
     const Tensor *tensor = kernel->parameters.items[0];

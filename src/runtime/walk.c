@@ -10,7 +10,7 @@
 #include <string.h>
 
 typedef struct {
-    Call *call;
+    PhaseRun *call;
     Member member;
     int64_t *slots;     /* Its own copy, if there are counters to set. */
     int64_t *arguments; /* Room for those of each open launch. */
@@ -27,7 +27,7 @@ static bool stop(Walker *walker, const Node *check, const EinloomDeviceError *er
 }
 
 static Scalar read_scalar(const Tensor *tensor, void *data) {
-    const Call *call = data;
+    const PhaseRun *call = data;
     int64_t element = 0;
     memcpy(&element, call->addresses[tensor->buffer], (size_t)dtype_bytes(tensor->dtype));
     return scalar_read(&element, 0, tensor->dtype);
@@ -68,7 +68,7 @@ static Launch launch_of(const Walker *walker, const Step *step, int place) {
                     .integers = integers};
 }
 
-void note_time(const Call *call, int kernel, double start, double seconds) {
+void note_time(const PhaseRun *call, int kernel, double start, double seconds) {
     call->seconds[kernel] += seconds;
     Timeline *timeline = call->timeline;
     if (timeline && timeline->count < timeline->capacity)
@@ -135,11 +135,11 @@ static void launch_shared(Walker *walker, const Step *step) {
 
 /* A shared kernel is timed from when all members are ready until all of it has finished. */
 static bool launch_timed(Walker *walker, const Step *step) {
-    if (!team_meet(&walker->member))
+    if (!team_barrier(&walker->member))
         return false;
     double start = monotonic_seconds();
     launch_shared(walker, step);
-    if (!team_meet(&walker->member))
+    if (!team_barrier(&walker->member))
         return false;
     if (walker->member.number == 0)
         note_time(walker->call, step->kernel, start, monotonic_seconds() - start);
@@ -151,7 +151,7 @@ static bool walk_together(Walker *walker, Steps steps);
 /* A count that comes from memory may soon be overwritten, so no member starts until all have read it. */
 static bool loop_together(Walker *walker, const Step *loop) {
     int64_t trips = count_trips(walker, loop);
-    if (loop->fences && !team_meet(&walker->member))
+    if (loop->fences && !team_barrier(&walker->member))
         return false;
     for (int64_t trip = 0; trip < trips; trip++)
         if (!start_trip(walker, loop, trip) || !walk_together(walker, loop->body))
@@ -191,12 +191,12 @@ size_t walk_table_bytes(const Executable *executable) {
 
 typedef struct {
     Team team;
-    Call *call;
+    PhaseRun *call;
     Steps steps;
 } Walk;
 
 static void walk_as(Walk *walk, int number, int count) {
-    Call *call = walk->call;
+    PhaseRun *call = walk->call;
     const Executable *executable = call->executable;
     char *area = call->thread_areas + (size_t)number * call->thread_area_bytes;
     Walker walker; /* Not zeroed: most of it is room for launches. */
@@ -222,7 +222,7 @@ static void walk_in_region(void *data) {
     walk_as(walk, openmp->thread_number(), openmp->team_size());
 }
 
-bool walk_call(Call *call, Steps steps, int threads) {
+bool walk_call(PhaseRun *call, Steps steps, int threads) {
     int size = threads > 1 ? team_size(threads) : 1;
     Seat seats[size];
     Walk walk;

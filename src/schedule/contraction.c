@@ -6,8 +6,9 @@
  * and each thread runs them on a rectangle of i and j. */
 #include "schedule/scheduler.h"
 
+#include "cost/cycles.h"
+#include "cost/knobs.h"
 #include "schedule/cutting.h"
-#include "target/cost.h"
 
 #include <math.h>
 

@@ -2,9 +2,10 @@
  * other stage nothing is reused for long, so the loops simply follow memory. */
 #include "schedule/scheduler.h"
 
-#include "plan/grid.h"
+#include "cost/cycles.h"
+#include "cost/grid.h"
+#include "cost/knobs.h"
 #include "schedule/script.h"
-#include "target/cost.h"
 
 #include <math.h>
 
@@ -136,8 +137,8 @@ static void schedule_streaming(Scheduler *scheduler) {
 /* The library's schedule for products serves every tensor instruction, and every grid. */
 static Schedule *schedule_product(Builder *builder, const Target *target, const Stage *stage, int threads) {
     const Module *file = load_schedules(builder->context, NULL, "product");
-    Schedule *schedule =
-        run_schedules(&(Occasion){builder, target, stage, .is_alone = threads > 1}, (ScheduleFiles){&file, 1, 1});
+    Schedule *schedule = run_schedules(&(ScheduleContext){builder, target, stage, .is_alone = threads > 1},
+                                       (ScheduleFiles){&file, 1, 1});
     schedule->origin = NULL;
     return schedule;
 }

@@ -2,9 +2,10 @@
  * as long as one access can move. Threads share a reduction if it follows memory, or if there are too few results. */
 #include "schedule/scheduler.h"
 
+#include "cost/grid.h"
+#include "cost/knobs.h"
 #include "ir/index.h"
 #include "ir/rewrite.h"
-#include "plan/grid.h"
 
 #include <math.h>
 

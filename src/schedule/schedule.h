@@ -3,7 +3,7 @@
  */
 #pragma once
 
-#include "plan/factors.h"
+#include "cost/factors.h"
 
 /* In the order of `step_builtins`, which has their names and parameters. */
 typedef enum {

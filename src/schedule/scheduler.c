@@ -1,6 +1,6 @@
 #include "schedule/scheduler.h"
 
-#include "target/cost.h"
+#include "cost/cycles.h"
 
 #include <math.h>
 

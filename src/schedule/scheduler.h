@@ -1,7 +1,7 @@
 /* What the parts of the default scheduler share. Loops go by their names, as they do in steps. */
 #pragma once
 
-#include "plan/tile.h"
+#include "cost/tile.h"
 #include "schedule/schedule.h"
 
 /* Steps that one accumulator takes before it is added to a total, for precision. */

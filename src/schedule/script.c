@@ -2,7 +2,7 @@
 #include "schedule/scripting.h"
 
 #include "base/embedded.h"
-#include "lang/evaluate.h"
+#include "elaborate/evaluate.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -89,10 +89,10 @@ static void run_script(Context *context, void *data) {
     schedule_check(script->schedule);
 }
 
-static Schedule *try_function(const Occasion *occasion, const Function *function, bool is_lenient) {
-    Context *context = occasion->builder->context;
-    Script script = {.occasion = occasion, .function = function, .is_lenient = is_lenient};
-    script.schedule = schedule_new(occasion->builder, occasion->target, occasion->stage);
+static Schedule *try_function(const ScheduleContext *schedule_context, const Function *function, bool is_lenient) {
+    Context *context = schedule_context->builder->context;
+    Script script = {.schedule_context = schedule_context, .function = function, .is_lenient = is_lenient};
+    script.schedule = schedule_new(schedule_context->builder, schedule_context->target, schedule_context->stage);
     if (attempt(context, run_script, &script)) {
         script.schedule->origin = format_string(&context->arena, "%s", function->signature.name);
         return script.schedule;
@@ -102,11 +102,11 @@ static Schedule *try_function(const Occasion *occasion, const Function *function
     return NULL;
 }
 
-Schedule *run_schedules(const Occasion *occasion, ScheduleFiles files) {
+Schedule *run_schedules(const ScheduleContext *schedule_context, ScheduleFiles files) {
     for (int is_lenient = false; is_lenient <= true; is_lenient++)
         FOR_EACH (file, files)
             FOR_EACH (function, (*file)->functions) {
-                Schedule *schedule = is_entry(*function) ? try_function(occasion, *function, is_lenient) : NULL;
+                Schedule *schedule = is_entry(*function) ? try_function(schedule_context, *function, is_lenient) : NULL;
                 if (schedule)
                     return schedule;
             }

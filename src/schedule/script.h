@@ -6,7 +6,7 @@
  *         bind(i) */
 #pragma once
 
-#include "lang/lang.h"
+#include "elaborate/elaborate.h"
 #include "schedule/schedule.h"
 
 /* What a schedule is asked to schedule. */
@@ -16,17 +16,17 @@ typedef struct {
     const Stage *stage;
     int kernel, position; /* The kernel's number in its program, and the stage's in the kernel. */
     bool is_alone;        /* No parallel loop is around it already. */
-} Occasion;
+} ScheduleContext;
 
 /* With NULL for `text`, `path` is a built-in schedule's name or a file to read. */
 const Module *load_schedules(Context *context, const char *text, const char *path);
 /* The same file, in another context. */
 const Module *copy_schedules(Context *context, const Module *file);
 /* Runs the functions of these files in turn, and returns the checked schedule of the first that applies, or NULL. */
-Schedule *run_schedules(const Occasion *occasion, ScheduleFiles files);
+Schedule *run_schedules(const ScheduleContext *schedule_context, ScheduleFiles files);
 
 /* Appends a function that takes the same steps on the same occasion, and applies to no other. */
-void print_schedule(Text *text, const Occasion *occasion, const Schedule *schedule);
+void print_schedule(Text *text, const ScheduleContext *schedule_context, const Schedule *schedule);
 /* A file with these steps for any kernel of the same structure, in which the sizes of blocks are left open. */
 const char *print_starting_schedule(const Schedule *schedule, int number);
 /* The schedules of a program's kernels, as a file. */

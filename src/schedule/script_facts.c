@@ -1,11 +1,11 @@
 /* The built-ins of the schedule language that tell about the kernel, the target and the tile that suits both. */
 #include "schedule/scripting.h"
 
+#include "cost/cycles.h"
 #include "ir/index.h"
 #include "ir/rewrite.h"
 #include "schedule/scheduler.h"
 #include "schedule/tile_advice.h"
-#include "target/cost.h"
 
 #include <math.h>
 
@@ -69,17 +69,17 @@ static Value run_target(Elaborator *self, const BuiltinCall *call) {
 static Value run_kernel(Elaborator *self, const BuiltinCall *call) {
     (void)call;
     Script *script = script_of(self);
-    const Occasion *occasion = script->occasion;
-    const Target *target = occasion->target;
-    double cycles =
-        plain_cycles(target, stage_operations(self->arena, occasion->stage), stage_bytes(self->arena, occasion->stage));
+    const ScheduleContext *schedule_context = script->schedule_context;
+    const Target *target = schedule_context->target;
+    double cycles = plain_cycles(target, stage_operations(self->arena, schedule_context->stage),
+                                 stage_bytes(self->arena, schedule_context->stage));
     Value record = new_record(self);
-    put(self, record, "number", integer_value(self, occasion->kernel));
-    put(self, record, "stage", integer_value(self, occasion->position));
-    put(self, record, "threads", integer_value(self, occasion->is_alone ? threads_worth(target, cycles) : 1));
+    put(self, record, "number", integer_value(self, schedule_context->kernel));
+    put(self, record, "stage", integer_value(self, schedule_context->position));
+    put(self, record, "threads", integer_value(self, schedule_context->is_alone ? threads_worth(target, cycles) : 1));
     put(self, record, "operands", integer_value(self, script->operands.count));
     put(self, record, "is_regular",
-        bool_value(self, !occasion->stage->collides && is_rectangular(self->arena, occasion->stage)));
+        bool_value(self, !schedule_context->stage->collides && is_rectangular(self->arena, schedule_context->stage)));
     return record;
 }
 

@@ -1,8 +1,9 @@
 /* The built-ins of the schedule language that change the schedule, or decide whether it applies. */
 #include "schedule/scripting.h"
 
-#include "lang/evaluate.h"
-#include "target/cost.h"
+#include "cost/cycles.h"
+#include "cost/knobs.h"
+#include "elaborate/evaluate.h"
 
 #include <string.h>
 
@@ -87,7 +88,7 @@ static Value run_bind(Elaborator *self, const BuiltinCall *call) {
     Script *script = script_of(self);
     Step step = step_on(script, call, call->arguments, 1);
     step.number = level_argument(script, call, call->arguments[1]);
-    if (step.number || script->occasion->is_alone)
+    if (step.number || script->schedule_context->is_alone)
         schedule_apply(script->schedule, step);
     return call->arguments[0];
 }
@@ -97,7 +98,7 @@ static Value run_spread(Elaborator *self, const BuiltinCall *call) {
     Step step = step_on(script, call, call->arguments, 1);
     Value grain = call->arguments[1];
     step.number = is_given(grain) ? constant_integer(self, call->span, grain, "the grain") : 1;
-    if (script->occasion->is_alone)
+    if (script->schedule_context->is_alone)
         schedule_apply(script->schedule, step);
     return call->arguments[0];
 }
@@ -145,12 +146,12 @@ static Value run_require(Elaborator *self, const BuiltinCall *call) {
 
 static Value run_default(Elaborator *self, const BuiltinCall *call) {
     Script *script = script_of(self);
-    const Occasion *occasion = script->occasion;
+    const ScheduleContext *schedule_context = script->schedule_context;
     FOR_EACH (step, script->schedule->steps)
         if (step->kind != STEP_MERGE || step->loops.count > 1)
             reject(self, call->span, NULL, "`default` takes all the steps itself, so none can come before it");
-    script->schedule = default_schedule(occasion->builder, occasion->target, occasion->stage,
-                                        occasion->is_alone ? planned_threads(occasion->target) : 1);
+    script->schedule = default_schedule(schedule_context->builder, schedule_context->target, schedule_context->stage,
+                                        schedule_context->is_alone ? planned_threads(schedule_context->target) : 1);
     return NONE_VALUE;
 }
 
@@ -169,7 +170,7 @@ static Value run_choice(Elaborator *self, const BuiltinCall *call) {
              option->kind == VALUE_NUMBER && option->dtype == DTYPE_BOOL
                  ? constant_flag(self, call->span, *option)
                  : constant_integer(self, call->span, *option, "a value to choose"));
-    int64_t chosen = knob_choose(script->occasion->stage->knobs, name, values.items, values.count);
+    int64_t chosen = knob_choose(script->schedule_context->stage->knobs, name, values.items, values.count);
     int position = 0;
     while (position + 1 < values.count && values.items[position] != chosen)
         position++;

@@ -2,14 +2,14 @@
  * steps, script_facts.c those that ask, and pattern.c `match`. A loop is the string that names it. */
 #pragma once
 
-#include "lang/builtins.h"
+#include "elaborate/builtins/builtins.h"
 #include "schedule/script.h"
 
 enum { SCHEDULE_VERSION = 1 };
 
 typedef struct {
     Elaborator elaborator;
-    const Occasion *occasion;
+    const ScheduleContext *schedule_context;
     const Function *function;
     Schedule *schedule;
     Integers operands; /* The schedule's number for each operand, in the order of the last pattern. */

@@ -1,12 +1,12 @@
 #include "schedule/schedule.h"
 
 #include "base/diagnostic.h"
+#include "cost/cycles.h"
+#include "cost/tile.h"
 #include "ir/estimate.h"
 #include "ir/index.h"
 #include "ir/rewrite.h"
-#include "plan/tile.h"
 #include "schedule/script.h"
-#include "target/cost.h"
 
 #include <math.h>
 #include <string.h>

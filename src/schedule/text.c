@@ -32,13 +32,14 @@ static void print_step(Text *text, const Step *step, bool is_open) {
     text_add(text, ")\n");
 }
 
-void print_schedule(Text *text, const Occasion *occasion, const Schedule *schedule) {
-    if (occasion->is_alone)
-        text_format(text, "def kernel_%d():\n    require(kernel.number == %d)\n    ", occasion->kernel,
-                    occasion->kernel);
+void print_schedule(Text *text, const ScheduleContext *schedule_context, const Schedule *schedule) {
+    if (schedule_context->is_alone)
+        text_format(text, "def kernel_%d():\n    require(kernel.number == %d)\n    ", schedule_context->kernel,
+                    schedule_context->kernel);
     else
         text_format(text, "def kernel_%d_%d():\n    require(kernel.number == %d and kernel.stage == %d)\n    ",
-                    occasion->kernel, occasion->position, occasion->kernel, occasion->position);
+                    schedule_context->kernel, schedule_context->position, schedule_context->kernel,
+                    schedule_context->position);
     print_match(text, schedule);
     FOR_EACH (step, schedule->steps)
         print_step(text, step, false);

@@ -1,9 +1,9 @@
 #include "schedule/tile_advice.h"
 
-#include "plan/block_tile.h"
-#include "plan/grid.h"
+#include "cost/block_tile.h"
+#include "cost/cycles.h"
+#include "cost/grid.h"
 #include "schedule/scheduler.h"
-#include "target/cost.h"
 
 #include <math.h>
 #include <string.h>

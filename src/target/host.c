@@ -1,6 +1,6 @@
 #include "target/host.h"
 
-#include "base/file.h"
+#include "base/os/file.h"
 #include "target/openmp.h"
 
 #include <ctype.h>

@@ -4,7 +4,7 @@
 #include "target/instruction.h"
 
 #include "base/diagnostic.h"
-#include "lang/syntax.h"
+#include "syntax/syntax.h"
 
 #include <string.h>
 

@@ -2,7 +2,7 @@
 #include "target/target.h"
 
 #include "base/embedded.h"
-#include "base/file.h"
+#include "base/os/file.h"
 #include "target/host.h"
 
 #include <errno.h>

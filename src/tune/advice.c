@@ -1,5 +1,6 @@
 #include "tune/advice.h"
 
+#include "cost/knobs.h"
 #include "tune/database.h"
 
 #include <math.h>

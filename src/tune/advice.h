@@ -1,6 +1,7 @@
 /* Advises a compile from winning records: a site's own, or else those of the nearest shape with its structure. */
 #pragma once
 
+#include "cost/knobs.h"
 #include "tune/record.h"
 
 typedef struct {

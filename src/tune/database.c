@@ -1,7 +1,7 @@
 #include "tune/database.h"
 
-#include "base/file.h"
-#include "base/lock.h"
+#include "base/os/file.h"
+#include "base/os/lock.h"
 
 #include <ctype.h>
 #include <math.h>

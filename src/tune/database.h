@@ -2,6 +2,7 @@
  * opens it, does one transaction and closes it, so nothing is held across a fork, and a kill loses nothing written. */
 #pragma once
 
+#include "cost/knobs.h"
 #include "tune/record.h"
 
 typedef enum {

@@ -1,10 +1,10 @@
 #include "tune/race.h"
 
+#include "codegen/c/emit.h"
 #include "device/pool.h"
-#include "emit/emit.h"
-#include "plan/command.h"
-#include "plan/place.h"
+#include "program/command.h"
 #include "runtime/runtime.h"
+#include "stage_passes/assign_devices.h"
 #include "tune/median.h"
 #include "tune/protocol.h"
 #include "tune/sample.h"

@@ -1,7 +1,7 @@
 /* Races forms of one kernel against one another, apart from the rest of their program. */
 #pragma once
 
-#include "plan/program.h"
+#include "program/program.h"
 #include "tune/record.h"
 
 typedef struct {

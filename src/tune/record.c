@@ -1,5 +1,6 @@
 #include "tune/record.h"
 
+#include "cost/knobs.h"
 #include "device/device.h"
 
 #include <errno.h>

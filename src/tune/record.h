@@ -1,7 +1,7 @@
 /* A record: settings of one site's knobs, and how they did. It holds names and integers, and never code. */
 #pragma once
 
-#include "plan/knobs.h"
+#include "cost/knobs.h"
 #include "target/target.h"
 
 typedef struct {

@@ -1,7 +1,7 @@
 #include "tune/sample.h"
 
 #include "ir/scalar.h"
-#include "plan/program.h"
+#include "program/program.h"
 #include "tune/work.h"
 
 #include <math.h>
@@ -54,9 +54,9 @@ static int64_t element_count(const Sample *sample) {
 
 void sample_fill(const Sample *sample, unsigned seed, bool is_positive) {
     enum { PERIOD = 4099 }; /* A prime, so that no row repeats another. */
-    unsigned short dice[3] = {(unsigned short)seed, (unsigned short)(seed >> 16), 1};
+    unsigned short rng[3] = {(unsigned short)seed, (unsigned short)(seed >> 16), 1};
     for (int64_t n = 0; n < PERIOD && n < element_count(sample); n++) {
-        long roll = nrand48(dice);
+        long roll = nrand48(rng);
         Scalar value = {.integer = roll >> 8 & 1};
         if (dtype_is_float(sample->dtype))
             value.real = (double)(1 + roll % 8) / 8 * sample->scale *

@@ -2,9 +2,10 @@
  * beat the best so far a second time. */
 #include "tune/tuner.h"
 
-#include "plan/place.h"
-#include "schedule/kernels.h"
-#include "target/cost.h"
+#include "cost/cycles.h"
+#include "cost/knobs.h"
+#include "lower/schedule_kernels.h"
+#include "stage_passes/assign_devices.h"
 #include "tune/race.h"
 
 #include <math.h>
@@ -29,11 +30,11 @@ static Knobs *give_knobs(Advisor *advisor, Arena *arena, const KnobSite *site) {
     return ((Round *)((char *)advisor - offsetof(Round, advisor)))->knobs;
 }
 
-static Candidate *expand(Proposer *proposer, Settings settings, unsigned short *dice) {
+static Candidate *expand(Proposer *proposer, Settings settings, unsigned short *rng) {
     Round *round = (Round *)proposer;
     Arena *arena = proposer->arena;
     Knobs *knobs = round->knobs = NEW(arena, Knobs);
-    *knobs = (Knobs){.arena = arena, .site = *proposer->site, .settings = settings, .dice = dice};
+    *knobs = (Knobs){.arena = arena, .site = *proposer->site, .settings = settings, .rng = rng};
     Program *part = program_of_one(round->program, round->kernel);
     part->advisor = &round->advisor;
     schedule_kernels(part, side_target(round->tuner->subject->target, round->kernel->on_device));
@@ -99,7 +100,7 @@ static void run_round(Context *context, void *data) {
                                  &spot->owned.site,
                                  .cursor = &cursor,
                                  .trials = earlier_trials(tuner, context, spot),
-                                 .dice = {(unsigned short)options->seed, (unsigned short)tuner->order.score.trials, 7}};
+                                 .rng = {(unsigned short)options->seed, (unsigned short)tuner->order.score.trials, 7}};
     warn_supervisor(context, NULL, 1);
     round->usual = expand(&round->proposer, (Settings){0}, NULL);
     const Candidate *rival = expand(&round->proposer, spot->best.settings, NULL);

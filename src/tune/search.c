@@ -1,5 +1,6 @@
 #include "tune/search.h"
 
+#include "cost/knobs.h"
 #include "tune/predictor.h"
 
 #include <math.h>
@@ -47,12 +48,12 @@ static Candidate *expand_untried(Proposer *proposer, Settings settings) {
 }
 
 static int roll(Proposer *proposer, int sides) {
-    return (int)(nrand48(proposer->dice) % sides);
+    return (int)(nrand48(proposer->rng) % sides);
 }
 
 static void draw_at_random(Proposer *proposer, Candidates *batch, int count) {
     for (int tries = TRIES_FOR_EACH * TRIES_FOR_EACH * count; tries > 0 && batch->count < count; tries--)
-        add_if_new(proposer, batch, proposer->expand(proposer, (Settings){0}, proposer->dice));
+        add_if_new(proposer, batch, proposer->expand(proposer, (Settings){0}, proposer->rng));
 }
 
 /* One knob at a time. */
@@ -165,7 +166,7 @@ static int roll_low(Proposer *proposer, int sides) {
 static Candidate *breed(Proposer *proposer, Candidates parents) {
     const Knobs *parent = parents.items[roll_low(proposer, parents.count)]->knobs;
     if (!parent->asked.count || roll(proposer, 12) == 0)
-        return proposer->expand(proposer, (Settings){0}, proposer->dice);
+        return proposer->expand(proposer, (Settings){0}, proposer->rng);
     Settings settings = knobs_turned(proposer->arena, parent);
     bool crosses = parents.count > 1 && roll(proposer, 4) == 0;
     if (crosses) {

@@ -1,6 +1,7 @@
 /* The strategies, which say what to measure next at one site. They know knobs and records, and nothing of kernels. */
 #pragma once
 
+#include "cost/knobs.h"
 #include "tune/record.h"
 
 #define STRATEGIES(X)                                                                                                  \
@@ -26,13 +27,13 @@ typedef LIST(Candidate *) Candidates;
 typedef struct Proposer Proposer;
 struct Proposer {
     Arena *arena;
-    /* Follows the settings, and turns the other knobs at random if there are dice. */
-    Candidate *(*expand)(Proposer *proposer, Settings settings, unsigned short *dice);
+    /* Follows the settings, and turns the other knobs at random if there are rng. */
+    Candidate *(*expand)(Proposer *proposer, Settings settings, unsigned short *rng);
     Strategy strategy;
     const KnobSite *site;
     const Candidate *incumbent; /* NULL to start from nothing. */
     Records trials;             /* Of the site's structure. */
-    unsigned short dice[3];
+    unsigned short rng[3];
     Settings *cursor; /* Where an exhaustive search has got to. It starts empty. */
 };
 

@@ -1,6 +1,6 @@
 #include "tune/supervisor.h"
 
-#include "base/installation.h"
+#include "base/os/installation.h"
 #include "runtime/runtime.h"
 #include "target/host.h"
 #include "tune/advice.h"

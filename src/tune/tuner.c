@@ -1,6 +1,7 @@
 #include "tune/tuner.h"
 
 #include "base/diagnostic.h"
+#include "cost/knobs.h"
 #include "tune/database.h"
 
 #include <math.h>
@@ -80,7 +81,7 @@ static Spot *most_promising(const Tuner *tuner) {
         if (!spot->knobs || !spot->knobs->asked.count || spot->is_exhausted || !is_ours)
             continue;
         double gain = fmax(least_headroom * spot->seconds, spot->seconds - spot->floor);
-        double next_seconds = race_seconds + (spot->kernel >= 0 ? 0 : tuner->duel_seconds);
+        double next_seconds = race_seconds + (spot->kernel >= 0 ? 0 : tuner->paired_run_seconds);
         double promise = (spot->kernel >= 0 ? 1 : planners_luck) * gain / (spot->spent + next_seconds);
         best = promise > highest ? spot : best;
         highest = fmax(promise, highest);
@@ -133,7 +134,7 @@ static bool has_pending(const Tuner *tuner) {
 /* Sleeps for the rest of the time that work since `start` was a share of. */
 static void rest(const Tuner *tuner, double start) {
     double now = monotonic_seconds(), share = tuner->order.options.share;
-    double seconds = fmin((now - start) * (1 / share - 1), tuner->order.deadline - 2 * tuner->duel_seconds - now);
+    double seconds = fmin((now - start) * (1 / share - 1), tuner->order.deadline - 2 * tuner->paired_run_seconds - now);
     if (seconds <= 0)
         return;
     warn_supervisor(tuner->context, NULL, seconds);
@@ -141,7 +142,7 @@ static void rest(const Tuner *tuner, double start) {
 }
 
 void run_tuner(Context *context, Subject *subject, Order order) {
-    enum { SEARCH_PER_DUEL = 8 };
+    enum { SEARCH_PER_PAIRED_RUN = 8 };
     Tuner tuner = {context,
                    subject,
                    order,
@@ -152,18 +153,18 @@ void run_tuner(Context *context, Subject *subject, Order order) {
     Version *first = start_version(&tuner, tuner.winners);
     version_profile(context, first);
     take_incumbent(&tuner, first);
-    double last_duel = monotonic_seconds();
+    double last_paired_run = monotonic_seconds();
     for (bool goes_on = true; goes_on;) {
         double start = monotonic_seconds();
         Spot *spot = most_promising(&tuner);
-        goes_on =
-            spot && tuner.order.score.trials < order.options.trials && start + 2 * tuner.duel_seconds < order.deadline;
-        bool is_duel_due = !goes_on || start - last_duel > SEARCH_PER_DUEL * tuner.duel_seconds;
-        if (is_duel_due && has_pending(&tuner)) {
-            duel_schedules(&tuner);
-            last_duel = monotonic_seconds();
+        goes_on = spot && tuner.order.score.trials < order.options.trials &&
+                  start + 2 * tuner.paired_run_seconds < order.deadline;
+        bool is_paired_run_due = !goes_on || start - last_paired_run > SEARCH_PER_PAIRED_RUN * tuner.paired_run_seconds;
+        if (is_paired_run_due && has_pending(&tuner)) {
+            compare_schedules(&tuner);
+            last_paired_run = monotonic_seconds();
         } else if (goes_on) {
-            (spot->kernel >= 0 ? race_schedules : duel_plans)(&tuner, spot);
+            (spot->kernel >= 0 ? race_schedules : compare_plans)(&tuner, spot);
             spot->spent += monotonic_seconds() - start;
         }
         Context brief = {0};

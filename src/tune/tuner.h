@@ -1,7 +1,8 @@
-/* The worker's side of tuning. tuner.c shares out the time, schedules.c races one kernel's schedules, and duels.c
+/* The worker's side of tuning. tuner.c shares out the time, schedules.c races one kernel's schedules, and paired_runs.c
  * decides, on the whole call, what becomes a winner. */
 #pragma once
 
+#include "cost/knobs.h"
 #include "tune/protocol.h"
 #include "tune/version.h"
 
@@ -29,7 +30,7 @@ typedef struct {
     Version *incumbent;
     LIST(Spot *) spots;
     double hertz;
-    double duel_seconds; /* To plan, start and try a version. */
+    double paired_run_seconds; /* To plan, start and try a version. */
 } Tuner;
 
 /* Tunes until the order's deadline, and tells the supervisor how it goes. */
@@ -44,8 +45,8 @@ Records earlier_trials(const Tuner *tuner, Context *context, const Spot *spot);
 
 /* One round of each kind of search. */
 void race_schedules(Tuner *tuner, Spot *spot);
-void duel_plans(Tuner *tuner, Spot *spot);
+void compare_plans(Tuner *tuner, Spot *spot);
 /* Tries the pending schedules in the whole call, and stores those that win there too. */
-void duel_schedules(Tuner *tuner);
+void compare_schedules(Tuner *tuner);
 /* Plans and starts a version with those records. */
 Version *start_version(Tuner *tuner, Records records);

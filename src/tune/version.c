@@ -178,35 +178,37 @@ void version_profile(Context *lasting, Version *version) {
     attempt_within(lasting, &version->context, take_turns, &(Turns){&version, 1, 3, (double *[1]){0}});
 }
 
-Duel run_duel(Context *lasting, Version *incumbent, Version *challenger, double effort) {
+PairedRun run_pair(Context *lasting, Version *incumbent, Version *challenger, double effort) {
     enum { FEWEST_PAIRS = 9 };
     static const double ample_seconds = 0.5;
     double pairs = fmax(FEWEST_PAIRS, fmin(MOST_PAIRS, ample_seconds / incumbent->call_seconds));
-    Duel duel = {.versions = {incumbent, challenger}, .pairs = (int)fmin(MOST_PAIRS, ceil(effort * pairs))};
-    attempt_within(lasting, &challenger->context, take_turns, &(Turns){duel.versions, 2, duel.pairs, duel.seconds});
-    return duel;
+    PairedRun paired_run = {.versions = {incumbent, challenger}, .pairs = (int)fmin(MOST_PAIRS, ceil(effort * pairs))};
+    attempt_within(lasting, &challenger->context, take_turns,
+                   &(Turns){paired_run.versions, 2, paired_run.pairs, paired_run.seconds});
+    return paired_run;
 }
 
-static double time_in_pair(const Duel *duel, int side, int pair, const bool *counted) {
-    int kernels = duel->versions[side]->program->kernels.count;
+static double time_in_pair(const PairedRun *paired_run, int side, int pair, const bool *counted) {
+    int kernels = paired_run->versions[side]->program->kernels.count;
     double total = 1e-12;
     for (int n = 0; n < kernels; n++)
-        total += !counted || counted[n] ? duel->seconds[side][pair * kernels + n] : 0;
+        total += !counted || counted[n] ? paired_run->seconds[side][pair * kernels + n] : 0;
     return total;
 }
 
-/* A sign test: equals would win that many pairs about once in twenty duels. */
-Verdict duel_verdict(const Duel *duel, bool *const counted[2]) {
+/* A sign test: equals would win that many pairs about once in twenty paired runs. */
+Outcome paired_run_outcome(const PairedRun *paired_run, bool *const counted[2]) {
     static const double least_gain = 1.01;
-    double gains[MOST_PAIRS], seconds[MOST_PAIRS], beyond_chance = duel->pairs / 2.0 + 0.8 * sqrt(duel->pairs);
+    double gains[MOST_PAIRS], seconds[MOST_PAIRS],
+        beyond_chance = paired_run->pairs / 2.0 + 0.8 * sqrt(paired_run->pairs);
     int wins = 0, whole_losses = 0;
-    for (int pair = 0; pair < duel->pairs; pair++) {
-        seconds[pair] = time_in_pair(duel, 1, pair, counted[1]);
-        gains[pair] = time_in_pair(duel, 0, pair, counted[0]) / seconds[pair];
+    for (int pair = 0; pair < paired_run->pairs; pair++) {
+        seconds[pair] = time_in_pair(paired_run, 1, pair, counted[1]);
+        gains[pair] = time_in_pair(paired_run, 0, pair, counted[0]) / seconds[pair];
         wins += gains[pair] > 1;
-        whole_losses += time_in_pair(duel, 1, pair, NULL) > time_in_pair(duel, 0, pair, NULL);
+        whole_losses += time_in_pair(paired_run, 1, pair, NULL) > time_in_pair(paired_run, 0, pair, NULL);
     }
-    double gain = median_of(gains, duel->pairs);
-    return (Verdict){gain, median_of(seconds, duel->pairs),
+    double gain = median_of(gains, paired_run->pairs);
+    return (Outcome){gain, median_of(seconds, paired_run->pairs),
                      gain > least_gain && wins >= beyond_chance && whole_losses < beyond_chance};
 }

@@ -1,5 +1,5 @@
-/* A version: one call, planned with certain records, compiled, and given data. Two versions are compared in a duel, in
- * which they take turns to run whole, so that each kernel is timed among its neighbours. */
+/* A version: one call, planned with certain records, compiled, and given data. Two versions are compared in a paired
+ * run, in which they take turns to run whole, so that each kernel is timed among its neighbours. */
 #pragma once
 
 #include "runtime/runtime.h"
@@ -51,16 +51,16 @@ typedef struct {
     Version *versions[2]; /* The incumbent and the challenger. */
     int pairs;
     double *seconds[2]; /* For each pair, a row of the kernels' times. */
-} Duel;
+} PairedRun;
 
 /* It makes `effort` times as many pairs as most verdicts need, and profiles both. It is in the challenger's arena. */
-Duel run_duel(Context *lasting, Version *incumbent, Version *challenger, double effort);
+PairedRun run_pair(Context *lasting, Version *incumbent, Version *challenger, double effort);
 
 typedef struct {
     double gain;    /* The median of the incumbent's time over the challenger's. */
     double seconds; /* The challenger's. */
     bool is_faster; /* Beyond chance, and without making the whole call slower. */
-} Verdict;
+} Outcome;
 
 /* On some of the kernels: each version has a flag for each of its own. */
-Verdict duel_verdict(const Duel *duel, bool *const counted[2]);
+Outcome paired_run_outcome(const PairedRun *paired_run, bool *const counted[2]);

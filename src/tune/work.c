@@ -1,10 +1,10 @@
 #include "tune/work.h"
 
+#include "cost/cycles.h"
 #include "ir/index.h"
-#include "plan/place.h"
 #include "runtime/runtime.h"
 #include "schedule/schedule.h"
-#include "target/cost.h"
+#include "stage_passes/assign_devices.h"
 
 #include <math.h>
 

@@ -2,7 +2,7 @@
  * allows for the arithmetic or for the memory traffic, whichever is longer. */
 #pragma once
 
-#include "plan/program.h"
+#include "program/program.h"
 #include "target/target.h"
 
 typedef struct {

@@ -1,15 +1,15 @@
 /* Cropping, contraction, hoisting and sinking keep a program's values, and leave only recurrent work in its loops. */
+#include "elaborate/elaborate.h"
+#include "graph_passes/batch_after_loop.h"
+#include "graph_passes/batch_before_loop.h"
+#include "graph_passes/crop_definitions.h"
+#include "graph_passes/order_contractions.h"
+#include "graph_passes/prune.h"
 #include "ir/estimate.h"
 #include "ir/interpret.h"
 #include "ir/print.h"
 #include "ir/verify.h"
-#include "lang/lang.h"
-#include "plan/contract.h"
-#include "plan/crop.h"
-#include "plan/hoist.h"
-#include "plan/plan.h"
-#include "plan/prune.h"
-#include "plan/sink.h"
+#include "program/plan.h"
 
 #include <math.h>
 #include <string.h>
@@ -67,8 +67,8 @@ static void order_untuned(Graph *graph) {
 }
 
 static void plan_loops(Graph *graph) {
-    static void (*const passes[])(Graph *) = {prune_graph,        crop_definitions, order_untuned,
-                                              sink_accumulations, hoist_from_loops, sink_accumulations};
+    static void (*const passes[])(Graph *) = {prune_graph,      crop_definitions,  order_untuned,
+                                              batch_after_loop, batch_before_loop, batch_after_loop};
     Plan plan = {.builder = graph->builder, .target = target_load(graph->builder->context, "avx2"), .graph = graph};
     for (int n = 0; n < COUNT_OF(passes); n++) {
         passes[n](graph);

@@ -1,5 +1,5 @@
 /* What targets learn from this machine. */
-#include "base/file.h"
+#include "base/os/file.h"
 #include "target/host.h"
 #include "target/target.h"
 

@@ -1,11 +1,11 @@
 /* Measures the prelude's f32 functions against libm's f64 ones, on every STRIDE-th bit pattern and the special values.
  * Usage: measure_prelude STRIDE. Prints, for each function, its largest error in units in the last place, its largest
  * result, and how many results were a wrong special value or differed between the scalar and the vector version. */
-#include "emit/prelude/types.h"
+#include "codegen/c/prelude/types.h"
 
-#include "emit/prelude/math.h"
+#include "codegen/c/prelude/math.h"
 
-#include "emit/prelude/scalar.h"
+#include "codegen/c/prelude/scalar.h"
 
 #include <math.h>
 #include <stdio.h>

@@ -317,7 +317,7 @@ static inline bool team_wait(Member *member) {
 }
 
 /* The same, but it also waits for every member to come this far. */
-static inline bool team_meet(Member *member) {
+static inline bool team_barrier(Member *member) {
     if (member->count > 1) {
         member->expected += (uint64_t)member->count;
         report_parts(member, 1);
@@ -330,7 +330,7 @@ static inline void team_leave(Member *member) {
     Team *team = member->team;
     if (team->size == 1 || PEEK(team->is_cancelled))
         return;
-    team_meet(member);
+    team_barrier(member);
     if (team->is_metered)
         __atomic_fetch_add(&team->used, nanoseconds_on(CLOCK_THREAD_CPUTIME_ID) - member->used_before,
                            __ATOMIC_RELAXED);

@@ -1,0 +1,126 @@
+#include "cost/convolution.h"
+
+#include "ir/index.h"
+#include "ir/rewrite.h"
+
+Exprs without_slides(Arena *arena, const Convolution *convolution, Exprs indices) {
+    for (int n = 0; n < convolution->slide_count; n++) {
+        const Expr *pair[] = {convolution->slides[n].axis, convolution->slides[n].tap};
+        indices = exprs_without(arena, indices, (Exprs){pair, 2, 2});
+    }
+    return indices;
+}
+
+/* Takes the image from that side of the product. */
+static bool split_product(Builder *builder, const Reduction *reduction, int side, Product *product) {
+    const Expr *value = reduction->value, *guard = expr_bool(builder, true);
+    if (value->op == OP_SELECT && expr_is(value->operands.items[2], 0) && !value->operands.items[0]->has_load) {
+        guard = value->operands.items[0];
+        value = value->operands.items[1];
+    }
+    if (reduction->reducer != OP_ADD || value->op != OP_MULTIPLY)
+        return false;
+    product->image = expr_select(builder, guard, value->operands.items[side], expr_integer(builder, value->dtype, 0));
+    product->filter = value->operands.items[!side];
+    return true;
+}
+
+static bool share_a_subscript(Arena *arena, const Expr *x, Slide slide) {
+    Exprs loads = {0};
+    expr_collect_loads(arena, x, &loads);
+    FOR_EACH (load, loads)
+        FOR_EACH (subscript, (*load)->operands)
+            if (expr_uses(*subscript, slide.axis) && expr_uses(*subscript, slide.tap))
+                return true;
+    return false;
+}
+
+static bool depends_on_sum(Builder *builder, const Expr *x, Slide slide) {
+    const Expr *sum = index_add(builder, slide.axis, slide.tap);
+    const Expr *place = index_variable(builder, "place", index_constant(builder, sum->max + 1));
+    const Expr *of_place = expr_substitute(builder, x, (Exprs){(const Expr *[]){slide.axis, slide.tap}, 2, 2},
+                                           (const Expr *[]){place, index_constant(builder, 0)});
+    return expr_substitute_one(builder, of_place, place, sum) == x;
+}
+
+/* Makes the product slide along the pair, by counting the taps backwards if need be. */
+static bool align(Builder *builder, Product *product, Slide slide) {
+    if (expr_uses(product->filter, slide.axis) || !expr_uses(product->filter, slide.tap))
+        return false;
+    if (depends_on_sum(builder, product->image, slide))
+        return true;
+    const Expr *backwards = index_subtract(builder, index_constant(builder, slide.tap->max), slide.tap);
+    product->image = expr_substitute_one(builder, product->image, slide.tap, backwards);
+    product->filter = expr_substitute_one(builder, product->filter, slide.tap, backwards);
+    return depends_on_sum(builder, product->image, slide);
+}
+
+static bool add_slide(Builder *builder, Convolution *convolution, Slide slide) {
+    const Slide *first = convolution->slides;
+    if (convolution->slide_count == MOST_SLIDES || !expr_is_constant(slide.axis->extent) ||
+        !expr_is_constant(slide.tap->extent) ||
+        (convolution->slide_count && (first->axis == slide.axis || first->tap == slide.tap)))
+        return false;
+    convolution->slides[convolution->slide_count++] = slide;
+    FOR_EACH (product, convolution->products)
+        if (!align(builder, product, slide))
+            return false;
+    return true;
+}
+
+/* Of `indices`, the last in the operand's memory that `other`, if there is one, does not use. */
+static const Expr *innermost(Arena *arena, Exprs indices, const Expr *operand, const Expr *other) {
+    Exprs loads = {0};
+    expr_collect_loads(arena, operand, &loads);
+    const Expr *found = NULL;
+    Exprs order = loads.count ? sort_by_stride(arena, indices, loads.items[0]) : indices;
+    FOR_EACH (index, order)
+        if (expr_uses(operand, *index) && !(other && expr_uses(other, *index)) && expr_is_constant((*index)->extent))
+            found = *index;
+    return found;
+}
+
+static bool find_channels(Arena *arena, const Stage *stage, Convolution *convolution) {
+    Product first = convolution->products.items[0];
+    Exprs axes = without_slides(arena, convolution, stage->axes);
+    Exprs indices = without_slides(arena, convolution, stage_indices(arena, stage));
+    convolution->image_channel = innermost(arena, indices, first.image, NULL);
+    convolution->filter_channel = innermost(arena, axes, first.filter, first.image);
+    return convolution->image_channel && convolution->filter_channel;
+}
+
+/* A guard on any other index rules out whole products, which the plain loops skip and a transform would compute. */
+static bool guards_only_the_borders(Arena *arena, const Convolution *convolution) {
+    FOR_EACH (product, convolution->products)
+        if (product->image->op == OP_SELECT &&
+            without_slides(arena, convolution, product->image->operands.items[0]->variables).count)
+            return false;
+    return true;
+}
+
+static bool find_on_side(Builder *builder, const Stage *stage, int side, Convolution *convolution) {
+    *convolution = (Convolution){0};
+    FOR_EACH (reduction, stage->reductions) {
+        Product product, first = convolution->products.count ? convolution->products.items[0] : (Product){0};
+        if (!split_product(builder, reduction, side, &product))
+            return false;
+        if (first.image && !exprs_equal(product.image->variables, first.image->variables))
+            split_product(builder, reduction, !side, &product);
+        if (first.image && !(exprs_equal(product.image->variables, first.image->variables) &&
+                             exprs_equal(product.filter->variables, first.filter->variables)))
+            return false;
+        PUSH(builder->arena, &convolution->products, product);
+    }
+    FOR_EACH (axis, stage->axes)
+        FOR_EACH (tap, stage->reduced)
+            if (share_a_subscript(builder->arena, convolution->products.items[0].image, (Slide){*axis, *tap}) &&
+                !add_slide(builder, convolution, (Slide){*axis, *tap}))
+                return false;
+    return convolution->slide_count && guards_only_the_borders(builder->arena, convolution) &&
+           find_channels(builder->arena, stage, convolution);
+}
+
+bool find_convolution(Builder *builder, const Stage *stage, Convolution *convolution) {
+    return stage->reductions.count && is_rectangular(builder->arena, stage) &&
+           (find_on_side(builder, stage, 0, convolution) || find_on_side(builder, stage, 1, convolution));
+}

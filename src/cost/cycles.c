@@ -1,0 +1,106 @@
+#include "cost/cycles.h"
+
+#include "ir/rewrite.h"
+
+#include <math.h>
+
+double points_used(Arena *arena, const Stage *stage, const Expr *x) {
+    Exprs indices = stage_indices(arena, stage);
+    double points = 1;
+    FOR_EACH (index, indices)
+        points *= expr_uses(x, *index) ? fmax(1, typical_value((*index)->extent)) : 1;
+    return points;
+}
+
+double elements_touched(Arena *arena, const Stage *stage, const Expr *access) {
+    return fmin(points_used(arena, stage, access), typical_elements(access->tensor));
+}
+
+double stage_operations(Arena *arena, const Stage *stage) {
+    double at_each_step = 0, at_each_point = 0;
+    Exprs guards = reduction_guards(arena, stage);
+    FOR_EACH (reduction, stage->reductions)
+        at_each_step +=
+            1 + arithmetic_count(arena, guards.count ? reduction->value->operands.items[1] : reduction->value);
+    FOR_EACH (guard, guards)
+        at_each_step *= typical_share(*guard);
+    FOR_EACH (store, stage->stores)
+        at_each_point += (store->reducer != OP_NONE) + arithmetic_count(arena, store->value);
+    return typical_points(stage->axes) * (at_each_point + at_each_step * typical_points(stage->reduced));
+}
+
+double stage_bytes(Arena *arena, const Stage *stage) {
+    Exprs accesses = stage_accesses(arena, stage);
+    LOCAL_MAP(seen, arena);
+    double bytes = 0;
+    FOR_EACH (access, accesses) {
+        const Tensor *tensor = (*access)->tensor;
+        double points = 0;
+        if (tensor->scope != SCOPE_GLOBAL || !map_add(&seen, tensor))
+            continue;
+        FOR_EACH (other, accesses)
+            points += (*other)->tensor == tensor ? points_used(arena, stage, *other) : 0;
+        bytes += fmin(points, typical_elements(tensor)) * dtype_bytes(tensor->dtype);
+    }
+    return bytes;
+}
+
+double typical_elements(const Tensor *tensor) {
+    return typical_volume(tensor->shape);
+}
+
+double typical_bytes(const Tensor *tensor) {
+    return typical_elements(tensor) * dtype_bytes(tensor->dtype);
+}
+
+int vector_lanes(const Target *target, DType widest) {
+    int lanes = target->vector_bytes / (dtype_bytes(widest) > 4 ? 8 : 4);
+    return lanes > 1 ? lanes : 1;
+}
+
+double instruction_count(const Expr *x) {
+    bool on_indices = x->dtype == DTYPE_INDEX && !x->has_load;
+    return on_indices || x->op == OP_LOAD ? 0 : op_info[x->op].cost;
+}
+
+double arithmetic_count(Arena *arena, const Expr *x) {
+    double count = 0;
+    Exprs parts = expr_parts(arena, x);
+    FOR_EACH (part, parts)
+        count += instruction_count(*part);
+    return count;
+}
+
+double streaming_cycles(const Target *target, double bytes) {
+    const Memory *memory = target->memories.items;
+    while (memory < &target->memories.items[target->memories.count - 1] && bytes > (double)memory->bytes)
+        memory++;
+    return bytes / memory->bytes_per_cycle;
+}
+
+double plain_cycles(const Target *target, double operations, double bytes) {
+    return operations / vector_lanes(target, DTYPE_F32) / target->arithmetic_per_cycle +
+           streaming_cycles(target, bytes);
+}
+
+int planned_threads(const Target *target) {
+    /* Equal tasks for so many also suit 2, 4 and 8. Most kernels can be cut finer when they are launched. */
+    enum { PLANNED_THREADS = 16 };
+    return target->is_elastic ? PLANNED_THREADS : target->threads;
+}
+
+bool is_worth_threads(const Target *target, double cycles) {
+    /* Besides the launch, data has to move between the cores' caches, so the break-even is several launches. */
+    return is_grid(target) || (planned_threads(target) > 1 && cycles > 4 * target->launch_cycles);
+}
+
+int threads_worth(const Target *target, double cycles) {
+    if (!is_worth_threads(target, cycles))
+        return 1;
+    if (!target->is_elastic)
+        return target->threads;
+    int threads = 2;
+    while (threads < planned_threads(target) && cycles / threads > target->launch_cycles)
+        threads *= 2;
+    return threads;
+}

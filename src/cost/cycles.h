@@ -1,0 +1,32 @@
+/* Estimates that planning and scheduling share. Costs are in cycles of one core. */
+#pragma once
+
+#include "cost/knobs.h"
+#include "ir/estimate.h"
+#include "program/stage.h"
+#include "target/target.h"
+
+double typical_elements(const Tensor *tensor);
+double typical_bytes(const Tensor *tensor);
+
+/* Estimates: the points of the indices that `x` uses, scalar instructions, and the global memory touched. */
+double points_used(Arena *arena, const Stage *stage, const Expr *x);
+double elements_touched(Arena *arena, const Stage *stage, const Expr *access);
+double stage_operations(Arena *arena, const Stage *stage);
+double stage_bytes(Arena *arena, const Stage *stage);
+
+/* The elements in one vector, where the widest has this dtype. */
+int vector_lanes(const Target *target, DType widest);
+/* The vector instructions that one operation takes, without its operands. Index arithmetic is free. */
+double instruction_count(const Expr *x);
+/* The same for a whole expression. */
+double arithmetic_count(Arena *arena, const Expr *x);
+/* The time to stream this many bytes from the nearest memory that holds them all. */
+double streaming_cycles(const Target *target, double bytes);
+/* With full vectors, and no overlap of the two. */
+double plain_cycles(const Target *target, double operations, double bytes);
+/* The threads that passes plan for. On the CPU it is a constant, so that code and results are the same with any. */
+int planned_threads(const Target *target);
+/* Whether this much work gains from threads, and from how many of the planned ones. */
+bool is_worth_threads(const Target *target, double cycles);
+int threads_worth(const Target *target, double cycles);

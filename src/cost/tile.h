@@ -1,0 +1,34 @@
+/* The register tile of a stage: which axes become vectors, and which are unrolled beside them. */
+#pragma once
+
+#include "program/stage.h"
+#include "target/target.h"
+
+typedef struct {
+    /* Each list is merged into one index, outermost first. Either may be empty. Only the first may be reduced. */
+    Exprs vector_axes, row_axes;
+    int lanes, vectors, rows;
+    bool packs;           /* The loads for which `is_vector_operand` holds are copied into panels first. */
+    bool is_packing_free; /* The planner can do that once for many runs. */
+    Exprs transposed;     /* Loads whose tensors are first copied with the vector axes innermost. */
+    double cycles;        /* For the whole stage. */
+} Tile;
+
+/* What the planner, unlike the scheduler, may still change. It may also lay out a tensor that has no strides. */
+typedef struct {
+    Tensors settled; /* Packing these is free, since it happens once for many runs of the stage. */
+} LayoutOptions;
+
+/* Prices every candidate from the stage's access patterns, and returns the cheapest. `freedom` may be NULL. */
+Tile choose_tile(Builder *builder, const Target *target, const Stage *stage, const LayoutOptions *options);
+
+/* Whether a load of a reduction is read as vectors that every row shares. */
+bool is_vector_operand(const Stage *stage, const Tile *tile, const Expr *load);
+/* The largest part of the stage's reductions that holds this load and depends on no further index. */
+const Expr *operand_around(Arena *arena, const Stage *stage, const Expr *load);
+/* The reduced indices, outermost first: those that guards test, then as an operand lies in memory. */
+Exprs reduction_order(Arena *arena, const Stage *stage, const Tile *tile);
+/* The axis along which the first store is contiguous, or NULL. */
+const Expr *unit_axis(const Stage *stage);
+/* The access that moves the most memory: the one that loops should follow. */
+const Expr *main_access(Arena *arena, const Stage *stage);

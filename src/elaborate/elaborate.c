@@ -1,0 +1,444 @@
+/* One call, from the outside: arguments become inputs and symbols, and results and written arguments become outputs.
+ * The call is elaborated again, from nothing, whenever it turns out that a run-time size must be a constant or that
+ * overlapping arguments are written. */
+#include "elaborate/evaluate.h"
+#include "elaborate/view.h"
+#include "grad/activity.h"
+#include "grad/grad.h"
+#include "ir/index.h"
+#include "ir/rewrite.h"
+
+#include <stdlib.h>
+
+typedef struct {
+    Argument *argument;
+    const char *name;
+    Value value;
+} TensorArgument;
+
+/* A differentiable result, or the new value of a written argument. */
+typedef struct {
+    Tensor *tensor;
+    int *seed;
+} Outcome;
+
+typedef LIST(Outcome) Outcomes;
+
+typedef struct {
+    Call call;
+    Integers fixed_groups, joined_groups; /* Of sizes, and of overlap. Both outlast a try. */
+    Elaborator self;
+    LIST(TensorArgument) tensors;
+    Outcomes outcomes;
+    Result result;
+} Job;
+
+static bool holds(Integers list, int64_t value) {
+    FOR_EACH (item, list)
+        if (*item == value)
+            return true;
+    return false;
+}
+
+/* Arguments. */
+
+static int add_input(Elaborator *self, Tensor *tensor, Phase phase) {
+    tensor->strides = tensor->strides.count ? tensor->strides : row_major_strides(self->builder, tensor->shape);
+    PUSH(self->arena, &self->graph->inputs, (Input){tensor, phase});
+    return self->graph->inputs.count - 1;
+}
+
+static const Expr *add_symbol(Elaborator *self, const char *name, int64_t lowest, int64_t highest) {
+    const Expr *symbol = index_symbol(self->builder, name, lowest, highest);
+    PUSH(self->arena, &self->graph->symbols, symbol);
+    return symbol;
+}
+
+static const Expr *leading_size(Job *job, Argument *argument, const char *name) {
+    Elaborator *self = &job->self;
+    int64_t length = argument->shape[0];
+    if (argument->size_group <= 0 || holds(job->fixed_groups, argument->size_group) || length < 2 || length > INT32_MAX)
+        return index_constant(self->builder, length);
+    const Expr *symbol = NULL;
+    FOR_EACH (size, self->sizes)
+        symbol = size->group == argument->size_group ? size->symbol : symbol;
+    if (!symbol) {
+        symbol = add_symbol(self, format_string(self->arena, "%s_length", name), 2, INT32_MAX);
+        PUSH(self->arena, &self->sizes, (RuntimeSize){symbol, argument->size_group, length});
+    }
+    argument->slot = symbol->slot;
+    return symbol;
+}
+
+/* Whether strides, taken from the smallest, each step over all that the smaller ones reach. */
+static bool has_distinct_elements(const Argument *argument) {
+    int64_t reach = 0;
+    uint64_t taken = 0;
+    for (int round = 0; round < argument->rank; round++) {
+        int next = -1;
+        for (int axis = 0; axis < argument->rank; axis++)
+            if (!(taken >> axis & 1) && (next < 0 || llabs(argument->strides[axis]) < llabs(argument->strides[next])))
+                next = axis;
+        taken |= (uint64_t)1 << next;
+        if (argument->shape[next] == 0)
+            return true;
+        if (argument->shape[next] > 1 && llabs(argument->strides[next]) <= reach)
+            return false;
+        reach += llabs(argument->strides[next]) * (argument->shape[next] - 1);
+    }
+    return true;
+}
+
+static Cell *input_cell(Job *job, Argument *argument, Tensor *tensor, bool is_frozen) {
+    Cell *cell = new_cell(&job->self, tensor);
+    argument->input = add_input(&job->self, tensor, is_frozen ? PHASE_PREPARE : PHASE_FORWARD);
+    if (is_frozen)
+        tensor->magnitudes = argument->magnitudes;
+    cell->input = tensor;
+    cell->is_named = true;
+    return cell;
+}
+
+typedef LIST(Argument *) Arguments;
+
+static void collect_group(Arena *arena, Argument *argument, int group, Arguments *members) {
+    if (argument->kind == DATUM_TENSOR && argument->overlap_group == group)
+        PUSH(arena, members, argument);
+    FOR_EACH (item, argument->items)
+        collect_group(arena, item, group, members);
+}
+
+/* The one flat input that all of a group's arguments are views of. */
+static Cell *joined_cell(Job *job, Argument *argument, const char *name) {
+    Elaborator *self = &job->self;
+    FOR_EACH (earlier, job->tensors)
+        if (earlier->argument->overlap_group == argument->overlap_group) {
+            argument->input = earlier->argument->input;
+            return earlier->value.view->cell;
+        }
+    Arguments members = {0};
+    for (int n = 0; n < job->call.function->parameters.count + job->call.order; n++)
+        collect_group(self->arena, &job->call.arguments[n], argument->overlap_group, &members);
+    int64_t bytes = dtype_bytes(argument->dtype), length = 0;
+    FOR_EACH (item, members) {
+        const Argument *member = *item;
+        if (member->dtype != argument->dtype || member->offset % bytes != 0 || member->wants_gradient ||
+            member->differentiated)
+            reject(self, job->call.function->signature.span, "pass a copy of one of them",
+                   "`%s` overlaps another argument and one of them is written, so they must have one dtype and "
+                   "alignment, and no gradients",
+                   name);
+        int64_t last = member->offset / bytes;
+        for (int axis = 0; axis < member->rank; axis++)
+            last += member->strides[axis] > 0 ? member->strides[axis] * (member->shape[axis] - 1) : 0;
+        length = last >= length ? last + 1 : length;
+    }
+    const Expr *extent = index_constant(self->builder, length);
+    return input_cell(job, argument, tensor_new(self->builder, name, argument->dtype, (Exprs){&extent, 1, 1}), false);
+}
+
+static Value joined_argument(Job *job, Argument *argument, const char *name) {
+    Elaborator *self = &job->self;
+    Cell *cell = joined_cell(job, argument, name);
+    argument->input_offset = argument->offset;
+    const Expr *address = index_constant(self->builder, argument->offset / dtype_bytes(argument->dtype));
+    Exprs shape = {0};
+    for (int axis = 0; axis < argument->rank; axis++)
+        PUSH(self->arena, &shape, index_constant(self->builder, argument->shape[axis]));
+    Exprs axes = axes_for(self->builder, shape);
+    for (int axis = 0; axis < argument->rank; axis++)
+        address =
+            index_add(self->builder, address, index_scale(self->builder, axes.items[axis], argument->strides[axis]));
+    View *view = derive_view(self, whole_view(self, cell), axes, (Exprs){&address, 1, 1});
+    view->may_overlap = !has_distinct_elements(argument);
+    view->argument = argument;
+    return view_value(view);
+}
+
+static Value tensor_argument(Job *job, Argument *argument, const char *name) {
+    Elaborator *self = &job->self;
+    if (argument->rank > MAX_RANK)
+        reject(self, job->call.function->signature.span, NULL, "`%s` has %d axes, and the limit is %d", name,
+               argument->rank, MAX_RANK);
+    if (holds(job->joined_groups, argument->overlap_group))
+        return joined_argument(job, argument, name);
+    Exprs shape = {0}, strides = {0};
+    for (int axis = 0; axis < argument->rank; axis++) {
+        PUSH(self->arena, &shape,
+             axis == 0 ? leading_size(job, argument, name) : index_constant(self->builder, argument->shape[axis]));
+        PUSH(self->arena, &strides, index_constant(self->builder, argument->strides[axis]));
+    }
+    require_shape_within_limits(self, job->call.function->signature.span, shape);
+    Tensor *tensor = tensor_new(self->builder, name, argument->dtype, shape);
+    tensor->strides = strides;
+    Cell *cell = input_cell(job, argument, tensor, argument->is_frozen && argument->slot < 0);
+    View *view = arena_copy(self->arena, whole_view(self, cell), sizeof *view);
+    view->argument = argument;
+    return view_value(view);
+}
+
+static Value number_argument(Elaborator *self, Argument *argument, const char *name) {
+    Builder *builder = self->builder;
+    DType dtype = argument->kind == DATUM_BOOL ? DTYPE_BOOL : argument->kind == DATUM_INTEGER ? DTYPE_I64 : DTYPE_F64;
+    if (!argument->is_runtime)
+        return number_value(expr_constant(builder, dtype, argument->value));
+    if (dtype == DTYPE_F64) {
+        Tensor *tensor = tensor_new(builder, name, dtype, (Exprs){0});
+        argument->input = add_input(self, tensor, PHASE_FORWARD);
+        return number_value(expr_load(builder, tensor, NULL));
+    }
+    const Expr *symbol =
+        dtype == DTYPE_BOOL ? add_symbol(self, name, 0, 1) : add_symbol(self, name, -INDEX_UNBOUNDED, INDEX_UNBOUNDED);
+    argument->slot = symbol->slot;
+    return dtype == DTYPE_BOOL ? number_value(index_less(builder, index_constant(builder, 0), symbol))
+                               : size_value(self, symbol);
+}
+
+static const ValueKind collection_kinds[] = {
+    [DATUM_TUPLE] = VALUE_TUPLE, [DATUM_LIST] = VALUE_LIST, [DATUM_DICT] = VALUE_DICT};
+
+static Value argument_value(Job *job, Argument *argument, const char *name) {
+    Elaborator *self = &job->self;
+    argument->slot = argument->input = argument->gradient = argument->seed = -1;
+    argument->input_offset = 0;
+    argument->is_written = false;
+    if (argument->kind == DATUM_DEFAULT || argument->kind == DATUM_NONE)
+        return argument->kind == DATUM_NONE ? NONE_VALUE : (Value){0};
+    if (argument->kind == DATUM_STRING || argument->kind == DATUM_DTYPE)
+        return argument->kind == DATUM_STRING ? string_value(argument->string) : dtype_value(argument->dtype);
+    if (argument->kind == DATUM_TENSOR) {
+        Value value = tensor_argument(job, argument, name);
+        PUSH(self->arena, &job->tensors, (TensorArgument){argument, name, value});
+        return value;
+    }
+    if (argument->kind < DATUM_TUPLE)
+        return number_argument(self, argument, name);
+    Value collection = collection_value(self, collection_kinds[argument->kind], (Values){0});
+    descend(self);
+    for (int n = 0; n < argument->items.count; n++) {
+        Argument *item = &argument->items.items[n];
+        bool has_key = argument->kind == DATUM_DICT;
+        Value value = argument_value(job, item,
+                                     has_key ? format_string(self->arena, "%s_%s", name, item->key)
+                                             : format_string(self->arena, "%s_%d", name, n));
+        PUSH(self->arena, &collection.collection->items, value);
+        if (has_key)
+            PUSH(self->arena, &collection.collection->keys, item->key);
+    }
+    ascend(self);
+    return collection;
+}
+
+/* Results. */
+
+static int add_output(Elaborator *self, Tensor *tensor, Phase phase, int input) {
+    PUSH(self->arena, &self->graph->outputs, (Output){tensor, phase, input});
+    return self->graph->outputs.count - 1;
+}
+
+static bool describe_view(Elaborator *self, const View *view, Result *result) {
+    if (!view->argument || view->argument->is_frozen)
+        return false;
+    Placement placement = view_placement(self, view);
+    bool has_load = placement.offset->has_load;
+    FOR_EACH (stride, placement.strides)
+        has_load |= (*stride)->has_load;
+    result->argument = view->argument;
+    result->strides = placement.strides;
+    result->offset = index_offset(self->builder, placement.offset,
+                                  -view->argument->input_offset / dtype_bytes(view->argument->dtype));
+    return !has_load;
+}
+
+static void describe_number(Elaborator *self, Value value, Result *result) {
+    result->kind = value.dtype == DTYPE_BOOL ? DATUM_BOOL : value.dtype == DTYPE_F64 ? DATUM_REAL : DATUM_INTEGER;
+    bool is_simple = !value.expr->has_load && (result->kind != DATUM_REAL || expr_is_constant(value.expr));
+    Exprs parts = expr_parts(self->arena, value.expr);
+    FOR_EACH (x, parts)
+        is_simple &= expr_is_constant(value.expr) || !dtype_is_float((*x)->dtype);
+    if (is_simple && value.dtype != DTYPE_U64)
+        result->number = value.expr;
+    else
+        result->output = add_output(self, emit_define(self, (Exprs){0}, value.expr), PHASE_FORWARD, -1);
+}
+
+static void describe_result(Job *job, Value value, Result *result) {
+    Elaborator *self = &job->self;
+    *result = (Result){.kind = DATUM_NONE, .dtype = value.dtype, .shape = shape_of(value), .output = -1, .seed = -1};
+    if (value.kind == VALUE_NUMBER) {
+        describe_number(self, value, result);
+    } else if (value.kind == VALUE_STRING || value.kind == VALUE_DTYPE) {
+        result->kind = value.kind == VALUE_STRING ? DATUM_STRING : DATUM_DTYPE;
+        result->string = value.string;
+    } else if (value.kind == VALUE_TENSOR && describe_view(self, value.view, result)) {
+        result->kind = DATUM_VIEW;
+    } else if (value.kind == VALUE_TENSOR) {
+        Tensor *tensor = materialize(self, value.view);
+        result->kind = DATUM_TENSOR;
+        result->output = add_output(self, tensor, PHASE_FORWARD, -1);
+        PUSH(self->arena, &job->outcomes, (Outcome){tensor, &result->seed});
+    } else if (is_collection(value)) {
+        int count = value.collection->items.count;
+        result->kind = value.kind == VALUE_TUPLE ? DATUM_TUPLE : value.kind == VALUE_LIST ? DATUM_LIST : DATUM_DICT;
+        result->items.items = NEW_ARRAY(self->arena, Result, count);
+        result->items.count = result->items.capacity = count;
+        descend(self);
+        for (int n = 0; n < count; n++) {
+            describe_result(job, value.collection->items.items[n], &result->items.items[n]);
+            result->items.items[n].key = value.kind == VALUE_DICT ? value.collection->keys.items[n] : NULL;
+        }
+        ascend(self);
+    } else if (value.kind != VALUE_NONE) {
+        reject(self, job->call.function->signature.span, NULL, "`%s` cannot return %s to its caller",
+               job->call.function->signature.name, describe(self, value));
+    }
+}
+
+static Tensor *input_of(const Job *job, const Argument *argument) {
+    return job->self.graph->inputs.items[argument->input].tensor;
+}
+
+static void describe_writes(Job *job) {
+    Elaborator *self = &job->self;
+    Map stored_cells = {.arena = self->arena};
+    FOR_EACH (tensor, job->tensors) {
+        Argument *argument = tensor->argument;
+        const Cell *cell = tensor->value.view->cell;
+        argument->is_written &= cell->version != cell->input;
+        if (!argument->is_written)
+            continue;
+        if (argument->overlap_group > 0 && !holds(job->joined_groups, argument->overlap_group)) {
+            PUSH(self->arena, &job->joined_groups, argument->overlap_group);
+            fail_again(self->context);
+        }
+        if (!has_distinct_elements(argument) && !tensor->value.view->may_overlap)
+            reject(self, cell->version->producer->span, "pass a copy",
+                   "cannot write to `%s`: some of the argument's elements are the same element", tensor->name);
+        if (map_add(&stored_cells, cell))
+            add_output(self, cell->version, PHASE_FORWARD, argument->input);
+        PUSH(self->arena, &job->outcomes, (Outcome){cell->version, &argument->seed});
+    }
+}
+
+/* Gradients. */
+
+/* Turns the function so far into its backward function, whose seeds are `seeds`. */
+static Value take_derivative(Job *job, int order, Value seeds, int argument_count) {
+    Elaborator *self = &job->self;
+    Span span = job->call.function->signature.span;
+    if (seeds.kind != VALUE_TUPLE || seeds.collection->items.count != job->outcomes.count)
+        reject(self, span, NULL, "this derivative needs %d seeds, but is given %s", job->outcomes.count,
+               describe(self, seeds));
+    GradientRequest request = {.span = span};
+    for (int n = 0; n < job->outcomes.count; n++) {
+        Tensor *output = job->outcomes.items[n].tensor;
+        Value seed = seeds.collection->items.items[n];
+        *job->outcomes.items[n].seed = -1;
+        if (!is_given(seed) || !dtype_is_float(output->dtype))
+            continue;
+        if (seed.kind != VALUE_TENSOR || !same_shape(self, seed.view->shape, output->shape))
+            reject(self, span, NULL, "seed %d must have shape %s, but it is %s", n, describe_shape(self, output->shape),
+                   describe(self, seed));
+        PUSH(self->arena, &request.outputs, output);
+        PUSH(self->arena, &request.seeds, emit_cast(self, materialize(self, seed.view), output->dtype));
+    }
+    for (int n = 0; n < argument_count; n++)
+        if (job->tensors.items[n].argument->differentiated >> order & 1)
+            PUSH(self->arena, &request.wanted, input_of(job, job->tensors.items[n].argument));
+    Tensors gradients = differentiate(self->builder, self->at.nodes, request);
+    Values results = {0};
+    FOR_EACH (gradient, gradients)
+        PUSH(self->arena, &results, *gradient ? tensor_value(self, *gradient) : NONE_VALUE);
+    return collection_value(self, VALUE_TUPLE, results);
+}
+
+static bool wants_gradient(const Argument *argument) {
+    return argument->wants_gradient && dtype_is_float(argument->dtype);
+}
+
+static void add_backward_phase(Job *job) {
+    Elaborator *self = &job->self;
+    GradientRequest request = {.span = job->call.function->signature.span};
+    Map sources = {.arena = self->arena}, dependents = {.arena = self->arena};
+    FOR_EACH (tensor, job->tensors)
+        if (wants_gradient(tensor->argument)) {
+            PUSH(self->arena, &request.wanted, input_of(job, tensor->argument));
+            map_add(&dependents, input_of(job, tensor->argument));
+        }
+    if (request.wanted.count == 0)
+        return;
+    FOR_EACH (outcome, job->outcomes)
+        map_add(&sources, outcome->tensor);
+    mark_sources(self->arena, self->graph->nodes, &sources);
+    mark_dependents(self->arena, self->graph->nodes, &sources, &dependents);
+    FOR_EACH (outcome, job->outcomes) {
+        if (!map_get(&dependents, outcome->tensor))
+            continue;
+        Tensor *seed = tensor_like(self->builder, outcome->tensor);
+        seed->name = format_string(self->arena, "d_%s", seed->name);
+        *outcome->seed = add_input(self, seed, PHASE_BACKWARD);
+        PUSH(self->arena, &request.outputs, outcome->tensor);
+        PUSH(self->arena, &request.seeds, seed);
+    }
+    if (request.outputs.count == 0)
+        return;
+    Tensor **gradient = differentiate(self->builder, self->at.nodes, request).items;
+    FOR_EACH (tensor, job->tensors)
+        if (wants_gradient(tensor->argument) && *gradient++)
+            tensor->argument->gradient = add_output(self, gradient[-1], PHASE_BACKWARD, -1);
+}
+
+/* Trying. */
+
+static void try_call(Context *context, void *data) {
+    Job *job = data;
+    Elaborator *self = &job->self;
+    const Signature *signature = &job->call.function->signature;
+    Builder *builder = NEW(&context->arena, Builder);
+    Graph *graph = NEW(&context->arena, Graph);
+    *builder = (Builder){.context = context, .arena = &context->arena};
+    *graph = (Graph){.builder = builder, .name = signature->name};
+    *self = (Elaborator){context,
+                         &context->arena,
+                         builder,
+                         graph,
+                         .fixed_groups = &job->fixed_groups,
+                         .is_derivative = job->call.order > 0};
+    self->at = (Place){.statement = signature->span, .nodes = &graph->nodes, .guard = expr_bool(builder, true)};
+    job->tensors.count = job->outcomes.count = 0;
+
+    int count = signature->parameters.count;
+    Value *arguments = NEW_ARRAY(self->arena, Value, count + job->call.order);
+    int *tensors_before = NEW_ARRAY(self->arena, int, count + job->call.order);
+    for (int n = 0; n < count + job->call.order; n++) {
+        const Parameter *parameter = n < count ? &signature->parameters.items[n] : NULL;
+        tensors_before[n] = job->tensors.count;
+        arguments[n] = argument_value(job, &job->call.arguments[n], parameter ? parameter->name : "seed");
+    }
+    describe_result(job, inline_call(self, NOWHERE, job->call.function, arguments), &job->result);
+    describe_writes(job);
+    for (int order = 0; order < job->call.order; order++) {
+        Value gradients = take_derivative(job, order, arguments[count + order], tensors_before[count + order]);
+        graph->outputs.count = job->outcomes.count = 0;
+        FOR_EACH (tensor, job->tensors)
+            tensor->argument->is_written = false;
+        describe_result(job, gradients, &job->result);
+    }
+    add_backward_phase(job);
+}
+
+Elaboration elaborate(Context *context, Call call) {
+    Job *job = NEW(&context->arena, Job);
+    job->call = call;
+    for (int earlier_errors = context->errors.count;; context->errors.count = earlier_errors) {
+        int decisions = job->fixed_groups.count + job->joined_groups.count;
+        if (attempt(context, try_call, job))
+            return (Elaboration){job->self.graph, job->result};
+        /* An error is reported for constant sizes. It is clearer, and may even go away. */
+        if (decisions == job->fixed_groups.count + job->joined_groups.count && !context->out_of_memory)
+            FOR_EACH (size, job->self.sizes)
+                PUSH(&context->arena, &job->fixed_groups, size->group);
+        if (decisions == job->fixed_groups.count + job->joined_groups.count)
+            fail_again(context);
+    }
+}

@@ -1,0 +1,307 @@
+/* Computes an elementwise tensor where it is read, if that costs less than storing it. Readers in the backward phase
+ * count like any other, so this also decides what is saved and what is recomputed.
+ *   before: t[i] = a[i] + 1;  y[i] = exp(t[i])
+ *   after:  y[i] = exp(a[i] + 1)
+ * Nodes are taken last first, so that branches which meet again count as the one reader that they have become.
+ * An inlined node is left for simplify_graph to remove. */
+#include "graph_passes/passes.h"
+
+#include "cost/cycles.h"
+#include "cost/factors.h"
+#include "graph_passes/edit.h"
+#include "ir/index.h"
+
+#include <math.h>
+
+enum {
+    STAGE_CYCLES = 100,  /* To enter one more loop nest. */
+    BROADCAST_RATIO = 8, /* A tensor this much larger than what it is made from is never stored. */
+};
+
+typedef struct {
+    Node *node;
+    int position, operations;
+    double repeats; /* The iterations of the loops around it. */
+    bool gone;
+    Exprs loads;
+} Entry;
+
+typedef struct {
+    LIST(Entry *) readers;
+    bool pinned;        /* Something other than a load needs it in memory. */
+    int overwritten_at; /* The position of the first write to it, or 0. */
+    double source;      /* The elements in the largest stored tensor that it is made from. */
+    bool is_finishing;  /* It is a reduction's result, or elementwise work on one that nothing else needs. */
+} Facts;
+
+typedef struct {
+    Builder *builder;
+    const Target *target;
+    LIST(Entry *) entries;
+    Map facts;
+} Inliner;
+
+static Facts *facts_of(Inliner *inliner, const Tensor *tensor) {
+    Facts *facts = map_get(&inliner->facts, tensor);
+    if (!facts) {
+        map_put(&inliner->facts, tensor, facts = NEW(inliner->builder->arena, Facts));
+        facts->source = typical_elements(tensor);
+    }
+    return facts;
+}
+
+static bool reads(Exprs loads, const Tensor *tensor) {
+    FOR_EACH (load, loads)
+        if ((*load)->tensor == tensor)
+            return true;
+    return false;
+}
+
+static void refresh_loads(Inliner *inliner, Entry *entry) {
+    Exprs known = entry->loads;
+    entry->loads = (Exprs){0};
+    node_collect_loads(inliner->builder->arena, entry->node, &entry->loads);
+    for (int n = 0; n < entry->loads.count; n++) {
+        const Tensor *tensor = entry->loads.items[n]->tensor;
+        if (!reads(known, tensor) && !reads((Exprs){entry->loads.items, n, n}, tensor))
+            PUSH(inliner->builder->arena, &facts_of(inliner, tensor)->readers, entry);
+    }
+}
+
+static void note_write(Inliner *inliner, const Tensor *tensor, int position) {
+    Facts *facts = facts_of(inliner, tensor);
+    facts->pinned = true;
+    facts->overwritten_at = facts->overwritten_at ? facts->overwritten_at : position;
+}
+
+static void survey(Inliner *inliner, Nodes block, double repeats) {
+    Arena *arena = inliner->builder->arena;
+    FOR_EACH (item, block) {
+        Node *node = *item;
+        Entry *entry = NEW(arena, Entry);
+        *entry = (Entry){.node = node, .position = inliner->entries.count + 1, .repeats = repeats};
+        entry->operations = node->value ? expr_parts(arena, node->value).count : 0;
+        PUSH(arena, &inliner->entries, entry);
+        refresh_loads(inliner, entry);
+        if (node->base)
+            note_write(inliner, node->base, entry->position);
+        FOR_EACH (carry, node->carries) {
+            note_write(inliner, carry->initial, entry->position);
+            facts_of(inliner, carry->next)->pinned = true;
+        }
+        if (node->kind == NODE_LOOP)
+            survey(inliner, node->body, repeats * fmax(1, typical_value(node->counter->extent)));
+        if (is_pointwise(node)) {
+            double source = 1;
+            FOR_EACH (load, entry->loads)
+                source = fmax(source, facts_of(inliner, (*load)->tensor)->source);
+            facts_of(inliner, node->result)->source = source;
+        }
+    }
+}
+
+/* Whether only elementwise nodes of its own size read the tensor. */
+static bool feeds_only_maps(Inliner *inliner, const Tensor *tensor) {
+    const Facts *facts = facts_of(inliner, tensor);
+    FOR_EACH (reader, facts->readers)
+        if (!is_pointwise((*reader)->node) || typical_elements((*reader)->node->result) != typical_elements(tensor))
+            return false;
+    return !facts->pinned;
+}
+
+static void find_epilogues(Inliner *inliner) {
+    FOR_EACH (item, inliner->entries) {
+        const Node *node = (*item)->node;
+        if (node->kind != NODE_DEFINE)
+            continue;
+        bool is_finishing = node->reduced.count;
+        FOR_EACH (load, (*item)->loads)
+            is_finishing |=
+                facts_of(inliner, (*load)->tensor)->is_finishing && feeds_only_maps(inliner, (*load)->tensor);
+        facts_of(inliner, node->result)->is_finishing = is_finishing;
+    }
+}
+
+/* Costs. */
+
+/* What `variable` is divided by in every subscript, if that is small enough for its remainders to be unrolled. */
+static double unrolled_divisor(const Expr *load, const Expr *variable) {
+    int64_t divisor = 1;
+    FOR_EACH (subscript, load->operands) {
+        Linear sum = index_linear(*subscript);
+        for (int n = 0; n < sum.count; n++) {
+            const Expr *term = sum.terms[n];
+            if (!expr_uses(term, variable))
+                continue;
+            if (term->op != OP_FLOOR_DIVIDE || term->operands.items[1]->max > UNROLLED_EXTENT)
+                return 1;
+            divisor = term->operands.items[1]->max;
+        }
+    }
+    return (double)divisor;
+}
+
+/* How many times over a reader evaluates the elements behind one of its loads. */
+static double repetition(Arena *arena, const Node *reader, const Expr *load) {
+    Exprs indices = exprs_join(arena, reader->axes, reader->reduced);
+    double used = 1, unused = 1, pending = 1;
+    bool overlaps = false;
+    FOR_EACH (subscript, load->operands)
+        overlaps |= (*subscript)->variables.count > 1 || (*subscript)->has_load ||
+                    ((*subscript)->op != OP_AFFINE && (*subscript)->operands.count);
+    FOR_EACH (index, indices) {
+        double extent = fmax(1, typical_value((*index)->extent));
+        if (expr_uses(load, *index)) {
+            used *= extent / unrolled_divisor(load, *index);
+            unused *= pending;
+            pending = 1;
+        } else {
+            pending *= extent;
+        }
+    }
+    /* Under inner loops that it does not depend on, it is evaluated once, but not as a vector. */
+    if (pending > UNROLLED_EXTENT)
+        unused *= reader->reduced.count ? pending : UNROLLED_EXTENT;
+    double share = used / fmax(1, typical_elements(load->tensor));
+    return unused * (overlaps ? share : fmin(1, share));
+}
+
+static double arithmetic_cycles(const Inliner *inliner, const Node *node) {
+    double instructions = 0;
+    Exprs parts = expr_parts(inliner->builder->arena, node->value);
+    FOR_EACH (part, parts) {
+        double count = instruction_count(*part);
+        /* A stored result often stays in the cache of a fused kernel, so think twice before repeating long work. */
+        instructions += count > UNROLLED_EXTENT ? 2 * count : count;
+        if ((*part)->op == OP_FLOOR_DIVIDE || (*part)->op == OP_MODULO ||
+            ((*part)->dtype == DTYPE_INDEX && (*part)->has_load))
+            instructions += 0.5; /* It would spoil a reader's regular accesses. */
+    }
+    const Target *target = inliner->target;
+    return typical_elements(node->result) * instructions / vector_lanes(target, node->result->dtype) /
+           target->arithmetic_per_cycle;
+}
+
+/* The bytes that a producer reads, apart from those of tensors that `reader` reads anyway. */
+static double operand_bytes(const Entry *producer, const Entry *reader) {
+    double bytes = 0, elements = typical_elements(producer->node->result);
+    FOR_EACH (load, producer->loads) {
+        const Tensor *tensor = (*load)->tensor;
+        if (!reader || !reads(reader->loads, tensor))
+            bytes += fmin(elements, typical_elements(tensor)) * dtype_bytes(tensor->dtype);
+    }
+    return bytes;
+}
+
+/* A reduction widens its operands as it packs them, or hands them to a tensor instruction as they are. */
+static bool is_widening(const Expr *x) {
+    const Expr *narrow = x->op == OP_CAST ? x->operands.items[0] : x;
+    return narrow->op == OP_LOAD && dtype_bytes(narrow->dtype) <= 2 &&
+           dtype_bytes(narrow->dtype) < dtype_bytes(x->dtype);
+}
+
+static bool is_cheaper_inlined(Inliner *inliner, const Entry *producer, const Facts *facts) {
+    const Tensor *tensor = producer->node->result;
+    const Target *target = inliner->target;
+    double bandwidth = target->memories.items[target->memories.count - 2].bytes_per_cycle;
+    double arithmetic = arithmetic_cycles(inliner, producer->node), bytes = typical_bytes(tensor);
+    /* A store moves its bytes twice, since the cache first reads each line. */
+    double stored = STAGE_CYCLES + arithmetic + (2 * bytes + operand_bytes(producer, NULL)) / bandwidth;
+    double inlined = 0, most_repeated = 0;
+    FOR_EACH (item, facts->readers) {
+        const Entry *reader = *item;
+        double times = 0;
+        FOR_EACH (load, reader->loads)
+            if ((*load)->tensor == tensor && !reader->gone)
+                times += repetition(inliner->builder->arena, reader->node, *load);
+        double runs = reader->repeats / producer->repeats;
+        stored += runs * fmin(1, times) * bytes / bandwidth;
+        inlined += runs * (times * arithmetic + fmin(1, times) * operand_bytes(producer, reader) / bandwidth);
+        most_repeated = fmax(most_repeated, times * runs);
+    }
+    bool is_broadcast = typical_elements(tensor) >= BROADCAST_RATIO * facts->source;
+    /* A mask or a ramp is as quick to compute as to load, and as a guard it can skip work. */
+    bool is_pattern = is_fill(producer->node) && arithmetic_count(inliner->builder->arena, producer->node->value) <= 2;
+    /* A reduction must store something, so storing its epilogue instead is free. */
+    bool is_free_to_store = facts->is_finishing && most_repeated > 2;
+    return (inlined <= stored && !is_free_to_store) || is_pattern || is_widening(producer->node->value) ||
+           (is_broadcast && most_repeated <= 2);
+}
+
+static bool can_inline(Inliner *inliner, const Entry *producer, const Entry *reader) {
+    if (reader->node->kind == NODE_LOOP || reader->node->kind == NODE_CHECK)
+        return false;
+    int copies = 0;
+    FOR_EACH (load, reader->loads)
+        copies += (*load)->tensor == producer->node->result;
+    /* A read that moved past a write would need the old values copied. */
+    FOR_EACH (load, producer->loads) {
+        int written = facts_of(inliner, (*load)->tensor)->overwritten_at;
+        if (written > producer->position && written < reader->position)
+            return false;
+    }
+    return reader->operations + copies * producer->operations <= LARGEST_BODY;
+}
+
+static const Expr *inline_load(Builder *builder, const Expr *load, void *data) {
+    const Node *producer = data;
+    if (load->tensor != producer->result)
+        return load;
+    return expr_substitute(builder, producer->value, producer->axes, load->operands.items);
+}
+
+/* Stores a padded copy of widened elements narrow, and leaves only the widening to inline. */
+static void store_narrow(Inliner *inliner, Entry *producer) {
+    Builder *builder = inliner->builder;
+    Node *node = producer->node;
+    const Facts *facts = facts_of(inliner, node->result);
+    DType dtype = producer->loads.count == 1 ? producer->loads.items[0]->dtype : node->value->dtype;
+    bool is_narrower =
+        dtype != DTYPE_BOOL && dtype_bytes(dtype) <= 2 && dtype_bytes(dtype) < dtype_bytes(node->value->dtype);
+    const Expr *narrow = is_narrower && !facts->pinned ? narrowed_value(builder, node->value, dtype) : NULL;
+    if (!narrow)
+        return;
+    Node widening = *node;
+    node->result = tensor_new(builder, node->result->name, dtype, node->result->shape);
+    node->result->producer = node;
+    node->value = narrow;
+    widening.value = expr_cast(builder, expr_load(builder, node->result, node->axes.items), widening.result->dtype);
+    FOR_EACH (reader, facts->readers) {
+        rewrite_loads(builder, (*reader)->node, inline_load, &widening);
+        refresh_loads(inliner, *reader);
+    }
+}
+
+static void consider(Inliner *inliner, Entry *producer) {
+    const Facts *facts = facts_of(inliner, producer->node->result);
+    bool is_constant = expr_is_constant(producer->node->value) || producer->node->value->op == OP_UNDEFINED;
+    if (!is_constant) {
+        FOR_EACH (reader, facts->readers)
+            if (!(*reader)->gone && !can_inline(inliner, producer, *reader))
+                return;
+        if (facts->pinned || !is_cheaper_inlined(inliner, producer, facts)) {
+            store_narrow(inliner, producer);
+            return;
+        }
+    }
+    FOR_EACH (item, facts->readers) {
+        Entry *reader = *item;
+        if (reader->gone)
+            continue;
+        rewrite_loads(inliner->builder, reader->node, inline_load, producer->node);
+        reader->operations = reader->node->value ? expr_parts(inliner->builder->arena, reader->node->value).count : 0;
+        refresh_loads(inliner, reader);
+    }
+    producer->gone = !facts->pinned;
+}
+
+void inline_producers(Plan *plan) {
+    Inliner inliner = {.builder = plan->builder, .target = plan->target, .facts.arena = plan->builder->arena};
+    survey(&inliner, plan->graph->nodes, 1);
+    FOR_EACH (output, plan->graph->outputs)
+        facts_of(&inliner, output->tensor)->pinned = true;
+    find_epilogues(&inliner);
+    for (int n = inliner.entries.count - 1; n >= 0; n--)
+        if (is_pointwise(inliner.entries.items[n]->node))
+            consider(&inliner, inliner.entries.items[n]);
+}

@@ -1,0 +1,105 @@
+/* Lets the backward phase compute a tensor again instead of saving it, where it is far larger than what it is made
+ * from and the reductions behind it are short. Attention's scores are such a tensor: computed in the phase that reads
+ * them, they can stay inside a kernel.
+ *   before: forward:  s[t, u] = sum(q[t, d] * k[u, d]);  backward:  g[u, d] = sum(s[t, u] * dy[t, d])
+ *   after:  forward:  the same;  backward:  r[t, u] = sum(q[t, d] * k[u, d]);  g[u, d] = sum(r[t, u] * dy[t, d]) */
+#include "graph_passes/passes.h"
+
+#include "cost/cycles.h"
+#include "graph_passes/edit.h"
+#include "ir/rename.h"
+
+#include <math.h>
+
+enum {
+    LEAST_SAVING = 2, /* The tensor's size, over that of what is kept in its place. */
+    DEEPEST_REDUCTION = 128,
+    LONGEST_CHAIN = 8,
+};
+
+typedef struct {
+    Arena *arena;
+    const Map *avoided;
+    double elements; /* Of the tensor in question. */
+    double kept, largest_kept;
+    Nodes nodes;
+    Map seen;
+} Chain;
+
+static bool follow(Chain *chain, const Tensor *tensor) {
+    Node *node = tensor->producer;
+    if (!map_add(&chain->seen, tensor))
+        return true;
+    if (map_get(chain->avoided, tensor))
+        return false;
+    if (LEAST_SAVING * typical_elements(tensor) <= chain->elements) {
+        chain->kept += typical_elements(tensor);
+        chain->largest_kept = fmax(chain->largest_kept, typical_elements(tensor));
+        return true;
+    }
+    if (!node || node->kind != NODE_DEFINE || node->phase != PHASE_FORWARD ||
+        typical_points(node->reduced) > DEEPEST_REDUCTION || chain->seen.count > (size_t)4 * LONGEST_CHAIN)
+        return false;
+    Tensors operands = node_operands(chain->arena, node);
+    FOR_EACH (operand, operands)
+        if (!follow(chain, *operand))
+            return false;
+    PUSH(chain->arena, &chain->nodes, node);
+    return chain->nodes.count <= LONGEST_CHAIN;
+}
+
+/* It must grow with the product of two large operands. A layer that only widens one by a small weight would be
+ * stored again in the backward phase, and gain nothing. */
+static bool is_worth_it(const Chain *chain) {
+    return LEAST_SAVING * chain->kept <= chain->elements && chain->largest_kept <= 0.9 * chain->kept;
+}
+
+/* A sum may round differently the second time, so nothing that is tested for equality is recomputed. Nor is anything
+ * that stays anyway, or that a write changes in between. */
+static Map find_avoided(const Graph *graph) {
+    Arena *arena = graph->builder->arena;
+    Map avoided = {.arena = arena};
+    Nodes all = {0};
+    collect_nodes(arena, graph->nodes, &all);
+    FOR_EACH (output, graph->outputs)
+        map_add(&avoided, output->tensor);
+    FOR_EACH (node, all) {
+        if ((*node)->base)
+            map_add(&avoided, (*node)->base);
+        FOR_EACH (carry, (*node)->carries)
+            map_add(&avoided, carry->initial);
+        Exprs parts = (*node)->value ? expr_parts(arena, (*node)->value) : (Exprs){0}, loads = {0};
+        FOR_EACH (part, parts)
+            if (((*part)->op == OP_EQUAL || (*part)->op == OP_NOT_EQUAL) &&
+                dtype_is_float((*part)->operands.items[0]->dtype) && !expr_is_constant((*part)->operands.items[1]))
+                expr_collect_loads(arena, *part, &loads);
+        FOR_EACH (load, loads)
+            map_add(&avoided, (*load)->tensor);
+    }
+    return avoided;
+}
+
+void recompute_large(Plan *plan) {
+    Arena *arena = plan->builder->arena;
+    Map avoided = find_avoided(plan->graph);
+    Renaming renaming = renaming_new(plan->builder);
+    Nodes nodes = {0};
+    FOR_EACH (reader, plan->graph->nodes) {
+        Tensors operands = (*reader)->phase == PHASE_BACKWARD ? node_operands(arena, *reader) : (Tensors){0};
+        FOR_EACH (operand, operands) {
+            Chain chain = {arena, &avoided, typical_elements(*operand), .seen.arena = arena};
+            bool is_large = typical_bytes(*operand) > (double)plan->target->memories.items[1].bytes / 2;
+            if (!is_large || !follow(&chain, *operand) || !is_worth_it(&chain))
+                continue;
+            FOR_EACH (node, chain.nodes)
+                if (!map_get(&renaming.tensors, (*node)->result)) {
+                    PUSH(arena, &nodes, clone_node(&renaming, *node));
+                    nodes.items[nodes.count - 1]->phase = PHASE_BACKWARD;
+                }
+        }
+        if (operands.count)
+            rename_operands(plan->builder, *reader, &renaming.tensors);
+        PUSH(arena, &nodes, *reader);
+    }
+    plan->graph->nodes = nodes;
+}

@@ -1,0 +1,27 @@
+/* What the passes over the host program share. */
+#pragma once
+
+#include "program/stage.h"
+
+Command launch_of(Arena *arena, Stage *stage, Span span);
+/* The same, for a stage that does part of the work of `origin`. */
+Command launch_for(Arena *arena, Stage *stage, const Command *origin);
+/* The stage of a launch that has just one, or else NULL. */
+Stage *only_stage(const Command *command);
+void kernel_add_spans(Arena *arena, Kernel *kernel, const Kernel *other);
+
+typedef struct {
+    Tensors reads, writes;
+} Effects;
+
+Effects command_effects(Arena *arena, const Command *command);
+/* Both kinds, each tensor once. */
+Tensors effects_tensors(Arena *arena, Effects effects);
+/* Whether the order of two commands matters. */
+bool effects_conflict(Effects first, Effects second);
+/* Adds the command just after the last one that it depends on, so that what that wrote is soon dead. */
+void insert_early(Arena *arena, Commands *block, Command command);
+/* Every command of the program, each loop before its body. */
+typedef LIST(Command *) CommandList;
+CommandList all_commands(Arena *arena, const Program *program);
+void print_program(Text *text, const Program *program);

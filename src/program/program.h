@@ -1,0 +1,155 @@
+/* The host program: what planning ends in, and all that the runtime needs. */
+#pragma once
+
+#include "ir/graph.h"
+
+typedef struct Stage Stage;
+typedef struct Knobs Knobs;
+typedef struct Advisor Advisor;
+
+typedef enum {
+    AREA_INPUT,
+    AREA_OUTPUT,
+    AREA_LITERAL,
+    AREA_PREPARED,  /* Written by the prepare phase, and kept with the executable. */
+    AREA_SAVED,     /* Written by the forward phase for the backward one, and kept with the call. */
+    AREA_WORKSPACE, /* Lasts for one phase of one call. */
+} Area;
+
+/* The last three areas start at a multiple of this, and have this much readable slack after their end. */
+enum { BUFFER_ALIGNMENT = 64 };
+
+typedef enum { SIDE_HOST, SIDE_DEVICE, SIDE_COUNT } Side;
+
+typedef struct {
+    Area area;
+    Side side;          /* Whose memory it is in. */
+    int index;          /* Of the graph's input or output. */
+    const void *data;   /* A literal's elements. */
+    const Expr *offset; /* In bytes from the start of its area, for the last three. Made of symbols. */
+} Buffer;
+
+/* Generated code exports one function of this type for each kernel. It cuts the kernel's tasks into `parts` equal
+ * ranges, and runs one of them. Parts may run at once, each with scratch memory of its own, and no result depends on
+ * their number. A kernel that is not `threaded` has one part. */
+typedef void KernelFunction(void *const *buffers, const int64_t *integers, char *scratch, int part, int parts);
+
+/* What a launch needs in order to choose its threads and its parts. */
+typedef struct {
+    const Expr *tasks; /* Made of symbols and counters. */
+    int64_t blocks;    /* Equal runs of tasks. A cut between two costs nothing, and one within repeats some work. */
+    int width, parts;  /* The most threads that it has work for, and the most parts that add little to that work. */
+} Sharing;
+
+enum { MOST_VENDOR_OPERANDS = 8 };
+
+/* A strided view of a tensor, in elements. */
+typedef struct {
+    Tensor *tensor;
+    const Expr *offset; /* Made of symbols and counters. */
+    Integers shape, strides;
+    int64_t repeat_stride;
+    bool is_fixed; /* Its elements are the same in every call. */
+} VendorOperand;
+
+/* A use of one of the device's operators. It runs `repeats` times, each one a `repeat_stride` further on. */
+typedef struct {
+    int number;
+    const char *name;
+    LIST(VendorOperand) operands; /* The result first. */
+    Integers attributes;
+    int64_t repeats;
+} VendorCall;
+
+/* A check that a kernel makes. Only if it fails, the kernel writes 1 to `alarm`, and to `report` it writes 1 and then
+ * the values that the message shows. The runtime chooses where those two are. */
+typedef struct {
+    const Node *node; /* For the message. */
+    Tensor *alarm, *report;
+    struct Report *_Atomic registered; /* The runtime's. */
+} DeviceCheck;
+
+/* Only a generated kernel has stages and code. A transfer copies its one parameter to its own side. */
+typedef enum { KERNEL_GENERATED, KERNEL_OPERATOR, KERNEL_TRANSFER } KernelKind;
+
+typedef struct Kernel {
+    /* From planning. */
+    KernelKind kind;
+    int number; /* Its place in the whole program's list. */
+    Phase phase;
+    bool on_device;
+    const char *reason;       /* Why the CPU runs it, although the target has a device. */
+    const VendorCall *vendor; /* OPERATOR */
+    DeviceCheck *check;       /* One that it makes in place of the host, or NULL. */
+    LIST(Stage *) stages;
+    Exprs shared;             /* Indices of the loops around all the stages. */
+    Tensors parameters;       /* The tensor behind each of `buffers`. */
+    Exprs integers;           /* The symbol or counter behind each of `integers`. */
+    uint64_t hash;            /* Of its structure, without names. */
+    LIST(Span) spans;         /* The statements that it computes. */
+    double operations, bytes; /* Arithmetic and memory traffic; run-time sizes count as typical ones. */
+
+    /* From scheduling and emitting. */
+    LIST(const struct Schedule *) schedules; /* One for each stage. */
+    int busiest;                             /* The stage with the most arithmetic. */
+    const char *schedule;                    /* The same, as functions of the schedule language. */
+    const char *origin;                      /* The user's schedule function that made it, or NULL. */
+    Knobs *knobs;                            /* What its schedules were told and asked for, or NULL. */
+    const struct Nest *nest;
+    bool threaded;
+    Sharing sharing;           /* If it is threaded, and not on a grid. */
+    const Expr *scratch_bytes; /* For each thread. Made of symbols. */
+    const Expr *blocks;        /* On a grid, and otherwise NULL. Made of symbols and counters. */
+    int block_threads, shared_bytes;
+    const char *code; /* A function named by the macro KERNEL, to follow the prelude. It has no user's names. */
+} Kernel;
+
+typedef enum { COMMAND_LAUNCH, COMMAND_LOOP, COMMAND_CHECK } CommandKind;
+
+typedef struct Command Command;
+typedef LIST(Command) Commands;
+
+struct Command {
+    CommandKind kind;
+    /* It must not start until every earlier command has finished, those of earlier iterations too. Without this it
+     * may overlap the commands back to, and including, the last one that waited. */
+    bool waits;
+    Kernel *kernel;   /* LAUNCH. Its parameters' `buffer` fields index the program's buffers. */
+    const Node *node; /* LOOP: its counter. CHECK: its condition and message. What they load has a buffer. */
+    Commands body;
+};
+
+/* What `explain` says about a write. */
+typedef struct {
+    Span span;
+    const char *name;
+    bool in_place;
+    Span reader; /* If it is not in place: the statement that still needs the old values. */
+} WriteReport;
+
+/* An input of rank 0 on the host, whose bits a grid's kernels take as one of their integers. */
+typedef struct {
+    int input, slot;
+    bool is_read_in[PHASE_COUNT];
+} PassedScalar;
+
+typedef LIST(const struct Module *) ScheduleFiles;
+
+typedef struct {
+    const Expr *prepared, *saved, *workspace[PHASE_COUNT];
+} AreaSizes;
+
+typedef struct {
+    const Graph *graph;
+    ScheduleFiles schedule_files;
+    Advisor *advisor; /* NULL if nothing is tuned. */
+    LIST(Buffer) buffers;
+    LIST(Kernel *) kernels; /* One for each launch command, in order. */
+    Commands phases[PHASE_COUNT];
+    const Expr *prepared_bytes, *saved_bytes, *workspace_bytes[PHASE_COUNT];
+    bool has_device_memory; /* Kernels on the device work on buffers of their own. */
+    AreaSizes device_bytes;
+    LIST(PassedScalar) scalars;
+    bool *backward_reads_input, *backward_reads_output;
+    LIST(WriteReport) writes;
+} Program;

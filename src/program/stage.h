@@ -1,0 +1,93 @@
+/* A stage: one loop nest's worth of work, before any choice of loops. Its tensors are buffers, and may be written
+ * many times. At each point of `axes` it computes its reductions, then the values of all its stores, and then stores.
+ * Unless it `collides`, no point writes what another reads or writes, so the points may run in any order. */
+#pragma once
+
+#include "program/program.h"
+
+enum {
+    UNROLLED_EXTENT = 4, /* An axis this short that conditions depend on is unrolled, which decides them. */
+    MAX_LANES = 16,
+    LARGEST_BODY = 800, /* Operations. Past this, the C compiler's time grows faster than the code. */
+};
+
+typedef struct {
+    Op reducer;
+    const Expr *value;
+    const Expr *total; /* A load of a register, which stands for the result in the stores. */
+} Reduction;
+
+typedef struct {
+    const Expr *target; /* A load of the element to write. */
+    const Expr *value, *guard;
+    Op reducer;
+} Store;
+
+struct Stage {
+    Exprs axes, reduced;
+    LIST(Reduction) reductions;
+    LIST(Store) stores;
+    bool collides;
+    bool must_repeat; /* Points that collide must add floats in the same order in every run. */
+    Knobs *knobs;     /* For the pass that is at work on it, or NULL. */
+};
+
+Reduction reduction_new(Builder *builder, Op reducer, const Expr *value);
+/* target[axes] = value */
+Stage *stage_map(Builder *builder, Exprs axes, const Expr *target, const Expr *value);
+Stage *stage_copy(Arena *arena, const Stage *stage);
+void print_stage(Text *text, const Stage *stage);
+
+/* Changes every expression of the stage. An index whose extent changes is replaced by a new one. */
+typedef const Expr *StageChange(Builder *builder, const Expr *x, void *data);
+void stage_change(Builder *builder, Stage *stage, StageChange *change, void *data);
+void stage_replace(Builder *builder, Stage *stage, const Expr *old, const Expr *replacement);
+/* The lists of indices are the caller's to update. */
+void stage_substitute(Builder *builder, Stage *stage, Exprs variables, const Expr *const *values);
+
+void drop_unit_axes(Builder *builder, Stage *stage);
+
+/* Its axes, then its reduced indices. */
+Exprs stage_indices(Arena *arena, const Stage *stage);
+/* Its values, guards, targets and extents. */
+Exprs stage_expressions(Arena *arena, const Stage *stage);
+/* Their distinct subexpressions. */
+Exprs stage_parts(Arena *arena, const Stage *stage);
+/* The distinct loads from memory in the whole stage, and in its reductions alone. */
+Exprs stage_loads(Arena *arena, const Stage *stage);
+Exprs reduction_loads(Arena *arena, const Stage *stage);
+/* Its loads, then its targets. */
+Exprs stage_accesses(Arena *arena, const Stage *stage);
+bool stage_writes(const Stage *stage, const Tensor *tensor);
+
+/* Whether some index's extent depends on this one, whose values must then be taken one at a time. */
+bool bounds_another(const Stage *stage, const Expr *index);
+bool is_rectangular(Arena *arena, const Stage *stage);
+/* Whether points that differ in this axis write different elements. */
+bool separates_points(const Stage *stage, const Expr *axis);
+/* Whether it reduces values from two tensors that are each reused along some axis, as a matrix product does. */
+bool is_contraction(Arena *arena, const Stage *stage);
+/* The conditions on indices outside which every reduction takes in nothing. */
+Exprs reduction_guards(Arena *arena, const Stage *stage);
+/* The reduction's value where some of those hold. */
+const Expr *value_under(Builder *builder, const Reduction *reduction, Exprs guards);
+
+/* Whether memory can be sized by the extent's `max`. One that depends on a run-time size may be astronomical. */
+bool has_close_bound(const Expr *extent);
+bool has_layout(const Tensor *tensor);
+/* If the access's tensor has no strides yet, orders its axes as `order` orders the indices in their subscripts.
+ * Axes of run-time size stay outermost, which keeps strides constant. */
+void lay_out_along(Builder *builder, const Expr *access, Exprs order);
+/* The conditions, beyond the facts, under which an access is in bounds. */
+const Expr *bounds_condition(Builder *builder, const Expr *access, Exprs facts);
+/* The distance in elements from the tensor's first element to the one that a load reads. */
+const Expr *address_of(Builder *builder, const Expr *load);
+/* The typical distance, without its sign, that one step of `index` moves a load by. */
+double stride_along(const Expr *load, const Expr *index);
+/* The indices by falling stride in `load`. Equal ones keep their order. */
+Exprs sort_by_stride(Arena *arena, Exprs indices, const Expr *load);
+/* The value of each of `indices` at position `flat` of their row-major order. */
+Exprs unflatten(Builder *builder, const Expr *flat, Exprs indices);
+const Expr *flatten(Builder *builder, Exprs indices);
+/* The memory that a dense tensor takes, rounded up to BUFFER_ALIGNMENT. */
+const Expr *aligned_bytes(Builder *builder, const Tensor *tensor);

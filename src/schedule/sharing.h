@@ -1,6 +1,0 @@
-#pragma once
-
-#include "schedule/nest.h"
-
-/* For a threaded kernel that has its schedules and its nest. */
-Sharing choose_sharing(Builder *builder, const Target *target, const Kernel *kernel);

@@ -1,0 +1,541 @@
+/* Groups stages into kernels that run tile by tile, so that what one stage writes is still in the cache for the next.
+ * A tensor that no other kernel uses shrinks to one tile of a thread's scratch memory.
+ *   before: m[i] = max(x[i, j]);  y[i, j] = x[i, j] - m[i]
+ *   after:  for each tile n of 4 rows:  m[i] = max(x[4 * n + i, j]);  y[4 * n + i, j] = x[4 * n + i, j] - m[i]
+ * An axis can be shared when every access to a tensor that the kernel writes has it bare, in the same place. */
+#include "stage_passes/passes.h"
+
+#include "cost/cycles.h"
+#include "cost/grid.h"
+#include "cost/knobs.h"
+#include "ir/index.h"
+#include "ir/loop.h"
+#include "ir/rewrite.h"
+#include "program/command.h"
+
+#include <math.h>
+
+enum {
+    MOST_STAGES = 12,
+    REACH = 6,          /* How many commands ahead to look for the next stage. */
+    LEAST_REUSE = 48,   /* A tile must keep this much of an operand's reuse, or its packing and traffic show. */
+    SHORTEST_RUN = 512, /* Bytes that a tile must leave contiguous, for the sake of vectors and prefetching. */
+};
+
+/* One loop around the kernel: the axis of each stage that it takes over, and how much of it. */
+typedef struct {
+    const Expr *axes[MOST_STAGES];
+    int64_t tile; /* 0 for all of it. */
+} Shared;
+
+typedef struct {
+    Stage *stages[MOST_STAGES];
+    Exprs accesses[MOST_STAGES];
+    int count, shared_count;
+    Shared shared[MAX_RANK];
+} Group;
+
+typedef struct {
+    Plan *plan;
+    Builder *builder;
+    Map users; /* From a tensor to the number of stages, loops, checks and results that use it. */
+} Grouper;
+
+static bool group_writes(const Group *group, const Tensor *tensor) {
+    for (int n = 0; n < group->count; n++)
+        if (stage_writes(group->stages[n], tensor))
+            return true;
+    return false;
+}
+
+/* The axis of `tensor` that every access of the first `count` stages subscripts by the shared axis, or -1. */
+static int shared_place(const Group *group, int count, const Shared *shared, const Tensor *tensor) {
+    for (int place = 0; place < tensor->shape.count; place++) {
+        bool agrees = true;
+        for (int n = 0; n < count; n++)
+            FOR_EACH (access, group->accesses[n])
+                agrees &= (*access)->tensor != tensor || (*access)->operands.items[place] == shared->axes[n];
+        if (agrees)
+            return place;
+    }
+    return -1;
+}
+
+/* Finds the last stage's axis for a shared loop. */
+static bool extend_shared(const Group *group, Shared *shared) {
+    int last = group->count - 1;
+    const Stage *stage = group->stages[last];
+    FOR_EACH (axis, stage->axes) {
+        shared->axes[last] = *axis;
+        bool fits = (*axis)->extent == shared->axes[0]->extent && separates_points(stage, *axis);
+        FOR_EACH (access, group->accesses[last])
+            fits = fits && (!group_writes(group, (*access)->tensor) ||
+                            shared_place(group, group->count, shared, (*access)->tensor) >= 0);
+        for (const Shared *other = group->shared; other < shared; other++)
+            fits &= other->axes[last] != *axis;
+        if (fits)
+            return true;
+    }
+    return false;
+}
+
+static void add_stage(Arena *arena, Group *group, Stage *stage) {
+    group->stages[group->count] = stage;
+    group->accesses[group->count++] = stage_accesses(arena, stage);
+    if (group->count == 1) {
+        Exprs order = sort_by_stride(arena, stage->axes, stage->stores.items[0].target);
+        for (int n = 0; n < order.count && n < MAX_RANK; n++)
+            group->shared[group->shared_count++].axes[0] = order.items[n];
+    }
+    int kept = 0;
+    for (int n = 0; n < group->shared_count; n++) {
+        group->shared[kept] = group->shared[n];
+        Shared *shared = &group->shared[kept];
+        kept += group->count > 1 ? extend_shared(group, shared)
+                                 : is_fixed_extent(shared->axes[0]->extent) && separates_points(stage, shared->axes[0]);
+    }
+    group->shared_count = kept;
+}
+
+/* Tiles. */
+
+static double extent_in_tile(const Group *group, int stage, const Expr *index) {
+    for (int n = 0; n < group->shared_count; n++)
+        if (group->shared[n].axes[stage] == index && group->shared[n].tile)
+            return (double)group->shared[n].tile;
+    return fmax(1, typical_value(index->extent));
+}
+
+static double whole_extent(const Shared *shared) {
+    return fmax(1, typical_value(shared->axes[0]->extent));
+}
+
+static double count_tiles(const Group *group) {
+    double tiles = 1;
+    for (int n = 0; n < group->shared_count; n++)
+        tiles *= group->shared[n].tile ? ceil(whole_extent(&group->shared[n]) / (double)group->shared[n].tile) : 1;
+    return tiles;
+}
+
+/* The share of the threads' time that the tiles keep busy. */
+static double balance_on(const Group *group, double threads) {
+    return count_tiles(group) / (ceil(count_tiles(group) / threads) * threads);
+}
+
+/* The bytes of the tensors that pass from stage to stage, in one tile. */
+static double footprint(Arena *arena, const Group *group) {
+    Map first_user = {.arena = arena}, counted = {.arena = arena};
+    double bytes = 0;
+    for (int n = 0; n < group->count; n++)
+        FOR_EACH (access, group->accesses[n]) {
+            const Tensor *tensor = (*access)->tensor;
+            const Stage *first = map_get(&first_user, tensor);
+            map_put(&first_user, tensor, first ? first : group->stages[n]);
+            if (!first || first == group->stages[n] || !map_add(&counted, tensor))
+                continue;
+            double share = 1;
+            FOR_EACH (axis, group->stages[n]->axes)
+                if (expr_uses(*access, *axis))
+                    share *= extent_in_tile(group, n, *axis) / fmax(1, typical_value((*axis)->extent));
+            bytes += share * elements_touched(arena, group->stages[n], *access) * dtype_bytes(tensor->dtype);
+        }
+    return bytes;
+}
+
+/* The reuse that an operand of a contraction must keep in a tile. One that stays in the cache, and has vectors
+ * without packing, needs only that of a few register tiles, unless every thread must first fetch much of it from
+ * afar. One that each tile must fetch anew needs much more, and the more as its depth makes it outweigh the results. */
+static double least_reuse(const Target *target, const Group *group, int n, const Expr *operand) {
+    const Stage *stage = group->stages[n];
+    bool has_vectors = false;
+    for (int axis = 0; axis < operand->operands.count; axis++)
+        has_vectors |= expr_is(operand->tensor->strides.items[axis], 1) &&
+                       expr_uses_any(operand->operands.items[axis], stage->axes);
+    double share = typical_bytes(operand->tensor) / (double)target->memories.items[1].bytes;
+    FOR_EACH (axis, stage->axes)
+        if (expr_uses(operand, *axis))
+            share *= extent_in_tile(group, n, *axis) / fmax(1, typical_value((*axis)->extent));
+    if (share > 2)
+        return fmin(fmax(5 * LEAST_REUSE, typical_points(stage->reduced) / 2), 20 * LEAST_REUSE);
+    return has_vectors && share <= (operand->tensor->is_cold ? 0.15 : 0.6) ? LEAST_REUSE / 6.0 : LEAST_REUSE;
+}
+
+/* Whether a tile takes whole panels of a packed operand; and, if they are prefetched, panels that follow each other. */
+static bool keeps_panels(const Expr *access, const Expr *axis, int64_t tile) {
+    for (int n = 0; n < access->operands.count; n++) {
+        const Expr *subscript = access->operands.items[n];
+        if (subscript->op == OP_FLOOR_DIVIDE && subscript->operands.items[0] == axis &&
+            (tile % subscript->operands.items[1]->max || (n > 0 && access->tensor->is_cold)))
+            return false;
+    }
+    return true;
+}
+
+/* Whether an access keeps `wanted` uses of each element, and, if it is large, its contiguous runs. */
+static bool is_unharmed(const Group *group, int n, const Expr *access, bool is_large, double wanted) {
+    double reuse = 1, whole_reuse = 1;
+    FOR_EACH (axis, group->stages[n]->axes) {
+        double extent = extent_in_tile(group, n, *axis), whole = typical_value((*axis)->extent);
+        if (!expr_uses(access, *axis)) {
+            reuse *= extent;
+            whole_reuse *= whole;
+        } else if (extent < whole) {
+            bool is_short = stride_along(access, *axis) * extent * dtype_bytes(access->dtype) < SHORTEST_RUN;
+            if ((is_large && is_short) || !keeps_panels(access, *axis, (int64_t)extent))
+                return false;
+        }
+    }
+    return reuse >= fmin(whole_reuse, wanted);
+}
+
+/* Every operand of a contraction must also keep `reuse`. */
+static bool are_stages_unharmed(const Grouper *grouper, const Group *group, double reuse) {
+    Arena *arena = grouper->builder->arena;
+    double largest = 0;
+    for (int n = 0; n < group->count; n++)
+        FOR_EACH (access, group->accesses[n])
+            largest = fmax(largest, elements_touched(arena, group->stages[n], *access));
+    for (int n = 0; n < group->count; n++) {
+        const Stage *stage = group->stages[n];
+        bool contracts = is_contraction(arena, stage);
+        FOR_EACH (access, group->accesses[n]) {
+            bool is_operand = contracts && expr_uses_any(*access, stage->reduced);
+            double wanted = is_operand ? fmax(reuse, least_reuse(grouper->plan->target, group, n, *access)) : 0;
+            if (!is_unharmed(group, n, *access, 4 * elements_touched(arena, stage, *access) > largest, wanted))
+                return false;
+        }
+    }
+    return true;
+}
+
+static double rough_cycles(Arena *arena, const Target *target, const Group *group) {
+    double cycles = 0;
+    for (int n = 0; n < group->count; n++)
+        cycles +=
+            stage_operations(arena, group->stages[n]) / vector_lanes(target, DTYPE_F32) / target->arithmetic_per_cycle +
+            streaming_cycles(target, stage_bytes(arena, group->stages[n]));
+    return cycles;
+}
+
+/* The next smaller tile of an axis: one that divides it, if there is one nearby. */
+static int64_t smaller_tile(const Shared *shared) {
+    const Expr *extent = shared->axes[0]->extent;
+    int64_t size = shared->tile ? shared->tile : (int64_t)whole_extent(shared), half = (size + 1) / 2;
+    for (int64_t tile = half; expr_is_constant(extent) && 3 * tile >= half; tile--)
+        if (extent->max % tile == 0)
+            return tile;
+    return half;
+}
+
+/* The same, but along an axis that is stored contiguously it ends with a whole vector. */
+static int64_t smaller_tile_of_vectors(const Target *target, const Group *group, const Shared *shared) {
+    enum { LEAST_VECTORS = 8 };
+    int64_t tile = smaller_tile(shared), lanes = vector_lanes(target, DTYPE_F32);
+    for (int n = 0; n < group->count; n++)
+        if (tile >= LEAST_VECTORS * lanes &&
+            stride_along(group->stages[n]->stores.items[0].target, shared->axes[n]) == 1)
+            return divide_up(tile, lanes) * lanes;
+    return tile;
+}
+
+/* The most points that any stage has in one tile. */
+static double points_in_tile(Arena *arena, const Group *group) {
+    double most = 0;
+    for (int n = 0; n < group->count; n++) {
+        Exprs indices = stage_indices(arena, group->stages[n]);
+        double points = 1;
+        FOR_EACH (index, indices)
+            points *= extent_in_tile(group, n, *index);
+        most = fmax(most, points);
+    }
+    return most;
+}
+
+/* On a grid a tile is a block's, and gives each thread a few points. Products and scatters need the whole grid. */
+static bool choose_blocks(const Grouper *grouper, Group *group) {
+    enum { USUAL_POINTS = 8, MOST_POINTS = 64 }; /* For each thread. */
+    Builder *builder = grouper->builder;
+    const Target *target = grouper->plan->target;
+    for (int n = 0; n < group->shared_count; n++)
+        group->shared[n].tile = 0;
+    for (Shared *shared = group->shared; shared < group->shared + group->shared_count; shared++)
+        while (shared->tile != 1 && (points_in_tile(builder->arena, group) > USUAL_POINTS * target->block_threads ||
+                                     (!shared->tile && !expr_is_constant(shared->axes[0]->extent))))
+            shared->tile = smaller_tile(shared);
+    for (int n = 0; n < group->count; n++) {
+        const Stage *stage = group->stages[n];
+        if (stage->collides || find_grid_product(builder->arena, stage, &(Factors){0}))
+            return false;
+        /* A warp's accesses must stay adjacent. */
+        const Expr *main = main_access(builder->arena, stage);
+        FOR_EACH (axis, stage->axes)
+            if (stride_along(main, *axis) == 1 &&
+                extent_in_tile(group, n, *axis) < fmin(LONGEST_RUN, typical_value((*axis)->extent)))
+                return false;
+    }
+    return count_tiles(group) >= target->threads ||
+           points_in_tile(builder->arena, group) <= MOST_POINTS * target->block_threads;
+}
+
+/* Stages that are apart keep every thread busy, so a group with few tiles must save enough to be worth the idle ones.
+ * Machines with few cores are the most common: 1% there is worth 16% on many. Brief products are let off, since many
+ * threads would spend their gain on fetching operands and on waiting. */
+static bool is_wide_enough(Arena *arena, const Target *target, const Group *group, double passed_bytes) {
+    enum { BRIEF_LAUNCHES = 128 };
+    double cycles = rough_cycles(arena, target, group), balance = balance_on(group, threads_worth(target, cycles));
+    bool contracts = false;
+    for (int n = 0; n < group->count; n++)
+        contracts |= is_contraction(arena, group->stages[n]);
+    return balance >= 0.8 || (1 / balance - 1) / 16 * cycles < 2 * streaming_cycles(target, passed_bytes) ||
+           (contracts && target->is_elastic && cycles / count_tiles(group) < BRIEF_LAUNCHES * target->launch_cycles);
+}
+
+/* Shrinks the tile, outer axes first, until it fits in so many bytes and suits the threads, or would harm a stage. */
+static void shrink_tiles(const Grouper *grouper, Group *group, double bytes, double threads) {
+    for (int n = 0; n < group->shared_count; n++)
+        group->shared[n].tile = 0;
+    for (int n = 0; n < group->shared_count; n++) {
+        Shared *shared = &group->shared[n];
+        while (shared->tile != 1) {
+            bool is_needed = footprint(grouper->builder->arena, group) > bytes ||
+                             balance_on(group, fmin(threads, 2)) < 0.9 ||
+                             (!shared->tile && !expr_is_constant(shared->axes[0]->extent));
+            if (!is_needed && balance_on(group, threads) >= 0.85)
+                break;
+            int64_t before = shared->tile;
+            shared->tile = smaller_tile_of_vectors(grouper->plan->target, group, shared);
+            /* What is done only for many threads must cost a few threads nothing. */
+            if (!are_stages_unharmed(grouper, group, is_needed ? 0 : LEAST_REUSE / 2.0)) {
+                shared->tile = before;
+                break;
+            }
+        }
+    }
+}
+
+/* Returns whether the group, with the tiles that this gives it, is at least as good as its stages are apart. */
+static bool choose_tiles(const Grouper *grouper, Group *group, Knobs *knobs) {
+    Arena *arena = grouper->builder->arena;
+    const Target *target = grouper->plan->target;
+    if (is_grid(target))
+        return choose_blocks(grouper, group);
+    double threads = threads_worth(target, rough_cycles(arena, target, group)), few = fmin(threads, 2);
+    double near = (double)target->memories.items[0].bytes / 2, far = (double)target->memories.items[1].bytes;
+    for (int n = 0; n < group->count; n++)
+        near =
+            is_contraction(arena, group->stages[n]) ? far / 4 : near; /* Its operands sweep the first cache anyway. */
+    near = knob_scale(knobs, "tile", near);
+    for (int n = 0; n < group->shared_count; n++)
+        group->shared[n].tile = 0;
+    double passed_bytes = footprint(arena, group);
+    shrink_tiles(grouper, group, near, threads);
+    if (balance_on(group, threads) < 0.4) /* Smaller tiles would cost a few threads something, and not serve many. */
+        shrink_tiles(grouper, group, near, few);
+    /* Tiles that outgrow the cache still save memory, if there are many of them. */
+    return balance_on(group, few) >= 0.8 && is_wide_enough(arena, target, group, passed_bytes) &&
+           (footprint(arena, group) <= 2 * far || count_tiles(group) >= 4 * few);
+}
+
+/* Building the kernel. */
+
+static bool is_private(const Grouper *grouper, const Group *group, const Tensor *tensor, int depth) {
+    int users = 0;
+    for (int n = 0; n < group->count; n++) {
+        bool uses = false;
+        FOR_EACH (access, group->accesses[n])
+            uses |= (*access)->tensor == tensor;
+        users += uses;
+    }
+    return tensor->depth == depth && map_tally(&grouper->users, tensor) == users;
+}
+
+static Exprs shape_of_tile(Builder *builder, const Group *group, const Tensor *tensor, int *places) {
+    Exprs shape = exprs_copy(builder->arena, tensor->shape);
+    for (int n = 0; n < group->shared_count; n++) {
+        places[n] = group->shared[n].tile ? shared_place(group, group->count, &group->shared[n], tensor) : -1;
+        if (places[n] >= 0)
+            shape.items[places[n]] = index_constant(builder, group->shared[n].tile);
+    }
+    return shape;
+}
+
+/* Gives a tensor the shape of one tile, with its axes in the same order. */
+static void shrink(Builder *builder, Tensor *tensor, Exprs shape) {
+    Exprs axes = axes_for(builder, tensor->shape);
+    const Expr *load = expr_load(builder, tensor, axes.items);
+    Exprs order = sort_by_stride(builder->arena, axes, load);
+    tensor->scope = SCOPE_THREAD;
+    tensor->shape = shape;
+    tensor->strides = (Exprs){0};
+    lay_out_along(builder, load, order);
+}
+
+typedef struct {
+    Map places; /* From a shrunken tensor to the place of each shared axis in it. */
+    const Expr *starts[MAX_RANK];
+    int count;
+} Tiling;
+
+static const Expr *within_tile(Builder *builder, const Expr *x, void *data) {
+    const Tiling *tiling = data;
+    const int *places = x->op == OP_LOAD ? map_get(&tiling->places, x->tensor) : NULL;
+    if (!places)
+        return x;
+    Exprs subscripts = exprs_copy(builder->arena, x->operands);
+    for (int n = 0; n < tiling->count; n++)
+        if (places[n] >= 0)
+            subscripts.items[places[n]] = index_subtract(builder, subscripts.items[places[n]], tiling->starts[n]);
+    return expr_load(builder, x->tensor, subscripts.items);
+}
+
+static const Expr *rewrite_within_tile(Builder *builder, const Expr *x, void *tiling) {
+    return expr_rewrite(builder, x, within_tile, tiling);
+}
+
+/* Leaves the stage one tile of its axis at `position`. */
+static void narrow(Builder *builder, Stage *stage, int position, const Expr *start, int64_t tile) {
+    const Expr *axis = stage->axes.items[position];
+    const Expr *extent =
+        index_min(builder, index_constant(builder, tile), index_subtract(builder, axis->extent, start));
+    const Expr *inner = index_variable(builder, axis->name, tile == 1 ? index_constant(builder, 1) : extent);
+    stage_replace(builder, stage, axis, index_add(builder, start, inner));
+    stage->axes.items[position] = inner;
+    drop_unit_axes(builder, stage);
+}
+
+static void build_kernel(const Grouper *grouper, const Group *group, Kernel *kernel, int depth) {
+    Builder *builder = grouper->builder;
+    Tiling tiling = {.places.arena = builder->arena, .count = group->shared_count};
+    const Target *target = grouper->plan->target;
+    double room = is_grid(target) ? (double)target->scratchpads.items[0].bytes / 2 : INFINITY;
+    for (int n = 0; n < group->count; n++)
+        FOR_EACH (store, group->stages[n]->stores) {
+            Tensor *tensor = store->target->tensor;
+            if (tensor->scope != SCOPE_GLOBAL || !is_private(grouper, group, tensor, depth))
+                continue;
+            int *places = NEW_ARRAY(builder->arena, int, group->shared_count);
+            Exprs shape = shape_of_tile(builder, group, tensor, places);
+            double bytes = (double)index_product(builder, shape)->max * dtype_bytes(tensor->dtype) + BUFFER_ALIGNMENT;
+            if (bytes > room)
+                continue;
+            room -= bytes;
+            shrink(builder, tensor, shape);
+            map_put(&tiling.places, tensor, places);
+        }
+    for (int s = 0; s < group->shared_count; s++) {
+        const Shared *shared = &group->shared[s];
+        if (!shared->tile)
+            continue;
+        const Expr *first = shared->axes[0];
+        PUSH(builder->arena, &kernel->shared,
+             index_variable(builder, first->name, index_divide_up(builder, first->extent, shared->tile)));
+        tiling.starts[s] = index_scale(builder, kernel->shared.items[kernel->shared.count - 1], shared->tile);
+        for (int n = 0; n < group->count; n++)
+            narrow(builder, group->stages[n], exprs_find(group->stages[n]->axes, shared->axes[n]), tiling.starts[s],
+                   shared->tile);
+    }
+    kernel->stages.count = 0;
+    for (int n = 0; n < group->count; n++) {
+        Stage *stage = group->stages[n];
+        stage_change(builder, stage, rewrite_within_tile, &tiling);
+        PUSH(builder->arena, &kernel->stages, stage);
+    }
+}
+
+static bool is_groupable(const Command *command) {
+    return only_stage(command) && !command->kernel->shared.count;
+}
+
+/* Whether a command writes much more than it reads, which makes its results worth keeping out of memory. */
+static bool expands(Effects effects) {
+    double bytes = 0;
+    FOR_EACH (tensor, effects.writes)
+        bytes += typical_bytes(*tensor);
+    FOR_EACH (tensor, effects.reads)
+        bytes -= 2 * typical_bytes(*tensor);
+    return bytes >= 0;
+}
+
+/* Moves each such command down to just before the first that needs it. */
+static void delay_expansions(Arena *arena, Commands block) {
+    for (int start = block.count - 2; start >= 0; start--) {
+        Command moved = block.items[start];
+        Effects effects = command_effects(arena, &moved);
+        int place = start;
+        for (; is_groupable(&moved) && expands(effects) && place + 1 < block.count && place < start + REACH &&
+               !effects_conflict(effects, command_effects(arena, &block.items[place + 1]));
+             place++)
+            block.items[place] = block.items[place + 1];
+        block.items[place] = moved;
+    }
+}
+
+/* Moves the first of the next few commands that can join the group to just after it. */
+static bool take_next(const Grouper *grouper, Group *group, Command *start, const Command *end) {
+    Arena *arena = grouper->builder->arena;
+    Command *next = start + group->count;
+    Effects held = command_effects(arena, &(Command){.body = {start, group->count, 0}});
+    for (Command *command = next; command < end && command < next + REACH && command->kind == COMMAND_LAUNCH;
+         command++) {
+        Effects effects = command_effects(arena, command);
+        Effects passed = command_effects(arena, &(Command){.body = {next, (int)(command - next), 0}});
+        /* A stage that the group has nothing to do with yet may still feed the one after it. */
+        Effects following =
+            command + 1 < end && is_groupable(command + 1) ? command_effects(arena, command + 1) : (Effects){0};
+        bool is_related = effects_conflict(held, effects) || (expands(effects) && effects_conflict(held, following) &&
+                                                              effects_conflict(effects, following));
+        if (!is_groupable(command) || !is_related || effects_conflict(passed, effects))
+            continue;
+        Group larger = *group;
+        add_stage(arena, &larger, only_stage(command));
+        Knobs *knobs = knobs_at(grouper->plan->program->advisor, arena, "group", larger.stages, larger.count);
+        if (!choose_tiles(grouper, &larger, knobs) || !knob_flag(knobs, "joins", true))
+            continue;
+        *group = larger;
+        Command taken = *command;
+        for (; command > next; command--)
+            command[0] = command[-1];
+        *next = taken;
+        kernel_add_spans(arena, start->kernel, taken.kernel);
+        return true;
+    }
+    return false;
+}
+
+static void group_block(const Grouper *grouper, Commands *block, int depth) {
+    if (!block->count)
+        return;
+    delay_expansions(grouper->builder->arena, *block);
+    Command *end = block->items + block->count;
+    int kept = 0;
+    for (Command *start = block->items; start < end;) {
+        group_block(grouper, &start->body, depth + 1);
+        Group group = {0};
+        if (is_groupable(start)) {
+            add_stage(grouper->builder->arena, &group, only_stage(start));
+            while (group.count < MOST_STAGES && take_next(grouper, &group, start, end))
+                continue;
+        }
+        if (group.count > 1)
+            build_kernel(grouper, &group, start->kernel, depth);
+        block->items[kept++] = *start;
+        start += group.count > 1 ? group.count : 1;
+    }
+    block->count = kept;
+}
+
+void tile_and_fuse(Plan *plan) {
+    Arena *arena = plan->builder->arena;
+    Grouper grouper = {plan, plan->builder, {.arena = arena}};
+    CommandList commands = all_commands(arena, plan->program);
+    FOR_EACH (command, commands) {
+        Tensors tensors = effects_tensors(
+            arena, command_effects(arena, &(Command){.kernel = (*command)->kernel, .node = (*command)->node}));
+        FOR_EACH (tensor, tensors)
+            map_count(&grouper.users, *tensor);
+    }
+    FOR_EACH (result, plan->results)
+        map_count(&grouper.users, *result);
+    for (Phase phase = 0; phase < PHASE_COUNT; phase++)
+        group_block(&grouper, &plan->program->phases[phase], 0);
+}

@@ -1,0 +1,216 @@
+/* Decides on winners. A version of the whole call that has the new settings takes turns with the incumbent. */
+#include "tune/tuner.h"
+
+#include "cost/knobs.h"
+#include "tune/database.h"
+
+#include <math.h>
+#include <string.h>
+#include <time.h>
+
+static void start_watched(Tuner *tuner, Version *version, const Record *suspect) {
+    static const double seconds_to_compile = 0.2;
+    warn_supervisor(tuner->context, suspect, 2 + seconds_to_compile * version->program->kernels.count);
+    version_start(tuner->context, version);
+}
+
+static Version *plan_watched(Tuner *tuner, Records records, const Record *suspect) {
+    enum { SECONDS_TO_PLAN = 10 };
+    warn_supervisor(tuner->context, suspect, SECONDS_TO_PLAN);
+    return version_plan(tuner->context, tuner->subject, records);
+}
+
+Version *start_version(Tuner *tuner, Records records) {
+    double start = monotonic_seconds();
+    Version *version = plan_watched(tuner, records, NULL);
+    double planning = monotonic_seconds() - start;
+    start_watched(tuner, version, NULL);
+    tuner->paired_run_seconds = 2 * planning + fmax(0.5, 24 * version->call_seconds);
+    return version;
+}
+
+static void store_winners(Tuner *tuner, Records records) {
+    FOR_EACH (record, records)
+        record->date = time(NULL);
+    database_write(tuner->context, tuner->database, TABLE_WINNERS, records, WRITE_ALWAYS);
+    records = records_copy(&tuner->context->arena, records);
+    FOR_EACH (record, records)
+        tuner->winners = records_with(&tuner->context->arena, tuner->winners, *record);
+}
+
+static void count_win(Tuner *tuner, Outcome verdict) {
+    double saved = verdict.seconds * (verdict.gain - 1), whole = version_seconds(tuner->incumbent);
+    tuner->order.score.winners++;
+    tuner->order.score.saved += (1 - tuner->order.score.saved) * fmin(0.99, saved / whole);
+}
+
+/* Whether a longer paired run might show that it is faster. */
+static bool is_promising(Outcome verdict) {
+    return !verdict.is_faster && verdict.gain > 1.025;
+}
+
+/* Schedules. */
+
+static bool is_changed(const PairedRun *paired_run, const Spot *spot) {
+    return spot->knobs && spot->kernel >= 0 &&
+           paired_run->versions[0]->program->kernels.items[spot->kernel]->hash !=
+               paired_run->versions[1]->program->kernels.items[spot->kernel]->hash;
+}
+
+static Outcome verdict_at(Arena *arena, const PairedRun *paired_run, const Spot *spot, double *launches) {
+    const Version *before = paired_run->versions[0];
+    bool *counted = NEW_ARRAY(arena, bool, before->program->kernels.count);
+    *launches = 0;
+    FOR_EACH (kernel, before->program->kernels)
+        if ((*kernel)->knobs && same_site(&(*kernel)->knobs->site, &spot->owned.site)) {
+            counted[(*kernel)->number] = true;
+            *launches += before->works[(*kernel)->number].launches;
+        }
+    return paired_run_outcome(paired_run, (bool *const[]){counted, counted});
+}
+
+static bool leaves_doubt(Tuner *tuner, const PairedRun *paired_run) {
+    FOR_EACH (spot, tuner->spots)
+        if (is_changed(paired_run, *spot) &&
+            is_promising(verdict_at(&tuner->context->arena, paired_run, *spot, &(double){0})))
+            return true;
+    return false;
+}
+
+/* Returns the spot's record after the paired run. A pin, which has no time, keeps a site from borrowing untried
+ * settings. */
+static Record judge_schedule(Tuner *tuner, const PairedRun *paired_run, const Spot *spot, bool *has_lost) {
+    Record record = spot->owned;
+    if (!is_changed(paired_run, spot))
+        return record;
+    double launches;
+    Outcome verdict = verdict_at(&tuner->context->arena, paired_run, spot, &launches);
+    *has_lost |= !verdict.is_faster;
+    if (!verdict.is_faster)
+        return record;
+    count_win(tuner, verdict);
+    record.settings =
+        knobs_turned(&tuner->context->arena, paired_run->versions[1]->program->kernels.items[spot->kernel]->knobs);
+    record.seconds = verdict.seconds / fmax(1, launches);
+    record.speedup *= verdict.gain;
+    return record;
+}
+
+static bool may_borrow_anew(const Tuner *tuner, const KnobSite *site) {
+    FOR_EACH (spot, tuner->spots)
+        if ((*spot)->is_pending && (*spot)->best.site.structure == site->structure)
+            return true;
+    return false;
+}
+
+void compare_schedules(Tuner *tuner) {
+    Arena *arena = &tuner->context->arena;
+    Records records = {0}, outcomes = {0};
+    FOR_EACH (record, tuner->winners)
+        if (record->seconds > 0 || !may_borrow_anew(tuner, &record->site))
+            PUSH(arena, &records, *record);
+    FOR_EACH (spot, tuner->spots) {
+        records = (*spot)->is_pending ? records_with(arena, records, (*spot)->best) : records;
+        (*spot)->is_pending = false;
+    }
+    Version *challenger = start_version(tuner, records);
+    PairedRun paired_run = run_pair(tuner->context, tuner->incumbent, challenger, 1);
+    enum { LONGER = 3 };
+    if (paired_run.pairs < MOST_PAIRS / LONGER && leaves_doubt(tuner, &paired_run))
+        paired_run = run_pair(tuner->context, tuner->incumbent, challenger, LONGER);
+    bool has_lost = false;
+    FOR_EACH (spot, tuner->spots)
+        if ((*spot)->knobs && (*spot)->kernel >= 0)
+            PUSH(arena, &outcomes, judge_schedule(tuner, &paired_run, *spot, &has_lost));
+    store_winners(tuner, outcomes);
+    if (has_lost) {
+        version_free(challenger);
+        version_profile(tuner->context, challenger = start_version(tuner, tuner->winners));
+    }
+    take_incumbent(tuner, challenger);
+}
+
+/* The planner's choices. */
+
+/* Flags the kernels that the other version lacks, and returns how many there are. */
+static int flag_own_kernels(Arena *arena, const Program *program, const Program *other, bool **flags) {
+    int count = 0;
+    *flags = NEW_ARRAY(arena, bool, program->kernels.count);
+    FOR_EACH (kernel, program->kernels) {
+        int surplus = 0;
+        FOR_EACH (twin, program->kernels)
+            surplus += (*twin)->hash == (*kernel)->hash;
+        FOR_EACH (twin, other->kernels)
+            surplus -= (*twin)->hash == (*kernel)->hash;
+        count += (*flags)[(*kernel)->number] = surplus != 0;
+    }
+    return count;
+}
+
+static bool find_untried(Tuner *tuner, const Spot *spot, Record *trial) {
+    Records tried = earlier_trials(tuner, tuner->context, spot);
+    Neighbours neighbours = neighbours_of(&tuner->context->arena, spot->knobs);
+    FOR_EACH (settings, neighbours) {
+        bool is_new = true;
+        FOR_EACH (earlier, tried)
+            is_new &= !same_site(&earlier->site, &spot->owned.site) || !settings_equal(earlier->settings, *settings);
+        trial->settings = *settings;
+        if (is_new)
+            return true;
+    }
+    return false;
+}
+
+/* A gain of 0 means that the challenger is wrong. */
+static Outcome judge_plan(Tuner *tuner, Version *challenger, const Record *trial) {
+    static const double first_effort = 0.4;
+    Arena *arena = &tuner->context->arena;
+    bool *counted[2];
+    if (!(flag_own_kernels(arena, tuner->incumbent->program, challenger->program, &counted[0]) +
+          flag_own_kernels(arena, challenger->program, tuner->incumbent->program, &counted[1])))
+        return (Outcome){.gain = 1};
+    start_watched(tuner, challenger, trial);
+    if (!versions_agree(tuner->incumbent, challenger))
+        return (Outcome){0};
+    PairedRun paired_run = run_pair(tuner->context, tuner->incumbent, challenger, first_effort);
+    Outcome verdict = paired_run_outcome(&paired_run, counted);
+    if (verdict.gain <= 1.01)
+        return verdict;
+    paired_run = run_pair(tuner->context, tuner->incumbent, challenger, 1);
+    return paired_run_outcome(&paired_run, counted);
+}
+
+typedef struct {
+    Tuner *tuner;
+    const Record *trial;
+    Version *challenger;
+    Outcome verdict;
+} Challenge;
+
+static void challenge(Context *context, void *data) {
+    Challenge *challenge = data;
+    Tuner *tuner = challenge->tuner;
+    challenge->challenger =
+        plan_watched(tuner, records_with(&context->arena, tuner->winners, *challenge->trial), challenge->trial);
+    challenge->verdict = judge_plan(tuner, challenge->challenger, challenge->trial);
+}
+
+void compare_plans(Tuner *tuner, Spot *spot) {
+    Record trial = spot->owned;
+    if ((spot->is_exhausted = !find_untried(tuner, spot, &trial)))
+        return;
+    trial.seconds = spot->seconds;
+    Challenge outcome = {.tuner = tuner, .trial = &trial};
+    attempt(tuner->context, challenge, &outcome);
+    tuner->context->errors.count = 0;
+    trial.seconds = outcome.verdict.seconds;
+    trial.speedup *= outcome.verdict.gain;
+    keep_trials(tuner, tuner->context, spot, (Records){&trial, 1, 1});
+    if (!outcome.verdict.is_faster) {
+        version_free(outcome.challenger);
+        return;
+    }
+    count_win(tuner, outcome.verdict);
+    store_winners(tuner, (Records){&trial, 1, 1});
+    take_incumbent(tuner, outcome.challenger);
+}
