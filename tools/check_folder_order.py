@@ -1,5 +1,11 @@
-"""Checks that a folder under src/ includes only those before it, and that python/ and examples/ include none."""
+"""Checks the order of dependencies.
 
+A folder under src/ includes only those before it, and python/ and examples/ include none. The Python package has no
+cycle of imports, counting those inside functions and those for type checkers.
+"""
+
+import ast
+import graphlib
 import re
 import sys
 from collections.abc import Iterator
@@ -42,6 +48,24 @@ def faults_in(folder: Path, allowed: list[str]) -> Iterator[str]:
                 yield f"{path}:{number}: {folder}/ may not include src/{match[1]}/"
 
 
+def imported_by(path: Path) -> Iterator[Path]:
+    """Yield the package's files that a module imports, with the __init__.py of each subpackage that it enters."""
+    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+        if isinstance(node, ast.ImportFrom) and node.level:
+            for name in node.names:
+                place = path.parents[node.level - 1]
+                for part in [*filter(None, (node.module or "").split(".")), name.name]:
+                    place /= part
+                    yield from filter(Path.exists, [place.with_suffix(".py"), place / "__init__.py"])
+
+
+def import_cycles(package: Path) -> Iterator[str]:
+    try:
+        graphlib.TopologicalSorter({path: set(imported_by(path)) for path in package.rglob("*.py")}).prepare()
+    except graphlib.CycleError as error:
+        yield "a cycle of imports: " + " imports ".join(map(str, reversed(error.args[1])))
+
+
 def faults() -> Iterator[str]:
     for folder in sorted(Path("src").iterdir()):
         if folder.name in ORDER:
@@ -50,6 +74,7 @@ def faults() -> Iterator[str]:
             yield f"{folder}: give this folder a place in {Path(__file__).name}"
     for name in ("include", "python", "examples"):
         yield from faults_in(Path(name), [])
+    yield from import_cycles(Path("python/einloom"))
 
 
 if __name__ == "__main__":

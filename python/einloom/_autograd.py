@@ -17,6 +17,7 @@ from torch import Tensor
 
 from ._function import Function
 from ._native import Call, Error
+from ._tensors import restride
 from ._values import is_plain, replace, shares_elements
 
 Bound = tuple[Call, tuple[Any, ...]]
@@ -201,16 +202,6 @@ def _check_writable(call: Call, position: int, x: Any) -> None:
 
 def _copy(x: Tensor) -> Tensor:
     return x.clone() if x.is_contiguous() else restride(x.shape, x.stride(), x)
-
-
-def restride(shape: Sequence[int], strides: Sequence[int], x: Tensor) -> Tensor:
-    """Return a copy of `x` with these strides. Where they repeat an element, so does `x`."""
-    copy = torch.empty_strided(shape, strides, dtype=x.dtype, device=x.device)
-    if 0 not in strides:
-        return copy.copy_(x)
-    first = tuple(slice(None if stride else 1) for stride in strides)
-    copy[first] = x[first]
-    return copy
 
 
 def _original_arguments(node: _Record, saved: tuple[Tensor | None, ...], count: int) -> tuple[list[Any], list[int]]:

@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from typing import Any
 
-from ._function import Function, is_traced
+from ._function import Function, graph_calls, is_traced
 from ._module import compile
 from ._native import Error
 
@@ -19,14 +19,12 @@ def einsum(subscripts: str, /, *operands: Any, fast_math: bool = False) -> Any:
     except AttributeError:
         raise Error("error: the operands of einsum must be arrays or tensors") from None
     if is_traced():
-        from ._dynamo.calls import call_by_key, einsum_key
+        calls = graph_calls()
+        return calls.call_by_key(calls.key_of_made(_translate, subscripts, ones), operands, {})
+    return _translate_once(subscripts, ones, fast_math)(*operands)
 
-        return call_by_key(einsum_key(subscripts, ones), operands, {})
-    return _function(subscripts, ones, fast_math)(*operands)
 
-
-@functools.lru_cache(maxsize=1024)
-def _function(subscripts: str, ones: tuple[tuple[bool, ...], ...], fast_math: bool = False) -> Function:
+def _translate(subscripts: str, ones: tuple[tuple[bool, ...], ...], fast_math: bool = False) -> Function:
     """`ones` says which axes of each operand have size 1, and so may broadcast."""
     inputs, output = _parse(subscripts, [len(axes) for axes in ones])
     pairs = [list(zip(labels, axes, strict=True)) for labels, axes in zip(inputs, ones, strict=True)]
@@ -42,6 +40,9 @@ def _function(subscripts: str, ones: tuple[tuple[bool, ...], ...], fast_math: bo
     body = f"result[{', '.join(output)}] = {value}" if output else f"result = copy({value})"
     parameters = ", ".join(f"x{n}" for n in range(len(inputs)))
     return compile(f"def einsum({parameters}):\n    {body}\n    return result\n", fast_math=fast_math).einsum
+
+
+_translate_once = functools.lru_cache(maxsize=1024)(_translate)
 
 
 def _parse(subscripts: str, ranks: list[int]) -> tuple[list[Labels], Labels]:

@@ -27,6 +27,13 @@ def is_traced() -> bool:
     return torch is not None and torch.compiler.is_dynamo_compiling()
 
 
+def graph_calls() -> Any:
+    """Return the module for calls under torch.compile. It is loaded late because PyTorch is optional."""
+    from . import _graph_calls
+
+    return _graph_calls
+
+
 _call = _native.Function.__call__
 _Value = TypeVar("_Value")
 
@@ -53,9 +60,7 @@ class Function(_native.Function):
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if is_traced():  # The reason for this method: Dynamo cannot trace one that is written in C.
-            from ._dynamo.calls import call_while_tracing
-
-            return call_while_tracing(self, args, kwargs)
+            return graph_calls().call_while_tracing(self, args, kwargs)
         return _call(self, *args, **kwargs)
 
     def explain(self, /, *args: Any, **kwargs: Any) -> Explanation:

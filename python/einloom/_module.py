@@ -5,7 +5,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from . import _native
-from ._function import Function, Target, is_traced, target_name
+from ._function import Function, Target, graph_calls, is_traced, target_name
 from ._native import Error
 
 
@@ -26,9 +26,7 @@ class Module:
         if name.startswith(("__", "_Module__")):
             raise AttributeError(name)
         if is_traced():  # Dynamo has seen that the attribute is missing, and that must hold until its trace ends.
-            from ._dynamo.calls import load_function
-
-            load_function(id(self), name)
+            graph_calls().load_function(id(self), name)
             return getattr(self.__loaded, name)  # type: ignore[no-any-return]
         function = vars(self)[name] = self.__load__(name)
         return function

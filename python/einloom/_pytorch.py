@@ -7,21 +7,16 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
-from ._autograd import record, restride
+from ._autograd import record
 from ._native import Error, synchronize
+from ._tensors import dtypes, restride
 from ._values import collect
 
-__all__ = ["Tensor", "forward_ad", "record", "restride"]
+__all__ = ["Tensor", "dtypes", "forward_ad", "record", "restride"]
 
 if not hasattr(Tensor, "__dlpack_c_exchange_api__"):
     raise Error(f"error: Einloom needs PyTorch 2.10 or later, but this is {torch.__version__}")
 
-# In the order of EinloomDType.
-dtypes = (
-    *(torch.bool, torch.int8, torch.int16, torch.int32, torch.int64),
-    *(torch.uint8, torch.uint16, torch.uint32, torch.uint64),
-    *(torch.float16, torch.bfloat16, torch.float32, torch.float64),
-)
 exchange_api = Tensor.__dlpack_c_exchange_api__
 # Inductor's allocator. It skips argument parsing and dispatch, and takes a fifth of the time of torch.empty.
 empty_strided = torch._C._dynamo.guards._empty_strided_cpu  # type: ignore[attr-defined]

@@ -2,7 +2,7 @@
 
 import importlib
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from types import SimpleNamespace
 from typing import Any
 
@@ -58,7 +58,7 @@ def packed(array: Any) -> np.ndarray[Any, Any]:
 def _fault_of_tensor(tensor: Any) -> str:
     if tensor.device.type not in ("cpu", "cuda"):
         return f"a tensor is on {tensor.device}, but only the CPU's and CUDA's are supported\nhelp: pass its .cpu()"
-    if tensor.dtype not in sys.modules["einloom._pytorch"].dtypes:
+    if tensor.dtype not in sys.modules["einloom._tensors"].dtypes:
         return f"the dtype {tensor.dtype} is not supported\n{_DTYPES}"
     return _NO_MEMORY
 
@@ -78,7 +78,7 @@ def plain_copy(x: Any) -> Any:
         return copy
     if not x._is_zerotensor() and not x.data_ptr():
         raise Error(f"error: {_NO_MEMORY}")
-    return sys.modules["einloom._pytorch"].restride(x.shape, x.stride(), x)
+    return sys.modules["einloom._tensors"].restride(x.shape, x.stride(), x)
 
 
 def tensor_types() -> tuple[type, ...]:
@@ -97,6 +97,16 @@ def addresses(x: Any) -> np.ndarray[Any, Any]:
 
 def shares_elements(a: Any, b: Any) -> bool:
     return bool(np.shares_memory(addresses(a), addresses(b)))
+
+
+def leaves(nested: Any) -> Iterator[Any]:
+    if isinstance(nested, tuple | list):
+        for item in nested:
+            yield from leaves(item)
+    elif isinstance(nested, dict):
+        yield from leaves(tuple(nested.values()))
+    else:
+        yield nested
 
 
 def collect(kind: type | tuple[type, ...], value: Any) -> list[Any]:

@@ -6,7 +6,7 @@ operator's node, on fake tensors, and what that node calls is recorded like any 
 """
 
 import re
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -16,9 +16,7 @@ from .rules import require
 from .source import Body
 from .statements import by_name, has_rule, plain_name, read
 from .steps import Step, Unsupported, Untraceable, Value, leaves
-
-if TYPE_CHECKING:
-    from .recorder import Recorder
+from .tape import Tape
 
 # Rules whose text, differentiated, has other conventions than PyTorch or is less accurate.
 _RULES = frozenset(
@@ -40,7 +38,7 @@ def is_wanted(operator: Any, args: Any, kwargs: Any) -> bool:
     return bool(name) and not _EXACT.search(name)
 
 
-def record(recorder: "Recorder", operator: Any, args: Any, kwargs: Any) -> Any:
+def record(recorder: Tape, operator: Any, args: Any, kwargs: Any) -> Any:
     """Record the call as one of a function with PyTorch's gradient, or raise Unsupported.
 
     The function's parameters are stand-ins that the recorder takes for constants, so nothing inside comes here again.
@@ -81,7 +79,7 @@ def record(recorder: "Recorder", operator: Any, args: Any, kwargs: Any) -> Any:
         return tree_map_only(Tensor, lambda y: y if next(own).requires_grad else y.detach().clone(), result)
 
 
-def _stand_in(recorder: "Recorder", x: Tensor) -> Tensor:
+def _stand_in(recorder: Tape, x: Tensor) -> Tensor:
     fresh = torch.empty_like(x)
     recorder.define(fresh, "x")
     return fresh.requires_grad_(recorder.values(x).is_tracked and x.is_floating_point())

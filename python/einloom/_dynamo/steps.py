@@ -1,7 +1,6 @@
 """What a trace is made of: values, the steps between them, and their text."""
 
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,12 +9,13 @@ from torch._subclasses.fake_tensor import DataDependentOutputException, DynamicO
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode, guard_scalar, statically_known_true
 from torch.utils._sympy.printers import PythonPrinter
 
-from .._pytorch import dtypes
+from .._tensors import Symbolic as Symbolic
+from .._tensors import dtypes
+from .._values import leaves as leaves
 
 DTYPE_NAMES = dict(zip(dtypes, "bool i8 i16 i32 i64 u8 u16 u32 u64 f16 bf16 f32 f64".split(), strict=True))  # noqa: SIM905
 _WRAPS_FROM = dict.fromkeys([torch.int8, torch.uint8, torch.int16, torch.uint16], torch.int32)
 _WRAPS_FROM[torch.uint32] = torch.int64
-Symbolic = torch.SymInt | torch.SymFloat | torch.SymBool
 SEED = "seed"
 # PyTorch's prefixes for symbols, and ours, since `u8` is a dtype here. No value is named like these.
 _PREFIXES = {"s": "size", "u": "integer", "zf": "real", "zuf": "real_item"}
@@ -114,16 +114,6 @@ class Step:
     @property
     def results(self) -> list[Value]:
         return [item for item in leaves(self.result) if isinstance(item, Value)]
-
-
-def leaves(nested: Any) -> Iterator[Any]:
-    if isinstance(nested, tuple | list):
-        for item in nested:
-            yield from leaves(item)
-    elif isinstance(nested, dict):
-        yield from leaves(tuple(nested.values()))
-    else:
-        yield nested
 
 
 def python_expression(number: Any) -> str:

@@ -14,12 +14,14 @@ from torch.fx import GraphModule, Interpreter, Node
 from torch.utils._python_dispatch import _pop_mode_temporarily
 from torch.utils._pytree import keystr, tree_leaves_with_path
 
-from . import calls, derivatives
-from .recorder import Recorder, refuse_own_gradients
+from .. import _graph_calls as calls
+from . import derivatives
+from .recorder import Recorder
 from .saved import unsaved_inputs
 from .source import Body
 from .statements import read
 from .steps import DEVICES, Step, Symbolic, Unsupported, Untraceable, Value, leaves, text
+from .tape import refuse_own_gradients
 
 _INLINED = ("tag_activation_checkpoint", "wrap_activation_checkpoint", "wrap")
 _DATA = torch._C._autograd._get_data_attr  # type: ignore[attr-defined]

@@ -9,7 +9,7 @@ import itertools
 import uuid
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import torch
 from torch import Tensor
@@ -17,16 +17,27 @@ from torch._subclasses.fake_tensor import unset_fake_temporarily
 from torch.fx.experimental.symbolic_shapes import guard_scalar
 from torch.utils._python_dispatch import _disable_current_modes
 
-from .. import _einsum
-from .._autograd import restride
-from .._function import Function
-from .._native import Call, Error
-from .._values import replace
-from .steps import Symbolic, leaves
+from ._native import Call, Error
+from ._tensors import Symbolic, restride
+from ._values import leaves, replace
 
 _Decorated = TypeVar("_Decorated")
 _constant: Callable[[_Decorated], _Decorated] = torch.compiler.assume_constant_result
 _in_graph: Callable[[_Decorated], _Decorated] = torch.compiler.allow_in_graph
+
+
+class Function(Protocol):
+    """What a graph needs of an einloom.Function."""
+
+    @property
+    def __name__(self) -> str: ...
+    @property
+    def _derivative(self) -> "Function": ...
+    @property
+    def _thawed(self) -> tuple[Callable[..., Any], list[str], dict[str, Any]] | None: ...
+    def _linked(self) -> "Function": ...
+    def _bind(self, args: Any, kwargs: Any, gradients: dict[int, int] = ..., /) -> tuple[Call, tuple[Any, ...]]: ...
+
 
 # Graphs hold keys, which are random because Inductor keeps graphs on disk for other processes.
 _functions: dict[str, Function] = {}
@@ -94,8 +105,9 @@ def function_key(identity: int) -> str:
 
 
 @_constant
-def einsum_key(subscripts: str, ones: tuple[tuple[bool, ...], ...]) -> str:
-    return _register(_einsum._function(subscripts, ones))
+def key_of_made(make: Callable[..., Function], *constants: Any) -> str:
+    """Make a function outside the trace, and return its key."""
+    return _register(make(*constants))
 
 
 @_constant
