@@ -1,118 +1,23 @@
-#include "api/call.h"
+/* Binding a call, and what can be asked of it or set on it before it runs. */
+#include "compile/call/call.h"
 
-#include "api/build.h"
-#include "api/resident.h"
-#include "api/value.h"
-#include "ir/index.h"
+#include "compile/call/dispatch.h"
+#include "compile/error.h"
+#include "compile/model.h"
 
-#include <stdlib.h>
-#include <string.h>
-
-/* Hands out pieces of one block, whose alignment serves them all. Without a block it only measures. */
-typedef struct {
-    char *block;
-    size_t used;
-} Layout;
-
-static void *carve(Layout *layout, size_t item_bytes, int count) {
-    size_t start = layout->used;
-    layout->used += item_bytes * (size_t)count;
-    return layout->block ? layout->block + start : NULL;
-}
-
-#define CARVE(layout, Type, count) ((Type *)carve(layout, sizeof(Type), count))
-
-static int port_rank(const Port *port) {
-    return port->result ? port->result->shape.count : port->argument->rank;
-}
-
-/* Returns room for each port's shape and strides. */
-static int64_t *lay_out(Layout *layout, EinloomCall *call, const Specialization *specialization) {
-    call->frame.inputs = CARVE(layout, void *, specialization->input_count);
-    call->frame.outputs = CARVE(layout, void *, specialization->output_count);
-    call->frame.slots = CARVE(layout, int64_t, specialization->slot_count);
-    call->operands = CARVE(layout, EinloomOperand, specialization->ports.count);
-    call->arguments = CARVE(layout, EinloomTensor, specialization->argument_count);
-    call->footprints = CARVE(layout, Footprint, specialization->argument_count);
-    call->results = CARVE(layout, EinloomValue, specialization->result_count);
-    call->allocated = CARVE(layout, Elements, specialization->ports.count);
-    call->real_inputs = CARVE(layout, double, specialization->input_count);
-    call->number_outputs = CARVE(layout, Scalar, specialization->output_count);
-    int axes = 0;
-    FOR_EACH (port, specialization->ports)
-        axes += port_rank(port);
-    return CARVE(layout, int64_t, 2 * axes);
-}
-
-static void set_up_result(EinloomCall *call, int position) {
-    const Result *results = call->specialization->results, *result = &results[position];
-    EinloomValue *value = &call->results[position];
-    value->kind = value_kind(result->kind);
-    value->name = result->key;
-    if (is_collection(value->kind))
-        value->collection = (EinloomCollection){call->results + (result->items.items - results), result->items.count};
-    else if (value->kind == EINLOOM_STRING)
-        value->string = result->string;
-    else if (value->kind == EINLOOM_DTYPE)
-        value->dtype = (EinloomDType)result->dtype;
-    else if (value->kind != EINLOOM_TENSOR && value->kind != EINLOOM_NONE && result->output >= 0)
-        call->frame.outputs[result->output] = &call->number_outputs[result->output];
-}
-
-static void set_up_operand(EinloomCall *call, int position, int64_t *extents) {
-    const Port *port = &call->specialization->ports.items[position];
-    const Argument *argument = port->argument;
-    int rank = port_rank(port);
-    EinloomOperand *operand = &call->operands[position];
-    *operand = (EinloomOperand){.name = port->name, .view_of = port->view_of, .takes_seed = port->takes_seed};
-    if (port->result) {
-        operand->tensor = &call->results[port->result - call->specialization->results].tensor;
-    } else {
-        operand->tensor = &call->arguments[position];
-        operand->is_written = argument->is_written;
-        call->footprints[position] =
-            (Footprint){.tensor = operand->tensor, .port = position, .is_written = argument->is_written};
-        memcpy(extents, argument->shape, sizeof *extents * (size_t)rank);
-        memcpy(extents + rank, argument->strides, sizeof *extents * (size_t)rank);
-    }
-    *operand->tensor =
-        (EinloomTensor){.dtype = (EinloomDType)(argument ? argument->dtype : port->result->dtype),
-                        .rank = rank,
-                        .shape = extents,
-                        .strides = extents + rank,
-                        .on_device = argument ? argument->on_device : call->specialization->results_on_device};
-}
-
-EinloomCall *call_take(Specialization *specialization) {
-    EinloomCall *call = atomic_exchange(&specialization->spare, NULL);
-    if (call)
-        return call;
-    Layout measuring = {.used = sizeof *call};
-    lay_out(&measuring, &(EinloomCall){0}, specialization);
-    call = calloc(1, measuring.used);
-    if (!call)
+EinloomCall *einloom_bind(EinloomFunction *function, const EinloomValue *arguments, int count, EinloomError **error) {
+    if (!require(function, "function", error))
         return NULL;
-    call->specialization = specialization;
-    int64_t *extents = lay_out(&(Layout){(char *)call, sizeof *call}, call, specialization);
-    for (int n = 0; n < specialization->result_count; n++)
-        set_up_result(call, n);
-    for (int n = 0; n < specialization->ports.count; n++) {
-        set_up_operand(call, n, extents);
-        extents += (ptrdiff_t)2 * call->operands[n].tensor->rank;
-    }
-    call_choose_variant(call, specialization->variants);
+    const EinloomValue *ordered[function->parameters.count + 1];
+    if (!order_arguments(function, arguments, count, ordered, error))
+        return NULL;
+    if (!function->module->model_signature)
+        return dispatch(function, ordered, error);
+    Context values = {0};
+    EinloomCall *call =
+        model_take_by_value(&values, function, ordered, error) ? dispatch(function, ordered, error) : NULL;
+    arena_free(&values.arena);
     return call;
-}
-
-void call_choose_variant(EinloomCall *call, Variant *variant) {
-    if (call->variant == variant)
-        return;
-    call_drop_saved(call);
-    free(call->seconds);
-    call->seconds = NULL;
-    call->variant = variant;
-    for (int n = 0; n < call->specialization->argument_count; n++)
-        call->operands[n].has_gradient = variant->roles[n].gradient >= 0;
 }
 
 void einloom_set_stop(EinloomCall *call, bool (*should_stop)(void *data), void *data) {
@@ -120,64 +25,6 @@ void einloom_set_stop(EinloomCall *call, bool (*should_stop)(void *data), void *
         return;
     call->frame.should_stop = should_stop;
     call->frame.should_stop_data = data;
-}
-
-void call_describe_results(EinloomCall *call) {
-    const Specialization *specialization = call->specialization;
-    const int64_t *slots = call->frame.slots;
-    for (int n = specialization->argument_count; n < specialization->ports.count; n++) {
-        const Port *port = &specialization->ports.items[n];
-        EinloomTensor *tensor = call->operands[n].tensor;
-        int64_t *shape = (int64_t *)tensor->shape, *strides = (int64_t *)tensor->strides;
-        for (int axis = 0; axis < tensor->rank; axis++)
-            shape[axis] = index_evaluate(port->result->shape.items[axis], slots);
-        if (port->view_of < 0) {
-            tensor->data = tensor->owner = NULL;
-            tensor_normal_strides(&(EinloomTensor){.rank = tensor->rank, .shape = shape}, strides);
-            continue;
-        }
-        const EinloomTensor *base = &call->arguments[port->view_of];
-        for (int axis = 0; axis < tensor->rank; axis++)
-            strides[axis] = index_evaluate(port->result->strides.items[axis], slots);
-        int64_t offset = tensor_is_empty(tensor) ? 0 : index_evaluate(port->result->offset, slots);
-        tensor->data = base->data ? (char *)base->data + offset * einloom_dtype_bytes(base->dtype) : NULL;
-        tensor->read_only = base->read_only;
-        tensor->owner = base->owner;
-    }
-}
-
-void einloom_call_free(EinloomCall *call) {
-    if (!call)
-        return;
-    Specialization *specialization = call->specialization;
-    for (int n = specialization->argument_count; n < specialization->ports.count; n++)
-        if (call->allocated[n].address)
-            elements_free(&call->allocated[n], call);
-    call->frame.stream = NULL;
-    call->frame.has_stream = false;
-    call->frame.allocator = NULL;
-    call->frame.should_stop = NULL;
-    call_drop_saved(call);
-    call_choose_variant(call, specialization->variants);
-    free(call->seconds);
-    call->seconds = NULL;
-    call->warning = NULL;
-    call_destroy(atomic_exchange(&specialization->spare, call));
-}
-
-void call_destroy(EinloomCall *call) {
-    if (call)
-        build_release(call->build);
-    free(call);
-}
-
-void call_drop_saved(EinloomCall *call) {
-    if (call->frame.saved && call->build)
-        executable_recycle(call->build->executable, call->frame.saved);
-    else
-        free(call->frame.saved);
-    call->frame.saved = NULL;
-    call->has_run = false;
 }
 
 EinloomValue *einloom_result(EinloomCall *call) {
@@ -192,4 +39,23 @@ EinloomOperands einloom_operands(const EinloomCall *call) {
     if (!call)
         return (EinloomOperands){0};
     return (EinloomOperands){call->operands, call->specialization->ports.count, call->specialization->argument_count};
+}
+
+bool einloom_expect_seeds(EinloomCall *call, const bool *seeded, EinloomError **error) {
+    if (!require(call, "call", error) || !require(seeded, "array of flags", error))
+        return false;
+    Variant *variant = variant_for_seeds(call->specialization, seeded, error);
+    if (variant)
+        call_choose_variant(call, variant);
+    return variant;
+}
+
+bool einloom_gradients_depend_on(const EinloomCall *call, int operand) {
+    return call && operand >= 0 && operand < call->specialization->argument_count &&
+           call->variant->roles[operand].is_source;
+}
+
+void einloom_call_free(EinloomCall *call) {
+    if (call)
+        call_give(call);
 }

@@ -1,8 +1,8 @@
 /* Reports on a call, and on the process. A specialisation keeps no graph, so a report plans it afresh. */
-#include "api/build.h"
-#include "api/call.h"
-#include "api/error.h"
-#include "api/execute.h"
+#include "compile/build.h"
+#include "compile/call/call.h"
+#include "compile/call/execute.h"
+#include "compile/error.h"
 #include "compile/pipeline.h"
 #include "device/device.h"
 #include "report/explain.h"

@@ -1,9 +1,8 @@
-#include "api/module.h"
+#include "compile/module.h"
 
-#include "api/error.h"
-#include "api/function.h"
-#include "api/model.h"
-#include "base/diagnostic.h"
+#include "compile/error.h"
+#include "compile/function.h"
+#include "compile/model.h"
 #include "onnx/onnx.h"
 
 #include <stdlib.h>
@@ -53,11 +52,6 @@ EinloomModule *einloom_compile(const char *text, const char *path, EinloomError 
     return require(text, "text", error) ? module_new(text, path ? path : "<string>", error) : NULL;
 }
 
-EinloomModule *module_retain(EinloomModule *module) {
-    module->references++;
-    return module;
-}
-
 void einloom_module_free(EinloomModule *module) {
     if (!module || --module->references > 0)
         return;
@@ -75,29 +69,6 @@ const char *einloom_defined_name(const EinloomModule *module, int position) {
 
 const char *einloom_called_name(const EinloomModule *module, int position) {
     return module && position >= 0 && position < module->called.count ? module->called.items[position] : NULL;
-}
-
-const Function *module_choose(Context *context, const EinloomModule *module, const char *name) {
-    Functions functions = module_functions(module->parsed);
-    if (!name && functions.count == 1)
-        return functions.items[0];
-    const Function *found = module_find(module->parsed, name ? name : "main");
-    if (found)
-        return found;
-    if (functions.count == 0)
-        fail(context, NOWHERE, "the module defines no function");
-
-    Spelling spelling = {.name = name ? name : ""};
-    Text choices = {.arena = &context->arena};
-    FOR_EACH (function, functions) {
-        const char *candidate = function_signature(*function)->name;
-        spelling_consider(&spelling, candidate);
-        text_format(&choices, "%s%s", choices.length ? ", " : "choose one of ", candidate);
-    }
-    const char *help = spelling.best ? spelling_help(&context->arena, &spelling) : text_string(&choices);
-    if (name)
-        fail_with_help(context, NOWHERE, help, "the module has no function `%s`", name);
-    fail_with_help(context, NOWHERE, help, "the module has %d functions, and none was named", functions.count);
 }
 
 typedef struct {
@@ -120,4 +91,8 @@ static void add_link(Context *context, void *data) {
 bool einloom_link(EinloomModule *module, const char *name, const EinloomFunction *function, EinloomError **error) {
     return require(module, "module", error) && require(name, "name", error) && require(function, "function", error) &&
            attempt_or_report(&module->context, add_link, &(Linking){module, name, function}, error);
+}
+
+const char *einloom_model_signature(const EinloomModule *module) {
+    return module ? module->model_signature : NULL;
 }

@@ -1,55 +1,27 @@
-#include "api/resident.h"
-
-#include "api/error.h"
-#include "api/value.h"
+/* Tensors that stay in a device's memory. */
+#include "compile/call/elements.h"
+#include "compile/error.h"
 #include "device/choose.h"
 #include "device/cpu.h"
-#include "device/gpus.h"
 #include "device/pool.h"
 #include "stage_passes/assign_devices.h"
 
-#include <stdlib.h>
-#include <string.h>
-
-typedef struct {
-    const char *choice;
-    const Target *target;
+static const EinloomDevice *table_with_memory(const Target *target, const char *choice, EinloomError **error) {
     Device *device;
-} Opening;
-
-static void open_device(Context *context, void *data) {
-    Opening *opening = data;
-    opening->device =
-        device_for_target(context, opening->target ? opening->target : target_choose(context, opening->choice));
-}
-
-static bool open_or_report(Opening *opening, EinloomError **error) {
-    Context context = {0};
-    bool succeeded = attempt_or_report(&context, open_device, opening, error);
-    arena_free(&context.arena);
-    return succeeded;
-}
-
-static bool report_device(const EinloomDevice *table, EinloomDeviceError *reason, EinloomError **error) {
-    return report_error(error, "error: the device `%s` failed: %s", table->name, error_message(reason));
-}
-
-static const EinloomDevice *table_with_memory(Opening opening, EinloomError **error) {
-    if (!open_or_report(&opening, error))
+    if (!open_or_report(target, choice, &device, error))
         return NULL;
-    return opening.device && opening.device->table->allocate ? opening.device->table : &cpu_device;
+    return device && device->table->allocate ? device->table : &cpu_device;
 }
 
 const EinloomDevice *einloom_device(const char *target, EinloomError **error) {
-    return table_with_memory((Opening){.choice = target}, error);
+    return table_with_memory(NULL, target, error);
 }
 
 const EinloomDevice *einloom_device_of(const EinloomFunction *function, EinloomError **error) {
     if (!require(function, "function", error))
         return NULL;
-    return function->target && function->target->offload
-               ? table_with_memory((Opening){.target = function->target}, error)
-               : &cpu_device;
+    return function->target && function->target->offload ? table_with_memory(function->target, NULL, error)
+                                                         : &cpu_device;
 }
 
 typedef struct {
@@ -97,57 +69,4 @@ bool einloom_copy(const EinloomDevice *device, void *to, const void *from, size_
     bool succeeded = opened ? device_copy(opened, to, from, length, direction, &reason)
                             : device->copy(device, to, from, length, direction, NULL, &reason);
     return succeeded || report_device(device, &reason, error);
-}
-
-static bool allocate_on_device(Elements *elements, const EinloomCall *call, size_t bytes, bool zeroed,
-                               EinloomError **error) {
-    Opening opening = {.target = call->specialization->function->target};
-    if (!open_or_report(&opening, error))
-        return false;
-    const EinloomDevice *table = opening.device->table;
-    EinloomDeviceError reason;
-    const Frame *frame = &call->frame;
-    bool is_queued = frame->has_stream && opening.device->is_cuda;
-    DeviceBlock *block = is_queued && frame->allocator
-                             ? device_block_borrow(frame->allocator, bytes, &reason)
-                             : device_block_take(opening.device, bytes, frame->stream, &reason);
-    if (!block)
-        return report_device(table, &reason, error);
-    *elements = (Elements){block->address, opening.device, block};
-    if (!zeroed)
-        return true;
-    if (is_queued)
-        return cuda_clear(table, block->address, bytes, frame->stream, &reason) || report_device(table, &reason, error);
-    device_block_settle(opening.device, block);
-    void *zeros = calloc(1, bytes);
-    bool succeeded = zeros ? einloom_copy(table, block->address, zeros, bytes, EINLOOM_COPY_TO_DEVICE, error)
-                           : report_no_memory(error);
-    free(zeros);
-    return succeeded;
-}
-
-bool elements_allocate(Elements *elements, const EinloomCall *call, const EinloomTensor *tensor, bool zeroed,
-                       EinloomError **error) {
-    *elements = (Elements){0};
-    size_t bytes = tensor_packed_bytes(tensor);
-    if (bytes == SIZE_MAX)
-        return report_no_memory(error);
-    size_t room = (bytes / BUFFER_ALIGNMENT + 1) * BUFFER_ALIGNMENT; /* Never none, so that NULL means failure. */
-    if (tensor->on_device)
-        return allocate_on_device(elements, call, room, zeroed, error);
-    elements->address = aligned_alloc(BUFFER_ALIGNMENT, room);
-    if (elements->address && zeroed)
-        memset(elements->address, 0, bytes);
-    return elements->address || report_no_memory(error);
-}
-
-void elements_free(Elements *elements, const EinloomCall *call) {
-    EinloomDeviceError ignored;
-    if (elements->block && call->frame.has_stream && elements->device->table->record)
-        device_block_mark(elements->device, elements->block, call->frame.stream, &ignored);
-    if (elements->block)
-        device_block_give(elements->device, elements->block);
-    else
-        free(elements->address);
-    *elements = (Elements){0};
 }

@@ -1,10 +1,10 @@
 /* The forward and backward passes of a bound call. */
-#include "api/build.h"
-#include "api/call.h"
-#include "api/error.h"
-#include "api/execute.h"
-#include "api/resident.h"
-#include "api/value.h"
+#include "compile/build.h"
+#include "compile/call/call.h"
+#include "compile/call/elements.h"
+#include "compile/call/execute.h"
+#include "compile/error.h"
+#include "compile/value.h"
 #include "ir/index.h"
 #include "ir/scalar.h"
 

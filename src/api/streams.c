@@ -1,6 +1,6 @@
 /* Work that a GPU does while its caller goes on. */
-#include "api/call.h"
-#include "api/error.h"
+#include "compile/call/call.h"
+#include "compile/error.h"
 #include "device/pool.h"
 #include "runtime/reports.h"
 

@@ -1,10 +1,10 @@
 /* A tuning: a thread of this process that supervises a worker, and rebuilds the call's code when that finds winners. */
 #include "report/tuning.h"
-#include "api/build.h"
-#include "api/error.h"
-#include "api/execute.h"
-#include "api/worker.h"
 #include "base/diagnostic.h"
+#include "compile/build.h"
+#include "compile/call/execute.h"
+#include "compile/error.h"
+#include "tune/request.h"
 #include "tune/supervisor.h"
 
 #include <limits.h>

@@ -1,8 +1,8 @@
 /* The commands that take a function and its inputs: check, run, explain and bench. */
-#include "api/module.h"
-#include "api/value.h"
 #include "base/os/file.h"
 #include "cli/values.h"
+#include "compile/module.h"
+#include "compile/value.h"
 #include "runtime/runtime.h"
 #include "tune/median.h"
 

@@ -1,10 +1,10 @@
 /* The command that writes a call as C and weights. */
 #include "export/export.h"
-#include "api/call.h"
-#include "api/value.h"
 #include "base/diagnostic.h"
 #include "base/os/file.h"
 #include "cli/values.h"
+#include "compile/call/call.h"
+#include "compile/value.h"
 
 #include <ctype.h>
 #include <string.h>

@@ -1,7 +1,7 @@
 /* The `einloom` command: its table of commands and flags, their help, and the exit status. */
-#include "api/worker.h"
 #include "base/diagnostic.h"
 #include "cli/session.h"
+#include "cli/worker.h"
 #include "target/host.h"
 #include "tune/protocol.h"
 

@@ -1,7 +1,7 @@
 /* The commands about tuning: tune and db. */
 #include "cli/session.h"
+#include "compile/records/database.h"
 #include "runtime/runtime.h"
-#include "tune/database.h"
 
 #include <math.h>
 #include <signal.h>

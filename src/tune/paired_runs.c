@@ -1,8 +1,8 @@
 /* Decides on winners. A version of the whole call that has the new settings takes turns with the incumbent. */
 #include "tune/tuner.h"
 
+#include "compile/records/database.h"
 #include "cost/knobs.h"
-#include "tune/database.h"
 
 #include <math.h>
 #include <string.h>

@@ -2,7 +2,7 @@
  * the pass's own estimate, and learns how far to trust that, what each setting adds, and what near neighbours share. */
 #pragma once
 
-#include "tune/record.h"
+#include "compile/records/record.h"
 
 typedef struct Predictor Predictor;
 

@@ -1,8 +1,8 @@
 /* Races forms of one kernel against one another, apart from the rest of their program. */
 #pragma once
 
+#include "compile/records/record.h"
 #include "program/program.h"
-#include "tune/record.h"
 
 typedef struct {
     Kernel *kernel;       /* Scheduled, but it need not have code. */

@@ -1,8 +1,8 @@
 /* The strategies, which say what to measure next at one site. They know knobs and records, and nothing of kernels. */
 #pragma once
 
+#include "compile/records/record.h"
 #include "cost/knobs.h"
-#include "tune/record.h"
 
 #define STRATEGIES(X)                                                                                                  \
     X(EVOLUTIONARY, "evolutionary") /* Breeds from the best so far, and measures what the learned model favours. */    \

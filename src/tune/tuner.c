@@ -1,8 +1,8 @@
 #include "tune/tuner.h"
 
 #include "base/diagnostic.h"
+#include "compile/records/database.h"
 #include "cost/knobs.h"
-#include "tune/database.h"
 
 #include <math.h>
 #include <string.h>

@@ -2,8 +2,8 @@
  * run, in which they take turns to run whole, so that each kernel is timed among its neighbours. */
 #pragma once
 
+#include "compile/records/advice.h"
 #include "runtime/runtime.h"
-#include "tune/advice.h"
 #include "tune/sample.h"
 #include "tune/work.h"
 

@@ -1,10 +1,10 @@
 /* A libFuzzer entry for each parser. FUZZ names it, and tools/fuzz runs them all. */
 #include "cli/values.h"
+#include "compile/records/record.h"
 #include "formats/npy.h"
 #include "formats/safetensors.h"
 #include "onnx/onnx.h"
 #include "target/target.h"
-#include "tune/record.h"
 
 #include <einloom.h>
 #include <stdio.h>

@@ -1,0 +1,188 @@
+/* Finds the specialisation that serves a call's arguments. This is on the path of every call: when there is one, it
+ * takes no lock and allocates nothing. The oldest that fits is chosen, so a call always runs the same code. */
+#include "compile/call/dispatch.h"
+
+#include "compile/call/call.h"
+#include "compile/error.h"
+#include "compile/value.h"
+
+#include <assert.h>
+#include <string.h>
+
+/* Whether a value fits. Those that do are well formed, because the one that was described was. */
+
+static bool fits_strides(const Argument *argument, const EinloomTensor *tensor) {
+    int64_t packed = 1;
+    for (int axis = tensor->rank - 1; axis >= 0; axis--) {
+        int64_t stride = tensor->strides ? tensor->strides[axis] : packed;
+        if (stride != argument->strides[axis] && tensor->shape[axis] != 1)
+            return tensor_is_empty(tensor);
+        if (__builtin_mul_overflow(packed, tensor->shape[axis], &packed))
+            return false;
+    }
+    return true;
+}
+
+static bool fits_tensor(const Argument *argument, const EinloomTensor *tensor, int order) {
+    if ((DType)tensor->dtype != argument->dtype || tensor->rank != argument->rank || (tensor->rank && !tensor->shape))
+        return false;
+    if (tensor->on_device != argument->on_device)
+        return false;
+    unsigned gradients = argument->differentiated | (unsigned)argument->wants_gradient << order;
+    if ((tensor->gradients & ((2U << order) - 1)) != gradients || (tensor->read_only && argument->is_written))
+        return false;
+    bool has_runtime_size = argument->slot >= 0;
+    if (has_runtime_size && (tensor->shape[0] < 2 || tensor->shape[0] > INT32_MAX))
+        return false;
+    for (int axis = has_runtime_size; axis < tensor->rank; axis++)
+        if (tensor->shape[axis] != argument->shape[axis])
+            return false;
+    return fits_strides(argument, tensor);
+}
+
+static bool fits(const Argument *argument, const EinloomValue *value, int order);
+
+static bool fits_items(const Argument *argument, EinloomCollection collection, int order) {
+    if (collection.count != argument->items.count || (collection.count && !collection.items))
+        return false;
+    for (int n = 0; n < collection.count; n++) {
+        const Argument *item = &argument->items.items[n];
+        const char *key = collection.items[n].name;
+        if ((item->key && (!key || strcmp(item->key, key) != 0)) || !fits(item, &collection.items[n], order))
+            return false;
+    }
+    return true;
+}
+
+static bool fits(const Argument *argument, const EinloomValue *value, int order) {
+    if (!value)
+        return argument->kind == DATUM_DEFAULT;
+    if ((unsigned)value->kind > EINLOOM_DICT || datum_kind(value->kind) != argument->kind)
+        return false;
+    switch (value->kind) {
+    case EINLOOM_NONE:
+        return true;
+    case EINLOOM_BOOLEAN:
+        return argument->is_runtime || value->boolean == argument->value.integer;
+    case EINLOOM_INTEGER:
+    case EINLOOM_REAL: /* By its bits, so that NaN fits itself and -0.0 does not fit 0.0. */
+        return argument->is_runtime || value->integer == argument->value.integer;
+    case EINLOOM_STRING:
+        return value->string && strcmp(value->string, argument->string) == 0;
+    case EINLOOM_DTYPE:
+        return (DType)value->dtype == argument->dtype;
+    case EINLOOM_TENSOR:
+        return fits_tensor(argument, &value->tensor, order);
+    default:
+        return fits_items(argument, value->collection, order);
+    }
+}
+
+/* Filling a call in with values that fit. It fails if sizes that share a slot differ. */
+
+typedef struct {
+    EinloomCall *call;
+    int port;
+} Filler;
+
+static bool fill_tensor(Filler *filler, const Argument *argument, const EinloomTensor *given) {
+    EinloomCall *call = filler->call;
+    EinloomTensor *tensor = &call->arguments[filler->port++];
+    tensor->data = given->data;
+    tensor->read_only = given->read_only;
+    tensor->gradients = given->gradients;
+    tensor->owner = given->owner;
+    if (argument->slot < 0)
+        return true;
+    int64_t *slot = &call->frame.slots[argument->slot], earlier = *slot;
+    *slot = *(int64_t *)tensor->shape = given->shape[0];
+    return earlier == 0 || earlier == *slot;
+}
+
+static bool fill(Filler *filler, const Argument *argument, const EinloomValue *value) {
+    EinloomCall *call = filler->call;
+    if (argument->kind == DATUM_TENSOR)
+        return fill_tensor(filler, argument, &value->tensor);
+    if (argument->is_runtime && argument->slot >= 0)
+        call->frame.slots[argument->slot] = value->kind == EINLOOM_BOOLEAN ? value->boolean : value->integer;
+    if (argument->is_runtime && argument->input >= 0) {
+        call->real_inputs[argument->input] = value->real;
+        call->frame.inputs[argument->input] = &call->real_inputs[argument->input];
+    }
+    for (int n = 0; n < argument->items.count; n++)
+        if (!fill(filler, &argument->items.items[n], &value->collection.items[n]))
+            return false;
+    return true;
+}
+
+static bool overlaps_as_described(EinloomCall *call) {
+    const Specialization *specialization = call->specialization;
+    int count = specialization->argument_count;
+    if (!specialization->writes || count < 2)
+        return true;
+    group_overlaps(call->footprints, count);
+    for (int n = 0; n < count; n++) {
+        const Argument *argument = specialization->ports.items[call->footprints[n].port].argument;
+        if (argument->overlap_group != call->footprints[n].group || argument->offset != call->footprints[n].offset)
+            return false;
+    }
+    return true;
+}
+
+typedef enum { BOUND, UNFIT, NO_MEMORY } Outcome;
+
+static Outcome bind_to(Specialization *specialization, const EinloomValue *const *ordered, EinloomCall **bound) {
+    const EinloomFunction *function = specialization->function;
+    FOR_EACH (parameter, function->open)
+        if (!fits(&specialization->arguments[*parameter], ordered[*parameter], function->order))
+            return UNFIT;
+    EinloomCall *call = call_take(specialization);
+    if (!call)
+        return NO_MEMORY;
+    memset(call->frame.slots, 0, sizeof(int64_t) * (size_t)specialization->slot_count);
+    Filler filler = {.call = call};
+    bool is_filled = true;
+    for (int n = 0; n < function->parameters.count && is_filled; n++)
+        is_filled = fill(&filler, &specialization->arguments[n], ordered[n]);
+    if (!is_filled || !overlaps_as_described(call)) {
+        call_give(call);
+        return UNFIT;
+    }
+    call_describe_results(call);
+    *bound = call;
+    return BOUND;
+}
+
+static Outcome bind_to_any(EinloomFunction *function, const EinloomValue *const *ordered, EinloomCall **bound) {
+    Outcome outcome = UNFIT;
+    for (Specialization *next = function->specializations; next && outcome == UNFIT; next = next->next)
+        outcome = bind_to(next, ordered, bound);
+    return outcome;
+}
+
+static Outcome bind_to_new(EinloomFunction *function, const EinloomValue *const *ordered, EinloomCall **bound,
+                           EinloomError **error) {
+    Specialization *specialization = specialize(function, ordered, error);
+    if (!specialization)
+        return UNFIT;
+    Outcome outcome = bind_to(specialization, ordered, bound);
+    assert(outcome != UNFIT && "a specialisation serves the call that it was made for");
+    if (outcome == BOUND)
+        (*bound)->warning = specialization->warning;
+    return outcome;
+}
+
+EinloomCall *dispatch(EinloomFunction *function, const EinloomValue *const *ordered, EinloomError **error) {
+    EinloomCall *call = NULL;
+    Outcome outcome = bind_to_any(function, ordered, &call);
+    if (outcome == UNFIT) {
+        lock_take(&function->specializing);
+        outcome = bind_to_any(function, ordered, &call); /* Another thread may have just added it. */
+        if (outcome == UNFIT)
+            outcome = bind_to_new(function, ordered, &call, error);
+        lock_release(&function->specializing);
+    }
+    if (outcome == NO_MEMORY)
+        report_no_memory(error);
+    return call;
+}

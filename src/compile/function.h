@@ -1,0 +1,33 @@
+/* The handle of a function: a definition, a target, and the specialisations made so far. */
+#pragma once
+
+#include "base/os/lock.h"
+#include "compile/module.h"
+#include "program/program.h"
+#include "target/target.h"
+
+typedef struct Specialization Specialization;
+
+struct EinloomFunction {
+    Context context;
+    EinloomModule *module;
+    const Function *definition;
+    const char *name; /* In the module, which may have imported it under another than its own. */
+    int order;        /* How many times it was differentiated. Each adds a parameter. */
+    const char *target_name;
+    const Target *target; /* NULL for the interpreter. */
+    ScheduleFiles schedules;
+    bool fast_math, deterministic;
+
+    LIST(Parameter) parameters;
+    const EinloomValue **frozen; /* For each parameter, its value or NULL. */
+    LIST(int) open;              /* The parameters that are not frozen. */
+
+    /* A list that only grows, at its end, so that calls read it without the lock. */
+    Specialization *_Atomic specializations;
+    Lock specializing;
+};
+
+/* Puts each argument in its parameter's place in `ordered`, and the frozen ones in theirs. Those left out are NULL. */
+bool order_arguments(const EinloomFunction *function, const EinloomValue *arguments, int count,
+                     const EinloomValue **ordered, EinloomError **error);

@@ -1,0 +1,276 @@
+#include "compile/specialization.h"
+
+#include "compile/call/call.h"
+#include "compile/detach.h"
+#include "compile/error.h"
+#include "compile/history.h"
+#include "compile/overlap.h"
+#include "compile/pipeline.h"
+#include "compile/seeds.h"
+#include "compile/value.h"
+#include "target/offload.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+typedef struct {
+    Specialization *specialization;
+    const EinloomValue *const *ordered;
+    LIST(void *) addresses; /* Of each argument port. */
+    Draft *draft;
+    Result result;
+    const char *warning;
+} Specializer;
+
+/* Describing the arguments. These steps allocate in the specialisation's own context. */
+
+static void describe_tensor(Arena *arena, Argument *argument, const EinloomTensor *tensor, int order) {
+    int64_t *strides = NEW_ARRAY(arena, int64_t, tensor->rank);
+    tensor_normal_strides(tensor, strides);
+    argument->dtype = (DType)tensor->dtype;
+    argument->rank = tensor->rank;
+    argument->shape = arena_copy(arena, tensor->shape, sizeof(int64_t) * (size_t)tensor->rank);
+    argument->strides = strides;
+    argument->on_device = tensor->on_device;
+    argument->is_read_only = tensor->read_only;
+    if (argument->is_frozen && !tensor->on_device)
+        argument->magnitudes = measure_magnitudes(tensor->data, argument->dtype, tensor->rank, tensor->shape, strides);
+    argument->differentiated = tensor->gradients & ((1U << order) - 1);
+    argument->wants_gradient = tensor->gradients >> order & 1;
+}
+
+/* The argument comes with its key, and with what its parameter implies: is_runtime and is_frozen. */
+static void describe(Specializer *specializer, Argument *argument, const EinloomValue *value, const char *name) {
+    Specialization *specialization = specializer->specialization;
+    Arena *arena = &specialization->context.arena;
+    Argument item = {.is_runtime = argument->is_runtime, .is_frozen = argument->is_frozen};
+    argument->kind = datum_kind(value->kind);
+    argument->is_runtime &= value->kind >= EINLOOM_BOOLEAN && value->kind <= EINLOOM_REAL;
+    switch (value->kind) {
+    case EINLOOM_NONE:
+        break;
+    case EINLOOM_BOOLEAN:
+        argument->value.integer = value->boolean;
+        break;
+    case EINLOOM_INTEGER:
+    case EINLOOM_REAL:
+        memcpy(&argument->value, &value->integer, sizeof argument->value);
+        break;
+    case EINLOOM_STRING:
+        argument->string = format_string(arena, "%s", value->string);
+        break;
+    case EINLOOM_DTYPE:
+        argument->dtype = (DType)value->dtype;
+        break;
+    case EINLOOM_TENSOR:
+        describe_tensor(arena, argument, &value->tensor, specialization->function->order);
+        PUSH(arena, &specialization->ports, (Port){.argument = argument, .name = name, .view_of = -1});
+        PUSH(arena, &specializer->addresses, value->tensor.data);
+        break;
+    default:
+        argument->items.count = value->collection.count;
+        argument->items.items = NEW_ARRAY(arena, Argument, value->collection.count);
+        for (int n = 0; n < value->collection.count; n++) {
+            const EinloomValue *from = &value->collection.items[n];
+            item.key = value->kind == EINLOOM_DICT ? format_string(arena, "%s", from->name) : NULL;
+            argument->items.items[n] = item;
+            describe(specializer, &argument->items.items[n], from, item_name(arena, name, item.key, n));
+        }
+    }
+}
+
+static void describe_arguments(Context *context, void *data) {
+    Specializer *specializer = data;
+    Specialization *specialization = specializer->specialization;
+    const EinloomFunction *function = specialization->function;
+    specialization->arguments = NEW_ARRAY(&context->arena, Argument, function->parameters.count);
+    for (int n = 0; n < function->parameters.count; n++) {
+        const Parameter *parameter = &function->parameters.items[n];
+        if (!specializer->ordered[n] && !parameter->has_default)
+            fail(context, parameter->span, "`%s` was given no value for `%s`", einloom_function_name(function),
+                 parameter->name);
+        if (!specializer->ordered[n])
+            continue;
+        value_check(context, specializer->ordered[n], parameter->name);
+        specialization->arguments[n] =
+            (Argument){.is_runtime = !parameter->is_constant, .is_frozen = function->frozen[n]};
+        describe(specializer, &specialization->arguments[n], specializer->ordered[n], parameter->name);
+    }
+    specialization->argument_count = specialization->ports.count;
+    const Offload *offload = function->target ? function->target->offload : NULL;
+    FOR_EACH (port, specialization->ports) {
+        if (port->argument->on_device && !(offload && offload->has_memory))
+            fail_with_help(context, NOWHERE,
+                           "choose that device as the target, or pass the tensor in the host's memory",
+                           "`%s` is on a device, but the target `%s` has no memory of its own", port->name,
+                           function->target ? function->target->name : function->target_name);
+        specialization->results_on_device |= port->argument->on_device;
+    }
+}
+
+/* Elaborating. These steps allocate in the graph's context. */
+
+static Call call_of(const EinloomFunction *function, Argument *arguments) {
+    return (Call){.function = function->definition, .arguments = arguments, .order = function->order};
+}
+
+static void elaborate_once(Context *context, Specializer *specializer) {
+    Specialization *specialization = specializer->specialization;
+    Elaboration elaboration = elaborate(context, call_of(specialization->function, specialization->arguments));
+    specializer->draft->graph = elaboration.graph;
+    specializer->result = elaboration.result;
+}
+
+/* Needs to know which arguments are written. Returns whether any overlaps another. */
+static bool mark_overlaps(Arena *arena, const Specializer *specializer) {
+    const Specialization *specialization = specializer->specialization;
+    int count = specialization->argument_count;
+    Footprint *footprints = NEW_ARRAY(arena, Footprint, count);
+    for (int n = 0; n < count; n++) {
+        const Argument *argument = specialization->ports.items[n].argument;
+        EinloomTensor *tensor = NEW(arena, EinloomTensor);
+        *tensor = einloom_tensor(specializer->addresses.items[n], (EinloomDType)argument->dtype, argument->rank,
+                                 argument->shape)
+                      .tensor;
+        tensor->strides = argument->strides;
+        footprints[n] = (Footprint){.tensor = tensor, .port = n, .is_written = argument->is_written};
+    }
+    bool any = group_overlaps(footprints, count);
+    for (int n = 0; n < count; n++) {
+        Argument *argument = specialization->ports.items[footprints[n].port].argument;
+        argument->overlap_group = footprints[n].group;
+        argument->offset = footprints[n].offset;
+    }
+    return any;
+}
+
+static void build_graph(Context *context, void *data) {
+    Specializer *specializer = data;
+    Specialization *specialization = specializer->specialization;
+    const Target *target = specialization->function->target;
+    if (!target || !target->offload || !target->offload->operator_count) /* Those are prepared for fixed sizes. */
+        choose_runtime_sizes(context, specialization);
+    elaborate_once(context, specializer);
+    if (mark_overlaps(&context->arena, specializer)) {
+        FOR_EACH (port, specialization->ports)
+            port->argument->size_group = 0; /* Other sizes would overlap in other ways. */
+        elaborate_once(context, specializer);
+    }
+    specializer->warning = churn_warning(context, specialization);
+}
+
+/* Keeping the results, in the specialisation's own context again. */
+
+static int count_results(const Result *result) {
+    int count = 1;
+    FOR_EACH (item, result->items)
+        count += count_results(item);
+    return count;
+}
+
+static void add_result_port(Arena *arena, Specialization *specialization, const Result *result) {
+    Port port = {.result = result, .view_of = -1};
+    for (int n = 0; n < specialization->argument_count && result->kind == DATUM_VIEW; n++)
+        if (specialization->ports.items[n].argument == result->argument) {
+            port.argument = specialization->ports.items[n].argument;
+            port.view_of = n;
+        }
+    PUSH(arena, &specialization->ports, port);
+}
+
+static void keep_result(Map *copies, Specialization *specialization, Result *kept, const Result *result) {
+    Arena *arena = copies->arena;
+    *kept = *result;
+    kept->key = result->key ? format_string(arena, "%s", result->key) : NULL;
+    kept->string = result->string ? format_string(arena, "%s", result->string) : NULL;
+    kept->number = detach_expr(copies, result->number);
+    kept->offset = detach_expr(copies, result->offset);
+    kept->shape = detach_exprs(copies, result->shape);
+    kept->strides = detach_exprs(copies, result->strides);
+    if (value_kind(result->kind) == EINLOOM_TENSOR)
+        add_result_port(arena, specialization, kept);
+    kept->items.items = specialization->results + specialization->result_count;
+    specialization->result_count += result->items.count;
+    for (int n = 0; n < result->items.count; n++)
+        keep_result(copies, specialization, &kept->items.items[n], &result->items.items[n]);
+}
+
+static void keep_interface(Context *context, void *data) {
+    Specializer *specializer = data;
+    Specialization *specialization = specializer->specialization;
+    const Graph *graph = specializer->draft->graph;
+    specialization->input_count = graph->inputs.count;
+    specialization->output_count = graph->outputs.count;
+    specialization->slot_count = graph->builder->slot_count;
+    FOR_EACH (port, specialization->ports) {
+        specialization->writes |= port->argument->is_written;
+        /* Room for the zeros that a rounded result sends. */
+        specialization->output_count += port->argument->wants_gradient && port->argument->gradient < 0;
+    }
+    specialization->results = NEW_ARRAY(&context->arena, Result, count_results(&specializer->result));
+    specialization->result_count = 1;
+    keep_result(&(Map){.arena = &context->arena}, specialization, specialization->results, &specializer->result);
+    if (specializer->warning)
+        specialization->warning = format_string(&context->arena, "%s", specializer->warning);
+}
+
+static void find_seeds(Context *context, void *data) {
+    (void)context;
+    const Specializer *specializer = data;
+    find_seeded_ports(specializer->specialization, specializer->draft->graph);
+}
+
+Specialization *specialize(EinloomFunction *function, const EinloomValue *const *ordered, EinloomError **error) {
+    Specialization *specialization = calloc(1, sizeof *specialization);
+    if (!specialization) {
+        report_no_memory(error);
+        return NULL;
+    }
+    specialization->function = function;
+    Draft *draft = draft_new(error);
+    Specializer specializer = {.specialization = specialization, .ordered = ordered, .draft = draft};
+    bool is_elaborated = draft &&
+                         attempt_or_report(&specialization->context, describe_arguments, &specializer, error) &&
+                         attempt_or_report(&draft->context, build_graph, &specializer, error) &&
+                         attempt_or_report(&specialization->context, keep_interface, &specializer, error) &&
+                         attempt_or_report(&draft->context, find_seeds, &specializer, error);
+    if (!is_elaborated)
+        draft_free(draft);
+    if (!is_elaborated || !variant_add(specialization, draft, NULL, error)) {
+        specialization_free(specialization);
+        return NULL;
+    }
+    Specialization *_Atomic *end = &function->specializations;
+    while (*end)
+        end = &(*end)->next;
+    *end = specialization;
+    return specialization;
+}
+
+void specialization_free(Specialization *specialization) {
+    call_destroy(specialization->spare);
+    variants_free(specialization->variants);
+    arena_free(&specialization->context.arena);
+    free(specialization);
+}
+
+static Argument *copy_arguments(Arena *arena, const Argument *arguments, int count) {
+    Argument *copies = arena_copy(arena, arguments, sizeof *arguments * (size_t)count);
+    for (int n = 0; n < count; n++)
+        copies[n].items.items = copy_arguments(arena, arguments[n].items.items, arguments[n].items.count);
+    return copies;
+}
+
+Graph *specialization_elaborate(Context *context, const Specialization *specialization) {
+    const EinloomFunction *function = specialization->function;
+    Argument *arguments = copy_arguments(&context->arena, specialization->arguments, function->parameters.count);
+    return elaborate(context, call_of(function, arguments)).graph;
+}
+
+Program *specialization_plan(const Specialization *specialization, Graph *graph, Advice *advice) {
+    graph->fast_math = specialization->function->fast_math;
+    graph->deterministic = specialization->function->deterministic;
+    const char *dump_folder = getenv("EINLOOM_DUMP");
+    return pipeline_compile(graph, specialization->function->target, specialization->function->schedules,
+                            advisor_of(advice), dump_folder && *dump_folder ? dump_folder : NULL);
+}

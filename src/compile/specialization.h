@@ -1,0 +1,49 @@
+/* A specialisation: a function elaborated, and later compiled, for one kind of call. */
+#pragma once
+
+#include "compile/function.h"
+#include "compile/records/advice.h"
+#include "compile/variant.h"
+#include "runtime/runtime.h"
+
+/* A tensor among the arguments or results. */
+typedef struct {
+    Argument *argument; /* A result's is the one that it is a view of, or NULL. */
+    const Result *result;
+    const char *name;
+    int view_of;
+    bool takes_seed;
+} Port;
+
+struct Specialization {
+    Specialization *_Atomic next;
+    EinloomFunction *function;
+    EinloomCall *_Atomic spare; /* A freed call, kept so that the next one needs no memory. */
+
+    /* The kind of call that it serves. None of this changes once it is in the function's list. */
+    Context context;
+    Argument *arguments;
+    LIST(Port) ports; /* In the order of einloom_operands. */
+    int argument_count;
+    Result *results; /* The whole tree, root first, with each collection's items side by side. */
+    int result_count;
+    int input_count, output_count, slot_count;
+    bool writes, results_on_device;
+    const char *warning; /* For the call that it was made for, or NULL. */
+
+    Variant *_Atomic variants; /* A list that only grows, at its end. The first expects every seed. */
+
+    /* So that a search in the background has the machine to itself while it measures. */
+    _Atomic double paused_until; /* By monotonic_seconds, or 0. */
+    _Atomic pid_t paused_by;     /* A forked child has no search to wait for. */
+    atomic_bool has_paused;      /* A call is waiting for that. */
+};
+
+/* Adds a specialisation for these arguments, one for each parameter. The caller holds the function's lock. */
+Specialization *specialize(EinloomFunction *function, const EinloomValue *const *ordered, EinloomError **error);
+void specialization_free(Specialization *specialization);
+
+/* A new graph for the specialisation, as the elaborator first gave it. */
+Graph *specialization_elaborate(Context *context, const Specialization *specialization);
+/* Plans a graph for the specialisation's target. */
+Program *specialization_plan(const Specialization *specialization, Graph *graph, Advice *advice);
