@@ -149,7 +149,7 @@ static Value call_builtin(Elaborator *self, const Syntax *call, const Builtin *b
 
 /* `sort` is not one: NumPy's method works in place, and PyTorch's does not. */
 static const Function *find_library_method(const Elaborator *self, const char *name) {
-    static const char *const methods[] = {"argsort", "clip", "cumsum", "topk"};
+    static const char *const methods[] = {"argsort", "clip", "cumprod", "cumsum", "topk"};
     const Module *module = self->at.activation->function->module;
     for (int n = 0; n < COUNT_OF(methods); n++)
         if (strcmp(methods[n], name) == 0)

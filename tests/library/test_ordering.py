@@ -83,3 +83,54 @@ def test_a_running_sum_does_not_see_later_terms(target):
 @pytest.mark.parametrize("length", [0, 1, 16, 17, 300])
 def test_the_gradient_of_a_running_sum(length):
     assert_matches(expression("cumsum(x, 1)", "x"), lambda x: x.cumsum(1), normal(2, length, 3))
+
+
+def test_a_running_product_is_exact_at_zeros(target):
+    x = normal(3, 9)
+    x[0, 2] = x[1, 0] = x[1, 5] = 0
+    assert_matches(expression("x.cumprod(1)", "x", target), lambda x: x.cumprod(1), x, order=2 if target else 1)
+
+
+def test_a_running_product_overflows_only_where_it_would_in_order():
+    x = np.array([[0] + [1e30] * 19, [1e-30] + [1] * 8 + [1e30] * 2 + [1] * 9], np.float32)
+    np.testing.assert_array_equal(expression("cumprod(x, -1)", "x")(x), np.cumprod(x, -1), strict=True)
+    np.testing.assert_array_equal(expression("cumprod(x)", "x")(np.full((2, 2), 100, np.int8)), 100 ** np.arange(1, 5))
+
+
+def test_logaddexp_at_the_edges(target):
+    edges = torch.tensor([-math.inf, -1e30, -100, -1, 0, 1e-8, 100, 1e30, math.inf, math.nan])
+    a, b = (x.clone().requires_grad_() for x in torch.meshgrid(edges, edges, indexing="ij"))
+    ours, theirs = expression("logaddexp(a, b)", "ab", target)(a, b), torch.logaddexp(a, b)
+    torch.testing.assert_close(ours, theirs, equal_nan=True)
+    for got, wanted in zip(*(torch.autograd.grad(y.sum(), (a, b)) for y in (ours, theirs)), strict=True):
+        torch.testing.assert_close(got, wanted.where(a != b, 0.5), equal_nan=True)
+
+
+def test_logaddexp_broadcasts_and_is_smooth_at_ties():
+    a = normal(4)
+    assert_matches(expression("logaddexp(a, b)", "ab"), torch.logaddexp, a, a[:, None], order=2)
+    assert_matches(expression("logaddexp(a, 0)", "a"), torch.nn.functional.softplus, a.half(), atol=2e-3, rtol=2e-3)
+
+
+@pytest.mark.parametrize(("target", "length"), [*(("reference", n) for n in (0, 1, 2, 7, 300)), (None, 6)])
+def test_logcumsumexp(target, length):
+    ours = expression("logcumsumexp(x, 1)", "x", target)
+    assert_matches(ours, lambda x: x.logcumsumexp(1), 500 * normal(2, length, 3))
+
+
+def test_logcumsumexp_starts_from_nothing_and_keeps_its_precision():
+    ours = expression("logcumsumexp(x), grad(logcumsumexp(x[:6])[3], x)", "x")
+    y, dx = ours(np.array([-np.inf, -np.inf, 0, 0, np.inf, 1, np.nan]))
+    np.testing.assert_allclose(y, [-np.inf, -np.inf, 0, math.log(2), np.inf, np.inf, np.nan])
+    np.testing.assert_allclose(dx[:4], [0, 0, 0.5, 0.5])
+    np.testing.assert_allclose(ours(np.zeros(20_000, np.float32))[0], np.log(np.arange(1, 20_001)), rtol=1e-6)
+
+
+@pytest.mark.parametrize(("target", "length"), [*(("reference", n) for n in (0, 1, 7, 8, 100)), (None, 20)])
+def test_searchsorted_orders_as_sort_does(target, length):
+    rows, values = np.sort(tied_values(2, length).numpy()), tied_values(2, 30).numpy()
+    ours = expression("searchsorted(a, v), searchsorted(a[1], v, right=True), searchsorted(a[0], 1.5)", "av", target)
+    left, right, single = ours(rows, values)
+    np.testing.assert_array_equal(left, [np.searchsorted(a, v) for a, v in zip(rows, values, strict=True)])
+    np.testing.assert_array_equal(right, np.searchsorted(rows[1], values, "right"), strict=True)
+    assert single == np.searchsorted(rows[0], 1.5)
