@@ -13,6 +13,8 @@ from pathlib import Path
 
 ORDER = [
     "base",
+    "scalar",
+    "image",
     "ir",
     "grad",
     "syntax",

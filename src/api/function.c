@@ -1,10 +1,10 @@
 #include "compile/function.h"
 
+#include "compile/choose_target.h"
 #include "compile/error.h"
 #include "compile/model.h"
 #include "compile/specialization.h"
 #include "compile/value.h"
-#include "device/choose.h"
 #include "schedule/script.h"
 
 #include <limits.h>

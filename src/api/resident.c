@@ -1,7 +1,7 @@
 /* Tensors that stay in a device's memory. */
 #include "compile/call/elements.h"
+#include "compile/choose_target.h"
 #include "compile/error.h"
-#include "device/choose.h"
 #include "device/cpu.h"
 #include "device/pool.h"
 #include "stage_passes/assign_devices.h"

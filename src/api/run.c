@@ -6,7 +6,7 @@
 #include "compile/error.h"
 #include "compile/value.h"
 #include "ir/index.h"
-#include "ir/scalar.h"
+#include "scalar/scalar.h"
 
 #include <stdlib.h>
 #include <string.h>

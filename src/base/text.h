@@ -7,6 +7,8 @@
 
 #define PRINTF_LIKE(format_position) __attribute__((format(printf, format_position, (format_position) + 1)))
 
+typedef LIST(const char *) Words;
+
 /* Start one with `Text text = {.arena = arena}`. */
 typedef struct {
     Arena *arena;

@@ -3,7 +3,7 @@
 #include "base/diagnostic.h"
 #include "base/embedded.h"
 #include "cli/session.h"
-#include "device/choose.h"
+#include "compile/choose_target.h"
 #include "runtime/runtime.h"
 
 #include <errno.h>

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "device/pool.h"
+#include "target/offload.h"
 #include "tune/sample.h"
 
 typedef struct {

@@ -3,7 +3,7 @@
 
 #include "formats/npy.h"
 #include "formats/safetensors.h"
-#include "ir/scalar.h"
+#include "scalar/scalar.h"
 
 #include <ctype.h>
 #include <errno.h>

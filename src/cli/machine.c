@@ -1,7 +1,7 @@
 /* The commands about this machine: targets and cache. */
 #include "cli/session.h"
+#include "compile/choose_target.h"
 #include "device/adapter.h"
-#include "device/choose.h"
 #include "runtime/cache.h"
 #include "stage_passes/vendor/vendor_pattern.h"
 

@@ -1,8 +1,8 @@
 /* The `einloom` command: its table of commands and flags, their help, and the exit status. */
 #include "base/diagnostic.h"
+#include "base/os/host.h"
 #include "cli/session.h"
 #include "cli/worker.h"
-#include "target/host.h"
 #include "tune/protocol.h"
 
 #include <errno.h>

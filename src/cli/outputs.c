@@ -4,7 +4,7 @@
 #include "base/os/file.h"
 #include "formats/npy.h"
 #include "formats/safetensors.h"
-#include "ir/scalar.h"
+#include "scalar/scalar.h"
 
 #include <errno.h>
 #include <inttypes.h>

@@ -2,8 +2,8 @@
 
 #include "compile/error.h"
 #include "compile/value.h"
-#include "ir/scalar.h"
 #include "onnx/onnx.h"
+#include "scalar/scalar.h"
 
 #include <string.h>
 

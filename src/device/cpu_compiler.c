@@ -1,8 +1,8 @@
 /* Runs the C compiler that $CC names, without a shell, in a temporary folder of its own. */
 #include "base/os/file.h"
+#include "base/os/host.h"
 #include "device/cpu.h"
 #include "device/device.h"
-#include "target/host.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -1,7 +1,8 @@
 /* Devices other than the CPU. Each is opened once, and then lasts until the process ends. */
 #pragma once
 
-#include "target/offload.h"
+#include "base/context.h"
+#include "einloom_device.h"
 
 #include <pthread.h>
 
@@ -17,6 +18,8 @@
 #define X(NAME, name) TALLY_##NAME,
 typedef enum { TALLIES(X) TALLY_COUNT } Tally;
 #undef X
+
+typedef struct Device Device;
 
 struct Device {
     Device *next;
@@ -46,10 +49,6 @@ void device_lock(Device *device);
 void device_unlock(Device *device);
 /* The first of those opened so far, or NULL. */
 Device *opened_devices(void);
-/* Opens the target's device. Returns NULL for the CPU. Fails if this machine cannot run the target's code. */
-Device *device_for_target(Context *context, const Target *target);
-/* The model of the GPU that the target runs on, which this opens. NULL if it is no CUDA target, or cannot run here. */
-const char *gpu_model(const Target *target);
 
 typedef struct {
     const char *name;

@@ -4,7 +4,7 @@
 #include "elaborate/notation/notation.h"
 #include "elaborate/view.h"
 #include "ir/index.h"
-#include "ir/scalar.h"
+#include "scalar/scalar.h"
 
 #include <stdlib.h>
 

@@ -3,7 +3,7 @@
  *     {'descr': '<f4', 'fortran_order': False, 'shape': (8, 64), } */
 #include "formats/npy.h"
 
-#include "ir/scalar.h"
+#include "scalar/scalar.h"
 
 #include <ctype.h>
 #include <inttypes.h>

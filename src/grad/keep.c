@@ -10,8 +10,8 @@
 
 #include <math.h>
 
-/* Writing a byte and reading it back after it has left the nearer caches, in the units of ir/op.h: about 16 cycles for
- * a 64-byte vector, in which time 32 instructions issue. Costs are per element, and that vector holds 16 of f32. */
+/* Writing a byte and reading it back after it has left the nearer caches, in the units of scalar/op.h: about 16 cycles
+ * for a 64-byte vector, in which time 32 instructions issue. Costs are per element, and that vector holds 16 of f32. */
 enum { COST_PER_KEPT_BYTE = 8 };
 
 /* Only elementwise definitions are recomputed, because only they give the same bits every time. */

@@ -1,7 +1,7 @@
 #include "ir/estimate.h"
 
 #include "ir/rewrite.h"
-#include "ir/scalar.h"
+#include "scalar/scalar.h"
 
 #include <math.h>
 

@@ -11,5 +11,5 @@ double typical_volume(Exprs shape);
 double typical_points(Exprs variables);
 /* The share of its variables' points at which a condition on indices holds. */
 double typical_share(const Expr *condition);
-/* The cost of computing `x` once, in the units of ir/op.h. Subscripts are free. */
+/* The cost of computing `x` once, in the units of scalar/op.h. Subscripts are free. */
 double typical_cost(Arena *arena, const Expr *x);

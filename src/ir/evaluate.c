@@ -1,6 +1,6 @@
 #include "ir/evaluate.h"
 
-#include "ir/scalar.h"
+#include "scalar/scalar.h"
 
 #include <assert.h>
 #include <inttypes.h>

@@ -3,7 +3,7 @@
 #include "ir/graph.h"
 #include "ir/index.h"
 #include "ir/intern.h"
-#include "ir/scalar.h"
+#include "scalar/scalar.h"
 
 #include <assert.h>
 #include <math.h>

@@ -8,8 +8,8 @@
 
 #include "base/context.h"
 #include "base/map.h"
-#include "ir/dtype.h"
-#include "ir/op.h"
+#include "scalar/dtype.h"
+#include "scalar/op.h"
 
 typedef struct Expr Expr;
 typedef struct Tensor Tensor;

@@ -3,8 +3,6 @@
 #include "ir/index.h"
 #include "ir/rewrite.h"
 
-#include <time.h>
-
 Tensor *tensor_new(Builder *builder, const char *name, DType dtype, Exprs shape) {
     Tensor *tensor = NEW(builder->arena, Tensor);
     *tensor = (Tensor){.id = builder->tensor_count++, .name = name, .dtype = dtype, .buffer = -1};
@@ -210,19 +208,4 @@ void node_replace(Builder *builder, Node *node, Map *replacements) {
     node->shown = change_each(&replacing, node->shown, replaced);
     node->value = replaced(&replacing, node->value);
     node->guard = replaced(&replacing, node->guard);
-}
-
-bool is_time_to_ask(const Frame *frame, StopClock *asked_at) {
-    enum { MILLISECONDS_BETWEEN = 40 }; /* Asking may mean waiting some milliseconds for Python's lock. */
-    if (!frame->should_stop)
-        return false;
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC_COARSE, &time);
-    int64_t now = time.tv_sec * 1000 + time.tv_nsec / 1000000;
-    if (!*asked_at)
-        *asked_at = now;
-    if (now - *asked_at < MILLISECONDS_BETWEEN)
-        return false;
-    *asked_at = now;
-    return true;
 }

@@ -2,21 +2,13 @@
  * readers. A write makes the next version of a tensor, and a view is only an index map inside subscripts. */
 #pragma once
 
+#include "image/frame.h"
 #include "ir/expr.h"
 #include "ir/magnitudes.h"
-
-enum { MAX_RANK = 32 };
 
 typedef struct Node Node;
 typedef struct GradientRule GradientRule;
 typedef LIST(Node *) Nodes;
-
-typedef enum {
-    PHASE_PREPARE, /* Once, on tensors that never change. */
-    PHASE_FORWARD,
-    PHASE_BACKWARD, /* Later, and perhaps never or several times, on the seeds of a gradient. */
-    PHASE_COUNT,
-} Phase;
 
 /* A graph's tensors are all global. The others appear inside kernels. A window is scratch memory that a schedule
  * made, and whose accesses are in bounds by construction. */
@@ -110,28 +102,6 @@ typedef struct {
     bool fast_math;     /* Passes may make rewrites that change more than the rounding of an output's own terms. */
     bool deterministic; /* Every run must give the same bits, so a grid may not add floats with atomic operations. */
 } Graph;
-
-/* One call's data. The interpreter and the runtime both run from it. */
-typedef struct {
-    void **inputs;  /* For each input, the address of its element [0, 0, ...]. */
-    void **outputs; /* For each output. Ignored for one that is stored in an input. */
-    int64_t *slots; /* builder->slot_count integers, with each symbol's value at its slot. */
-    void *saved;    /* What the forward phase keeps for the backward one. Its owner releases it with free(). */
-
-    void *stream; /* With `has_stream`, a device's work is queued there and not waited for. */
-    bool has_stream;
-    const struct EinloomAllocator *allocator; /* Or NULL. Where work on that stream gets its memory. */
-    struct Timeline *timeline;                /* Or NULL. See runtime/runtime.h. */
-
-    /* Or NULL. The calling thread asks it between the trips of long loops, and the phase fails if it says so. */
-    bool (*should_stop)(void *data);
-    void *should_stop_data;
-} Frame;
-
-/* When `should_stop` was last asked, in milliseconds. It starts as 0. */
-typedef int64_t StopClock;
-/* Whether the frame has a `should_stop`, and enough time has passed to ask that again. */
-bool is_time_to_ask(const Frame *frame, StopClock *asked_at);
 
 Tensor *tensor_new(Builder *builder, const char *name, DType dtype, Exprs shape);
 Tensor *tensor_like(Builder *builder, const Tensor *model);

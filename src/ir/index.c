@@ -1,7 +1,7 @@
 #include "ir/index.h"
 
 #include "ir/intern.h"
-#include "ir/scalar.h"
+#include "scalar/scalar.h"
 
 #include <assert.h>
 #include <stdlib.h>

@@ -1,7 +1,7 @@
 #include "ir/interpret.h"
 
 #include "ir/evaluate.h"
-#include "ir/scalar.h"
+#include "scalar/scalar.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,6 +1,6 @@
 #include "ir/magnitudes.h"
 
-#include "ir/scalar.h"
+#include "scalar/scalar.h"
 
 #include <float.h>
 #include <math.h>

@@ -1,8 +1,8 @@
 /* What is known of the sizes of some numbers, such as the elements of a frozen tensor. */
 #pragma once
 
-#include "ir/dtype.h"
-#include "ir/op.h"
+#include "scalar/dtype.h"
+#include "scalar/op.h"
 
 /* A zeroed one knows nothing. */
 typedef struct {

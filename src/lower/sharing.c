@@ -1,10 +1,10 @@
 /* Estimates how widely and how finely a launch of a kernel is worth cutting. No result depends on these figures. */
 #include "lower/sharing.h"
 
+#include "base/os/host.h"
 #include "cost/cycles.h"
 #include "ir/index.h"
 #include "ir/rewrite.h"
-#include "target/host.h"
 
 #include <math.h>
 

@@ -1,8 +1,8 @@
 #include "onnx/names.h"
 
 #include "elaborate/elaborate.h"
-#include "ir/dtype.h"
 #include "onnx/onnx.h"
+#include "scalar/dtype.h"
 
 #include <string.h>
 #include <xxhash.h>

@@ -1,8 +1,8 @@
 /* Writes a model as text. Nothing of the model's own reaches the text but numbers, quoted strings and identifiers. */
-#include "ir/scalar.h"
 #include "onnx/file.h"
 #include "onnx/model.h"
 #include "onnx/names.h"
+#include "scalar/scalar.h"
 
 #include <inttypes.h>
 #include <math.h>

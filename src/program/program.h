@@ -27,6 +27,8 @@ typedef struct {
     int index;          /* Of the graph's input or output. */
     const void *data;   /* A literal's elements. */
     const Expr *offset; /* In bytes from the start of its area, for the last three. Made of symbols. */
+    const Expr *bytes;  /* The room that it takes there. */
+    const Expr *origin; /* NULL, or with negative strides how much of that room comes before `offset`. */
 } Buffer;
 
 /* Generated code exports one function of this type for each kernel. It cuts the kernel's tasks into `parts` equal

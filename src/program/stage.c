@@ -4,7 +4,7 @@
 #include "ir/index.h"
 #include "ir/print.h"
 #include "ir/rewrite.h"
-#include "ir/scalar.h"
+#include "scalar/scalar.h"
 
 #include <math.h>
 

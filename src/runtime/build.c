@@ -8,6 +8,8 @@
 
 #include <assert.h>
 
+Device *device_for_target(Context *context, const Target *target);
+
 typedef struct {
     Arena *arena;
     Executable *executable;

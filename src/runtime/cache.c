@@ -1,7 +1,7 @@
 #include "runtime/cache.h"
 
 #include "base/os/file.h"
-#include "target/host.h"
+#include "base/os/host.h"
 
 #include <dirent.h>
 #include <errno.h>

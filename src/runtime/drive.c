@@ -4,9 +4,9 @@
 #include "device/operators.h"
 #include "ir/evaluate.h"
 #include "ir/index.h"
-#include "ir/scalar.h"
 #include "runtime/executable.h"
 #include "runtime/reports.h"
+#include "scalar/scalar.h"
 #include "stage_passes/unattended.h"
 
 #include <stdlib.h>

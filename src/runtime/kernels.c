@@ -3,12 +3,12 @@
  */
 #include "runtime/kernels.h"
 
+#include "base/os/host.h"
 #include "base/os/lock.h"
 #include "codegen/c/emit.h"
 #include "device/device.h"
 #include "runtime/cache.h"
 #include "runtime/runtime.h"
-#include "target/host.h"
 
 #include <inttypes.h>
 #include <pthread.h>

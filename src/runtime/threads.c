@@ -1,6 +1,6 @@
 #include "runtime/threads.h"
 
-#include "target/openmp.h"
+#include "base/os/openmp.h"
 
 #include <pthread.h>
 

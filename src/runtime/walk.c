@@ -2,10 +2,10 @@
  * what to wait for without telling one another. */
 #include "ir/evaluate.h"
 #include "ir/index.h"
-#include "ir/scalar.h"
 #include "runtime/executable.h"
 #include "runtime/prelude/system.h"
 #include "runtime/prelude/team.h"
+#include "scalar/scalar.h"
 
 #include <string.h>
 

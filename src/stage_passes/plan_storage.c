@@ -215,6 +215,8 @@ static AreaSizes fill_areas(Storage *storage, Side side) {
         bool is_mirror = buffer.area != AREA_INPUT && input_of(program->graph, life->tensor) >= 0;
         life->bytes =
             is_mirror ? mirror_bytes(builder, life->tensor, &buffer.offset) : aligned_bytes(builder, life->tensor);
+        buffer.bytes = life->bytes;
+        buffer.origin = buffer.offset;
         life->buffer = program->buffers.count;
         *(side == SIDE_HOST ? &life->tensor->buffer : &life->tensor->device_buffer) = life->buffer;
         PUSH(builder->arena, &program->buffers, buffer);

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/context.h"
-#include "ir/dtype.h"
+#include "scalar/dtype.h"
 
 typedef enum {
     TOKEN_END,

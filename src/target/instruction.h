@@ -2,9 +2,7 @@
 #pragma once
 
 #include "base/context.h"
-#include "ir/dtype.h"
-
-typedef LIST(const char *) Words;
+#include "scalar/dtype.h"
 
 /* accumulator[rows, columns] += input[rows, depth] * weight[depth, columns] */
 typedef enum { ROLE_INPUT, ROLE_WEIGHT, ROLE_ACCUMULATOR, ROLE_COUNT } Role;

@@ -1,4 +1,4 @@
-/* What a target whose device is not the CPU needs besides its description. device/choose.h fills it in. */
+/* What a target whose device is not the CPU needs besides its description. compile/choose_target.h fills it in. */
 #pragma once
 
 #include "einloom_device.h"

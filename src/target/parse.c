@@ -1,6 +1,6 @@
 /* Parses a target file: lines of `key = value` under headings, `[kind]` or `[kind name]`. */
 #include "base/diagnostic.h"
-#include "target/host.h"
+#include "base/os/host.h"
 #include "target/target.h"
 
 #include <ctype.h>

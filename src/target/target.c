@@ -3,7 +3,7 @@
 
 #include "base/embedded.h"
 #include "base/os/file.h"
-#include "target/host.h"
+#include "base/os/host.h"
 
 #include <errno.h>
 #include <string.h>

@@ -1,6 +1,7 @@
 #include "tune/race.h"
 
 #include "codegen/c/emit.h"
+#include "compile/choose_target.h"
 #include "device/pool.h"
 #include "program/command.h"
 #include "runtime/runtime.h"

@@ -1,5 +1,6 @@
 #include "tune/request.h"
 
+#include "compile/choose_target.h"
 #include "device/gpus.h"
 #include "stage_passes/assign_devices.h"
 #include "syntax/syntax.h"

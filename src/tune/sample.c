@@ -1,7 +1,7 @@
 #include "tune/sample.h"
 
-#include "ir/scalar.h"
 #include "program/program.h"
+#include "scalar/scalar.h"
 #include "tune/work.h"
 
 #include <math.h>

@@ -1,10 +1,10 @@
 #include "tune/supervisor.h"
 
+#include "base/os/host.h"
 #include "base/os/installation.h"
 #include "compile/records/advice.h"
 #include "compile/records/database.h"
 #include "runtime/runtime.h"
-#include "target/host.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -3,7 +3,7 @@
 #include "ir/index.h"
 #include "ir/print.h"
 #include "ir/prove.h"
-#include "ir/scalar.h"
+#include "scalar/scalar.h"
 
 #include <stdlib.h>
 

@@ -1,5 +1,5 @@
 /* The edges of scalar arithmetic, which every target is compared with. */
-#include "ir/scalar.h"
+#include "scalar/scalar.h"
 
 #include <math.h>
 #include <setjmp.h>

@@ -1,6 +1,6 @@
 /* What targets learn from this machine. */
 #include "base/os/file.h"
-#include "target/host.h"
+#include "base/os/host.h"
 #include "target/target.h"
 
 #include <stdio.h>

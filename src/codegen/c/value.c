@@ -4,7 +4,7 @@
 #include "cost/cycles.h"
 #include "ir/index.h"
 #include "ir/rewrite.h"
-#include "ir/scalar.h"
+#include "scalar/scalar.h"
 
 #include <inttypes.h>
 #include <math.h>

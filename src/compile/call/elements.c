@@ -1,8 +1,8 @@
 #include "compile/call/elements.h"
 
+#include "compile/choose_target.h"
 #include "compile/error.h"
 #include "compile/value.h"
-#include "device/choose.h"
 #include "device/gpus.h"
 #include "device/pool.h"
 

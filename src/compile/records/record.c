@@ -1,7 +1,7 @@
 #include "compile/records/record.h"
 
+#include "compile/choose_target.h"
 #include "cost/knobs.h"
-#include "device/device.h"
 
 #include <errno.h>
 #include <inttypes.h>

@@ -5,7 +5,7 @@
 #include "elaborate/subscript.h"
 #include "elaborate/view.h"
 #include "ir/index.h"
-#include "ir/scalar.h"
+#include "scalar/scalar.h"
 
 #include <math.h>
 

@@ -1,4 +1,4 @@
-#include "ir/dtype.h"
+#include "scalar/dtype.h"
 
 #define X(NAME, name, bytes, class) {name, bytes, class},
 static const struct {

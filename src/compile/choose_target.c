@@ -1,9 +1,11 @@
-#include "device/choose.h"
+#include "compile/choose_target.h"
 
 #include "base/embedded.h"
 #include "device/adapter.h"
 #include "device/cpu.h"
+#include "device/gpus.h"
 #include "device/operators.h"
+#include "stage_passes/assign_devices.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -120,4 +122,35 @@ Target *target_choose(Context *context, const char *choice) {
                          .accepts = operator_accepts};
     target->offload = offload;
     return target;
+}
+
+Device *device_for_target(Context *context, const Target *target) {
+    const char *missing = target_missing_feature(target);
+    if (missing)
+        fail_with_help(context, NOWHERE, "use the default target; `einloom targets` lists those that run here",
+                       "this machine cannot run the target `%s`: its processor lacks %s", target->name, missing);
+    const Offload *offload = target->offload;
+    if (!offload)
+        return NULL;
+    return offload->device ? offload->device
+                           : device_open(context, target->device, built_in_device(target->device), offload->index);
+}
+
+typedef struct {
+    const Target *target;
+    const char *model;
+} Asking;
+
+static void ask_for_model(Context *context, void *data) {
+    Asking *asking = data;
+    asking->model = cuda_model(device_for_target(context, asking->target)->table);
+}
+
+const char *gpu_model(const Target *target) {
+    Asking asking = {.target = target};
+    Context context = {0};
+    if (runs_on_cuda(target))
+        attempt(&context, ask_for_model, &asking);
+    arena_free(&context.arena);
+    return asking.model;
 }

@@ -1,4 +1,4 @@
-#include "target/openmp.h"
+#include "base/os/openmp.h"
 
 #include "base/context.h"
 

@@ -1,8 +1,8 @@
 /* The meaning of each operation on single values: what constant folding and the interpreter share. */
 #pragma once
 
-#include "ir/dtype.h"
-#include "ir/op.h"
+#include "scalar/dtype.h"
+#include "scalar/op.h"
 
 /* Applies a unary or binary operation, other than a cast, to operands of `dtype`. A unary one ignores `right`. */
 Scalar scalar_apply(Op op, DType dtype, Scalar left, Scalar right);

@@ -1,4 +1,4 @@
-#include "ir/scalar.h"
+#include "scalar/scalar.h"
 
 #include <assert.h>
 #include <math.h>

@@ -1,7 +1,7 @@
-#include "target/host.h"
+#include "base/os/host.h"
 
 #include "base/os/file.h"
-#include "target/openmp.h"
+#include "base/os/openmp.h"
 
 #include <ctype.h>
 #include <sched.h>
