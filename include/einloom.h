@@ -127,6 +127,9 @@ EinloomValue einloom_named(const char *name, EinloomValue value);
 /* A path that ends in ".onnx" is imported. Its function is `main`, with the weights frozen, and binding it reads the
  * elements of any argument that decides a shape. */
 EinloomModule *einloom_load(const char *path, EinloomError **error);
+/* The same for an ONNX model under any name. `fed` names `count` inputs that have initializers, which then are
+ * parameters of `main` and not weights. */
+EinloomModule *einloom_load_onnx(const char *path, const char *const *fed, int count, EinloomError **error);
 /* Errors name `path`, and imports are read from beside it. It need not exist, and may be NULL. */
 EinloomModule *einloom_compile(const char *text, const char *path, EinloomError **error);
 /* Its functions stay usable. */
@@ -137,7 +140,8 @@ const char *einloom_defined_name(const EinloomModule *module, int position);
 /* The same for the names that it calls without defining them, built-ins included. */
 const char *einloom_called_name(const EinloomModule *module, int position);
 /* For an ONNX model, the inputs and outputs of `main` in order, as JSON; otherwise NULL:
- * {"inputs": [{"name": "x", "type": "tensor(float)", "shape": ["N", 3, null]}], "outputs": [...]} */
+ * {"inputs": [{"name": "x", "type": "tensor(float)", "shape": ["N", 3, null]}], "outputs": [...]}
+ * It also has the "initializers" that could be fed, the model's "metadata", and whether it "is_random". */
 const char *einloom_model_signature(const EinloomModule *module);
 /* Lets `module` call `function` by `name`, as an import would. Link before any of the module's functions is called. */
 bool einloom_link(EinloomModule *module, const char *name, const EinloomFunction *function, EinloomError **error);
@@ -188,6 +192,8 @@ void einloom_set_stream(EinloomCall *call, void *stream);
 /* From now on the thread that runs the call, or its backward pass, asks this between the trips of long loops, a few
  * dozen times a second. If it returns true, the run fails, and written arguments may be partly written. */
 void einloom_set_stop(EinloomCall *call, bool (*should_stop)(void *data), void *data);
+/* From now on the call, and its backward pass, use at most that many threads. 0 lifts the limit. */
+void einloom_set_threads(EinloomCall *call, int most);
 /* Also frees the results that the library allocated. */
 void einloom_call_free(EinloomCall *call);
 

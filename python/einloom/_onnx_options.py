@@ -1,7 +1,7 @@
-"""Refuses those of ONNX Runtime's options that would change a model's results.
+"""A session's options: classes that stand for ONNX Runtime's, and the refusal of its own where they change results.
 
-The objects do not say which weights they replace or which adapters they add. So ONNX Runtime is given a tiny model with
-the same names for its weights, and what comes out of that tells.
+ONNX Runtime's objects do not say which weights they replace or which adapters they add. So it is given a tiny model
+with the same names for its weights, and what comes out of that tells.
 """
 
 import functools
@@ -9,6 +9,8 @@ import mmap
 import os
 import sys
 from collections.abc import Iterator
+from dataclasses import dataclass, field
+from enum import IntEnum
 from typing import Any
 
 from ._native import Error
@@ -19,6 +21,79 @@ _GRAPH_NAME, _GRAPH_INITIALIZER, _GRAPH_OUTPUT, _VALUE_NAME, _VALUE_TYPE = 2, 5,
 _TENSOR_SIZE, _TENSOR_DTYPE, _TENSOR_NAME, _TYPE_TENSOR, _TYPE_DTYPE, _FLOAT = 1, 2, 8, 1, 1, 1
 _NUMBER, _EIGHT_BYTES, _BYTES = 0, 1, 2
 _PROBE_SHAPE = (0, 7, 0)  # No real weight has it.
+
+
+class GraphOptimizationLevel(IntEnum):
+    ORT_DISABLE_ALL = 0
+    ORT_ENABLE_BASIC = 1
+    ORT_ENABLE_EXTENDED = 2
+    ORT_ENABLE_LAYOUT = 3
+    ORT_ENABLE_ALL = 99
+
+
+class ExecutionMode(IntEnum):
+    ORT_SEQUENTIAL = 0
+    ORT_PARALLEL = 1
+
+
+class ExecutionOrder(IntEnum):
+    DEFAULT = 0
+    PRIORITY_BASED = 1
+    MEMORY_EFFICIENT = 2
+
+
+@dataclass
+class SessionOptions:
+    """`intra_op_num_threads` limits the session's threads, unless it is 0. The others can be set, and do nothing."""
+
+    intra_op_num_threads: int = 0
+    inter_op_num_threads: int = 0
+    graph_optimization_level: GraphOptimizationLevel = GraphOptimizationLevel.ORT_ENABLE_ALL
+    execution_mode: ExecutionMode = ExecutionMode.ORT_SEQUENTIAL
+    execution_order: ExecutionOrder = ExecutionOrder.DEFAULT
+    enable_cpu_mem_arena: bool = True
+    enable_mem_pattern: bool = True
+    enable_mem_reuse: bool = True
+    enable_profiling: bool = False
+    use_deterministic_compute: bool = False
+    optimized_model_filepath: str = ""
+    logid: str = ""
+    log_severity_level: int = -1
+    log_verbosity_level: int = 0
+    _entries: dict[str, str] = field(default_factory=dict, repr=False)
+
+    def add_session_config_entry(self, key: str, value: str) -> None:
+        self._entries[key] = value
+
+    def get_session_config_entry(self, key: str) -> str:
+        if key not in self._entries:
+            raise Error(f"error: the session's options have no entry {key!r}")
+        return self._entries[key]
+
+    def add_free_dimension_override_by_name(self, name: str, size: int) -> None:
+        """Do nothing: a model is compiled for the sizes that it is run with."""
+
+    add_free_dimension_override_by_denotation = add_free_dimension_override_by_name
+
+
+@dataclass
+class RunOptions:
+    """A run that starts with `terminate` set fails. The others can be set, and do nothing."""
+
+    terminate: bool = False
+    only_execute_path_to_fetches: bool = False
+    logid: str = ""
+    log_severity_level: int = -1
+    log_verbosity_level: int = 0
+    _entries: dict[str, str] = field(default_factory=dict, repr=False)
+
+    def add_run_config_entry(self, key: str, value: str) -> None:
+        self._entries[key] = value
+
+    def get_run_config_entry(self, key: str) -> str:
+        if key not in self._entries:
+            raise Error(f"error: the run's options have no entry {key!r}")
+        return self._entries[key]
 
 
 def _read_number(data: Any, at: int) -> tuple[int, int]:
@@ -47,10 +122,10 @@ def _number(number: int) -> bytes:
     return bytes([number]) if number < 128 else bytes([number & 127 | 128]) + _number(number >> 7)
 
 
-def _field(field: int, value: int | bytes) -> bytes:
+def _field(number: int, value: int | bytes) -> bytes:
     if isinstance(value, int):
-        return _number(field << 3 | _NUMBER) + _number(value)
-    return _number(field << 3 | _BYTES) + _number(len(value)) + value
+        return _number(number << 3 | _NUMBER) + _number(value)
+    return _number(number << 3 | _BYTES) + _number(len(value)) + value
 
 
 def _probe(names: list[bytes], options: Any = None) -> Any:
@@ -105,10 +180,10 @@ def _probe_for_runs() -> Any:
 
 
 def check_run_options(options: Any) -> None:
+    if getattr(options, "terminate", False):
+        raise Error("error: the run's options say to terminate")
     if not _is_onnx_runtimes(options, "RunOptions"):
         return
-    if options.terminate:
-        raise Error("error: the run's options say to terminate")
     try:
         _probe_for_runs().run(None, {}, options)
     except Exception as error:

@@ -33,8 +33,8 @@ static PyObject *function_new(PyTypeObject *type, PyObject *arguments, PyObject 
     State *state = PyType_GetModuleState(base);
     ModuleObject *module;
     const char *name, *target;
-    int fast_math = false;
-    if (!state || !PyArg_ParseTuple(arguments, "O!zz|p", state->Module, &module, &name, &target, &fast_math))
+    int fast_math = false, threads = 0;
+    if (!state || !PyArg_ParseTuple(arguments, "O!zz|pi", state->Module, &module, &name, &target, &fast_math, &threads))
         return NULL;
     EinloomError *error = NULL;
     EinloomFunction *handle = einloom_function(module->handle, name, target, &error);
@@ -43,7 +43,10 @@ static PyObject *function_new(PyTypeObject *type, PyObject *arguments, PyObject 
         handle = einloom_with_fast_math(strict, true, &error);
         einloom_function_free(strict);
     }
-    return wrap(state, type, handle, error, NULL);
+    PyObject *self = wrap(state, type, handle, error, NULL);
+    if (self)
+        ((FunctionObject *)self)->most_threads = threads;
+    return self;
 }
 
 static void function_dealloc(FunctionObject *self) {
@@ -82,6 +85,7 @@ static EinloomCall *bind(FunctionObject *self, Arguments *arguments) {
     if (!call)
         raise_error(self->state, error);
     einloom_set_stop(call, is_interrupted, NULL);
+    einloom_set_threads(call, self->most_threads);
     const char *warning = einloom_warning(call);
     if ((warning && PyErr_WarnEx(PyExc_RuntimeWarning, warning, 2) < 0) ||
         (call && arguments->place.is_pytorchs && !torch_share_stream(self->state, arguments->place, call))) {

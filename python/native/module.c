@@ -68,16 +68,27 @@ static State *state_of(ModuleObject *self) {
 
 static PyObject *module_new(PyTypeObject *type, PyObject *arguments, PyObject *named) {
     (void)named;
-    const char *text, *path;
-    if (!PyArg_ParseTuple(arguments, "zy", &text, &path))
+    const char *text, *path, *fed = NULL;
+    Py_ssize_t fed_bytes = 0;
+    if (!PyArg_ParseTuple(arguments, "zy|z#", &text, &path, &fed, &fed_bytes))
         return NULL;
-    ModuleObject *self = (ModuleObject *)PyType_GenericAlloc(type, 0);
-    if (!self)
+    const char **names = PyMem_Calloc((size_t)fed_bytes + 1, sizeof *names);
+    ModuleObject *self = (ModuleObject *)(names ? PyType_GenericAlloc(type, 0) : PyErr_NoMemory());
+    if (!self) {
+        PyMem_Free(names);
         return NULL;
+    }
+    int count = 0;
+    for (size_t at = 0; at < (size_t)fed_bytes; at += strlen(fed + at) + 1)
+        names[count++] = fed + at;
     EinloomError *error = NULL;
     PyThreadState *thread = PyEval_SaveThread();
-    self->handle = text ? einloom_compile(text, path, &error) : einloom_load(path, &error);
+    if (fed)
+        self->handle = einloom_load_onnx(path, names, count, &error);
+    else
+        self->handle = text ? einloom_compile(text, path, &error) : einloom_load(path, &error);
     PyEval_RestoreThread(thread);
+    PyMem_Free(names);
     if (self->handle)
         return (PyObject *)self;
     Py_DECREF(self);

@@ -96,6 +96,7 @@ typedef struct {
     PyObject *frozen; /* What keeps its frozen tensors alive, or NULL. */
     Place place;      /* Where those are. */
     Adapted *adapted;
+    int most_threads; /* For each call, or 0. */
 } FunctionObject;
 
 extern PyType_Spec function_spec;

@@ -27,6 +27,11 @@ void einloom_set_stop(EinloomCall *call, bool (*should_stop)(void *data), void *
     call->frame.should_stop_data = data;
 }
 
+void einloom_set_threads(EinloomCall *call, int most) {
+    if (call)
+        call->frame.most_threads = most > 0 ? most : 0;
+}
+
 EinloomValue *einloom_result(EinloomCall *call) {
     return call ? call->results : NULL;
 }

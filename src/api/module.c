@@ -12,14 +12,15 @@ typedef struct {
     EinloomModule *module;
     const char *text; /* NULL to read the file. */
     const char *path;
+    const Names *fed; /* Unless NULL, the file is an ONNX model whatever its name. */
 } Parsing;
 
 static void parse(Context *context, void *data) {
     Parsing *parsing = data;
     EinloomModule *module = parsing->module;
     const char *path = format_string(&context->arena, "%s", parsing->path);
-    if (!parsing->text && is_onnx_path(path))
-        parsing->text = model_load(context, module, path);
+    if (parsing->fed || (!parsing->text && is_onnx_path(path)))
+        parsing->text = model_load(context, module, path, parsing->fed ? *parsing->fed : (Names){0});
     if (parsing->text) {
         size_t length = strlen(parsing->text);
         Source *source = NEW(&context->arena, Source);
@@ -32,24 +33,32 @@ static void parse(Context *context, void *data) {
     module->called = module_called_names(context, module->parsed);
 }
 
-static EinloomModule *module_new(const char *text, const char *path, EinloomError **error) {
+static EinloomModule *module_new(const char *text, const char *path, const Names *fed, EinloomError **error) {
     EinloomModule *module = calloc(1, sizeof *module);
     if (!module) {
         report_no_memory(error);
         return NULL;
     }
-    if (attempt_or_report(&module_retain(module)->context, parse, &(Parsing){module, text, path}, error))
+    if (attempt_or_report(&module_retain(module)->context, parse, &(Parsing){module, text, path, fed}, error))
         return module;
     einloom_module_free(module);
     return NULL;
 }
 
 EinloomModule *einloom_load(const char *path, EinloomError **error) {
-    return require(path, "path", error) ? module_new(NULL, path, error) : NULL;
+    return require(path, "path", error) ? module_new(NULL, path, NULL, error) : NULL;
+}
+
+EinloomModule *einloom_load_onnx(const char *path, const char *const *fed, int count, EinloomError **error) {
+    for (int n = 0; n < count; n++)
+        if (!require(fed ? fed[n] : NULL, "name of an initializer", error))
+            return NULL;
+    Names names = {(const char **)fed, count > 0 ? count : 0, count};
+    return require(path, "path", error) ? module_new(NULL, path, &names, error) : NULL;
 }
 
 EinloomModule *einloom_compile(const char *text, const char *path, EinloomError **error) {
-    return require(text, "text", error) ? module_new(text, path ? path : "<string>", error) : NULL;
+    return require(text, "text", error) ? module_new(text, path ? path : "<string>", NULL, error) : NULL;
 }
 
 void einloom_module_free(EinloomModule *module) {

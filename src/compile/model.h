@@ -5,7 +5,7 @@
 #include "compile/function.h"
 
 /* Imports the model into the module, and returns its text. */
-const char *model_load(Context *context, EinloomModule *module, const char *path);
+const char *model_load(Context *context, EinloomModule *module, const char *path, Names fed);
 /* What a parameter of one of the module's functions is frozen to, or NULL. */
 const EinloomValue *model_frozen_value(const EinloomModule *module, const Parameter *parameter);
 /* Replaces each tensor that is given for a constant parameter by its elements, as a number or nested tuples. */

@@ -28,6 +28,7 @@ typedef struct {
     /* Or NULL. The calling thread asks it between the trips of long loops, and the phase fails if it says so. */
     bool (*should_stop)(void *data);
     void *should_stop_data;
+    int most_threads; /* Or 0 for no limit of the call's own. */
 } Frame;
 
 /* When `should_stop` was last asked, in milliseconds. It starts as 0. */

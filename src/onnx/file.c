@@ -8,6 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 /* Unpacking. */
 
@@ -124,23 +125,30 @@ static uint64_t external_number(Context *context, const Onnx__TensorProto *tenso
 }
 
 static const char *resolved_path(Context *context, const char *path, const char *origin) {
-    char *resolved = NEW_ARRAY(&context->arena, char, PATH_MAX);
+    char resolved[PATH_MAX];
     if (!realpath(path, resolved))
         fail(context, NOWHERE, "%s: cannot read %s: %s", origin, printable_name(&context->arena, path),
              strerror(errno));
-    return resolved;
+    return arena_string(&context->arena, resolved, strlen(resolved));
 }
 
-static bool is_inside(const char *file, const char *folder) {
+/* Whether a resolved file is in the folder of the path, or below. */
+static bool is_beside(Context *context, const char *file, const char *path, const char *origin) {
+    const char *folder = resolved_path(context, path_beside(&context->arena, path, "."), origin);
     size_t length = strcmp(folder, "/") == 0 ? 0 : strlen(folder);
     return strncmp(file, folder, length) == 0 && file[length] == '/';
 }
 
-/* Links are followed first, so that neither they nor `..` lead out. */
+/* The file must be under the model's folder or, if the model is a link, under the folder of what that leads to: in
+ * Hugging Face's cache, the model and its data are both links into one folder of blobs. Links are followed before the
+ * comparison, so that neither they nor `..` lead anywhere else. */
 static const char *external_path(Context *context, const char *path, const char *location, const char *origin) {
     Arena *arena = &context->arena;
-    const char *file = *location == '/' ? NULL : resolved_path(context, path_beside(arena, path, location), origin);
-    if (!file || !is_inside(file, resolved_path(context, path_beside(arena, path, "."), origin)))
+    const char *real_model = resolved_path(context, path, origin), *named = path_beside(arena, path, location);
+    if (access(named, F_OK) != 0 && access(path_beside(arena, real_model, location), F_OK) == 0)
+        named = path_beside(arena, real_model, location);
+    const char *file = *location == '/' ? NULL : resolved_path(context, named, origin);
+    if (!file || !(is_beside(context, file, path, origin) || is_beside(context, file, real_model, origin)))
         fail_with_help(context, NOWHERE, "copy the data into that folder; a link is not enough",
                        "%s: its external data, %s, is outside the model's folder", origin,
                        printable_name(arena, location));

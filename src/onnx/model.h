@@ -34,6 +34,7 @@ struct OnnxNode {
     const OnnxOperator *row;    /* NULL for a user's operator. */
     OnnxValues inputs, outputs; /* One that is left out is NULL. */
     LIST(OnnxAttribute) attributes;
+    OnnxValues key; /* For a random operator: the integers that its numbers are a hash of. */
 };
 
 struct OnnxGraph {
@@ -42,6 +43,7 @@ struct OnnxGraph {
     OnnxValues inputs, outputs;
     OnnxValues captured; /* What it reads from the graphs around it, other than constants. */
     LIST(OnnxNode *) nodes;
+    const OnnxNode *user; /* The node that it is an attribute of. */
 };
 
 typedef struct {
@@ -49,10 +51,14 @@ typedef struct {
     const Onnx__ModelProto *proto;
     LIST(OnnxGraph *) graphs; /* The model's own is first. */
     const char *users_file;
+    LIST(const Onnx__ValueInfoProto *) initializers; /* The inputs that have one, and could be fed. */
+    OnnxValue *seed, *run; /* The last parameters of `main`, if the model has a random operator. */
 } OnnxModel;
 
 /* Fails with one error that lists every operator and type that is not supported. */
-OnnxModel onnx_read(Context *context, const char *path);
+OnnxModel onnx_read(Context *context, const char *path, Names fed);
+/* The nodes, each after those whose outputs it reads, and otherwise in their own order. */
+const Onnx__NodeProto **onnx_sorted_nodes(Arena *arena, Onnx__NodeProto *const *nodes, size_t count);
 /* Sets `decides_shape`. */
 void onnx_find_shape_deciders(Arena *arena, const OnnxModel *model);
 /* Gives the text and the weights. */

@@ -11,8 +11,9 @@
 #pragma once
 
 #include "formats/array.h"
+#include "syntax/signature.h"
 
-/* The last parameter of each function: a dict of the model's weights. */
+/* The parameter of each function that follows the inputs: a dict of the model's weights. */
 #define ONNX_WEIGHTS "weights"
 /* The module, in a file beside the model, in which a user defines more operators. */
 #define ONNX_USERS_MODULE "operators"
@@ -25,4 +26,5 @@ typedef struct {
 } ImportedModel;
 
 bool is_onnx_path(const char *path);
-ImportedModel onnx_import(Context *context, const char *path);
+/* `fed` names the inputs whose initializers are to be ignored. */
+ImportedModel onnx_import(Context *context, const char *path, Names fed);

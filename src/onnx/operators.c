@@ -21,6 +21,7 @@ static const OnnxOperator operators[] = {
     {"Attention", 23, "", NULL},
     {"AveragePool", 7, "", NULL},
     {"BatchNormalization", 7, "", NULL},
+    {"Bernoulli", 15, "", NULL},
     {"BitCast", 26, "", NULL},
     {"BitShift", 11, "", NULL},
     {"BitwiseAnd", 18, "", NULL},
@@ -55,7 +56,7 @@ static const OnnxOperator operators[] = {
     {"Det", 11, "", NULL},
     {"Div", 7, "", NULL},
     {"Dropout", 7, "", "Dropout_7"},
-    {"Dropout", 10, "tcc", NULL},
+    {"Dropout", 10, "tti", NULL},
     {"DynamicQuantizeLinear", 11, "", NULL},
     {"Einsum", 12, "*", NULL},
     {"Elu", 6, "", NULL},
@@ -115,6 +116,7 @@ static const OnnxOperator operators[] = {
     {"Mish", 18, "", NULL},
     {"Mod", 10, "", NULL},
     {"Mul", 7, "", NULL},
+    {"Multinomial", 7, "", NULL},
     {"Neg", 6, "", NULL},
     {"NegativeLogLikelihoodLoss", 12, "", NULL},
     {"Not", 1, "", NULL},
@@ -132,6 +134,10 @@ static const OnnxOperator operators[] = {
     {"QuantizeLinear", 10, "", NULL},
     {"RMSNormalization", 23, "", NULL},
     {"RNN", 7, "", NULL},
+    {"RandomNormal", 1, "", NULL},
+    {"RandomNormalLike", 1, "s", NULL},
+    {"RandomUniform", 1, "", NULL},
+    {"RandomUniformLike", 1, "s", NULL},
     {"Range", 11, "kkk", NULL},
     {"Reciprocal", 6, "", NULL},
     {"ReduceL1", 1, "tc", NULL},
@@ -210,6 +216,11 @@ const OnnxOperator *onnx_operator(const char *name, int64_t opset) {
 
 char input_role(const OnnxOperator *row, int position) {
     return row && position < (int)strlen(row->inputs) ? row->inputs[position] : 't';
+}
+
+bool is_random_operator(const char *name) {
+    return strncmp(name, "Random", strlen("Random")) == 0 || strcmp(name, "Bernoulli") == 0 ||
+           strcmp(name, "Multinomial") == 0;
 }
 
 bool is_type_attribute(const char *name) {

@@ -24,5 +24,6 @@ typedef struct {
 const OnnxOperator *onnx_operator(const char *name, int64_t opset);
 /* The letter for an input. */
 char input_role(const OnnxOperator *row, int position);
+bool is_random_operator(const char *name);
 /* Whether a standard operator's integer attribute of this name is a type. */
 bool is_type_attribute(const char *name);

@@ -210,6 +210,14 @@ static void print_node(Printer *printer, const OnnxNode *node) {
         add_separator(printer, arguments++);
         print_attribute(printer, node, attribute);
     }
+    if (node->key.count > 0) {
+        text_add(&printer->text, arguments++ ? ", key=[" : "key=[");
+        for (int n = 0; n < node->key.count; n++) {
+            add_separator(printer, n);
+            print_value(printer, node->key.items[n], 'c');
+        }
+        text_add(&printer->text, "]");
+    }
     if (node->row && node->outputs.count > 1)
         text_format(&printer->text, "%soutputs=%d", arguments ? ", " : "", node->outputs.count);
     text_add(&printer->text, ")\n");
@@ -266,7 +274,11 @@ static void print_parameters(Printer *printer, const OnnxGraph *graph) {
     }
     FOR_EACH (value, graph->captured)
         text_format(&printer->text, "%s, ", identifier_of(printer, *value));
-    text_add(&printer->text, ONNX_WEIGHTS "):\n");
+    text_add(&printer->text, ONNX_WEIGHTS);
+    if (!graph->outer && printer->model->seed)
+        text_format(&printer->text, ", %s=0, %s=0", identifier_of(printer, printer->model->seed),
+                    identifier_of(printer, printer->model->run));
+    text_add(&printer->text, "):\n");
     DType dtype;
     FOR_EACH (input, graph->inputs)
         if (!graph->outer && (*input)->decides_shape && stated_tensor(*input, &dtype))

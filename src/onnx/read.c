@@ -28,6 +28,7 @@ typedef struct {
     Context *context;
     Arena *arena;
     OnnxModel model;
+    Names fed;
     const char *users_file;
     Functions users_functions;
     Map noted;
@@ -176,7 +177,8 @@ static Resolved resolve_attribute(Namespace *space, const Onnx__AttributeProto *
 }
 
 /* `user` has the node that the graph belongs to, and `outer` the names that it sees. */
-static OnnxGraph *read_graph(Reader *reader, const Namespace *user, Namespace *outer, const Onnx__GraphProto *proto);
+static OnnxGraph *read_graph(Reader *reader, const Namespace *user, const OnnxNode *node, Namespace *outer,
+                             const Onnx__GraphProto *proto);
 
 static void read_attribute(Reader *reader, Namespace *space, OnnxNode *node, const Onnx__AttributeProto *written) {
     Resolved resolved = resolve_attribute(space, written);
@@ -190,7 +192,7 @@ static void read_attribute(Reader *reader, Namespace *space, OnnxNode *node, con
         attribute.tensor = new_value(reader, space, attribute.name);
         attribute.tensor->constant = read_tensor(reader, proto->t);
     } else if (proto->type == ATTRIBUTE(GRAPH) && proto->g) {
-        attribute.graph = read_graph(reader, space, resolved.space, proto->g);
+        attribute.graph = read_graph(reader, space, node, resolved.space, proto->g);
         attribute.graph->identifier = attribute.name;
         for (int n = 0; n < attribute.graph->inputs.count && n < node->inputs.count; n++)
             attribute.graph->inputs.items[n]->initial = node->inputs.items[n];
@@ -260,6 +262,12 @@ static const Onnx__FunctionProto *find_function(const Onnx__ModelProto *model, c
 
 static void read_node(Reader *reader, Namespace *space, const Onnx__NodeProto *proto);
 
+static void read_nodes(Reader *reader, Namespace *space, Onnx__NodeProto *const *nodes, size_t count) {
+    const Onnx__NodeProto **sorted = onnx_sorted_nodes(reader->arena, nodes, count);
+    for (size_t n = 0; n < count; n++)
+        read_node(reader, space, sorted[n]);
+}
+
 static void inline_function(Reader *reader, Namespace *caller, const Onnx__NodeProto *call,
                             const Onnx__FunctionProto *function) {
     Namespace space = {.values = {.arena = reader->arena},
@@ -273,8 +281,7 @@ static void inline_function(Reader *reader, Namespace *caller, const Onnx__NodeP
         refuse_name(reader, or_empty(call->op_type), "is called with more inputs or outputs than it has");
     for (size_t n = 0; n < call->n_input; n++)
         bind_name(reader, &space, function->input[n], look_up(reader, caller, call->input[n]));
-    for (size_t n = 0; n < function->n_node; n++)
-        read_node(reader, &space, function->node[n]);
+    read_nodes(reader, &space, function->node, function->n_node);
     for (size_t n = 0; n < call->n_output; n++)
         bind_name(reader, caller, call->output[n], require_value(reader, &space, function->output[n]));
 }
@@ -306,6 +313,45 @@ static size_t count_given(char *const *names, size_t count) {
     return count;
 }
 
+/* Dropout is random only in training. */
+static bool is_random(const OnnxNode *node) {
+    if (!is_operator(node, "Dropout"))
+        return node->row && is_random_operator(node->row->name);
+    const OnnxValue *training = node->inputs.count > 2 ? node->inputs.items[2] : NULL;
+    const Array *known = training ? training->constant : NULL;
+    return known ? array_size(known) != 1 || *(const char *)known->data : training != NULL;
+}
+
+static OnnxValue *parameter_of_main(Reader *reader, OnnxValue **parameter, const char *name) {
+    if (!*parameter)
+        *parameter = new_value(reader, &(Namespace){.graph = reader->model.graphs.items[0]}, name);
+    return *parameter;
+}
+
+/* Random numbers differ from run to run, and from one trip of a Loop to the next. Unless the node has a seed of its
+ * own, they also depend on the caller's seed and on which node it is. */
+static void choose_key(Reader *reader, Namespace *space, OnnxNode *node) {
+    OnnxValue *seed = parameter_of_main(reader, &reader->model.seed, "seed");
+    PUSH(reader->arena, &node->key, parameter_of_main(reader, &reader->model.run, "run"));
+    for (const OnnxGraph *graph = space->graph; graph->user; graph = graph->outer)
+        if (is_operator(graph->user, "Loop") && graph->inputs.count > 0)
+            PUSH(reader->arena, &node->key, graph->inputs.items[0]);
+        else if (!is_operator(graph->user, "If"))
+            note_missing(reader, &reader->missing_operators,
+                         format_string(reader->arena, "%s inside %s", node->function, graph->user->function));
+    bool has_seed = false;
+    FOR_EACH (attribute, node->attributes)
+        has_seed |= strcmp(attribute->name, "seed") == 0;
+    if (!has_seed) {
+        OnnxValue *number = new_value(reader, space, "number");
+        number->constant = numbers_array(reader, DTYPE_I32, 0, 1, &reader->node_count);
+        PUSH(reader->arena, &node->key, seed);
+        PUSH(reader->arena, &node->key, number);
+    }
+    FOR_EACH (value, node->key)
+        capture(reader, space->graph, *value);
+}
+
 static void read_node(Reader *reader, Namespace *space, const Onnx__NodeProto *proto) {
     if (space->depth > DEEPEST_NESTING || ++reader->node_count > MOST_NODES)
         fail(reader->context, NOWHERE,
@@ -322,6 +368,8 @@ static void read_node(Reader *reader, Namespace *space, const Onnx__NodeProto *p
         PUSH(reader->arena, &node->inputs, look_up(reader, space, proto->input[n]));
     for (size_t n = 0; n < proto->n_attribute; n++)
         read_attribute(reader, space, node, proto->attribute[n]);
+    if (is_random(node))
+        choose_key(reader, space, node);
 
     bool is_constant = is_operator(node, "Constant"), is_identity = is_operator(node, "Identity");
     if ((is_constant || is_identity) &&
@@ -343,11 +391,31 @@ static void read_node(Reader *reader, Namespace *space, const Onnx__NodeProto *p
 
 /* Graphs. */
 
-/* An input that has an initializer is a weight. */
+static bool is_fed(const Reader *reader, const Namespace *space, const char *name) {
+    FOR_EACH (fed, reader->fed)
+        if (!space->graph->outer && strcmp(*fed, name) == 0)
+            return true;
+    return false;
+}
+
+static void require_fed_inputs(const Reader *reader, const OnnxGraph *graph) {
+    FOR_EACH (fed, reader->fed) {
+        bool is_input = false;
+        FOR_EACH (input, graph->inputs)
+            is_input |= strcmp((*input)->name, *fed) == 0;
+        if (!is_input)
+            refuse_name(reader, *fed, "is not an input, so it cannot be fed");
+    }
+}
+
+/* An input that has an initializer is a weight, unless it is to be fed. */
 static void read_inputs(Reader *reader, Namespace *space, const Onnx__GraphProto *proto) {
-    for (size_t n = 0; n < proto->n_initializer; n++)
-        define(reader, space, or_empty(proto->initializer[n]->name))->constant =
-            read_tensor(reader, proto->initializer[n]);
+    enum { FIRST_VERSION_TO_FEED = 4 }; /* Before it, every initializer had to be an input. */
+    for (size_t n = 0; n < proto->n_initializer; n++) {
+        const char *name = or_empty(proto->initializer[n]->name);
+        if (!is_fed(reader, space, name))
+            define(reader, space, name)->constant = read_tensor(reader, proto->initializer[n]);
+    }
     for (size_t n = 0; n < proto->n_sparse_initializer; n++) {
         const Onnx__TensorProto *values = proto->sparse_initializer[n]->values;
         define(reader, space, values ? or_empty(values->name) : "");
@@ -357,17 +425,24 @@ static void read_inputs(Reader *reader, Namespace *space, const Onnx__GraphProto
         const char *name = or_empty(proto->input[n]->name);
         const OnnxValue *earlier = *name_slot(&space->values, name);
         check_type(reader, proto->input[n]->type);
-        if (earlier && !earlier->type)
+        if (earlier && !earlier->type) {
+            if (!space->graph->outer && reader->model.proto->ir_version >= FIRST_VERSION_TO_FEED)
+                PUSH(reader->arena, &reader->model.initializers, proto->input[n]);
             continue;
+        }
         OnnxValue *input = define(reader, space, name);
         input->type = proto->input[n]->type;
         PUSH(reader->arena, &space->graph->inputs, input);
     }
+    if (!space->graph->outer)
+        require_fed_inputs(reader, space->graph);
 }
 
-static OnnxGraph *read_graph(Reader *reader, const Namespace *user, Namespace *outer, const Onnx__GraphProto *proto) {
+static OnnxGraph *read_graph(Reader *reader, const Namespace *user, const OnnxNode *node, Namespace *outer,
+                             const Onnx__GraphProto *proto) {
     OnnxGraph *graph = NEW(reader->arena, OnnxGraph);
     graph->outer = user->graph;
+    graph->user = node;
     PUSH(reader->arena, &reader->model.graphs, graph);
     Namespace space = *outer;
     space.outer = outer;
@@ -375,8 +450,7 @@ static OnnxGraph *read_graph(Reader *reader, const Namespace *user, Namespace *o
     space.graph = graph;
     space.depth = user->depth + 1;
     read_inputs(reader, &space, proto);
-    for (size_t n = 0; n < proto->n_node; n++)
-        read_node(reader, &space, proto->node[n]);
+    read_nodes(reader, &space, proto->node, proto->n_node);
     for (size_t n = 0; n < proto->n_output; n++) {
         check_type(reader, proto->output[n]->type);
         PUSH(reader->arena, &graph->outputs, require_value(reader, &space, or_empty(proto->output[n]->name)));
@@ -384,12 +458,13 @@ static OnnxGraph *read_graph(Reader *reader, const Namespace *user, Namespace *o
     return graph;
 }
 
-OnnxModel onnx_read(Context *context, const char *path) {
+OnnxModel onnx_read(Context *context, const char *path, Names fed) {
     Arena *arena = &context->arena;
     const Onnx__ModelProto *proto = onnx_unpack(context, path);
     Reader reader = {.context = context,
                      .arena = arena,
                      .model = {.path = path, .proto = proto},
+                     .fed = fed,
                      .users_file = path_beside(arena, path, ONNX_USERS_MODULE ".ein"),
                      .noted = {.arena = arena},
                      .missing_operators = {.arena = arena},
@@ -402,7 +477,7 @@ OnnxModel onnx_read(Context *context, const char *path) {
                        NEWEST_OPSET);
     if (access(reader.users_file, F_OK) == 0)
         reader.users_functions = module_functions(load_module(context, reader.users_file));
-    read_graph(&reader, &model, &model, proto->graph);
+    read_graph(&reader, &model, NULL, &model, proto->graph);
     require_nothing_missing(&reader);
     return reader.model;
 }

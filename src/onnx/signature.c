@@ -1,4 +1,4 @@
-/* A model's inputs and outputs as JSON, in the words that ONNX Runtime uses. */
+/* A model's inputs, outputs and metadata as JSON, in the words that ONNX Runtime uses. */
 #include "onnx/file.h"
 #include "onnx/model.h"
 #include "onnx/names.h"
@@ -34,9 +34,34 @@ static json_t *shape_json(const Onnx__TypeProto *type) {
     return sizes;
 }
 
+/* A model whose notes are not UTF-8 can still run. */
+static const char *valid_text(Arena *arena, const char *text) {
+    json_t *string = json_string(or_empty(text));
+    const char *valid = string ? or_empty(text) : printable_name(arena, or_empty(text));
+    json_decref(string);
+    return valid;
+}
+
+static json_t *metadata_json(Arena *arena, const Onnx__ModelProto *model) {
+    json_t *custom = json_object();
+    for (size_t n = 0; n < model->n_metadata_props; n++)
+        json_object_set_new(custom, valid_text(arena, model->metadata_props[n]->key),
+                            json_string(valid_text(arena, model->metadata_props[n]->value)));
+    json_t *metadata =
+        json_pack("{s:I, s:o}", "version", (json_int_t)model->model_version, "custom_metadata_map", custom);
+    const char *texts[][2] = {{"producer_name", model->producer_name},
+                              {"graph_name", model->graph->name},
+                              {"domain", model->domain},
+                              {"description", model->doc_string},
+                              {"graph_description", model->graph->doc_string}};
+    for (int n = 0; n < COUNT_OF(texts); n++)
+        json_object_set_new(metadata, texts[n][0], json_string(valid_text(arena, texts[n][1])));
+    return metadata;
+}
+
 typedef struct {
     const OnnxModel *model;
-    json_t *inputs, *outputs, *whole;
+    json_t *inputs, *outputs, *initializers, *whole;
     char *text;
 } Describing;
 
@@ -54,14 +79,19 @@ static void describe(Context *context, void *data) {
         add_port(context, describing->inputs, (*input)->name, (*input)->type);
     for (size_t n = 0; n < graph->n_output; n++)
         add_port(context, describing->outputs, graph->output[n]->name, graph->output[n]->type);
+    FOR_EACH (input, describing->model->initializers)
+        add_port(context, describing->initializers, or_empty((*input)->name), (*input)->type);
+    json_object_set_new(describing->whole, "metadata", metadata_json(&context->arena, describing->model->proto));
     size_t length = json_dumpb(describing->whole, NULL, 0, 0);
     describing->text = NEW_ARRAY(&context->arena, char, length + 1);
     json_dumpb(describing->whole, describing->text, length, 0);
 }
 
 const char *onnx_signature(Context *context, const OnnxModel *model) {
-    Describing describing = {.model = model, .inputs = json_array(), .outputs = json_array()};
-    describing.whole = json_pack("{s:o, s:o}", "inputs", describing.inputs, "outputs", describing.outputs);
+    Describing describing = {
+        .model = model, .inputs = json_array(), .outputs = json_array(), .initializers = json_array()};
+    describing.whole = json_pack("{s:o, s:o, s:o, s:b}", "inputs", describing.inputs, "outputs", describing.outputs,
+                                 "initializers", describing.initializers, "is_random", model->seed != NULL);
     bool succeeded = attempt(context, describe, &describing);
     json_decref(describing.whole);
     if (!succeeded)

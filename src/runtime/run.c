@@ -110,6 +110,8 @@ static bool run_steps(Executable *executable, Phase phase, const Frame *frame, d
     const Program *program = executable->program;
     const Routine *routine = &executable->routines[phase];
     int threads = routine->is_threaded ? openmp_threads(&executable->openmp, executable->threads) : 1;
+    if (frame->most_threads && frame->most_threads < threads)
+        threads = frame->most_threads;
     size_t thread_bytes = walk_table_bytes(executable) + scratch_bytes(&routine->scratch[SIDE_HOST], frame->slots);
     size_t launches_at = EMPTY_TENSOR_BYTES + round_up_to_alignment(sizeof(void *) * (size_t)program->buffers.count);
     size_t threads_at = launches_at + round_up_to_alignment(sizeof(void *) * (size_t)routine->device_launches +

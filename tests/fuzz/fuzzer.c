@@ -84,7 +84,7 @@ static void parse(Context *context, void *data) {
     else if (strcmp(kind, "input") == 0)
         read_input(&input->session, input->text, 0);
     else
-        einloom_module_free(einloom_compile(onnx_import(context, as_file(input)).text, NULL, NULL));
+        einloom_module_free(einloom_compile(onnx_import(context, as_file(input), (Names){0}).text, NULL, NULL));
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t length) {

@@ -1,6 +1,6 @@
 """Runs ONNX's own node tests, from the installed package, through `einloom.onnx`.
 
-As a script it runs them all and prints what went wrong. With --write it also rewrites the table in docs/onnx.md.
+As a script it runs them all and prints what went wrong. With --write it also rewrites docs/onnx-tests.md's table.
 """
 
 import argparse
@@ -16,9 +16,11 @@ from onnx_judge import assert_close, model_of, run_onnx_runtime
 
 import einloom
 
-DOCUMENT = Path(__file__).parents[2] / "docs" / "onnx.md"
-TABLE_START = "| Operator | Passed | Refused | For want of |\n"
-REFUSAL = re.compile(r"(?:operators|types) that are not supported: ([^;\n]+)|(random numbers) are not supported")
+DOCUMENT = Path(__file__).parents[2] / "docs" / "onnx-tests.md"
+TABLE_START = "| Operator | Right | Random | Refused | For want of |\n|---|--:|--:|--:|---|\n"
+REFUSAL = re.compile(r"(?:operators|types) that are not supported: ([^;\n]+)")
+# These expect the very numbers that NumPy draws, so only their shapes and types can be compared.
+RANDOM = re.compile(r"test_bernoulli|test_training_dropout(?!_zero_ratio)")
 # These expect 1.9e-7, the rounding error of NumPy's transform in f32, where the exact answer is 0.
 WIDER_TOLERANCES = {"test_dft_inverse": 1e-6, "test_dft_inverse_opset19": 1e-6}
 # These expect an int8 result to wrap round. The specification and ONNX Runtime saturate it, so that is the judge.
@@ -35,7 +37,12 @@ CASES = {case.name: case for case in load_model_tests(kind="node")}
 @dataclass
 class Outcome:
     operator: str | None  # None for a test of several.
+    is_random: bool
     lacking: list[str]  # Empty if it passed.
+
+    @property
+    def verdict(self):
+        return "refused" if self.lacking else "random" if self.is_random else "right"
 
 
 def read_value(path, declared):
@@ -63,7 +70,11 @@ def check_data(prepared, model, folder, case):
         expected = saturated_product(graph, inputs)
     if JUDGED_BY_ONNX_RUNTIME.match(case.name):
         expected = run_onnx_runtime(model, {declared.name: x for declared, x in zip(graph.input, inputs, strict=True)})
-    assert_close(prepared.run(inputs), expected, case.rtol, WIDER_TOLERANCES.get(case.name, case.atol))
+    results = prepared.run(inputs)
+    if RANDOM.match(case.name):
+        assert [(x.shape, x.dtype) for x in results] == [(x.shape, x.dtype) for x in expected]
+    else:
+        assert_close(results, expected, case.rtol, WIDER_TOLERANCES.get(case.name, case.atol))
 
 
 def run_case(name, target):
@@ -77,7 +88,7 @@ def run_case(name, target):
             if attribute.name == "qk_matmul_output_mode":
                 attribute.i = 2
     is_single = len(graph.node) == 1 and "_expanded" not in name
-    outcome = Outcome(graph.node[0].op_type if is_single else None, [])
+    outcome = Outcome(graph.node[0].op_type if is_single else None, bool(RANDOM.match(name)), [])
     try:
         prepared = einloom.onnx.prepare(model if MASKED_SCORES.match(name) else path, target=target)
         for folder in sorted(path.parent.glob("test_data_set_*")):
@@ -86,8 +97,12 @@ def run_case(name, target):
         refusals = REFUSAL.findall(str(error))
         if not refusals:
             raise
-        outcome.lacking = [name for names in refusals for name in "".join(names).split(", ")]
+        outcome.lacking = [name for names in refusals for name in names.split(", ")]
     return outcome
+
+
+def tally(outcomes):
+    return [sum(outcome.verdict == verdict for outcome in outcomes) for verdict in ("right", "random", "refused")]
 
 
 def table(outcomes):
@@ -96,12 +111,11 @@ def table(outcomes):
         groups[outcome.operator or "(several in one test)"].append(outcome)
     rows = []
     for operator, group in sorted(groups.items()):
-        refused = sum(bool(outcome.lacking) for outcome in group)
         names = {re.sub(r"^float8.*", "float8", name) for outcome in group for name in outcome.lacking}
         lacking = "the operator" if any(name.endswith(operator) for name in names) else ", ".join(sorted(names))
-        rows.append(f"| {operator} | {len(group) - refused} | {refused} | {lacking} |\n")
-    refused = sum(bool(outcome.lacking) for outcome in outcomes)
-    return TABLE_START + "".join(rows) + f"| **All** | **{len(outcomes) - refused}** | **{refused}** | |\n"
+        rows.append([operator, *map(str, tally(group)), lacking])
+    rows.append(["**All**", *(f"**{count}**" for count in tally(outcomes)), ""])
+    return TABLE_START + "".join(f"| {' | '.join(row)} |\n" for row in rows)
 
 
 def main():
@@ -114,7 +128,7 @@ def main():
     for name in filter(re.compile(options.pattern).search, sorted(CASES)):
         try:
             outcomes.append(run_case(name, options.target))
-            counts["refused" if outcomes[-1].lacking else "passed"] += 1
+            counts[outcomes[-1].verdict] += 1
         except (AssertionError, einloom.Error) as error:
             counts["failed"] += 1
             print(name, " ".join(str(error).split())[:300], flush=True)

@@ -244,6 +244,20 @@ def test_external_data_cannot_leave_the_folder(path, tmp_path):
             session_for(path)
 
 
+def test_external_data_may_be_where_the_link_to_the_model_leads(path, tmp_path):
+    (tmp_path / "blobs").mkdir()
+    save_external(tmp_path / "blobs" / "1a", "w.bin")
+    path.symlink_to("../blobs/1a")
+    for place in ["blobs/2b", "2b"]:
+        (tmp_path / place).write_bytes(W.tobytes())
+    path.with_name("w.bin").symlink_to("../blobs/2b")
+    assert_close(session_for(path).run(["h"], {"x": X}), [X @ W])
+    path.with_name("w.bin").unlink()
+    (tmp_path / "blobs" / "w.bin").symlink_to("../2b")
+    with pytest.raises(einloom.Error, match="outside the model's folder"):
+        session_for(path)
+
+
 @pytest.mark.parametrize(
     ("text", "opset", "message"),
     [
