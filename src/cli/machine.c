@@ -44,12 +44,16 @@ static json_t *target_as_json(const Target *target) {
         json_array_append_new(levels, json_pack("{s:s, s:i}", "name", level->name, "count", level->count));
     FOR_EACH (instruction, target->instructions)
         json_array_append_new(instructions, json_text(instruction->name));
-    return json_pack(
-        "{s:s, s:b, s:s, s:o, s:o, s:i, s:i, s:o, s:o, s:o, s:o}", "name", target->name, "runs_here",
-        !missing_here(target), "device", target->device, "features", words_as_json(target->features), "flags",
-        words_as_json(target->flags), "vector_bytes", target->vector_bytes, "threads", target->threads, "levels",
-        levels, "memories", memories_as_json(target->memories.items, target->memories.count), "scratchpads",
-        memories_as_json(target->scratchpads.items, target->scratchpads.count), "instructions", instructions);
+    json_t *costs = json_object();
+    for (int n = 0; n < COST_COUNT; n++)
+        json_object_set_new(costs, cost_names[n], json_real(cost_weight(&target->costs, n)));
+    return json_pack("{s:s, s:b, s:s, s:o, s:o, s:i, s:i, s:o, s:o, s:o, s:o, s:o}", "name", target->name, "runs_here",
+                     !missing_here(target), "device", target->device, "features", words_as_json(target->features),
+                     "flags", words_as_json(target->flags), "vector_bytes", target->vector_bytes, "threads",
+                     target->threads, "levels", levels, "memories",
+                     memories_as_json(target->memories.items, target->memories.count), "scratchpads",
+                     memories_as_json(target->scratchpads.items, target->scratchpads.count), "instructions",
+                     instructions, "costs", costs);
 }
 
 /* What is added to the description is a comment, so the output is a target file too. */

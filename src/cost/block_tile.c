@@ -11,8 +11,8 @@
 enum {
     MOST_STAGED_BYTES = 24, /* For one element of each staged operand. */
     MOST_COPIES = 8,        /* Along one side. */
-    MOST_BUFFERS = 4,
-    CHOICES = 4, /* The cheapest so many tiles are open to the tuner. */
+    USEFUL_BUFFERS = 4,
+    CHOICES = 4, /* The tuner may pick among this many of the cheapest tiles. */
 };
 
 Exprs shared_operands(Arena *arena, const Stage *stage, const Factors *dimensions, Role role) {
@@ -33,9 +33,9 @@ Exprs shared_operands(Arena *arena, const Stage *stage, const Factors *dimension
 /* What is the same for every tile. */
 
 typedef struct {
-    double bytes;   /* That one step stages for a row, or for a column. */
-    double copying; /* The instructions that copy those. */
-    bool is_direct; /* It moves as it is, in whole pieces. */
+    double bytes;   /* Staged in one step, for one row or one column. */
+    double copying; /* The instructions that copy those bytes. */
+    bool is_direct; /* The operand is copied unchanged, 16 bytes at a time. */
 } Staged;
 
 typedef struct {
@@ -53,9 +53,8 @@ static bool moves_in_pieces(Builder *builder, const Expr *load, const Expr *oper
            expr_is(bounds_condition(builder, load, (Exprs){0}), true);
 }
 
-static Staged describe_side(Builder *builder, const Stage *stage, const Factors *factors, Role role) {
-    /* Instructions for an element: a sixteenth of a wide copy; one copy with its address; and one with divisions. */
-    const double wide = 0.25, narrow = 3, gathered = 8;
+static Staged describe_side(Builder *builder, const Costs *costs, const Stage *stage, const Factors *factors,
+                            Role role) {
     Exprs side = factors->dimensions[role == ROLE_INPUT ? DIMENSION_ROWS : DIMENSION_COLUMNS];
     Exprs depth = factors->dimensions[DIMENSION_DEPTH], loads = shared_operands(builder->arena, stage, factors, role);
     Staged described = {.is_direct = true};
@@ -68,7 +67,10 @@ static Staged describe_side(Builder *builder, const Stage *stage, const Factors 
                          (factors->instruction && moves_in_pieces(builder, *load, operand, depth));
         described.is_direct &= is_direct;
         described.bytes += dtype_bytes(operand->dtype);
-        described.copying += is_direct ? wide * dtype_bytes(operand->dtype) : depth.count > 1 ? gathered : narrow;
+        if (is_direct)
+            described.copying += costs->wide_copy_instructions * dtype_bytes(operand->dtype);
+        else
+            described.copying += depth.count > 1 ? costs->gathered_copy_instructions : costs->narrow_copy_instructions;
         described.copying += arithmetic_count(builder->arena, operand);
     }
     if (factors->instruction)
@@ -77,7 +79,7 @@ static Staged describe_side(Builder *builder, const Stage *stage, const Factors 
 }
 
 static double operations_of_a_term(Builder *builder, const Stage *stage) {
-    if (summed_product(builder, stage))
+    if (product_of(builder->arena, stage).only_term)
         return 1;
     double operations = 0;
     FOR_EACH (reduction, stage->reductions)
@@ -93,7 +95,7 @@ static Problem describe(Builder *builder, const Target *target, const Stage *sta
     problem.extents[DIMENSION_DEPTH] = typical_points(stage->reduced) / parts;
     problem.batches = parts * typical_points(stage->axes) / problem.extents[0] / problem.extents[1];
     for (Role role = ROLE_INPUT; role <= ROLE_WEIGHT; role++)
-        problem.sides[role] = describe_side(builder, stage, factors, role);
+        problem.sides[role] = describe_side(builder, &target->costs, stage, factors, role);
     FOR_EACH (reduction, stage->reductions)
         problem.total_bytes += dtype_bytes(reduction->total->dtype);
     return problem;
@@ -114,13 +116,15 @@ static double bytes_of_a_step(const Problem *problem, const BlockTile *tile) {
 }
 
 /* A slice is 128 bytes deep, which is a line of the caches, unless its copies would take too many registers or too much
- * code. Two blocks should fit side by side, unless one has all the registers. */
+ * code. Two blocks should fit in shared memory at once, unless the tile is so large that one takes all the registers.
+ */
 static void choose_slices(const Problem *problem, BlockTile *tile) {
-    enum { LINE_BYTES = 128, MOST_GATHERED = 16, LARGE_TILE = 128 * 128 }; /* The second is for each thread. */
+    enum { LINE_BYTES = 128, LARGE_TILE = 128 * 128 };
+    enum { MOST_GATHERED = 16 }; /* The elements of a slice that one thread copies one by one. */
     const Target *target = problem->target;
-    double room = (double)target->scratchpads.items[0].bytes, area = side_length(tile, 0) * side_length(tile, 1);
+    double room = (double)target->shared_memory->bytes, area = side_length(tile, 0) * side_length(tile, 1);
     if (tile->factors.instruction && !tile->factors.instruction->totals.source)
-        room -= area * problem->total_bytes; /* Its totals pass through shared memory. */
+        room -= area * problem->total_bytes; /* The totals pass through shared memory. */
     else if (area <= LARGE_TILE)
         room /= 2;
     double unit = (double)unit_size(tile, DIMENSION_DEPTH), gathered = 0;
@@ -134,13 +138,13 @@ static void choose_slices(const Problem *problem, BlockTile *tile) {
         depth /= 2;
     tile->slice = (int64_t)(depth / unit);
     double slices = ceil(problem->extents[DIMENSION_DEPTH] / depth);
-    tile->buffers = (int)fmax(2, fmin(fmin(MOST_BUFFERS, slices + 1), floor(room / (depth * step_bytes))));
+    tile->buffers = (int)fmax(2, fmin(fmin(USEFUL_BUFFERS, slices + 1), floor(room / (depth * step_bytes))));
 }
 
 /* The cycles for which one step keeps a unit's shared memory busy with reading. */
 static double reading_cycles(const Problem *problem, const BlockTile *tile) {
     const Target *target = problem->target;
-    double rate = target->scratchpads.items[0].bytes_per_cycle, cycles = 0;
+    double rate = target->shared_memory->bytes_per_cycle, cycles = 0;
     double warp = target->levels.items[LEVEL_THREAD].count, warps = target->levels.items[LEVEL_WARP].count;
     for (int side = 0; side < 2; side++) {
         double own = (double)(tile->copies[side] * unit_size(tile, side)) * problem->sides[side].bytes;
@@ -154,8 +158,6 @@ static double reading_cycles(const Problem *problem, const BlockTile *tile) {
 }
 
 static double price(const Problem *problem, const BlockTile *tile) {
-    /* In cycles: for a block to start and finish, and for its threads to meet at each slice. */
-    const double block_latency = 1500, slice_latency = 150;
     const Target *target = problem->target;
     const Instruction *instruction = tile->factors.instruction;
     double rows = side_length(tile, 0), columns = side_length(tile, 1);
@@ -167,15 +169,17 @@ static double price(const Problem *problem, const BlockTile *tile) {
         (rows * problem->sides[0].copying + columns * problem->sides[1].copying) / target->arithmetic_per_cycle;
     double reading = reading_cycles(problem, tile),
            fetching = bytes_of_a_step(problem, tile) / target->memories.items[1].bytes_per_cycle;
-    /* The three overlap, but never perfectly. */
-    double step = fmax(arithmetic + copying, fmax(reading, fetching)) + 0.25 * (reading + fetching);
+    /* Arithmetic, reading and fetching overlap, but never perfectly. */
+    double step =
+        fmax(arithmetic + copying, fmax(reading, fetching)) + target->costs.block_overlap_loss * (reading + fetching);
     double depth = (double)(tile->slice * unit_size(tile, DIMENSION_DEPTH));
     double slices = ceil(problem->extents[DIMENSION_DEPTH] / depth);
     double blocks = problem->batches * ceil(problem->extents[0] / rows) * ceil(problem->extents[1] / columns);
     double waves = ceil(blocks / target->threads);
     double storing = rows * columns * problem->total_bytes / target->memories.items[1].bytes_per_cycle;
     /* Two blocks on one unit hide each other's waits. */
-    return waves * (slices * depth * step + storing) + ceil(waves / 2) * (block_latency + slices * slice_latency);
+    return waves * (slices * depth * step + storing) +
+           ceil(waves / 2) * (target->costs.block_cycles + slices * target->costs.slice_cycles);
 }
 
 /* The search. */
@@ -190,7 +194,7 @@ static void consider(Best *best, const Problem *problem, BlockTile tile) {
     tile.cycles = price(problem, &tile);
     double bytes =
         (double)(tile.buffers * tile.slice * unit_size(&tile, DIMENSION_DEPTH)) * bytes_of_a_step(problem, &tile);
-    if (bytes > (double)problem->target->scratchpads.items[0].bytes && best->count)
+    if (bytes > (double)problem->target->shared_memory->bytes && best->count)
         return;
     int place = best->count;
     for (; place > 0 && tile.cycles < best->tiles[place - 1].cycles; place--)

@@ -4,7 +4,7 @@
 #include "cost/factors.h"
 
 typedef struct {
-    Factors factors;   /* With the instruction, if it uses one. */
+    Factors factors;   /* With the instruction, if the tile uses one. */
     int64_t units[2];  /* The threads, or an instruction's groups of them, side by side in the rows and the columns. */
     int64_t copies[2]; /* The results, or instructions, that each of those has. */
     int64_t slice;     /* The depth that is staged at once, in steps or instructions. */
@@ -12,7 +12,7 @@ typedef struct {
     double cycles;     /* For the whole grid. */
 } BlockTile;
 
-/* Prices every tile for the dimensions that find_grid_product gave, with the depth cut into that many parts, and
+/* Prices every tile for the dimensions that find_block_product gave, with the depth cut into that many parts, and
  * returns the cheapest. */
 BlockTile choose_block_tile(Builder *builder, const Target *target, const Stage *stage, const Factors *dimensions,
                             bool may_use_instruction, double parts);

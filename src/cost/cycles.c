@@ -84,14 +84,15 @@ double plain_cycles(const Target *target, double operations, double bytes) {
 }
 
 int planned_threads(const Target *target) {
-    /* Equal tasks for so many also suit 2, 4 and 8. Most kernels can be cut finer when they are launched. */
+    /* Equal tasks for 16 threads also suit 2, 4 and 8. Most kernels can be cut finer when they are launched. */
     enum { PLANNED_THREADS = 16 };
     return target->is_elastic ? PLANNED_THREADS : target->threads;
 }
 
 bool is_worth_threads(const Target *target, double cycles) {
-    /* Besides the launch, data has to move between the cores' caches, so the break-even is several launches. */
-    return is_grid(target) || (planned_threads(target) > 1 && cycles > 4 * target->launch_cycles);
+    if (target->block_threads) /* A launch of one block costs as much as a launch of many. */
+        return true;
+    return planned_threads(target) > 1 && cycles > target->costs.launches_to_pay * target->launch_cycles;
 }
 
 int threads_worth(const Target *target, double cycles) {

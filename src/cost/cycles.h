@@ -23,9 +23,9 @@ double instruction_count(const Expr *x);
 double arithmetic_count(Arena *arena, const Expr *x);
 /* The time to stream this many bytes from the nearest memory that holds them all. */
 double streaming_cycles(const Target *target, double bytes);
-/* With full vectors, and no overlap of the two. */
+/* The time for that arithmetic in full vectors, plus the time to stream those bytes. */
 double plain_cycles(const Target *target, double operations, double bytes);
-/* The threads that passes plan for. On the CPU it is a constant, so that code and results are the same with any. */
+/* The threads that passes plan for. On the CPU it is a constant, so that no code or result depends on the host. */
 int planned_threads(const Target *target);
 /* Whether this much work gains from threads, and from how many of the planned ones. */
 bool is_worth_threads(const Target *target, double cycles);

@@ -72,20 +72,9 @@ static bool take_factors(Builder *builder, Factors *factors, const Expr *input, 
     return true;
 }
 
-const Expr *summed_product(Builder *builder, const Stage *stage) {
-    if (stage->reductions.count != 1 || stage->reductions.items[0].reducer != OP_ADD || stage->collides ||
-        !is_rectangular(builder->arena, stage))
-        return NULL;
-    FOR_EACH (index, stage->reduced)
-        if ((*index)->extent->min < 1)
-            return NULL;
-    const Expr *product = value_under(builder, stage->reductions.items, reduction_guards(builder->arena, stage));
-    return product->op == OP_MULTIPLY ? product : NULL;
-}
-
 const Expr *with_zeros_for_guards(Builder *builder, const Stage *stage, bool *may_make_nan) {
     Arena *arena = builder->arena;
-    const Expr *product = summed_product(builder, stage);
+    const Expr *product = product_of(builder->arena, stage).only_term;
     Exprs guards = product ? reduction_guards(arena, stage) : (Exprs){0};
     if (!guards.count)
         return NULL;
@@ -105,7 +94,7 @@ const Expr *with_zeros_for_guards(Builder *builder, const Stage *stage, bool *ma
 
 const char *split_factors(Builder *builder, const Stage *stage, Factors *factors) {
     const InstructionOperand *operands = factors->instruction->operands;
-    const Expr *product = summed_product(builder, stage);
+    const Expr *product = product_of(builder->arena, stage).only_term;
     if (!product)
         return "the kernel is not one sum of products over a rectangle";
     const Expr **pair = product->operands.items;
@@ -168,21 +157,19 @@ bool is_laid_out_for(Builder *builder, const Factors *factors, Role role) {
 
 /* The search. */
 
-/* Those of `indices` that `user` has and `other` lacks or, for the depth, has too; ordered as they lie in memory. */
-static Exprs indices_of(Arena *arena, Exprs indices, const Expr *user, const Expr *other, bool is_shared) {
-    Exprs found = {0}, loads = {0};
-    FOR_EACH (index, indices)
-        if (expr_uses(user, *index) && expr_uses(other, *index) == is_shared)
-            PUSH(arena, &found, *index);
-    expr_collect_loads(arena, user, &loads);
-    return loads.count ? sort_by_stride(arena, found, loads.items[loads.count - 1]) : found;
+/* The indices, ordered as they lie in the factor's memory. */
+static Exprs in_memory_order(Arena *arena, Exprs indices, const Expr *factor) {
+    Exprs loads = {0};
+    expr_collect_loads(arena, factor, &loads);
+    return loads.count ? sort_by_stride(arena, indices, loads.items[loads.count - 1]) : indices;
 }
 
 static double padded(Exprs indices, int64_t size) {
     return ceil(typical_points(indices) / (double)size) * (double)size;
 }
 
-/* The longest index, which needs no division to address; or else as many as can merge, if that pads much less. */
+/* Picks the indices that fill one dimension of an instruction. The longest index alone needs no division to address.
+ * But a merge of the last few wins if it pads much less, as p * q of a 7 x 7 image does for 16 rows. */
 static Exprs fill_dimension(Exprs indices, int64_t size) {
     Exprs longest = {0}, merged = {indices.items + indices.count, 0, 0};
     FOR_EACH (index, indices)
@@ -194,15 +181,15 @@ static Exprs fill_dimension(Exprs indices, int64_t size) {
     return waste > 1.25 * padded(merged, size) / typical_points(merged) ? merged : longest;
 }
 
-static double staging_cycles(Builder *builder, const Stage *stage, const Factors *factors, Role role) {
-    /* For each element: measured for vector copies with a shuffle, and for copies of one element at a time. */
-    const double regular = 0.15, irregular = 2;
+static double staging_cycles(Builder *builder, const Costs *costs, const Stage *stage, const Factors *factors,
+                             Role role) {
     if (is_laid_out_for(builder, factors, role))
         return 0;
     bool is_merged = false;
     for (Dimension dimension = 0; dimension < DIMENSION_COUNT; dimension++)
         is_merged |= dimension != unused_by(role) && factors->dimensions[dimension].count > 1;
-    return points_used(builder->arena, stage, factors->values[role]) * (is_merged ? irregular : regular);
+    return points_used(builder->arena, stage, factors->values[role]) *
+           (is_merged ? costs->gathered_staging_cycles : costs->staging_cycles);
 }
 
 static bool is_settled(Arena *arena, const LayoutOptions *options, const Expr *factor) {
@@ -214,7 +201,8 @@ static bool is_settled(Arena *arena, const LayoutOptions *options, const Expr *f
     return options;
 }
 
-static double price(Builder *builder, const Stage *stage, const LayoutOptions *options, const Factors *factors) {
+static double price(Builder *builder, const Costs *costs, const Stage *stage, const LayoutOptions *options,
+                    const Factors *factors) {
     const Instruction *instruction = factors->instruction;
     double count = typical_points(stage_indices(builder->arena, stage));
     for (Dimension dimension = 0; dimension < DIMENSION_COUNT; dimension++) {
@@ -226,9 +214,10 @@ static double price(Builder *builder, const Stage *stage, const LayoutOptions *o
         count *= typical_share(*guard);
     bool transposes = unit_axis(stage) && exprs_find(factors->dimensions[DIMENSION_COLUMNS], unit_axis(stage)) < 0;
     bool packs_once = is_settled(builder->arena, options, factors->values[ROLE_WEIGHT]);
-    return count * instruction->cycles + typical_points(stage->axes) * (transposes ? 0.5 : 0.1) +
-           staging_cycles(builder, stage, factors, ROLE_INPUT) +
-           (packs_once ? 0 : staging_cycles(builder, stage, factors, ROLE_WEIGHT));
+    return count * instruction->cycles +
+           typical_points(stage->axes) * (transposes ? costs->transposed_total_cycles : costs->total_cycles) +
+           staging_cycles(builder, costs, stage, factors, ROLE_INPUT) +
+           (packs_once ? 0 : staging_cycles(builder, costs, stage, factors, ROLE_WEIGHT));
 }
 
 Factors find_factors(Builder *builder, const Target *target, const Stage *stage, const LayoutOptions *options,
@@ -236,22 +225,23 @@ Factors find_factors(Builder *builder, const Target *target, const Stage *stage,
     Arena *arena = builder->arena;
     Factors best = {0};
     *cycles = INFINITY;
-    const Expr *product = target->instructions.count ? summed_product(builder, stage) : NULL;
+    const Expr *product = target->instructions.count ? product_of(builder->arena, stage).only_term : NULL;
     for (int side = 0; product && side < 2; side++) {
         const Expr *input = product->operands.items[side], *weight = product->operands.items[1 - side];
-        Exprs all[DIMENSION_COUNT] = {indices_of(arena, stage->axes, input, weight, false),
-                                      indices_of(arena, stage->axes, weight, input, false),
-                                      indices_of(arena, stage->reduced, input, weight, true)};
+        Exprs all[DIMENSION_COUNT];
+        for (Dimension dimension = 0; dimension < DIMENSION_COUNT; dimension++)
+            all[dimension] = in_memory_order(arena, product_dimension(arena, stage, input, weight, dimension),
+                                             dimension == DIMENSION_COLUMNS ? weight : input);
         FOR_EACH (instruction, target->instructions) {
             Factors factors = {.instruction = instruction};
             if (!all[DIMENSION_DEPTH].count || !take_factors(builder, &factors, input, weight))
                 continue;
             for (Dimension dimension = 0; dimension < DIMENSION_COUNT; dimension++)
                 factors.dimensions[dimension] = fill_dimension(all[dimension], instruction->sizes[dimension]);
-            /* A processor can put the indices of such a guard outside the instruction, or do without that. */
+            /* Zeros for a guard could make NaN of an infinite factor. A core has other ways to run the stage. */
             if (split_factors(builder, stage, &factors) || factors.may_make_nan)
                 continue;
-            double cost = price(builder, stage, options, &factors);
+            double cost = price(builder, &target->costs, stage, options, &factors);
             if (cost < *cycles) {
                 *cycles = cost;
                 best = factors;
@@ -264,10 +254,10 @@ Factors find_factors(Builder *builder, const Target *target, const Stage *stage,
 Factors better_factors(Builder *builder, const Target *target, const Stage *stage, const LayoutOptions *options,
                        const Tile *tile) {
     double cycles;
-    if (is_grid(target)) /* There, choose_block_tile decides, and no operand is packed beforehand. */
+    if (target->block_threads)
         return (Factors){0};
     Factors factors = find_factors(builder, target, stage, options, &cycles);
-    /* Beside a matrix unit, the core that drives it is never the better choice, nor always timed. */
+    /* The core that drives a matrix unit never beats the unit, so the tuner need not try it. */
     Knobs *knobs = target->transfers.load ? NULL : stage->knobs;
     return factors.instruction && knob_flag(knobs, "instruction", cycles < tile->cycles) ? factors : (Factors){0};
 }

@@ -12,13 +12,11 @@ typedef struct {
     bool may_make_nan;                 /* A zero stands for a guard, beside a float that may be infinite. */
 } Factors;
 
-/* The product that the stage sums over a rectangle, without its guards; or NULL. */
-const Expr *summed_product(Builder *builder, const Stage *stage);
-/* The same value in `dtype`, or NULL if that might not hold it. */
+/* The value of `x` in `dtype`, or NULL if that dtype might not hold it exactly. */
 const Expr *narrowed_value(Builder *builder, const Expr *x, DType dtype);
 
-/* The term of such a stage, with a zero in each factor whose indices decide a guard, in place of that guard; or NULL.
- * Sets `may_make_nan` as Factors does. */
+/* Moves the guards of a product's only term into its factors: `a[i + k] * b[k] if i + k < n` becomes
+ * `(a[i + k] if i + k < n else 0) * b[k]`. Returns NULL if there are no guards. Sets `may_make_nan` as Factors does. */
 const Expr *with_zeros_for_guards(Builder *builder, const Stage *stage, bool *may_make_nan);
 
 /* Fills in the values and the guards. Returns NULL, or else why the instruction cannot compute the stage. */
@@ -28,7 +26,7 @@ const char *split_factors(Builder *builder, const Stage *stage, Factors *factors
 Factors find_factors(Builder *builder, const Target *target, const Stage *stage, const LayoutOptions *options,
                      double *cycles);
 
-/* The same, if that is cheaper than the tile. */
+/* The same for a core, if that is cheaper than the register tile. For a block of threads, choose_block_tile decides. */
 Factors better_factors(Builder *builder, const Target *target, const Stage *stage, const LayoutOptions *options,
                        const Tile *tile);
 

@@ -1,6 +1,5 @@
 #include "cost/grid.h"
 
-#include "cost/block_tile.h"
 #include "cost/cycles.h"
 #include "ir/rewrite.h"
 
@@ -26,11 +25,9 @@ static Exprs mergeable(Exprs indices) {
     return (Exprs){indices.items + first, indices.count - first, 0};
 }
 
-static Exprs axes_of_one(Arena *arena, const Stage *stage, const Expr *user, const Expr *other) {
-    Exprs axes = {0};
-    FOR_EACH (axis, stage->axes)
-        if (expr_uses(user, *axis) && !expr_uses(other, *axis))
-            PUSH(arena, &axes, *axis);
+/* The rows or the columns, in the order of the result. */
+static Exprs side_of(Arena *arena, const Stage *stage, const Expr *input, const Expr *weight, Dimension dimension) {
+    Exprs axes = product_dimension(arena, stage, input, weight, dimension);
     return mergeable(sort_by_stride(arena, axes, stage->stores.items[0].target));
 }
 
@@ -45,15 +42,15 @@ static double area(const Factors *factors) {
     return typical_points(factors->dimensions[DIMENSION_ROWS]) * typical_points(factors->dimensions[DIMENSION_COLUMNS]);
 }
 
-bool find_grid_product(Arena *arena, const Stage *stage, Factors *factors) {
+bool find_block_product(Arena *arena, const Stage *stage, Factors *factors) {
     *factors = (Factors){0};
-    if (stage->collides || !is_rectangular(arena, stage))
+    Product product = product_of(arena, stage);
+    if (!product.is_contraction || !is_rectangular(arena, stage))
         return false;
-    Exprs loads = reduction_loads(arena, stage);
-    FOR_EACH (input, loads)
-        FOR_EACH (weight, loads) {
-            Factors pair = {.dimensions = {axes_of_one(arena, stage, *input, *weight),
-                                           axes_of_one(arena, stage, *weight, *input),
+    FOR_EACH (input, product.operands)
+        FOR_EACH (weight, product.operands) {
+            Factors pair = {.dimensions = {side_of(arena, stage, *input, *weight, DIMENSION_ROWS),
+                                           side_of(arena, stage, *input, *weight, DIMENSION_COLUMNS),
                                            mergeable(sort_by_stride(arena, stage->reduced, *weight))}};
             Exprs depth = pair.dimensions[DIMENSION_DEPTH];
             if (shortest_side(&pair) < LEAST_SIDE || !expr_uses_any(*input, depth) || !expr_uses_any(*weight, depth))
@@ -64,50 +61,4 @@ bool find_grid_product(Arena *arena, const Stage *stage, Factors *factors) {
                 *factors = pair;
         }
     return factors->dimensions[DIMENSION_DEPTH].count;
-}
-
-/* Split reductions. */
-
-/* The most terms that one total takes in, so that their rounding errors stay near those of a CPU's blocks. The operands
- * of an instruction have few bits to lose. */
-enum { LONGEST_CHAIN = 4096, LONGEST_CHAIN_IN_INSTRUCTION = 16384 };
-
-static double parts_for_precision(const Stage *stage, double chain, double longest) {
-    FOR_EACH (reduction, stage->reductions)
-        if (reduction->reducer == OP_ADD && reduction->total->dtype == DTYPE_F32 && chain > 2 * longest)
-            return ceil(chain / longest);
-    return 1;
-}
-
-static double parts_for_product(Builder *builder, const Target *target, const Stage *stage, const Factors *factors) {
-    enum { LEAST_DEPTH = 32 };
-    double depth = typical_points(stage->reduced), best = 1, least = INFINITY;
-    BlockTile whole = choose_block_tile(builder, target, stage, factors, true, 1);
-    int64_t parts = (int64_t)parts_for_precision(
-        stage, depth, whole.factors.instruction ? LONGEST_CHAIN_IN_INSTRUCTION : LONGEST_CHAIN);
-    double bandwidth = target->threads * target->memories.items[1].bytes_per_cycle;
-    for (; least == INFINITY || (depth >= LEAST_DEPTH * (double)parts && parts <= 2 * (int64_t)target->threads);
-         parts += (parts + 1) / 2) {
-        double cycles = choose_block_tile(builder, target, stage, factors, true, (double)parts).cycles;
-        if (parts > 1)
-            cycles +=
-                target->launch_cycles + 2 * (double)parts * typical_points(stage->axes) * sizeof(float) / bandwidth;
-        best = cycles < least ? (double)parts : best;
-        least = fmin(least, cycles);
-    }
-    return best;
-}
-
-double parts_for_grid(Builder *builder, const Target *target, const Stage *stage) {
-    enum { LEAST_STEPS = 16, LEAST_PARTS = 4 }; /* The first is for each thread in a part. */
-    Factors factors;
-    if (find_grid_product(builder->arena, stage, &factors))
-        return parts_for_product(builder, target, stage, &factors);
-    double warp = target->levels.items[LEVEL_THREAD].count, depth = typical_points(stage->reduced);
-    bool follows_memory = reduces_along_memory(builder->arena, stage);
-    double results = follows_memory ? 1 : warp, sharers = target->block_threads / results;
-    double blocks = ceil(typical_points(stage->axes) / results);
-    double parts = floor(fmin(2 * target->threads / blocks, depth / sharers / LEAST_STEPS));
-    return fmax(parts < LEAST_PARTS ? 1 : parts,
-                parts_for_precision(stage, follows_memory ? depth / warp : depth, LONGEST_CHAIN));
 }

@@ -11,7 +11,4 @@ bool reduces_along_memory(Arena *arena, const Stage *stage);
 
 /* Finds the rows, columns and depth of a stage whose operands a block should share. Returns false if they would be
  * reused too little. */
-bool find_grid_product(Arena *arena, const Stage *stage, Factors *factors);
-
-/* The number of parts that a reduction should be cut into, for there to be enough blocks and no long chain of sums. */
-double parts_for_grid(Builder *builder, const Target *target, const Stage *stage);
+bool find_block_product(Arena *arena, const Stage *stage, Factors *factors);

@@ -1,5 +1,5 @@
 /* Counts the loads and operations that a register tile takes, from how each access lies along its axes. The counts
- * mirror what codegen/c/access.c prints. Weights that are not counts were fitted to the benchmark on AVX2. */
+ * mirror what codegen/c/access.c prints. Their weights come from the target. */
 #include "cost/price.h"
 
 #include "cost/cycles.h"
@@ -10,10 +10,8 @@
 #include <math.h>
 
 enum {
-    PACKING_CYCLES = 8, /* To transpose one vector into a panel. */
     MOST_VECTORS = 8,
     LARGEST_TILE_BODY = 96, /* Operations after unrolling, which bounds the time to compile. */
-    PANEL_REUSE = 48,       /* From this many uses of each element, a contiguous operand gains from a panel too. */
 };
 
 /* Instructions for one copy of each part of a tile, by what the part varies with. */
@@ -22,7 +20,7 @@ typedef struct {
     double loads[KINDS], operations[KINDS];
     double transposable[KINDS]; /* Operations that disappear if the tile has a row for each lane. */
     bool interleaves;           /* The counts hold only if the tile has all the rows. */
-} Work;
+} Counts;
 
 /* Accesses. */
 
@@ -43,7 +41,7 @@ typedef struct {
     bool repeats; /* Every vector has the same elements. */
 } Probe;
 
-static const Probe *probe(Search *search, const Tile *tile, const Expr *access) {
+static const Probe *probe(TileSearch *search, const Tile *tile, const Expr *access) {
     Builder *builder = search->builder;
     Probe *found = map_get(&search->patterns, access);
     if (found)
@@ -71,45 +69,48 @@ static int kind_of(const Tile *tile, const Expr *x) {
 }
 
 /* Whether the vector operands move with this axis too. */
-static bool is_batch_axis(const Search *search, const Tile *tile, const Expr *axis) {
+static bool is_batch_axis(const TileSearch *search, const Tile *tile, const Expr *axis) {
     FOR_EACH (part, search->body)
         if ((*part)->op == OP_LOAD && is_vector_operand(search->stage, tile, *part) && !expr_uses(*part, axis))
             return false;
     return true;
 }
 
-static bool are_rows_adjacent(Search *search, const Tile *tile, const Expr *access) {
+static bool are_rows_adjacent(TileSearch *search, const Tile *tile, const Expr *access) {
     return tile->row_axes.count && merged_stride(probe(search, tile, access)->address, tile->row_axes) == 1;
 }
 
-static bool is_interleaved(Search *search, const Tile *tile, const Expr *access) {
+static bool is_interleaved(TileSearch *search, const Tile *tile, const Expr *access) {
     const LanePattern *lanes = &probe(search, tile, access)->lanes;
     return lanes->is_strided && lanes->stride > 1 && lanes->stride <= SHUFFLED_STRIDE &&
            are_rows_adjacent(search, tile, access) && typical_points(tile->row_axes) == (double)lanes->stride;
 }
 
 /* The operations that one vector access takes beyond a plain load or store. */
-static double shuffle_count(Search *search, const Tile *tile, const Expr *access, bool is_store) {
+static double shuffle_count(TileSearch *search, const Tile *tile, const Expr *access, bool is_store) {
+    const Costs *costs = &search->target->costs;
     const Probe *found = probe(search, tile, access);
     int64_t stride = found->lanes.stride;
     if (!found->lanes.is_regular)
-        return 6.0 * tile->lanes;
+        return costs->gather_instructions * tile->lanes;
     if (found->lanes.is_strided ? stride == 0 || stride == 1 : found->repeats)
         return 0;
+    if (!found->lanes.is_strided && found->lanes.offsets[1] == 1) /* Short runs, which move a word at a time. */
+        return tile->lanes * fmin(4, dtype_bytes(access->dtype)) / 4;
     if (!found->lanes.is_strided)
-        return tile->lanes * (found->lanes.offsets[1] == 1 ? fmin(4, dtype_bytes(access->dtype)) / 4 : 2.5);
+        return costs->lane_instructions * tile->lanes;
     if (stride == -1)
-        return 2;
+        return costs->reverse_instructions;
     if (is_interleaved(search, tile, access))
-        return 4;
+        return costs->interleave_instructions;
     if (stride > 0 && stride <= SHUFFLED_STRIDE && !is_store)
-        return 3.0 * (double)(stride - 1);
-    return 2.5 * tile->lanes;
+        return costs->stride_instructions * (double)(stride - 1);
+    return costs->lane_instructions * tile->lanes;
 }
 
-/* Of a transposition in registers, for each vector. */
+/* The instructions for each vector of a square that is transposed in registers. */
 static double transposing_count(const Tile *tile) {
-    return 2 * log2(tile->lanes);
+    return tile->target->costs.transpose_instructions * log2(tile->lanes);
 }
 
 static bool is_contiguous_along_reduction(const Stage *stage, const Expr *load) {
@@ -119,8 +120,8 @@ static bool is_contiguous_along_reduction(const Stage *stage, const Expr *load) 
     return false;
 }
 
-/* Whether a load has several axes that some other factor lacks. */
-static bool is_image(const Search *search, const Expr *load) {
+/* Whether a load has several axes that some other factor lacks, as a convolution's image has rows and columns. */
+static bool is_image(const TileSearch *search, const Expr *load) {
     int own_axes = 0;
     FOR_EACH (axis, search->stage->axes) {
         bool is_lacked = false;
@@ -132,9 +133,9 @@ static bool is_image(const Search *search, const Expr *load) {
     return own_axes > 1;
 }
 
-/* Whether the vectors give a result another order than its image has, or than its own if there is no image. Its
- * readers may pay for that. */
-static bool changes_layout(const Search *search, const Tile *tile, const Expr *target) {
+/* Whether a result that is laid out along the vectors would differ in order from the stage's image, as channels-last
+ * from channels-first. Without an image, the comparison is with the order in which the result was written. */
+static bool changes_layout(const TileSearch *search, const Tile *tile, const Expr *target) {
     const Expr *last = tile->vector_axes.items[tile->vector_axes.count - 1];
     FOR_EACH (part, search->body) {
         if ((*part)->op != OP_LOAD || !is_image(search, *part))
@@ -147,42 +148,50 @@ static bool changes_layout(const Search *search, const Tile *tile, const Expr *t
     return !expr_uses(target->operands.items[target->operands.count - 1], last);
 }
 
-static void add_access(Search *search, const Tile *tile, const Expr *access, bool is_store, Work *work) {
+static void add_access(TileSearch *search, const Tile *tile, const Expr *access, bool is_store, Counts *counts) {
     int kind = kind_of(tile, access);
-    work->loads[kind] += is_store ? 2 : 1;
+    const Costs *costs = &search->target->costs;
+    counts->loads[kind] += is_store ? costs->store_slots : 1;
     if (!has_layout(access->tensor)) {
-        work->operations[kind] +=
-            kind & WITH_VECTOR && changes_layout(search, tile, access) ? 8 * transposing_count(tile) : 0;
+        counts->operations[kind] += kind & WITH_VECTOR && changes_layout(search, tile, access)
+                                        ? costs->new_layout_transposes * transposing_count(tile)
+                                        : 0;
         return;
     }
     double shuffles = shuffle_count(search, tile, access, is_store);
     /* A contraction's totals can wait in scratch memory, and be stored in any order. */
     if (is_store && search->is_contraction && shuffles > 2 * transposing_count(tile) && unit_axis(search->stage) &&
         exprs_find(tile->vector_axes, unit_axis(search->stage)) < 0) {
-        work->operations[kind] += (are_rows_adjacent(search, tile, access) ? 4 : 6) * transposing_count(tile);
+        double transposes = are_rows_adjacent(search, tile, access) ? costs->adjacent_totals_transposes
+                                                                    : costs->scattered_totals_transposes;
+        counts->operations[kind] += transposes * transposing_count(tile);
         return;
     }
-    work->operations[kind] += shuffles;
-    work->interleaves |= is_store && is_interleaved(search, tile, access);
+    counts->operations[kind] += shuffles;
+    counts->interleaves |= is_store && is_interleaved(search, tile, access);
     if (shuffles > transposing_count(tile) && probe(search, tile, access)->lanes.is_regular &&
         are_rows_adjacent(search, tile, access))
-        work->transposable[kind] += shuffles - transposing_count(tile);
+        counts->transposable[kind] += shuffles - transposing_count(tile);
 }
 
-static void add_operation(const Tile *tile, const Expr *part, Work *work) {
+static void add_operation(const Tile *tile, const Expr *part, Counts *counts) {
     int kind = kind_of(tile, part);
     double count = instruction_count(part);
     if (part->operands.count && part->operands.items[0]->dtype == DTYPE_INDEX && part->dtype != DTYPE_INDEX) {
         bool is_linear =
             tile->vector_axes.count == 1 && index_is_linear_in(part->operands.items[0], tile->vector_axes.items[0]);
-        count = !(kind & WITH_VECTOR) ? 0.25 : is_linear ? 2 : 4.0 * tile->lanes;
+        const Costs *costs = &tile->target->costs;
+        if (!(kind & WITH_VECTOR))
+            count = costs->scalar_index_instructions;
+        else
+            count = is_linear ? costs->linear_index_instructions : costs->lane_index_instructions * tile->lanes;
     }
-    work->operations[kind] += count;
+    counts->operations[kind] += count;
 }
 
 /* Reductions. */
 
-static bool can_transpose(const Search *search, const Tile *tile, const Expr *load) {
+static bool can_transpose(const TileSearch *search, const Tile *tile, const Expr *load) {
     FOR_EACH (axis, tile->vector_axes) {
         int position = exprs_find(load->operands, *axis);
         if (position < 0 || load->tensor->shape.items[position] != (*axis)->extent ||
@@ -196,7 +205,7 @@ static bool can_transpose(const Search *search, const Tile *tile, const Expr *lo
 }
 
 /* Whether the next few steps of the reduction read the same cache lines, or the ones that follow. */
-static bool is_compact(const Search *search, const Tile *tile, const Expr *load) {
+static bool is_compact(const TileSearch *search, const Tile *tile, const Expr *load) {
     double reach = expr_uses_any(load, tile->vector_axes) ? 8 * tile->lanes : 4;
     FOR_EACH (index, search->stage->reduced) {
         bool is_tested = false;
@@ -210,7 +219,7 @@ static bool is_compact(const Search *search, const Tile *tile, const Expr *load)
 
 /* The cycles that a contraction waits for an operand that is not a vector, which it reads once for each block of
  * panels. See schedule/contraction.c. */
-static double rereading_cycles(Search *search, const Tile *tile, const Expr *load) {
+static double rereading_cycles(TileSearch *search, const Tile *tile, const Expr *load) {
     const Stage *stage = search->stage;
     const Target *target = search->target;
     double cache = (double)target->memories.items[1].bytes, passes = 1, slices = 1;
@@ -222,40 +231,45 @@ static double rereading_cycles(Search *search, const Tile *tile, const Expr *loa
     double bytes = elements * dtype_bytes(load->dtype) / fmax(1, slices),
            depth = fmin(typical_points(stage->reduced), 1024);
     passes /= fmax(1, fmin(typical_points(tile->vector_axes), cache / 2 / depth / 4));
-    bool fills_lines = is_compact(search, tile, load);
-    double waste = fills_lines ? 1 : are_rows_adjacent(search, tile, load) ? 4 : 8;
+    double waste = 1;
+    if (!is_compact(search, tile, load))
+        waste = are_rows_adjacent(search, tile, load) ? target->costs.adjacent_rows_waste
+                                                      : target->costs.scattered_rows_waste;
     return passes * slices * waste * streaming_cycles(target, bytes) / 2;
 }
 
 /* For one vector of a panel, which is copied, transposed with its neighbours along the reduction, or gathered. */
-static double packing_cycles(const Search *search, const Tile *tile, const Expr *load, double shuffles) {
+static double packing_cycles(const TileSearch *search, const Tile *tile, const Expr *load, double shuffles) {
+    const Costs *costs = &search->target->costs;
     if (!shuffles)
-        return PACKING_CYCLES / 2.0;
+        return costs->copy_cycles;
     if (shuffles > 2 * transposing_count(tile) && !is_contiguous_along_reduction(search->stage, load))
         return shuffles / search->target->arithmetic_per_cycle;
-    /* Guarded indices are outermost, which scatters what one panel takes. */
-    return (search->guards.count ? 3 : 1) * PACKING_CYCLES;
+    return (search->guards.count ? costs->guarded_packing_factor : 1) * costs->transpose_cycles;
 }
 
-/* These two count a load of the reduction, and return the cycles that it takes outside the tile. */
-static double add_scalar_operand(Search *search, const Tile *tile, const Expr *load, Work *work) {
+/* Counts a load of the reduction that is the same in every lane. Returns the cycles that it takes outside the tile. */
+static double add_scalar_operand(TileSearch *search, const Tile *tile, const Expr *load, Counts *counts) {
     int kind = kind_of(tile, load);
-    work->loads[kind] += is_compact(search, tile, load) || are_rows_adjacent(search, tile, load) ? 1 : 1.5;
+    counts->loads[kind] += is_compact(search, tile, load) || are_rows_adjacent(search, tile, load)
+                               ? 1
+                               : search->target->costs.scattered_load_slots;
     if (kind == WITH_ROW && stride_along(load, tile->row_axes.items[tile->row_axes.count - 1]) > 16)
-        work->operations[kind] += 0.05; /* Each row is a stream of its own. */
+        counts->operations[kind] += search->target->costs.row_stream_instructions;
     bool is_reread = search->is_contraction && expr_uses_any(load, search->stage->reduced);
     return is_reread ? rereading_cycles(search, tile, load) : 0;
 }
 
-/* Its vectors are read directly, from a panel, or from a transposed copy, whichever is cheapest. */
-static double add_vector_operand(Search *search, Tile *tile, const Expr *load, Work *work) {
+/* The same for a load of vectors. They come straight from the tensor, from a panel, or from a transposed copy,
+ * whichever is cheapest. */
+static double add_vector_operand(TileSearch *search, Tile *tile, const Expr *load, Counts *counts) {
     const Stage *stage = search->stage;
     const Target *target = search->target;
     Arena *arena = search->builder->arena;
     int kind = kind_of(tile, load);
     double slots_from_cache =
         target->loads_per_cycle * target->vector_bytes / target->memories.items[1].bytes_per_cycle;
-    work->loads[kind] += search->is_contraction ? slots_from_cache - 1 : 0;
+    counts->loads[kind] += search->is_contraction ? slots_from_cache - 1 : 0;
 
     double lanes = tile->lanes, used = points_used(arena, stage, load);
     double reuse = fmax(1, typical_points(stage_indices(arena, stage))) / used;
@@ -263,84 +277,90 @@ static double add_vector_operand(Search *search, Tile *tile, const Expr *load, W
     bool is_shared = is_vector_operand(stage, tile, load) && tile->row_axes.count && is_rectangular(arena, stage);
     double direct = shuffles / target->arithmetic_per_cycle * used / lanes * (is_shared ? fmax(1, reuse / 4) : reuse);
     double packed = packing_cycles(search, tile, load, shuffles) * used / lanes;
-    double transposed = can_transpose(search, tile, load)
-                            ? 2 * PACKING_CYCLES * typical_elements(load->tensor) / lanes + target->launch_cycles / 4
-                            : INFINITY;
+    double transposed =
+        can_transpose(search, tile, load)
+            ? 2 * target->costs.transpose_cycles * typical_elements(load->tensor) / lanes + target->launch_cycles / 4
+            : INFINITY;
     bool is_settled = search->options && tensors_find(search->options->settled, load->tensor) >= 0;
     packed = is_settled ? 0 : packed;
     /* From far away, packing also turns many short strided reads into long runs that the prefetcher follows. */
     bool is_far = typical_bytes(load->tensor) > 4.0 * (double)target->memories.items[1].bytes;
-    bool is_reused = reuse >= (is_far ? PANEL_REUSE / 3 : PANEL_REUSE) && !is_compact(search, tile, load);
-    is_reused |= reuse >= PANEL_REUSE / 3.0 && dtype_is_half(load->dtype); /* The panel holds it widened. */
+    double needed_reuse = target->costs.panel_reuse;
+    bool is_reused = reuse >= (is_far ? needed_reuse / 3 : needed_reuse) && !is_compact(search, tile, load);
+    is_reused |= reuse >= needed_reuse / 3 && dtype_is_half(load->dtype); /* The panel holds its values widened. */
     if (is_shared && packed <= transposed && (packed <= direct || is_reused)) {
         tile->packs = true;
         tile->is_packing_free = is_settled;
-        work->loads[kind] += 1;
+        counts->loads[kind] += 1;
         return packed;
     }
     if (transposed < direct) {
         PUSH(arena, &tile->transposed, load);
-        work->loads[kind] += 1;
+        counts->loads[kind] += 1;
         return transposed;
     }
-    add_access(search, tile, load, false, work);
+    add_access(search, tile, load, false, counts);
     return 0;
 }
 
-static double add_body(Search *search, Tile *tile, Work *work) {
+static double add_body(TileSearch *search, Tile *tile, Counts *counts) {
     double preparing = 0;
     FOR_EACH (part, search->body) {
         if ((*part)->op != OP_LOAD)
-            add_operation(tile, *part, work);
+            add_operation(tile, *part, counts);
         else if (kind_of(tile, *part) & WITH_VECTOR)
-            preparing += add_vector_operand(search, tile, *part, work);
+            preparing += add_vector_operand(search, tile, *part, counts);
         else
-            preparing += add_scalar_operand(search, tile, *part, work);
+            preparing += add_scalar_operand(search, tile, *part, counts);
     }
     FOR_EACH (reduction, search->stage->reductions)
-        work->operations[KINDS - 1] += search->is_multiply_add ? 0 : op_info[reduction->reducer].cost;
+        counts->operations[KINDS - 1] += search->is_multiply_add ? 0 : op_info[reduction->reducer].cost;
     bool is_masked = false;
     FOR_EACH (guard, search->guards) {
         int kind = kind_of(tile, *guard);
         is_masked |= kind & WITH_VECTOR;
         if (kind)
-            add_operation(tile, *guard, work);
+            add_operation(tile, *guard, counts);
     }
-    work->operations[KINDS - 1] += is_masked ? 3 : 0;
+    counts->operations[KINDS - 1] += is_masked ? search->target->costs.mask_instructions : 0;
     return preparing;
 }
 
 /* The cycles for one pass over a tile of that shape. */
-static double tile_cycles(const Search *search, const Tile *tile, const Work *work, double vectors, double rows) {
+static double tile_cycles(const TileSearch *search, const Tile *tile, const Counts *counts, double vectors,
+                          double rows) {
     double loads = 0, operations = 0;
     for (int kind = 0; kind < KINDS; kind++) {
         double copies = (kind & WITH_VECTOR ? vectors : 1) * (kind & WITH_ROW ? rows : 1);
-        loads += copies * work->loads[kind];
-        operations += copies * (work->operations[kind] - (rows == tile->lanes ? work->transposable[kind] : 0));
+        loads += copies * counts->loads[kind];
+        operations += copies * (counts->operations[kind] - (rows == tile->lanes ? counts->transposable[kind] : 0));
     }
     loads /= search->target->loads_per_cycle;
     operations /= search->target->arithmetic_per_cycle;
-    return fmax(loads, operations) + 0.1 * fmin(loads, operations);
+    return fmax(loads, operations) + search->target->costs.overlap_loss * fmin(loads, operations);
 }
 
 typedef struct {
-    Work body, finish;
+    Counts body, finish;
     double vector_points, row_points, outer_points, reduced_points;
     double guarded_share, preparing;
     bool reduces_lanes;
 } Pricing;
 
-static double shape_cycles(const Search *search, const Tile *tile, const Pricing *pricing, double vectors,
+static double shape_cycles(const TileSearch *search, const Tile *tile, const Pricing *pricing, double vectors,
                            double rows) {
     if (!search->stage->reductions.count)
         return tile_cycles(search, tile, &pricing->finish, vectors, rows) + rows;
-    double step =
-        fmax(tile_cycles(search, tile, &pricing->body, vectors, rows), search->target->arithmetic_latency + 0.5);
-    double cycles = (step + 0.25) * pricing->reduced_points * pricing->guarded_share;
-    return pricing->reduces_lanes ? cycles : cycles + 4 + tile_cycles(search, tile, &pricing->finish, vectors, rows);
+    const Costs *costs = &search->target->costs;
+    double step = fmax(tile_cycles(search, tile, &pricing->body, vectors, rows),
+                       search->target->arithmetic_latency + costs->chain_cycles);
+    double cycles = (step + costs->step_cycles) * pricing->reduced_points * pricing->guarded_share;
+    return pricing->reduces_lanes
+               ? cycles
+               : cycles + costs->tile_cycles + tile_cycles(search, tile, &pricing->finish, vectors, rows);
 }
 
-static double stage_cycles(const Search *search, const Tile *tile, const Pricing *pricing) {
+static double stage_cycles(const TileSearch *search, const Tile *tile, const Pricing *pricing) {
     double vectors = ceil(pricing->vector_points / tile->lanes), cycles = 0;
     double vector_shapes[2][2] = {{floor(vectors / tile->vectors), tile->vectors}, {1, fmod(vectors, tile->vectors)}};
     double row_shapes[2][2] = {{floor(pricing->row_points / tile->rows), tile->rows},
@@ -350,8 +370,9 @@ static double stage_cycles(const Search *search, const Tile *tile, const Pricing
             if (vector_shapes[v][1] > 0 && row_shapes[r][1] > 0)
                 cycles += vector_shapes[v][0] * row_shapes[r][0] *
                           shape_cycles(search, tile, pricing, vector_shapes[v][1], row_shapes[r][1]);
-    bool has_partial_vector = fmod(pricing->vector_points, tile->lanes) > 0;
-    cycles += has_partial_vector ? pricing->row_points * (pricing->reduces_lanes ? pricing->reduced_points : 1) * 2 : 0;
+    if (fmod(pricing->vector_points, tile->lanes) > 0)
+        cycles += pricing->row_points * (pricing->reduces_lanes ? pricing->reduced_points : 1) *
+                  search->target->costs.tail_cycles;
     if (pricing->reduces_lanes)
         cycles += pricing->row_points * ((tile->vectors + transposing_count(tile)) * search->stage->reductions.count /
                                              search->target->arithmetic_per_cycle +
@@ -360,14 +381,14 @@ static double stage_cycles(const Search *search, const Tile *tile, const Pricing
 }
 
 /* Without a reduction, rows are for interleaving, transposing or a little sharing. */
-static bool suits_map(const Search *search, const Tile *tile) {
+static bool suits_map(const TileSearch *search, const Tile *tile) {
     if (search->forced_rows.count || tile->rows == tile->lanes)
         return tile->vectors == 1;
     int copies = tile->vectors * tile->rows;
     return copies == 1 || (copies <= UNROLLED_EXTENT && copies * search->finish.count <= LARGEST_TILE_BODY);
 }
 
-static bool fits_registers(const Search *search, const Tile *tile) {
+static bool fits_registers(const TileSearch *search, const Tile *tile) {
     int copies = tile->vectors * tile->rows, reductions = search->stage->reductions.count;
     int shared = 0;
     FOR_EACH (part, search->body)
@@ -379,19 +400,24 @@ static bool fits_registers(const Search *search, const Tile *tile) {
            (copies <= 2 || code <= (search->is_contraction ? 6 : 2) * LARGEST_TILE_BODY);
 }
 
-static Pricing price_axes(Search *search, Tile *tile) {
+static Pricing price_axes(TileSearch *search, Tile *tile) {
     const Stage *stage = search->stage;
     Pricing pricing = {.vector_points = fmax(1, typical_points(tile->vector_axes)),
                        .row_points = fmax(1, typical_points(tile->row_axes))};
     pricing.reduces_lanes = tile->vector_axes.count && exprs_find(stage->reduced, tile->vector_axes.items[0]) >= 0;
     pricing.outer_points = fmax(1, typical_points(stage->axes)) / pricing.row_points;
     pricing.reduced_points = fmax(1, typical_points(stage->reduced));
-    *(pricing.reduces_lanes ? &pricing.reduced_points : &pricing.outer_points) /= pricing.vector_points;
+    if (pricing.reduces_lanes)
+        pricing.reduced_points /= pricing.vector_points;
+    else
+        pricing.outer_points /= pricing.vector_points;
     pricing.guarded_share = 1;
     for (int n = 0; n < search->guards.count; n++) {
         int kind = kind_of(tile, search->guards.items[n]);
-        /* A branch around the tile skips work; one around each row costs more than it skips. */
-        pricing.guarded_share *= kind == WITH_ROW ? 1.12 : kind ? 1 : search->guard_shares[n];
+        if (!kind) /* A branch around the whole tile skips work. */
+            pricing.guarded_share *= search->guard_shares[n];
+        else if (kind == WITH_ROW)
+            pricing.guarded_share *= search->target->costs.row_guard_factor;
     }
 
     pricing.preparing = add_body(search, tile, &pricing.body);
@@ -406,14 +432,32 @@ static Pricing price_axes(Search *search, Tile *tile) {
     return pricing;
 }
 
-/* Among near equals, less code and fewer merged axes win. */
-static double handicap(const Search *search, const Tile *tile) {
+/* Breaks ties: among tiles of nearly equal cost, less code and fewer merged axes win. */
+static double handicap(const TileSearch *search, const Tile *tile) {
     double code =
         search->is_contraction ? 0.001 * tile->vectors * tile->rows : 0.015 * tile->vectors + 0.025 * tile->rows;
     return 1 + code + 0.004 * (tile->vector_axes.count + tile->row_axes.count);
 }
 
-void try_tile(Search *search, Tile tile) {
+bool is_within_limits(const Tile *tile, TileLimits limits) {
+    return (!limits.rows || tile->rows <= limits.rows) && (!limits.vectors || tile->vectors <= limits.vectors) &&
+           !(limits.is_scalar && tile->vector_axes.count);
+}
+
+static double total_cycles(const TileSearch *search, const Tile *tile, const Pricing *pricing) {
+    return (stage_cycles(search, tile, pricing) + pricing->preparing) * handicap(search, tile);
+}
+
+Tile price_tile(TileSearch *search, Tile tile) {
+    tile.packs = tile.is_packing_free = false;
+    tile.transposed = (Exprs){0};
+    search->patterns = (Map){.arena = search->builder->arena};
+    Pricing pricing = price_axes(search, &tile);
+    tile.cycles = total_cycles(search, &tile, &pricing);
+    return tile;
+}
+
+void try_tile(TileSearch *search, Tile tile) {
     const Stage *stage = search->stage;
     Pricing pricing = price_axes(search, &tile);
     bool has_copies = tile.vector_axes.count && !stage->collides && !search->forced_rows.count;
@@ -423,9 +467,10 @@ void try_tile(Search *search, Tile tile) {
         search->forced_rows.count || pricing.finish.interleaves ? most_rows : 1 + (tile.row_axes.count > 0);
     for (tile.vectors = 1; tile.vectors <= most_vectors; tile.vectors++)
         for (tile.rows = fewest_rows; tile.rows <= most_rows; tile.rows++) {
-            if (!(stage->reductions.count ? fits_registers : suits_map)(search, &tile))
+            bool fits = stage->reductions.count ? fits_registers(search, &tile) : suits_map(search, &tile);
+            if (!fits || !is_within_limits(&tile, search->limits))
                 continue;
-            tile.cycles = (stage_cycles(search, &tile, &pricing) + pricing.preparing) * handicap(search, &tile);
+            tile.cycles = total_cycles(search, &tile, &pricing);
             if (tile.cycles < search->best.cycles)
                 search->best = tile;
             if (stage->knobs)

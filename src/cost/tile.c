@@ -49,15 +49,20 @@ const Expr *operand_around(Arena *arena, const Stage *stage, const Expr *load) {
     return operand;
 }
 
-/* The operand whose memory the reduction follows: vectors that are read in place; else the rows, unless packing has
- * more to read than they have. */
+/* The operand whose order in memory the reduced loops follow. That is the vector operand if it is read in place. A
+ * packed one takes any order, so the rows then lead, unless packing reads over twice as much as the rows do. */
 static const Expr *leading_operand(Arena *arena, const Stage *stage, const Tile *tile) {
-    Exprs loads = reduction_loads(arena, stage);
+    Product product = product_of(arena, stage);
     const Expr *vectors = NULL, *rows = NULL;
-    FOR_EACH (load, loads)
-        if (uses_all(*load, stage->reduced))
-            *(is_vector_operand(stage, tile, *load) ? &vectors : &rows) = *load;
-    if (!vectors || !rows || !is_contraction(arena, stage))
+    FOR_EACH (load, product.operands) {
+        if (!uses_all(*load, stage->reduced))
+            continue;
+        if (is_vector_operand(stage, tile, *load))
+            vectors = *load;
+        else
+            rows = *load;
+    }
+    if (!vectors || !rows || !product.is_contraction)
         return main_access(arena, stage);
     bool packs_more =
         !tile->is_packing_free && elements_touched(arena, stage, vectors) > 2 * elements_touched(arena, stage, rows);
@@ -90,7 +95,7 @@ static bool may_tile(const Stage *stage, const Expr *index) {
     return !bounds_another(stage, index) && separates_points(stage, index);
 }
 
-static bool are_read_alike(const Search *search, const Expr *first, const Expr *second) {
+static bool are_read_alike(const TileSearch *search, const Expr *first, const Expr *second) {
     FOR_EACH (part, search->body)
         if ((*part)->op == OP_LOAD && expr_uses(*part, first) != expr_uses(*part, second))
             return false;
@@ -98,7 +103,7 @@ static bool are_read_alike(const Search *search, const Expr *first, const Expr *
 }
 
 /* Adds each group that ends at one of `order` and takes in the earlier indices that can merge with it. */
-static void add_groups(const Search *search, Exprs order, Groups *groups) {
+static void add_groups(const TileSearch *search, Exprs order, Groups *groups) {
     Arena *arena = search->builder->arena;
     for (int last = order.count - 1; last >= 0; last--) {
         Exprs group = {0};
@@ -119,7 +124,7 @@ static void add_groups(const Search *search, Exprs order, Groups *groups) {
     }
 }
 
-static Groups candidate_groups(const Search *search, Exprs indices) {
+static Groups candidate_groups(const TileSearch *search, Exprs indices) {
     Arena *arena = search->builder->arena;
     Exprs accesses = stage_accesses(arena, search->stage);
     Groups groups = {0};
@@ -139,7 +144,7 @@ static bool are_disjoint(Exprs first, Exprs second) {
     return true;
 }
 
-static int lanes_for(const Search *search, Exprs vector_axes) {
+static int lanes_for(const TileSearch *search, Exprs vector_axes) {
     DType widest = DTYPE_F32;
     Exprs parts = exprs_join(search->builder->arena, search->body, search->finish);
     FOR_EACH (part, parts) {
@@ -151,8 +156,11 @@ static int lanes_for(const Search *search, Exprs vector_axes) {
     return vector_axes.count ? vector_lanes(search->target, widest) : 1;
 }
 
-static void try_vector_axes(Search *search, Exprs vector_axes, Groups row_groups) {
-    Tile tile = {.vector_axes = vector_axes, .row_axes = search->forced_rows, .lanes = lanes_for(search, vector_axes)};
+static void try_vector_axes(TileSearch *search, Exprs vector_axes, Groups row_groups) {
+    Tile tile = {.target = search->target,
+                 .vector_axes = vector_axes,
+                 .row_axes = search->forced_rows,
+                 .lanes = lanes_for(search, vector_axes)};
     if ((vector_axes.count && tile.lanes == 1) || !are_disjoint(vector_axes, search->forced_rows))
         return;
     search->patterns = (Map){.arena = search->builder->arena};
@@ -167,7 +175,7 @@ static void try_vector_axes(Search *search, Exprs vector_axes, Groups row_groups
 }
 
 /* The short axes whose values decide conditions. */
-static Exprs find_forced_rows(const Search *search) {
+static Exprs find_forced_rows(const TileSearch *search) {
     const Stage *stage = search->stage;
     Exprs rows = {0};
     FOR_EACH (axis, stage->axes) {
@@ -192,22 +200,21 @@ static void add_new_parts(Arena *arena, const Expr *x, Map *seen, Exprs *parts) 
     PUSH(arena, parts, x);
 }
 
-static void survey(Search *search) {
+static void survey(TileSearch *search) {
     Arena *arena = search->builder->arena;
     const Stage *stage = search->stage;
     Map in_body = {.arena = arena}, in_finish = {.arena = arena};
-    search->guards = reduction_guards(arena, stage);
+    Product product = product_of(arena, stage);
+    search->guards = product.guards;
     search->guard_shares = NEW_ARRAY(arena, double, search->guards.count);
     for (int n = 0; n < search->guards.count; n++)
         search->guard_shares[n] = typical_share(search->guards.items[n]);
-    search->is_contraction = is_contraction(arena, stage);
-    search->is_multiply_add = search->target->fused_multiply_add;
-    FOR_EACH (reduction, stage->reductions) {
-        const Expr *value = value_under(search->builder, reduction, search->guards);
-        search->is_multiply_add &=
-            reduction->reducer == OP_ADD && value->op == OP_MULTIPLY && dtype_is_float(value->dtype);
-        add_new_parts(arena, value, &in_body, &search->body);
-    }
+    search->is_contraction = product.is_contraction;
+    search->is_multiply_add = search->target->fused_multiply_add && product.terms.count;
+    FOR_EACH (term, product.terms)
+        search->is_multiply_add &= dtype_is_float((*term)->dtype);
+    FOR_EACH (reduction, stage->reductions)
+        add_new_parts(arena, value_under(search->builder, reduction, search->guards), &in_body, &search->body);
     FOR_EACH (store, stage->stores) {
         add_new_parts(arena, store->value, &in_finish, &search->finish);
         add_new_parts(arena, store->guard, &in_finish, &search->finish);
@@ -215,11 +222,12 @@ static void survey(Search *search) {
     search->forced_rows = find_forced_rows(search);
 }
 
-/* Knobs. Each narrows the candidates down by one of their traits, and lists its values from the cheapest on. */
+/* Knobs. Each knob keeps the candidates that agree in one trait, and lists that trait's values, cheapest first. */
 
 typedef enum { TRAIT_VECTOR_AXES, TRAIT_ROW_AXES, TRAIT_VECTORS, TRAIT_ROWS, TRAIT_COUNT } Trait;
 
-/* Axes are their positions in the stage, from 1, in two digits each. */
+/* Tuning records hold only integers, so a list of axes is written as their positions from 1, in two digits each: the
+ * second and the third index are 203. */
 static int64_t trait_of(Exprs indices, const Tile *tile, Trait trait) {
     if (trait >= TRAIT_VECTORS)
         return trait == TRAIT_ROWS ? tile->rows : tile->vectors;
@@ -230,7 +238,7 @@ static int64_t trait_of(Exprs indices, const Tile *tile, Trait trait) {
     return digits;
 }
 
-static Tile narrow_down(Search *search, Tile best, Trait trait) {
+static Tile narrow_down(TileSearch *search, Tile best, Trait trait) {
     static const char *const names[TRAIT_COUNT] = {"vector_axes", "row_axes", "vectors", "rows"};
     Arena *arena = search->builder->arena;
     Exprs indices = stage_indices(arena, search->stage);
@@ -247,9 +255,9 @@ static Tile narrow_down(Search *search, Tile best, Trait trait) {
     return chosen == values.items[0] ? best : search->candidates.items[0];
 }
 
-static Tile turn_knobs(Search *search) {
-    /* The model is seldom wrong by more than the first factor. A tile that was measured on another shape may leave
-     * large remainders on this one, so it gets less credit. */
+static Tile turn_knobs(TileSearch *search) {
+    /* The model is seldom wrong by more than a factor of 2, so dearer tiles are not offered. A tile that was measured
+     * on another shape may leave large remainders on this one, so it must come closer. */
     Knobs *knobs = search->stage->knobs;
     double most_cycles = (knobs->is_borrowed ? 1.3 : 2) * search->best.cycles;
     Tile *tiles = search->candidates.items, best = search->best;
@@ -271,15 +279,39 @@ static Tile turn_knobs(Search *search) {
     return best;
 }
 
-Tile choose_tile(Builder *builder, const Target *target, const Stage *stage, const LayoutOptions *options) {
-    Search search = {.builder = builder, .target = target, .stage = stage, .options = options};
-    search.best = (Tile){.lanes = 1, .vectors = 1, .rows = 1, .cycles = INFINITY};
-    survey(&search);
-    Groups groups = candidate_groups(&search, stage->axes), reduced = candidate_groups(&search, stage->reduced);
-    try_vector_axes(&search, (Exprs){0}, groups);
+static void try_all_tiles(TileSearch *search) {
+    const Stage *stage = search->stage;
+    search->best = (Tile){.target = search->target, .lanes = 1, .vectors = 1, .rows = 1, .cycles = INFINITY};
+    Groups groups = candidate_groups(search, stage->axes);
+    try_vector_axes(search, (Exprs){0}, groups);
+    if (search->limits.is_scalar)
+        return;
+    Groups reduced = candidate_groups(search, stage->reduced);
     FOR_EACH (group, groups)
-        try_vector_axes(&search, *group, groups);
+        try_vector_axes(search, *group, groups);
     FOR_EACH (group, reduced)
-        try_vector_axes(&search, *group, groups);
+        try_vector_axes(search, *group, groups);
+}
+
+Tile choose_tile(Builder *builder, const Target *target, const Stage *stage, const LayoutOptions *options) {
+    if (target->block_threads) /* Such threads have no vectors to lay memory out for. See choose_block_tile. */
+        return (Tile){.lanes = 1, .vectors = 1, .rows = 1, .cycles = INFINITY};
+    TileSearch search = {.builder = builder, .target = target, .stage = stage, .options = options};
+    survey(&search);
+    try_all_tiles(&search);
+    return stage->knobs ? turn_knobs(&search) : search.best;
+}
+
+Tile tile_to_schedule(Builder *builder, const Target *target, const Stage *stage, TileLimits limits) {
+    TileSearch search = {.builder = builder, .target = target, .stage = stage, .limits = limits};
+    survey(&search);
+    const Tile *kept = stage->tile;
+    bool is_kept = kept && kept->target == target && is_within_limits(kept, limits);
+    if (!is_kept || stage->knobs)
+        try_all_tiles(&search);
+    if (is_kept) {
+        search.best = price_tile(&search, *kept); /* Its operands may have been packed since. */
+        PUSH(builder->arena, &search.candidates, search.best);
+    }
     return stage->knobs ? turn_knobs(&search) : search.best;
 }

@@ -1,26 +1,37 @@
 /* The register tile of a stage: which axes become vectors, and which are unrolled beside them. */
 #pragma once
 
-#include "program/stage.h"
+#include "program/product.h"
 #include "target/target.h"
 
-typedef struct {
-    /* Each list is merged into one index, outermost first. Either may be empty. Only the first may be reduced. */
+typedef struct Tile {
+    const Target *target; /* The machine that the tile was priced for. */
+    /* Each list is merged into one index, outermost first. Either may be empty. Only vector axes may be reduced. */
     Exprs vector_axes, row_axes;
     int lanes, vectors, rows;
     bool packs;           /* The loads for which `is_vector_operand` holds are copied into panels first. */
-    bool is_packing_free; /* The planner can do that once for many runs. */
+    bool is_packing_free; /* The panels are packed once, for many runs of the stage. */
     Exprs transposed;     /* Loads whose tensors are first copied with the vector axes innermost. */
     double cycles;        /* For the whole stage. */
 } Tile;
 
-/* What the planner, unlike the scheduler, may still change. It may also lay out a tensor that has no strides. */
+/* What choose_layouts may still change, and the scheduler may not. With these options a tile may also have an
+ * operand transposed, and decide the order of a result that has no strides yet. */
 typedef struct {
     Tensors settled; /* Packing these is free, since it happens once for many runs of the stage. */
 } LayoutOptions;
 
-/* Prices every candidate from the stage's access patterns, and returns the cheapest. `freedom` may be NULL. */
+/* What a schedule allows a tile. Zero is no limit. */
+typedef struct {
+    int rows, vectors;
+    bool is_scalar;
+} TileLimits;
+
+/* Prices every candidate from the stage's access patterns, and returns the cheapest. */
 Tile choose_tile(Builder *builder, const Target *target, const Stage *stage, const LayoutOptions *options);
+/* The tile that is kept on the stage. There is a search only if the stage has none within the limits, or if the tuner
+ * needs the other candidates. */
+Tile tile_to_schedule(Builder *builder, const Target *target, const Stage *stage, TileLimits limits);
 
 /* Whether a load of a reduction is read as vectors that every row shares. */
 bool is_vector_operand(const Stage *stage, const Tile *tile, const Expr *load);

@@ -8,15 +8,13 @@
 
 #include "cost/cycles.h"
 #include "cost/factors.h"
+#include "cost/fusion.h"
 #include "graph_passes/edit.h"
 #include "ir/index.h"
 
 #include <math.h>
 
-enum {
-    STAGE_CYCLES = 100,  /* To enter one more loop nest. */
-    BROADCAST_RATIO = 8, /* A tensor this much larger than what it is made from is never stored. */
-};
+enum { BROADCAST_RATIO = 8 }; /* A tensor this much larger than what it is made from is never stored. */
 
 typedef struct {
     Node *node;
@@ -124,64 +122,6 @@ static void find_epilogues(Inliner *inliner) {
 
 /* Costs. */
 
-/* What `variable` is divided by in every subscript, if that is small enough for its remainders to be unrolled. */
-static double unrolled_divisor(const Expr *load, const Expr *variable) {
-    int64_t divisor = 1;
-    FOR_EACH (subscript, load->operands) {
-        Linear sum = index_linear(*subscript);
-        for (int n = 0; n < sum.count; n++) {
-            const Expr *term = sum.terms[n];
-            if (!expr_uses(term, variable))
-                continue;
-            if (term->op != OP_FLOOR_DIVIDE || term->operands.items[1]->max > UNROLLED_EXTENT)
-                return 1;
-            divisor = term->operands.items[1]->max;
-        }
-    }
-    return (double)divisor;
-}
-
-/* How many times over a reader evaluates the elements behind one of its loads. */
-static double repetition(Arena *arena, const Node *reader, const Expr *load) {
-    Exprs indices = exprs_join(arena, reader->axes, reader->reduced);
-    double used = 1, unused = 1, pending = 1;
-    bool overlaps = false;
-    FOR_EACH (subscript, load->operands)
-        overlaps |= (*subscript)->variables.count > 1 || (*subscript)->has_load ||
-                    ((*subscript)->op != OP_AFFINE && (*subscript)->operands.count);
-    FOR_EACH (index, indices) {
-        double extent = fmax(1, typical_value((*index)->extent));
-        if (expr_uses(load, *index)) {
-            used *= extent / unrolled_divisor(load, *index);
-            unused *= pending;
-            pending = 1;
-        } else {
-            pending *= extent;
-        }
-    }
-    /* Under inner loops that it does not depend on, it is evaluated once, but not as a vector. */
-    if (pending > UNROLLED_EXTENT)
-        unused *= reader->reduced.count ? pending : UNROLLED_EXTENT;
-    double share = used / fmax(1, typical_elements(load->tensor));
-    return unused * (overlaps ? share : fmin(1, share));
-}
-
-static double arithmetic_cycles(const Inliner *inliner, const Node *node) {
-    double instructions = 0;
-    Exprs parts = expr_parts(inliner->builder->arena, node->value);
-    FOR_EACH (part, parts) {
-        double count = instruction_count(*part);
-        /* A stored result often stays in the cache of a fused kernel, so think twice before repeating long work. */
-        instructions += count > UNROLLED_EXTENT ? 2 * count : count;
-        if ((*part)->op == OP_FLOOR_DIVIDE || (*part)->op == OP_MODULO ||
-            ((*part)->dtype == DTYPE_INDEX && (*part)->has_load))
-            instructions += 0.5; /* It would spoil a reader's regular accesses. */
-    }
-    const Target *target = inliner->target;
-    return typical_elements(node->result) * instructions / vector_lanes(target, node->result->dtype) /
-           target->arithmetic_per_cycle;
-}
-
 /* The bytes that a producer reads, apart from those of tensors that `reader` reads anyway. */
 static double operand_bytes(const Entry *producer, const Entry *reader) {
     double bytes = 0, elements = typical_elements(producer->node->result);
@@ -204,16 +144,17 @@ static bool is_cheaper_inlined(Inliner *inliner, const Entry *producer, const Fa
     const Tensor *tensor = producer->node->result;
     const Target *target = inliner->target;
     double bandwidth = target->memories.items[target->memories.count - 2].bytes_per_cycle;
-    double arithmetic = arithmetic_cycles(inliner, producer->node), bytes = typical_bytes(tensor);
+    double arithmetic = elementwise_cycles(inliner->builder->arena, target, producer->node),
+           bytes = typical_bytes(tensor);
     /* A store moves its bytes twice, since the cache first reads each line. */
-    double stored = STAGE_CYCLES + arithmetic + (2 * bytes + operand_bytes(producer, NULL)) / bandwidth;
+    double stored = target->costs.stage_cycles + arithmetic + (2 * bytes + operand_bytes(producer, NULL)) / bandwidth;
     double inlined = 0, most_repeated = 0;
     FOR_EACH (item, facts->readers) {
         const Entry *reader = *item;
         double times = 0;
         FOR_EACH (load, reader->loads)
             if ((*load)->tensor == tensor && !reader->gone)
-                times += repetition(inliner->builder->arena, reader->node, *load);
+                times += inlined_repetition(inliner->builder->arena, reader->node, *load);
         double runs = reader->repeats / producer->repeats;
         stored += runs * fmin(1, times) * bytes / bandwidth;
         inlined += runs * (times * arithmetic + fmin(1, times) * operand_bytes(producer, reader) / bandwidth);

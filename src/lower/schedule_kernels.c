@@ -29,7 +29,7 @@ static void measure(Arena *arena, Kernel *kernel) {
 }
 
 static void size_grid(Builder *builder, const Target *target, Kernel *kernel) {
-    const Memory *shared = target->scratchpads.items;
+    const Memory *shared = target->shared_memory;
     const Expr *bytes = kernel->nest->scratch_bytes;
     if (bytes->max > shared->bytes)
         fail_with_help(builder->context, kernel->spans.count ? kernel->spans.items[0] : NOWHERE,
@@ -59,6 +59,7 @@ static void schedule_kernel(const Program *program, const Target *target, Kernel
     bool is_alone = kernel->stages.count == 1 && !kernel->shared.count;
     Text text = {.arena = builder->arena};
     kernel->schedules = (__typeof__(kernel->schedules)){0};
+    kernel->instructions = (__typeof__(kernel->instructions)){0};
     for (int n = 0; n < kernel->stages.count; n++) {
         kernel->stages.items[n]->knobs = kernel->knobs;
         kernel->stages.items[n]->must_repeat = program->graph->deterministic;
@@ -73,6 +74,7 @@ static void schedule_kernel(const Program *program, const Target *target, Kernel
                 default_schedule(builder, target, schedule_context.stage, is_alone ? planned_threads(target) : 1);
         kernel->origin = n && kernel->origin ? kernel->origin : schedule->origin;
         PUSH(builder->arena, &kernel->schedules, schedule);
+        PUSH(builder->arena, &kernel->instructions, schedule->factors.instruction);
         print_schedule(&text, &schedule_context, schedule);
         lower_schedule(schedule, n == kernel->busiest ? find_streams(builder, target, kernel) : (Streams){0}, nest,
                        body);

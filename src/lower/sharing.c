@@ -8,8 +8,6 @@
 
 #include <math.h>
 
-/* To take a part, enter the kernel, and get the prefetchers going. */
-enum { PART_CYCLES = 400 };
 /* The share of a kernel's time that more parts may add. */
 static const double spare_share = 0.01;
 
@@ -41,12 +39,12 @@ static double cycles_of_cut(const Schedule *schedule) {
 Sharing choose_sharing(Builder *builder, const Target *target, const Kernel *kernel) {
     const Nest *nest = kernel->nest;
     double cycles = plain_cycles(target, kernel->operations, kernel->bytes);
-    double parts = spare_share * cycles / (PART_CYCLES + cycles_of_cut(kernel->schedules.items[0]));
+    double parts = spare_share * cycles / (target->costs.part_cycles + cycles_of_cut(kernel->schedules.items[0]));
     Sharing sharing = {.tasks = nest->tasks, .blocks = 1, .width = MAX_THREADS, .parts = (int)fmin(parts, INT32_MAX)};
     if (nest->tasks->has_load) /* A part with no task does nothing. */
         sharing.tasks = index_constant(builder, (int64_t)fmin(fmax(1, typical_value(nest->tasks)), INT32_MAX));
     if (expr_is_constant(nest->blocks) && nest->blocks->max > 0 &&
-        cycles > nest->blocks->max * (PART_CYCLES / spare_share))
+        cycles > nest->blocks->max * (target->costs.part_cycles / spare_share))
         sharing.blocks = nest->blocks->max;
     /* Where sizes vary, the work may be far more than is typical. */
     bool varies = false;

@@ -92,11 +92,12 @@ typedef struct Kernel {
     double operations, bytes; /* Arithmetic and memory traffic; run-time sizes count as typical ones. */
 
     /* From scheduling and emitting. */
-    LIST(const struct Schedule *) schedules; /* One for each stage. */
-    int busiest;                             /* The stage with the most arithmetic. */
-    const char *schedule;                    /* The same, as functions of the schedule language. */
-    const char *origin;                      /* The user's schedule function that made it, or NULL. */
-    Knobs *knobs;                            /* What its schedules were told and asked for, or NULL. */
+    LIST(const struct Schedule *) schedules;       /* One for each stage. */
+    LIST(const struct Instruction *) instructions; /* The tensor instruction of each stage, or NULL. */
+    int busiest;                                   /* The stage with the most arithmetic. */
+    const char *schedule;                          /* The schedules, as functions of the schedule language. */
+    const char *origin;                            /* The user's schedule function that made it, or NULL. */
+    Knobs *knobs;                                  /* What its schedules were told and asked for, or NULL. */
     const struct Nest *nest;
     bool threaded;
     Sharing sharing;           /* If it is threaded, and not on a grid. */

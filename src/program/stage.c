@@ -91,6 +91,7 @@ static void renew_changed(Changing *changing, Exprs indices) {
 
 void stage_change(Builder *builder, Stage *stage, StageChange *change, void *data) {
     Changing changing = {.builder = builder, .change = change, .data = data};
+    stage->tile = NULL;
     renew_changed(&changing, stage->axes);
     renew_changed(&changing, stage->reduced);
     FOR_EACH (reduction, stage->reductions)
@@ -214,23 +215,6 @@ bool separates_points(const Stage *stage, const Expr *axis) {
     FOR_EACH (subscript, stage->stores.items[0].target->operands)
         if (depends_on_axis_alone(stage, *subscript, axis))
             return true;
-    return false;
-}
-
-/* Whether `first` stays the same along some axis on which `second` moves. */
-static bool is_reused_beside(const Stage *stage, const Expr *first, const Expr *second) {
-    FOR_EACH (axis, stage->axes)
-        if (!expr_uses(first, *axis) && expr_uses(second, *axis))
-            return expr_uses_any(first, stage->reduced);
-    return false;
-}
-
-bool is_contraction(Arena *arena, const Stage *stage) {
-    Exprs loads = reduction_loads(arena, stage);
-    FOR_EACH (first, loads)
-        FOR_EACH (second, loads)
-            if (is_reused_beside(stage, *first, *second) && is_reused_beside(stage, *second, *first))
-                return true;
     return false;
 }
 

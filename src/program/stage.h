@@ -1,6 +1,6 @@
 /* A stage: one loop nest's worth of work, before any choice of loops. Its tensors are buffers, and may be written
  * many times. At each point of `axes` it computes its reductions, then the values of all its stores, and then stores.
- * Unless it `collides`, no point writes what another reads or writes, so the points may run in any order. */
+ * Unless the stage `collides`, no point writes what another reads or writes, so the points may run in any order. */
 #pragma once
 
 #include "program/program.h"
@@ -29,7 +29,9 @@ struct Stage {
     LIST(Store) stores;
     bool collides;
     bool must_repeat; /* Points that collide must add floats in the same order in every run. */
-    Knobs *knobs;     /* For the pass that is at work on it, or NULL. */
+    /* The register tile that its operands were laid out for, or NULL. A change or a copy of the stage forgets it. */
+    const struct Tile *tile;
+    Knobs *knobs; /* For the pass that is at work on the stage, or NULL. */
 };
 
 Reduction reduction_new(Builder *builder, Op reducer, const Expr *value);
@@ -65,14 +67,12 @@ bool bounds_another(const Stage *stage, const Expr *index);
 bool is_rectangular(Arena *arena, const Stage *stage);
 /* Whether points that differ in this axis write different elements. */
 bool separates_points(const Stage *stage, const Expr *axis);
-/* Whether it reduces values from two tensors that are each reused along some axis, as a matrix product does. */
-bool is_contraction(Arena *arena, const Stage *stage);
 /* The conditions on indices outside which every reduction takes in nothing. */
 Exprs reduction_guards(Arena *arena, const Stage *stage);
 /* The reduction's value where some of those hold. */
 const Expr *value_under(Builder *builder, const Reduction *reduction, Exprs guards);
 
-/* Whether memory can be sized by the extent's `max`. One that depends on a run-time size may be astronomical. */
+/* Whether memory can be sized by the extent's `max`. The bound of a run-time size may be astronomical. */
 bool has_close_bound(const Expr *extent);
 bool has_layout(const Tensor *tensor);
 /* If the access's tensor has no strides yet, orders its axes as `order` orders the indices in their subscripts.

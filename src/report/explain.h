@@ -2,8 +2,8 @@
 #pragma once
 
 #include "base/diagnostic.h"
+#include "cost/work.h"
 #include "runtime/runtime.h"
-#include "tune/work.h"
 
 typedef struct {
     Context *context;

@@ -6,9 +6,9 @@
  * and each thread runs them on a rectangle of i and j. */
 #include "schedule/scheduler.h"
 
+#include "cost/cutting.h"
 #include "cost/cycles.h"
 #include "cost/knobs.h"
-#include "schedule/cutting.h"
 
 #include <math.h>
 
@@ -88,15 +88,17 @@ static Cutting choose_cutting(const Contraction *contraction, double fitting) {
     const Scheduler *scheduler = contraction->scheduler;
     const Stage *stage = scheduler->schedule->stage;
     const Tile *tile = &scheduler->tile;
-    /* Measured on ResNet-18's convolutions. A panel that must be gathered is much the dearest. */
-    Product product = {.batches = all_trips(scheduler, contraction->batch),
-                       .rows = row_count(contraction),
-                       .fitting = fitting,
-                       .panel_price = tile->packs || contraction->cold >= 0 ? 8 : 4,
-                       .pass_price = (contraction->packs_rows ? 16.0 : 4.0) / (tile->lanes * tile->vectors)};
+    const Costs *costs = &scheduler->schedule->target->costs;
+    CuttingProblem product = {
+        .batches = all_trips(scheduler, contraction->batch),
+        .rows = row_count(contraction),
+        .fitting = fitting,
+        .panel_price = tile->packs || contraction->cold >= 0 ? costs->panel_pack_rows : costs->panel_read_rows,
+        .pass_price = (contraction->packs_rows ? costs->row_pack_columns : costs->row_read_columns) /
+                      (tile->lanes * tile->vectors)};
     FOR_EACH (load, scheduler->schedule->operands)
         if (tile->packs && is_vector_operand(stage, tile, *load) && stride_along(*load, tile->vector_axes.items[0]) > 1)
-            product.panel_price = 32;
+            product.panel_price = costs->panel_gather_rows;
     FOR_EACH (loop, contraction->rows) {
         /* Rows that are stored along their own axis go in whole blocks, where that leaves enough of them. */
         int64_t block = BLOCK_ROWS / tile->rows;

@@ -10,7 +10,6 @@
 #include <math.h>
 
 enum {
-    TASK_CYCLES = 1000, /* The least work in one trip of a parallel loop. */
     ENOUGH_TASKS = 256, /* They keep 16 threads busy to within 6%. */
     UNROLLED_STEPS = 9, /* A window up to 3 x 3 is unrolled. */
 };
@@ -55,7 +54,8 @@ Exprs axis_order(Arena *arena, const Stage *stage, const Expr *vector_axis) {
                 PUSH(arena, &separate, *axis);
         axes = exprs_join(arena, separate, exprs_without(arena, axes, separate));
     } else if (is_rectangular(arena, stage)) {
-        const Expr *leader = is_contraction(arena, stage) ? stage->stores.items[0].target : main_access(arena, stage);
+        const Expr *leader =
+            product_of(arena, stage).is_contraction ? stage->stores.items[0].target : main_access(arena, stage);
         Exprs unused = {0};
         FOR_EACH (axis, axes)
             if (!expr_uses(leader, *axis))
@@ -94,8 +94,8 @@ static void distribute(Scheduler *scheduler, Words *loops) {
         tasks *= trips_of(scheduler, loop);
         bool is_enough = expr_is_constant(loop_index(scheduler, loop)->extent) &&
                          (tasks >= ENOUGH_TASKS || fmod(tasks, 4 * scheduler->threads) == 0);
-        if (is_enough || scheduler->cycles / tasks < TASK_CYCLES || n + 1 == loops->count ||
-            schedule_find(scheduler->schedule, loops->items[n + 1])->reach ||
+        if (is_enough || scheduler->cycles / tasks < scheduler->schedule->target->costs.task_cycles ||
+            n + 1 == loops->count || schedule_find(scheduler->schedule, loops->items[n + 1])->reach ||
             !can_share(scheduler, loops->items[n + 1])) {
             take_step(scheduler, STEP_SPREAD, loop, NULL, 1);
             return;
@@ -144,7 +144,7 @@ static Schedule *schedule_product(Builder *builder, const Target *target, const 
 }
 
 static Schedule *schedule_for_grid(Builder *builder, const Target *target, const Stage *stage, int threads) {
-    if (threads > 1 && find_grid_product(builder->arena, stage, &(Factors){0}))
+    if (threads > 1 && find_block_product(builder->arena, stage, &(Factors){0}))
         return schedule_product(builder, target, stage, threads);
     Scheduler scheduler = {
         .schedule = schedule_new(builder, target, stage), .arena = builder->arena, .threads = threads};
@@ -154,10 +154,10 @@ static Schedule *schedule_for_grid(Builder *builder, const Target *target, const
 }
 
 Schedule *default_schedule(Builder *builder, const Target *target, const Stage *stage, int threads) {
-    if (is_grid(target))
+    if (target->block_threads)
         return schedule_for_grid(builder, target, stage, threads);
     Scheduler scheduler = {.schedule = schedule_new(builder, target, stage), .arena = builder->arena};
-    scheduler.tile = choose_tile(builder, target, stage, NULL);
+    scheduler.tile = tile_to_schedule(builder, target, stage, (TileLimits){0});
     if (better_factors(builder, target, stage, NULL, &scheduler.tile).instruction)
         return schedule_product(builder, target, stage, threads);
     scheduler.cycles = scheduler.tile.cycles + streaming_cycles(target, stage_bytes(builder->arena, stage));
@@ -170,7 +170,7 @@ Schedule *default_schedule(Builder *builder, const Target *target, const Stage *
     stage = scheduler.schedule->stage;
     bool has_columns = scheduler.vector && exprs_find(stage->axes, loop_index(&scheduler, scheduler.vector)) >= 0;
     if (has_columns && scheduler.row && is_rectangular(builder->arena, stage) &&
-        (scheduler.tile.packs || is_contraction(builder->arena, stage)))
+        (scheduler.tile.packs || product_of(builder->arena, stage).is_contraction))
         schedule_contraction(&scheduler);
     else
         schedule_streaming(&scheduler);

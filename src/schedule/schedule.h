@@ -3,6 +3,7 @@
  */
 #pragma once
 
+#include "cost/cutting.h"
 #include "cost/factors.h"
 
 /* In the order of `step_builtins`, which has their names and parameters. */
@@ -63,8 +64,6 @@ typedef struct {
     const Expr *index;
     int64_t grain; /* Values of it that stay together. */
 } Spread;
-
-enum { MOST_SPREADS = 2 };
 
 typedef struct Schedule {
     Builder *builder;

@@ -59,7 +59,7 @@ static Value run_target(Elaborator *self, const BuiltinCall *call) {
     put(self, record, "levels", integers_value(self, levels.items, levels.count));
     put(self, record, "caches", integers_value(self, caches.items, caches.count));
     put(self, record, "bytes", bytes);
-    put(self, record, "is_grid", bool_value(self, is_grid(target)));
+    put(self, record, "is_grid", bool_value(self, target->block_threads));
     put(self, record, "has_dma", bool_value(self, has_dma));
     return record;
 }

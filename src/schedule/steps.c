@@ -11,7 +11,7 @@
 #include <math.h>
 #include <string.h>
 
-enum { MOST_LOOPS = 256, MOST_BUFFERS = 8 };
+enum { MOST_LOOPS = 256 };
 
 #define REFUSE(schedule, span, ...) fail((schedule)->builder->context, span, __VA_ARGS__)
 
@@ -58,7 +58,7 @@ int64_t thread_loop_trips(const Loop *loop) {
 bool threads_cooperate(const Schedule *schedule) {
     FOR_EACH (loop, schedule->loops)
         if (loop->staged.count || loop->accumulates || (is_thread_loop(loop) && loop_is_reduced(schedule, loop)))
-            return is_grid(schedule->target);
+            return schedule->target->block_threads;
     return false;
 }
 
@@ -113,7 +113,7 @@ Schedule *schedule_new(Builder *builder, const Target *target, const Stage *stag
     Schedule *schedule = NEW(builder->arena, Schedule);
     *schedule = (Schedule){builder, target, stage, stage_copy(builder->arena, stage),
                            .operands = reduction_loads(builder->arena, stage)};
-    schedule->is_atomic = is_grid(target) && stage->collides && may_add_atomically(stage);
+    schedule->is_atomic = target->adds_atomically && stage->collides && may_add_atomically(stage);
     schedule->stage->collides &= !schedule->is_atomic;
     Exprs indices = stage_indices(builder->arena, stage);
     FOR_EACH (index, indices)
@@ -248,11 +248,11 @@ static void bind(Schedule *schedule, const Step *step) {
     if (step->number < 0 || step->number >= schedule->target->levels.count)
         REFUSE(schedule, step->span, "the target's parallel levels are numbered from 0 to %d",
                schedule->target->levels.count - 1);
-    if (is_grid(schedule->target) && step->number != LEVEL_BLOCK) {
+    if (schedule->target->block_threads && step->number != LEVEL_BLOCK) {
         bind_threads(schedule, step, loop);
         return;
     }
-    if (is_grid(schedule->target) && loop->index->extent->has_load)
+    if (schedule->target->block_threads && loop->index->extent->has_load)
         REFUSE(schedule, step->span, "the trips of %s depend on data, but blocks are counted before a launch",
                loop->name);
     if (loop_is_reduced(schedule, loop) || !separates_points(schedule->stage, loop->index))
@@ -265,7 +265,7 @@ static void bind(Schedule *schedule, const Step *step) {
 
 static void spread(Schedule *schedule, const Step *step) {
     const Loop *loop = serial_loop(schedule, step, 0);
-    if (is_grid(schedule->target))
+    if (!schedule->target->can_spread)
         REFUSE(schedule, step->span, "a grid's blocks are alike, so its loops can only be bound");
     if (schedule->spread_count == MOST_SPREADS || (schedule->spread_count && schedule->spreads[0].index == loop->index))
         REFUSE(schedule, step->span, "at most two loops can be spread, and they must be of different indices");
@@ -388,7 +388,7 @@ static void turn_guards_to_zeros(Schedule *schedule) {
 
 static void stage(Schedule *schedule, const Step *step) {
     Loop *loop = named_loop(schedule, step, 0);
-    if (step->kind == STEP_COMPUTE && is_grid(schedule->target) && !schedule->factors.instruction)
+    if (step->kind == STEP_COMPUTE && schedule->target->block_threads && !schedule->factors.instruction)
         turn_guards_to_zeros(schedule);
     Staging staging = staging_for(schedule, step);
     if (!is_rectangular(schedule->builder->arena, schedule->stage))
@@ -419,12 +419,12 @@ static void double_buffer(Schedule *schedule, const Step *step) {
         REFUSE(schedule, step->span, "nothing is staged or accumulated at %s", loop->name);
     if (step->number < 2 || step->number > MOST_BUFFERS)
         REFUSE(schedule, step->span, "the count of buffers is from 2 to %d", MOST_BUFFERS);
-    loop->buffers = is_grid(schedule->target) ? (int)step->number : 2;
+    loop->buffers = (int)fmin((double)step->number, schedule->target->most_buffers);
 }
 
 static void prefetch(Schedule *schedule, const Step *step) {
     const Expr *operand = named_operand(schedule, step);
-    named_loop(schedule, step, 0)->prefetched = is_grid(schedule->target) ? NULL : operand;
+    named_loop(schedule, step, 0)->prefetched = schedule->target->can_prefetch ? operand : NULL;
 }
 
 void schedule_apply(Schedule *schedule, Step step) {

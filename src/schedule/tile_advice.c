@@ -65,7 +65,7 @@ static TileAdvice advise_grid(const Schedule *schedule, bool may_use_instruction
     Builder *builder = schedule->builder;
     const Stage *stage = schedule->stage;
     Factors factors;
-    bool is_product = find_grid_product(builder->arena, stage, &factors);
+    bool is_product = find_block_product(builder->arena, stage, &factors);
     BlockTile tile = is_product ? choose_block_tile(builder, schedule->target, stage, &factors, may_use_instruction, 1)
                                 : (BlockTile){.units = {1, 1}, .copies = {1, 1}, .slice = 1, .buffers = 2};
     TileAdvice advice = tile.factors.instruction
@@ -89,9 +89,10 @@ TileAdvice advise_tile(const Schedule *schedule, Wish wish) {
     const Stage *stage = schedule->stage;
     bool may_use_instruction = wish != WISH_NO_INSTRUCTION;
     Factors factors = {0};
-    if (is_grid(schedule->target))
+    if (schedule->target->block_threads)
         return advise_grid(schedule, may_use_instruction);
-    Tile tile = choose_tile(schedule->builder, schedule->target, stage, NULL);
+    Tile tile = tile_to_schedule(schedule->builder, schedule->target, schedule->steps.count ? stage : schedule->given,
+                                 (TileLimits){0});
     if (wish == WISH_NONE)
         factors = better_factors(schedule->builder, schedule->target, stage, NULL, &tile);
     else if (may_use_instruction)
@@ -102,6 +103,6 @@ TileAdvice advise_tile(const Schedule *schedule, Wish wish) {
     advice.buffers = 2;
     advice.is_product =
         factors.instruction || (!sums_vectors && !stage->collides && is_rectangular(schedule->builder->arena, stage) &&
-                                (tile.packs || is_contraction(schedule->builder->arena, stage)));
+                                (tile.packs || product_of(schedule->builder->arena, stage).is_contraction));
     return advice;
 }

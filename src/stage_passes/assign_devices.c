@@ -25,11 +25,9 @@ typedef struct {
 } Placer;
 
 static const char *why_not_on_device(Arena *arena, const Target *target, const Command *command) {
-    /* OpenCL promises 1024 bytes of parameters, and each tensor takes 16. CUDA has 4096, and each takes 8. */
-    int most_tensors = runs_on_cuda(target) ? 448 : 56;
     if (!target->offload->has_kernels)
         return command->kernel->reason ? command->kernel->reason : "no operator of the device computes it";
-    if (is_grid(target) && effects_tensors(arena, command_effects(arena, command)).count > most_tensors)
+    if (effects_tensors(arena, command_effects(arena, command)).count > target->most_tensors)
         return "it has more tensors than a launch can pass";
     return NULL;
 }
@@ -168,7 +166,7 @@ void assign_devices(Plan *plan) {
         return;
     if (runs_on_cuda(plan->target) && plan->graph->outputs_on_device)
         check_on_device(plan);
-    if (is_grid(plan->target))
+    if (plan->target->passes_scalars)
         pass_scalars(plan);
     add_transfers(plan);
 }
@@ -185,14 +183,6 @@ Side output_side(const Graph *graph, int output) {
     if (graph->outputs.items[output].input >= 0)
         return input_side(graph, graph->outputs.items[output].input);
     return graph->outputs_on_device && graph->outputs_on_device[output] ? SIDE_DEVICE : SIDE_HOST;
-}
-
-Side memory_side(const Program *program, const Kernel *kernel) {
-    return kernel && kernel->on_device && program->has_device_memory ? SIDE_DEVICE : SIDE_HOST;
-}
-
-const Target *side_target(const Target *target, Side side) {
-    return side == SIDE_HOST && target->offload ? target->offload->host : target;
 }
 
 Program *generated_on(Arena *arena, const Program *program, Side side) {

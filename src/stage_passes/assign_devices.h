@@ -1,8 +1,8 @@
-/* The two sides of a program for a device: which kernels each runs, and whose memory holds what. */
+/* Which kernels a device runs, and whose memory holds what. */
 #pragma once
 
+#include "program/sides.h"
 #include "stage_passes/passes.h"
-#include "target/offload.h"
 
 void assign_devices(Plan *plan);
 
@@ -11,11 +11,7 @@ bool runs_on_cuda(const Target *target);
 /* Where the caller has an input, or wants an output. */
 Side input_side(const Graph *graph, int input);
 Side output_side(const Graph *graph, int output);
-/* The memory that a kernel works on, or that a transfer fills. With NULL, that which loops and checks read. */
-Side memory_side(const Program *program, const Kernel *kernel);
 
-/* What that side's kernels are scheduled and compiled for. */
-const Target *side_target(const Target *target, Side side);
 /* The same program, but its `kernels` list only the generated ones that this side runs. */
 Program *generated_on(Arena *arena, const Program *program, Side side);
 

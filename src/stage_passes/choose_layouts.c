@@ -240,18 +240,20 @@ static void arrange_reduction(Arranger *arranger, Level *level, const Command *c
     Builder *builder = arranger->builder;
     Stage *stage = only_stage(command);
     LayoutOptions options = {0};
-    Exprs loads = reduction_loads(builder->arena, stage);
-    FOR_EACH (load, loads)
+    Product product = product_of(builder->arena, stage);
+    FOR_EACH (load, product.operands)
         if (settling_level(arranger, level, *load))
             PUSH(builder->arena, &options.settled, (*load)->tensor);
-    if (is_contraction(builder->arena, stage))
+    if (product.is_contraction)
         stage->knobs = knobs_at(arranger->plan->program->advisor, builder->arena, "layout", &stage, 1);
+    else
+        lay_out_stores(builder, stage, NULL);
     Tile tile = choose_tile(builder, arranger->plan->target, stage, &options);
     stage->knobs = NULL;
     if (arrange_for_instruction(arranger, level, command, &options, &tile))
         return;
-    lay_out_stores(builder, stage, is_contraction(builder->arena, stage) ? &tile : NULL);
-    FOR_EACH (load, loads) {
+    lay_out_stores(builder, stage, &tile);
+    FOR_EACH (load, product.operands) {
         const Expr *operand = operand_around(builder->arena, stage, *load);
         bool is_packed = tile.packs && is_vector_operand(stage, &tile, *load) &&
                          exprs_find(stage->axes, tile.vector_axes.items[0]) >= 0;
@@ -261,6 +263,9 @@ static void arrange_reduction(Arranger *arranger, Level *level, const Command *c
         else if (exprs_find(tile.transposed, *load) >= 0)
             transpose(arranger, level, command, &tile, *load);
     }
+    /* A transposed operand opens up tiles that could not be priced before, so the scheduler searches again. */
+    if (!tile.transposed.count)
+        stage->tile = arena_copy(builder->arena, &tile, sizeof tile);
 }
 
 static void arrange_block(Arranger *arranger, Level *outer, Commands *block, int depth) {

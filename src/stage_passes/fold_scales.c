@@ -10,6 +10,7 @@
 #include "cost/factors.h"
 #include "ir/rewrite.h"
 #include "program/command.h"
+#include "program/product.h"
 
 /* A scale makes a sum overflow that much sooner, and then to NaN if its terms differ in sign. Batch normalisation's is
  * at most 317 times its weight. */
@@ -88,7 +89,7 @@ static bool is_safe(Folder *folder, const Expr *scaled, Affine affine) {
 
 static void fold_stage(Folder *folder, const Command *command, Stage *stage) {
     Builder *builder = folder->builder;
-    const Expr *product = summed_product(builder, stage);
+    const Expr *product = product_of(builder->arena, stage).only_term;
     for (int side = 0; product && dtype_is_float(product->dtype) && side < 2; side++) {
         const Expr *weight = product->operands.items[side], *total = stage->reductions.items[0].total;
         if (weight->op != OP_LOAD || !is_frozen(builder->arena, &folder->changing, weight))

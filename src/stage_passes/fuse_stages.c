@@ -10,6 +10,7 @@
 #include "ir/prove.h"
 #include "ir/rewrite.h"
 #include "program/command.h"
+#include "program/product.h"
 
 enum {
     REACH = 32,       /* How many commands back to look, which keeps the pass linear. */
@@ -162,8 +163,8 @@ static bool are_compatible(Arena *arena, const Stage *earlier, const Stage *late
         return false;
     if (!later->reductions.count)
         return true;
-    bool contracts = is_contraction(arena, later);
-    return contracts == is_contraction(arena, earlier) && !reduction_guards(arena, earlier).count &&
+    bool contracts = product_of(arena, later).is_contraction;
+    return contracts == product_of(arena, earlier).is_contraction && !reduction_guards(arena, earlier).count &&
            !reduction_guards(arena, later).count &&
            earlier->reductions.count + later->reductions.count <= (contracts ? MOST_PRODUCTS : MOST_REDUCTIONS);
 }
@@ -180,7 +181,7 @@ static Stage *merge(Builder *builder, const Stage *earlier, const Stage *origina
     stage_substitute(builder, later, indices, values);
     Exprs loads = stage_loads(arena, earlier);
     /* Products that share an operand are as good as one wider product. */
-    Exprs moving = is_contraction(arena, later) ? earlier->reduced : stage_indices(arena, earlier);
+    Exprs moving = product_of(arena, later).is_contraction ? earlier->reduced : stage_indices(arena, earlier);
     bool is_related = share_a_stream(loads, stage_loads(arena, later), moving);
     if (!forward_stores(builder, merged, later, &is_related))
         return NULL;

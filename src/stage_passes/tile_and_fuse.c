@@ -6,19 +6,20 @@
 #include "stage_passes/passes.h"
 
 #include "cost/cycles.h"
+#include "cost/fusion.h"
 #include "cost/grid.h"
 #include "cost/knobs.h"
 #include "ir/index.h"
 #include "ir/loop.h"
 #include "ir/rewrite.h"
 #include "program/command.h"
+#include "program/product.h"
 
 #include <math.h>
 
 enum {
     MOST_STAGES = 12,
     REACH = 6,          /* How many commands ahead to look for the next stage. */
-    LEAST_REUSE = 48,   /* A tile must keep this much of an operand's reuse, or its packing and traffic show. */
     SHORTEST_RUN = 512, /* Bytes that a tile must leave contiguous, for the sake of vectors and prefetching. */
 };
 
@@ -142,22 +143,12 @@ static double footprint(Arena *arena, const Group *group) {
     return bytes;
 }
 
-/* The reuse that an operand of a contraction must keep in a tile. One that stays in the cache, and has vectors
- * without packing, needs only that of a few register tiles, unless every thread must first fetch much of it from
- * afar. One that each tile must fetch anew needs much more, and the more as its depth makes it outweigh the results. */
-static double least_reuse(const Target *target, const Group *group, int n, const Expr *operand) {
-    const Stage *stage = group->stages[n];
-    bool has_vectors = false;
-    for (int axis = 0; axis < operand->operands.count; axis++)
-        has_vectors |= expr_is(operand->tensor->strides.items[axis], 1) &&
-                       expr_uses_any(operand->operands.items[axis], stage->axes);
-    double share = typical_bytes(operand->tensor) / (double)target->memories.items[1].bytes;
-    FOR_EACH (axis, stage->axes)
+static double operand_bytes_in_tile(const Group *group, int n, const Expr *operand) {
+    double bytes = typical_bytes(operand->tensor);
+    FOR_EACH (axis, group->stages[n]->axes)
         if (expr_uses(operand, *axis))
-            share *= extent_in_tile(group, n, *axis) / fmax(1, typical_value((*axis)->extent));
-    if (share > 2)
-        return fmin(fmax(5 * LEAST_REUSE, typical_points(stage->reduced) / 2), 20 * LEAST_REUSE);
-    return has_vectors && share <= (operand->tensor->is_cold ? 0.15 : 0.6) ? LEAST_REUSE / 6.0 : LEAST_REUSE;
+            bytes *= extent_in_tile(group, n, *axis) / fmax(1, typical_value((*axis)->extent));
+    return bytes;
 }
 
 /* Whether a tile takes whole panels of a packed operand; and, if they are prefetched, panels that follow each other. */
@@ -197,10 +188,12 @@ static bool are_stages_unharmed(const Grouper *grouper, const Group *group, doub
             largest = fmax(largest, elements_touched(arena, group->stages[n], *access));
     for (int n = 0; n < group->count; n++) {
         const Stage *stage = group->stages[n];
-        bool contracts = is_contraction(arena, stage);
+        bool contracts = product_of(arena, stage).is_contraction;
         FOR_EACH (access, group->accesses[n]) {
-            bool is_operand = contracts && expr_uses_any(*access, stage->reduced);
-            double wanted = is_operand ? fmax(reuse, least_reuse(grouper->plan->target, group, n, *access)) : 0;
+            double wanted = 0;
+            if (contracts && expr_uses_any(*access, stage->reduced))
+                wanted = fmax(reuse, reuse_to_pay_for(grouper->plan->target, stage, *access,
+                                                      operand_bytes_in_tile(group, n, *access)));
             if (!is_unharmed(group, n, *access, 4 * elements_touched(arena, stage, *access) > largest, wanted))
                 return false;
         }
@@ -211,9 +204,7 @@ static bool are_stages_unharmed(const Grouper *grouper, const Group *group, doub
 static double rough_cycles(Arena *arena, const Target *target, const Group *group) {
     double cycles = 0;
     for (int n = 0; n < group->count; n++)
-        cycles +=
-            stage_operations(arena, group->stages[n]) / vector_lanes(target, DTYPE_F32) / target->arithmetic_per_cycle +
-            streaming_cycles(target, stage_bytes(arena, group->stages[n]));
+        cycles += plain_cycles(target, stage_operations(arena, group->stages[n]), stage_bytes(arena, group->stages[n]));
     return cycles;
 }
 
@@ -264,7 +255,7 @@ static bool choose_blocks(const Grouper *grouper, Group *group) {
             shared->tile = smaller_tile(shared);
     for (int n = 0; n < group->count; n++) {
         const Stage *stage = group->stages[n];
-        if (stage->collides || find_grid_product(builder->arena, stage, &(Factors){0}))
+        if (stage->collides || find_block_product(builder->arena, stage, &(Factors){0}))
             return false;
         /* A warp's accesses must stay adjacent. */
         const Expr *main = main_access(builder->arena, stage);
@@ -285,7 +276,7 @@ static bool is_wide_enough(Arena *arena, const Target *target, const Group *grou
     double cycles = rough_cycles(arena, target, group), balance = balance_on(group, threads_worth(target, cycles));
     bool contracts = false;
     for (int n = 0; n < group->count; n++)
-        contracts |= is_contraction(arena, group->stages[n]);
+        contracts |= product_of(arena, group->stages[n]).is_contraction;
     return balance >= 0.8 || (1 / balance - 1) / 16 * cycles < 2 * streaming_cycles(target, passed_bytes) ||
            (contracts && target->is_elastic && cycles / count_tiles(group) < BRIEF_LAUNCHES * target->launch_cycles);
 }
@@ -305,7 +296,8 @@ static void shrink_tiles(const Grouper *grouper, Group *group, double bytes, dou
             int64_t before = shared->tile;
             shared->tile = smaller_tile_of_vectors(grouper->plan->target, group, shared);
             /* What is done only for many threads must cost a few threads nothing. */
-            if (!are_stages_unharmed(grouper, group, is_needed ? 0 : LEAST_REUSE / 2.0)) {
+            if (!are_stages_unharmed(grouper, group,
+                                     is_needed ? 0 : grouper->plan->target->costs.reuse_for_packing / 2)) {
                 shared->tile = before;
                 break;
             }
@@ -317,13 +309,13 @@ static void shrink_tiles(const Grouper *grouper, Group *group, double bytes, dou
 static bool choose_tiles(const Grouper *grouper, Group *group, Knobs *knobs) {
     Arena *arena = grouper->builder->arena;
     const Target *target = grouper->plan->target;
-    if (is_grid(target))
+    if (target->block_threads)
         return choose_blocks(grouper, group);
     double threads = threads_worth(target, rough_cycles(arena, target, group)), few = fmin(threads, 2);
     double near = (double)target->memories.items[0].bytes / 2, far = (double)target->memories.items[1].bytes;
     for (int n = 0; n < group->count; n++)
-        near =
-            is_contraction(arena, group->stages[n]) ? far / 4 : near; /* Its operands sweep the first cache anyway. */
+        if (product_of(arena, group->stages[n]).is_contraction) /* A product's operands sweep the first cache anyway. */
+            near = far / 4;
     near = knob_scale(knobs, "tile", near);
     for (int n = 0; n < group->shared_count; n++)
         group->shared[n].tile = 0;
@@ -407,7 +399,7 @@ static void build_kernel(const Grouper *grouper, const Group *group, Kernel *ker
     Builder *builder = grouper->builder;
     Tiling tiling = {.places.arena = builder->arena, .count = group->shared_count};
     const Target *target = grouper->plan->target;
-    double room = is_grid(target) ? (double)target->scratchpads.items[0].bytes / 2 : INFINITY;
+    double room = target->shared_memory ? (double)target->shared_memory->bytes / 2 : INFINITY;
     for (int n = 0; n < group->count; n++)
         FOR_EACH (store, group->stages[n]->stores) {
             Tensor *tensor = store->target->tensor;

@@ -3,6 +3,7 @@
 #include "cost/factors.h"
 #include "ir/loop.h"
 #include "ir/rewrite.h"
+#include "program/product.h"
 
 static bool stays_in_bounds(Builder *builder, const Expr *x) {
     Exprs loads = {0};
@@ -26,7 +27,7 @@ static Stage *sums_of(Builder *builder, const Stage *stage, const Expr *factor) 
 }
 
 Offsetting offset_factor(Builder *builder, const Stage *stage, int side) {
-    const Expr *product = summed_product(builder, stage);
+    const Expr *product = product_of(builder->arena, stage).only_term;
     if (!product || product->dtype != DTYPE_I32 || !have_fixed_extents(stage_indices(builder->arena, stage)))
         return (Offsetting){0};
     const Expr *factor = narrowed_value(builder, product->operands.items[side], DTYPE_I8);

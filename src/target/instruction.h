@@ -29,7 +29,7 @@ typedef struct {
     bool is_tile;     /* On a grid: the load reads a swizzled tile, oriented as the source is, and not a plain block. */
 } InstructionOperand;
 
-typedef struct {
+typedef struct Instruction {
     const char *name;
     Span meaning, shapes;
     int64_t sizes[DIMENSION_COUNT];
@@ -42,7 +42,7 @@ typedef struct {
     Span totals;                     /* Which thread holds which total, if that is known: */
     Digits thread_bits, number_bits; /* what each bit of a thread's number, and of a total's, stands for. */
     const char *publish;             /* Shows a thread's stores to the instruction, before a barrier. */
-    const char *open, *close, *wait; /* For one that runs behind the threads: around a run of them, and after. */
+    const char *open, *close, *wait; /* For an asynchronous instruction: before a run of them, after it, and to wait. */
 } Instruction;
 
 /* Sets the sizes, dtypes and layouts from the text of the meaning and the shapes. */

@@ -1,5 +1,6 @@
 /* Parses a target file: lines of `key = value` under headings, `[kind]` or `[kind name]`. */
 #include "base/diagnostic.h"
+#include "base/embedded.h"
 #include "base/os/host.h"
 #include "target/target.h"
 
@@ -8,7 +9,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { FORMAT_VERSION = 1, LONGEST_FILE = 1 << 20 };
+enum { FORMAT_VERSION = 1, LONGEST_FILE = 1 << 20, MOST_KEYS = 64 };
 
 typedef enum {
     SECTION_TOP,
@@ -17,10 +18,12 @@ typedef enum {
     SECTION_MEMORY,
     SECTION_INSTRUCTION,
     SECTION_TRANSFER,
+    SECTION_COST,
     SECTION_COUNT,
 } Section;
 
-static const char *const section_names[SECTION_COUNT] = {"", "vector", "parallel", "memory", "instruction", "transfer"};
+static const char *const section_names[SECTION_COUNT] = {"",         "vector", "parallel", "memory", "instruction",
+                                                         "transfer", "cost"};
 
 typedef struct {
     Context *context;
@@ -119,7 +122,7 @@ static void read_size(Parser *parser, Span value, void *field) {
         expected(parser, value, "a size of at least 1K, such as 32K, 2M or 1G");
 }
 
-/* Not strtod, whose decimal point is the locale's. */
+/* strtod would take its decimal point from the locale. One division at the end rounds as strtod does. */
 static void read_real(Parser *parser, Span value, void *field) {
     const char *digit = string_of(parser, value);
     double real = 0, scale = 1;
@@ -127,7 +130,11 @@ static void read_real(Parser *parser, Span value, void *field) {
         real = 10 * real + (*digit - '0');
     if (*digit == '.')
         while (isdigit((unsigned char)*++digit))
-            real += (*digit - '0') * (scale /= 10);
+            if (scale < 1e18) {
+                real = 10 * real + (*digit - '0');
+                scale *= 10;
+            }
+    real /= scale;
     if (*digit || real <= 0 || real > INT_MAX)
         expected(parser, value, "a positive number");
     *(double *)field = real;
@@ -268,17 +275,23 @@ static const Key keys[] = {
     {SECTION_TRANSFER, "wait", read_text, offsetof(Target, transfers.wait), INHERITED, " memory local bytes "},
 };
 
-_Static_assert(COUNT_OF(keys) <= 64, "Parser.keys_seen has a bit for each key");
+_Static_assert(COUNT_OF(keys) <= MOST_KEYS && (int)COST_COUNT <= MOST_KEYS, "Parser.keys_seen has a bit for each key");
+
+/* The name of the current section's key of that number, or NULL. The weights are the keys of [cost]. */
+static const char *key_name(const Parser *parser, int number) {
+    if (parser->section == SECTION_COST)
+        return number < COST_COUNT ? cost_names[number] : NULL;
+    return number < COUNT_OF(keys) && keys[number].section == parser->section ? keys[number].name : NULL;
+}
 
 static int find_key(const Parser *parser, Span span) {
     Spelling spelling = {.name = string_of(parser, span)};
-    for (int n = 0; n < COUNT_OF(keys); n++) {
-        if (keys[n].section != parser->section)
-            continue;
-        if (strcmp(keys[n].name, spelling.name) == 0)
+    for (int n = 0; n < MOST_KEYS; n++)
+        if (key_name(parser, n) && strcmp(key_name(parser, n), spelling.name) == 0)
             return n;
-        spelling_consider(&spelling, keys[n].name);
-    }
+    for (int n = 0; n < MOST_KEYS; n++)
+        if (key_name(parser, n))
+            spelling_consider(&spelling, key_name(parser, n));
     fail_with_help(parser->context, span, spelling_help(&parser->context->arena, &spelling),
                    "there is no key `%s` in this section", spelling.name);
 }
@@ -299,11 +312,18 @@ static void parse_setting(Parser *parser, Span line) {
     if (name.end == line.end)
         expected(parser, line, "`key = value` or a [heading]");
     int n = find_key(parser, name);
-    if (parser->keys_seen >> n & 1 && keys[n].presence != REPEATED)
-        fail(parser->context, name, "`%s` is given twice", keys[n].name);
+    bool is_weight = parser->section == SECTION_COST;
+    if (parser->keys_seen >> n & 1 && (is_weight || keys[n].presence != REPEATED))
+        fail(parser->context, name, "`%s` is given twice", key_name(parser, n));
+    parser->keys_seen |= (uint64_t)1 << n;
+    if (is_weight) {
+        double weight;
+        read_real(parser, trimmed(value), &weight);
+        set_cost_weight(&parser->target->costs, n, weight);
+        return;
+    }
     if (keys[n].read == read_base && parser->target->device)
         fail(parser->context, name, "`extends` comes before the keys that it would replace");
-    parser->keys_seen |= (uint64_t)1 << n;
     if (keys[n].placeholders)
         check_placeholders(parser, &keys[n], value);
     keys[n].read(parser, trimmed(value), (char *)parser->record + keys[n].offset);
@@ -339,8 +359,8 @@ static void check_instruction(const Parser *parser, Instruction *instruction) {
     InstructionOperand *operands = instruction->operands;
     for (Role role = ROLE_INPUT; role <= ROLE_WEIGHT; role++)
         operands[role].is_tile = operands[role].load && strstr(operands[role].load, "$row_bytes");
-    if (instruction
-            ->store) /* A target that spells its own store does not take the layout of the one that it extends. */
+    /* A target that spells its own store does not inherit `totals` from the target that it extends. */
+    if (instruction->store)
         instruction->totals = (Span){0};
     if (operands[ROLE_INPUT].is_tile || operands[ROLE_WEIGHT].is_tile || instruction->totals.source ||
         instruction->wait)
@@ -385,9 +405,10 @@ static void parse_heading(Parser *parser, Span line) {
     Section section = SECTION_VECTOR;
     while (strcmp(section_names[section], kind) != 0)
         if (++section == SECTION_COUNT)
-            expected(parser, line, "[vector], [parallel NAME], [memory NAME], [instruction NAME] or [transfer]");
+            expected(parser, line,
+                     "[vector], [parallel NAME], [memory NAME], [instruction NAME], [transfer] or [cost]");
     const char *name = NULL;
-    if (section != SECTION_VECTOR && section != SECTION_TRANSFER)
+    if (section == SECTION_PARALLEL || section == SECTION_MEMORY || section == SECTION_INSTRUCTION)
         read_name(parser, trimmed(rest), &name);
     const char *heading = name ? format_string(arena, "%s %s", kind, name) : kind;
     FOR_EACH (earlier, parser->headings)
@@ -462,12 +483,12 @@ static void check_whole(const Parser *parser, Span start) {
             fail(parser->context, start, "only the outermost parallel level can take its count from the host");
 }
 
-static void check_grid(Context *context, Target *target, Span start) {
+static void check_grid(Context *context, const Target *target, Span start) {
     enum { LEAST_THREADS = 32, MOST_THREADS = 1024 };
     const ParallelLevel *levels = target->levels.items;
     if (target->levels.count != GRID_LEVELS || levels[LEVEL_BLOCK].count < 2)
         fail(context, start, "a grid has three parallel levels: at least two blocks, their warps, and their threads");
-    int threads = target->block_threads = levels[LEVEL_WARP].count * levels[LEVEL_THREAD].count;
+    int threads = levels[LEVEL_WARP].count * levels[LEVEL_THREAD].count;
     if (threads < LEAST_THREADS || threads > MOST_THREADS || threads & (threads - 1))
         fail(context, start, "a block's threads must be a power of two from %d to %d", LEAST_THREADS, MOST_THREADS);
     if (target->scratchpads.count != 1 || target->scratchpads.items[0].copies != COPIES_EXPLICIT)
@@ -482,7 +503,24 @@ static void check_grid(Context *context, Target *target, Span start) {
     }
 }
 
-Target *target_parse(Context *context, const Source *source) {
+/* The one place that knows what follows from a dialect. */
+static void describe_abilities(Target *target) {
+    if (target->dialect == DIALECT_C) {
+        target->is_elastic = strcmp(target->device, "cpu") == 0;
+        target->can_spread = target->can_prefetch = true;
+        target->most_buffers = 2;
+        target->most_tensors = INT_MAX;
+        return;
+    }
+    target->block_threads = target->levels.items[LEVEL_WARP].count * target->levels.items[LEVEL_THREAD].count;
+    target->shared_memory = target->scratchpads.items;
+    target->adds_atomically = target->passes_scalars = true;
+    target->most_buffers = MOST_BUFFERS;
+    /* OpenCL promises 1024 bytes of parameters, and each tensor takes 16. CUDA has 4096, and each takes 8. */
+    target->most_tensors = strcmp(target->device, "cuda") == 0 ? 448 : 56;
+}
+
+Target *target_parse_without_costs(Context *context, const Source *source) {
     if (source->length > LONGEST_FILE || strlen(source->text) != source->length)
         fail(context, NOWHERE, "%s is not a target file, which is short UTF-8 text", source->name);
     Target *target = NEW(&context->arena, Target);
@@ -490,12 +528,25 @@ Target *target_parse(Context *context, const Source *source) {
     parse_lines(&parser, source);
     separate_scratchpads(context, target, start_of(source));
     check_whole(&parser, start_of(source));
-    if (is_grid(target))
+    if (target->dialect != DIALECT_C)
         check_grid(context, target, start_of(source));
+    describe_abilities(target);
     target->text = source->text;
     target->is_built_in = source->is_library;
     target->threads = target->levels.items[0].count;
-    target->is_elastic = !is_grid(target) && strcmp(target->device, "cpu") == 0;
     target->launch_cycles = target->levels.items[0].launch_cycles;
+    return target;
+}
+
+Target *target_parse(Context *context, const Source *source) {
+    Target *target = target_parse_without_costs(context, source), defaults = {0};
+    const EmbeddedFile *file = embedded_file("library/targets/default.costs");
+    Source *costs = NEW(&context->arena, Source);
+    *costs = (Source){file->path, file->text, file->length, .is_library = true};
+    Parser parser = {.context = context, .target = &defaults, .section = SECTION_COST};
+    parse_lines(&parser, costs);
+    for (int n = 0; n < COST_COUNT; n++)
+        if (!cost_weight(&target->costs, n))
+            set_cost_weight(&target->costs, n, cost_weight(&defaults.costs, n));
     return target;
 }

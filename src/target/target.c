@@ -6,7 +6,9 @@
 #include "base/os/host.h"
 
 #include <errno.h>
+#include <math.h>
 #include <string.h>
+#include <time.h>
 
 #define FOLDER "library/targets/"
 #define SUFFIX ".target"
@@ -14,7 +16,7 @@
 Words target_built_in_names(Arena *arena) {
     Words names = {0};
     for (const EmbeddedFile *file = embedded_files; file->path; file++) {
-        if (strncmp(file->path, FOLDER, strlen(FOLDER)) != 0)
+        if (strncmp(file->path, FOLDER, strlen(FOLDER)) != 0 || !strstr(file->path, SUFFIX))
             continue;
         const char *name = file->path + strlen(FOLDER);
         PUSH(arena, &names, arena_string(arena, name, strlen(name) - strlen(SUFFIX)));
@@ -80,21 +82,24 @@ static Target *read_target(Context *context, const char *name_or_path) {
     return target_parse(context, source);
 }
 
-/* The one that uses most of this processor's features. */
-static Target *richest_that_runs(Context *context) {
-    Target *best = read_target(context, "plain");
+/* The name of the built-in target that uses most of this processor's features. */
+static const char *richest_that_runs(Context *context) {
+    const char *best = "plain";
+    int most_features = 0;
     Words names = target_built_in_names(&context->arena);
     FOR_EACH (name, names) {
-        Target *target = read_target(context, *name);
-        if (!target_missing_feature(target) && target->features.count > best->features.count)
-            best = target;
+        const Target *target = target_parse_without_costs(context, target_built_in(&context->arena, *name));
+        if (!target_missing_feature(target) && target->features.count > most_features) {
+            best = *name;
+            most_features = target->features.count;
+        }
     }
     return best;
 }
 
 Target *target_load(Context *context, const char *name_or_path) {
     bool is_default = !name_or_path || strcmp(name_or_path, "cpu") == 0;
-    Target *target = is_default ? richest_that_runs(context) : read_target(context, name_or_path);
+    Target *target = read_target(context, is_default ? richest_that_runs(context) : name_or_path);
     if (!target->threads)
         target->levels.items[0].count = target->threads = host_threads(context);
     if (target_missing_feature(target))
@@ -105,4 +110,31 @@ Target *target_load(Context *context, const char *name_or_path) {
             memory->bytes = bytes;
     }
     return target;
+}
+
+static double seconds_now(void) {
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return (double)time.tv_sec + 1e-9 * (double)time.tv_nsec;
+}
+
+/* Each addition needs the one before, and takes one cycle on any processor. */
+double clock_hertz(const Target *target) {
+    enum { TRIES = 10, ROUNDS = 2000, ADDITIONS = 32 };
+    if (target->clock_megahertz)
+        return 1e6 * target->clock_megahertz;
+    double least = INFINITY;
+    for (int try = 0; try < TRIES; try++) {
+        double start = seconds_now();
+        uint64_t sum = 1;
+        for (int round = 0; round < ROUNDS; round++) {
+#pragma GCC unroll 32
+            for (int n = 0; n < ADDITIONS; n++) {
+                sum += sum;
+                __asm__ volatile("" : "+r"(sum));
+            }
+        }
+        least = fmin(least, seconds_now() - start);
+    }
+    return ROUNDS * ADDITIONS / least;
 }

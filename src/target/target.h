@@ -1,6 +1,7 @@
 /* A target: the description of an abstract tensor machine, parsed from a file. Passes ask it, never its name. */
 #pragma once
 
+#include "target/costs.h"
 #include "target/instruction.h"
 
 /* Units that run side by side. Each is made of the next level's. */
@@ -15,6 +16,8 @@ typedef struct {
  * and every thread runs the kernel's code. */
 typedef enum { DIALECT_C, DIALECT_CUDA, DIALECT_OPENCL } Dialect;
 enum { LEVEL_BLOCK, LEVEL_WARP, LEVEL_THREAD, GRID_LEVELS };
+
+enum { MOST_BUFFERS = 8 }; /* For one staged operand, on any target. */
 
 typedef enum {
     COPIES_IMPLICIT, /* A cache, or main memory. */
@@ -63,9 +66,19 @@ typedef struct {
     int threads;                /* The outermost level's. */
     bool is_elastic;            /* Its code runs on any number of the CPU's threads, so no plan may depend on theirs. */
     double launch_cycles;       /* To start a threaded kernel and wait for it. */
-    int block_threads;          /* On a grid, and otherwise 0. */
     LIST(Instruction) instructions;
     Transfers transfers;
+    Costs costs;
+
+    /* What the machine can do. Planning and scheduling ask these, and never the dialect. See describe_abilities. */
+    int block_threads;           /* The threads that run one task together, or 0 if each core runs a task alone. */
+    const Memory *shared_memory; /* The scratchpad that those threads share, or NULL. */
+    bool can_spread;             /* A launch can give each thread its own range of a serial loop. */
+    bool can_prefetch;
+    bool adds_atomically;
+    bool passes_scalars; /* A launch carries the values of rank 0 itself, with no transfer. */
+    int most_buffers;    /* For one staged operand. */
+    int most_tensors;    /* That one launch can pass. */
 } Target;
 
 /* Takes a built-in target's name, the path of a file, or "cpu" or NULL for the best built-in one that this machine
@@ -76,11 +89,17 @@ Words target_built_in_names(Arena *arena);
 const Source *target_built_in(Arena *arena, const char *name);
 /* The scratchpad of that name, or the first that holds the role of that name; or NULL. */
 const Memory *target_scratchpad(const Target *target, const char *name_or_role);
+/* Whether every thread runs the kernel's code, as in CUDA and OpenCL. Only lowering and code generation ask. */
 bool is_grid(const Target *target);
 /* How many of a grid's threads do the instruction together. */
 int instruction_threads(const Target *target, const Instruction *instruction);
 /* A feature that the target needs and this machine lacks, or NULL if it can run here. */
 const char *target_missing_feature(const Target *target);
 
+/* Cycles in a second. If the target does not say, this processor's clock is measured. */
+double clock_hertz(const Target *target);
+
 /* Parses a description, and asks nothing of this machine: `threads` is 0 if it is left to the host. */
 Target *target_parse(Context *context, const Source *source);
+/* The same, but quicker: a weight that the description leaves out stays 0. */
+Target *target_parse_without_costs(Context *context, const Source *source);

@@ -2,6 +2,7 @@
 
 #include "codegen/c/emit.h"
 #include "compile/choose_target.h"
+#include "cost/work.h"
 #include "device/pool.h"
 #include "program/command.h"
 #include "runtime/runtime.h"
@@ -9,7 +10,6 @@
 #include "tune/median.h"
 #include "tune/protocol.h"
 #include "tune/sample.h"
-#include "tune/work.h"
 
 #include <math.h>
 #include <string.h>

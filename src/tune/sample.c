@@ -1,8 +1,8 @@
 #include "tune/sample.h"
 
+#include "cost/work.h"
 #include "program/program.h"
 #include "scalar/scalar.h"
-#include "tune/work.h"
 
 #include <math.h>
 #include <stdlib.h>

@@ -3,9 +3,9 @@
 #pragma once
 
 #include "compile/records/advice.h"
+#include "cost/work.h"
 #include "runtime/runtime.h"
 #include "tune/sample.h"
-#include "tune/work.h"
 
 /* A call to tune. */
 typedef struct Subject Subject;

@@ -1,15 +1,14 @@
 /* With fast_math, computes a convolution with fewer multiplications, where that costs less. Each slide is cut into
- * tiles of outputs and chunks of taps, and each pair of those is filtered as filtering.h describes. An output then
- * depends on its whole tile: docs/numbers.md has the error.
- *   before: y[p, k] = sum(x[p + r, c] * w[k, c, r])
- *   after:  v[t, a, c] = the transform of x[4 * t : 4 * t + 6, c];  u[a, c, k] = that of w[k, c, :]
- *           m[t, a, k] = sum(v[t, a, c] * u[a, c, k]);  y[4 * t : 4 * t + 4, k] = the transform of m[t, :, k]
- * A transform is one stage with a store for each point, so that the points share their sums. */
+ * tiles of outputs and chunks of taps, and each pair of those is filtered as winograd_transforms.h describes. An output
+ * then depends on its whole tile: docs/numbers.md has the error. before: y[p, k] = sum(x[p + r, c] * w[k, c, r]) after:
+ * v[t, a, c] = the transform of x[4 * t : 4 * t + 6, c];  u[a, c, k] = that of w[k, c, :] m[t, a, k] = sum(v[t, a, c] *
+ * u[a, c, k]);  y[4 * t : 4 * t + 4, k] = the transform of m[t, :, k] A transform is one stage with a store for each
+ * point, so that the points share their sums. */
 #include "stage_passes/passes.h"
 
-#include "cost/convolution.h"
 #include "cost/cycles.h"
 #include "cost/knobs.h"
+#include "cost/winograd.h"
 #include "ir/index.h"
 #include "ir/rewrite.h"
 #include "program/command.h"
@@ -21,8 +20,6 @@
 
 enum {
     MOST_POINTS_IN_2D = 6, /* The errors of two dimensions multiply. */
-    TRANSFORM_CYCLES = 7,  /* To compute a transformed vector, store it and load it again. Measured on AVX2. */
-    TILE_OVERHEAD = 10,    /* Steps of a reduction that starting and storing a register tile are worth. */
     LONGEST_EPILOGUE = 12, /* Instructions. A longer one is not repeated for each output of a tile. */
     SKEW = 16,             /* Elements between a tile's points, which would otherwise share the cache's sets. */
 };
@@ -56,48 +53,13 @@ static Exprs other_indices(const Winograd *winograd, const Expr *x) {
     return exprs_without(arena, all, exprs_without(arena, all, x->variables));
 }
 
-/* The sizes of a product of matrices, or of a batch of them. */
-typedef struct {
-    double images, filters, results, depth; /* The first three count elements. */
-} Volume;
-
-static double product_cycles(const Winograd *winograd, Volume volume) {
-    const Target *target = winograd->plan->target;
-    double lanes = vector_lanes(target, DTYPE_F32), columns = (double)winograd->convolution.filter_channel->max + 1;
-    double rows = volume.results * volume.depth / volume.filters;
-    double steps = volume.results * ceil(columns / lanes) / columns * (volume.depth + TILE_OVERHEAD);
-    /* A whole model's weights outgrow the caches, and fetching them overlaps the arithmetic only in part. */
-    double fetching = 4 * volume.filters / target->memories.items[target->memories.count - 1].bytes_per_cycle;
-    return steps * (1 + 1 / rows) / target->arithmetic_per_cycle + fetching;
-}
-
-static Volume volume_without_slides(const Winograd *winograd) {
-    Arena *arena = winograd->builder->arena;
-    const Convolution *convolution = &winograd->convolution;
-    return (Volume){typical_points(other_indices(winograd, convolution->products.items[0].image)),
-                    typical_points(other_indices(winograd, convolution->products.items[0].filter)),
-                    typical_points(without_slides(arena, convolution, winograd->stage->axes)),
-                    typical_points(without_slides(arena, convolution, winograd->stage->reduced))};
-}
-
-/* A method of single outputs and taps is the direct one. */
-static double method_cycles(const Winograd *winograd, Volume volume, Method method) {
-    const Target *target = winograd->plan->target;
-    double all_points = 1;
-    for (int n = 0; n < winograd->convolution.slide_count; n++) {
-        Slide slide = winograd->convolution.slides[n];
-        double tiles = (double)divide_up(slide.axis->extent->max, method.along[n].outputs),
-               chunks = (double)divide_up(slide.tap->extent->max, method.along[n].taps),
-               points = filtering_points(method.along[n]);
-        volume = (Volume){volume.images * tiles * chunks * points, volume.filters * chunks * points,
-                          volume.results * tiles * points, volume.depth * chunks};
-        all_points *= points;
+static double method_cycles(const ConvolutionCost *cost, Method method) {
+    int outputs[MOST_SLIDES], taps[MOST_SLIDES];
+    for (int n = 0; n < MOST_SLIDES; n++) {
+        outputs[n] = method.along[n].outputs;
+        taps[n] = method.along[n].taps;
     }
-    if (all_points == 1)
-        return product_cycles(winograd, volume);
-    double transformed = volume.images + volume.results + (winograd->is_filter_frozen ? 0 : 2 * volume.filters);
-    return product_cycles(winograd, volume) + TRANSFORM_CYCLES * transformed / vector_lanes(target, DTYPE_F32) +
-           8 * target->launch_cycles;
+    return convolution_cycles(cost, outputs, taps);
 }
 
 /* A method as a knob's value has a digit for the outputs and one for the taps of each slide, as in 4343. */
@@ -119,18 +81,18 @@ static bool is_possible(const Convolution *convolution, Method method) {
 }
 
 static bool choose_method(Winograd *winograd) {
-    const double needed_gain = 1.25; /* Less is not worth the error, the memory and the time to compile. */
     Arena *arena = winograd->builder->arena;
-    Volume volume = volume_without_slides(winograd);
+    const Target *target = winograd->plan->target;
+    ConvolutionCost cost =
+        convolution_cost(arena, target, winograd->stage, &winograd->convolution, winograd->is_filter_frozen);
     int64_t direct = 1111, best = direct, end = winograd->convolution.slide_count == 1 ? 100 : 10000;
-    double least = method_cycles(winograd, volume, method_numbered(direct)) / needed_gain, limit = 1.2 * least;
+    double least = method_cycles(&cost, method_numbered(direct)) / target->costs.winograd_gain, limit = 1.2 * least;
     Integers numbers = {0};
     PUSH(arena, &numbers, direct);
     PUSH(arena, &numbers, direct);
     for (int64_t number = 0; number < end; number++) {
         Method method = method_numbered(number);
-        double cycles =
-            is_possible(&winograd->convolution, method) ? method_cycles(winograd, volume, method) : INFINITY;
+        double cycles = is_possible(&winograd->convolution, method) ? method_cycles(&cost, method) : INFINITY;
         if (cycles < limit)
             PUSH(arena, &numbers, number);
         if (cycles < least) {
@@ -141,7 +103,7 @@ static bool choose_method(Winograd *winograd) {
     int kept = 2;
     numbers.items[0] = best;
     for (int n = kept; n < numbers.count; n++)
-        if (method_cycles(winograd, volume, method_numbered(numbers.items[n])) < 1.3 * least)
+        if (method_cycles(&cost, method_numbered(numbers.items[n])) < 1.3 * least)
             numbers.items[kept++] = numbers.items[n];
     Knobs *knobs =
         knobs_at(winograd->plan->program->advisor, arena, "winograd", winograd->command->kernel->stages.items, 1);
@@ -409,10 +371,10 @@ static void rewrite(Winograd *winograd) {
     }
     winograd->point = index_variable(builder, "point", index_constant(builder, points));
 
-    Exprs *outputs = NEW_ARRAY(builder->arena, Exprs, convolution->products.count);
+    Exprs *outputs = NEW_ARRAY(builder->arena, Exprs, convolution->terms.count);
     Map done = {.arena = builder->arena};
-    for (int n = 0; n < convolution->products.count; n++) {
-        Product product = convolution->products.items[n];
+    for (int n = 0; n < convolution->terms.count; n++) {
+        ConvolutionTerm product = convolution->terms.items[n];
         if (!map_get(&done, product.filter))
             map_put(&done, product.filter, transform_operand(winograd, product.filter, false));
         if (!map_get(&done, product.image))
@@ -428,7 +390,7 @@ static bool takes_over(Winograd *winograd, const Command *command) {
     if (!winograd->stage || !find_convolution(winograd->builder, winograd->stage, &winograd->convolution))
         return false;
     winograd->is_filter_frozen = true;
-    FOR_EACH (product, winograd->convolution.products) {
+    FOR_EACH (product, winograd->convolution.terms) {
         if (product->filter->dtype != DTYPE_F32)
             return false;
         winograd->is_filter_frozen &= is_frozen(winograd->builder->arena, &winograd->changing, product->filter);
@@ -450,7 +412,7 @@ static void rewrite_block(Winograd *winograd, Commands *block) {
 }
 
 void apply_winograd(Plan *plan) {
-    if (!plan->graph->fast_math || is_grid(plan->target)) /* The cost model here is a processor's. */
+    if (!plan->graph->fast_math || !can_price_winograd(plan->target))
         return;
     Winograd winograd = {.plan = plan, .builder = plan->builder, .changing = changing_tensors(plan)};
     for (Phase phase = PHASE_FORWARD; phase < PHASE_COUNT; phase++)

@@ -1,7 +1,7 @@
 /* Threads that part a product's rows each pack the same panels, and threads that part its panels each read all the
  * rows. So a few threads do best to part one side, and many to part both. This tries each pair of sides with each
  * grain, and follows each thread through its rectangles as the kernel will. */
-#include "schedule/cutting.h"
+#include "cost/cutting.h"
 
 #include <math.h>
 
@@ -14,7 +14,7 @@ static int64_t count_grains(const ProductSide *side) {
     return (int64_t)ceil(side->trips / (double)side->grain);
 }
 
-static double rectangle_time(const Product *product, const ProductSide *const *sides, const double *shares) {
+static double rectangle_time(const CuttingProblem *product, const ProductSide *const *sides, const double *shares) {
     const ProductSide *columns = &product->sides.items[product->sides.count - 1];
     double rows = product->rows, panels = columns->trips;
     for (int n = 0; n < MOST_SPREADS; n++) {
@@ -27,7 +27,7 @@ static double rectangle_time(const Product *product, const ProductSide *const *s
 }
 
 /* The slowest thread's time, over its share of the arithmetic. */
-static double time_on(const Product *product, const Cutting *cutting, int threads) {
+static double time_on(const CuttingProblem *product, const Cutting *cutting, int threads) {
     enum { MOST_BATCHES = 256 }; /* With more, every cutting is as good as any other. */
     const ProductSide whole = {.trips = 1, .grain = 1};
     const ProductSide *sides[] = {cutting->count > 1 ? &cutting->sides[0] : &whole,
@@ -54,7 +54,7 @@ static double time_on(const Product *product, const Cutting *cutting, int thread
 
 /* Machines with few cores are the most common, so 1% on two is worth 8% on the planned threads. Of two cuttings that
  * are about as good, the earlier is simpler. */
-static void consider(const Product *product, Cutting cutting, int planned_threads, Cutting *best) {
+static void consider(const CuttingProblem *product, Cutting cutting, int planned_threads, Cutting *best) {
     cutting.cost = time_on(product, &cutting, 2) + time_on(product, &cutting, planned_threads) / 8;
     if (!best->count || cutting.cost < best->cost)
         cutting.cost += time_on(product, &cutting, 4 * planned_threads) / 128;
@@ -62,7 +62,8 @@ static void consider(const Product *product, Cutting cutting, int planned_thread
         *best = cutting;
 }
 
-static void consider_pairs(const Product *product, const ProductSide *first, int planned_threads, Cutting *best) {
+static void consider_pairs(const CuttingProblem *product, const ProductSide *first, int planned_threads,
+                           Cutting *best) {
     enum { LARGEST_SIDE = 1 << 24 }; /* Tasks are counted in 64 bits, and one such side has enough. */
     int64_t grains = count_grains(first), last_grain = 0;
     for (int64_t parts = 2; parts <= planned_threads && parts <= grains && grains < LARGEST_SIDE; parts++) {
@@ -75,7 +76,7 @@ static void consider_pairs(const Product *product, const ProductSide *first, int
     }
 }
 
-Cutting best_cutting(const Product *product, bool parts_panels, int planned_threads) {
+Cutting best_cutting(const CuttingProblem *product, bool parts_panels, int planned_threads) {
     const ProductSide *columns = &product->sides.items[product->sides.count - 1];
     Cutting best = {0};
     FOR_EACH (side, product->sides)

@@ -1,9 +1,9 @@
-/* Recognises a convolution by its indices: a sum of products in which one factor, the image, depends on an axis and a
+/* The products that are convolutions: a sum of products in which one factor, the image, depends on an axis and a
  * reduced index only through their sum or difference, and the other, the filter, does not depend on that axis. The
  * gradients of a convolution have this form too. */
 #pragma once
 
-#include "program/stage.h"
+#include "program/product.h"
 
 enum { MOST_SLIDES = 2 };
 
@@ -13,12 +13,12 @@ typedef struct {
 
 typedef struct {
     const Expr *image, *filter; /* A guard of the product is part of the image. */
-} Product;
+} ConvolutionTerm;
 
 typedef struct {
     int slide_count;
     Slide slides[MOST_SLIDES];
-    LIST(Product) products; /* One for each reduction. All have the same indices. */
+    LIST(ConvolutionTerm) terms; /* One for each reduction. All have the same indices. */
     /* Outside the slides: the image's innermost index, and an axis of the filter that the image lacks. */
     const Expr *image_channel, *filter_channel;
 } Convolution;

@@ -1,10 +1,8 @@
-#include "tune/work.h"
+#include "cost/work.h"
 
 #include "cost/cycles.h"
 #include "ir/index.h"
-#include "runtime/runtime.h"
-#include "schedule/schedule.h"
-#include "stage_passes/assign_devices.h"
+#include "program/sides.h"
 
 #include <math.h>
 
@@ -40,9 +38,9 @@ static void count_work(Arena *arena, const Target *target, const int64_t *slots,
     target = side_target(target, kernel->on_device || kernel->kind == KERNEL_TRANSFER);
     if (kernel->kind == KERNEL_OPERATOR)
         work->arithmetic_cycles = (work->operations = kernel->operations) / peak_operations(target, DTYPE_F32);
-    FOR_EACH (schedule, kernel->schedules) {
-        const Stage *stage = (*schedule)->given;
-        const Instruction *instruction = (*schedule)->factors.instruction;
+    for (int n = 0; n < kernel->stages.count; n++) {
+        const Stage *stage = kernel->stages.items[n];
+        const Instruction *instruction = kernel->instructions.items[n];
         const Expr *result = stage->reductions.count ? stage->reductions.items[0].value : stage->stores.items[0].value;
         Exprs indices = stage_indices(arena, stage);
         double scale = tiles * growth(extents_of(arena, indices), slots);
@@ -84,25 +82,4 @@ Work *program_work(Arena *arena, const Program *program, const Target *target, c
 
 double floor_cycles(const Work *work) {
     return work->launches * fmax(work->arithmetic_cycles, work->memory_cycles);
-}
-
-/* Each addition needs the one before, and takes one cycle on any processor. */
-double clock_hertz(const Target *target) {
-    enum { TRIES = 10, ROUNDS = 2000, ADDITIONS = 32 };
-    if (target->clock_megahertz)
-        return 1e6 * target->clock_megahertz;
-    double least = INFINITY;
-    for (int try = 0; try < TRIES; try++) {
-        double start = monotonic_seconds();
-        uint64_t sum = 1;
-        for (int round = 0; round < ROUNDS; round++) {
-#pragma GCC unroll 32
-            for (int n = 0; n < ADDITIONS; n++) {
-                sum += sum;
-                __asm__ volatile("" : "+r"(sum));
-            }
-        }
-        least = fmin(least, monotonic_seconds() - start);
-    }
-    return ROUNDS * ADDITIONS / least;
 }

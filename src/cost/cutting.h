@@ -1,12 +1,14 @@
 /* Chooses the loops of a product to spread among threads. */
 #pragma once
 
-#include "schedule/schedule.h"
+#include "base/arena.h"
+
+enum { MOST_SPREADS = 2 }; /* The loops that one launch can part among its threads. */
 
 typedef struct {
     const char *loop;
     double trips;
-    int64_t grain; /* Trips. */
+    int64_t grain; /* The trips that stay together. */
 } ProductSide;
 
 /* Times are in units of one row by one panel. */
@@ -16,7 +18,7 @@ typedef struct {
     double fitting;     /* The panels that one pass over the rows takes. */
     double panel_price; /* To pack or fetch a panel. */
     double pass_price;  /* To pack or fetch a row. */
-} Product;
+} CuttingProblem;
 
 typedef struct {
     ProductSide sides[MOST_SPREADS]; /* In the order to spread them. */
@@ -24,5 +26,5 @@ typedef struct {
     double cost;
 } Cutting;
 
-/* The best of those that part the panels first, or else of those that part the rows first. */
-Cutting best_cutting(const Product *product, bool parts_panels, int planned_threads);
+/* The best cutting that parts the panels first if `parts_panels` holds, and otherwise the rows. */
+Cutting best_cutting(const CuttingProblem *product, bool parts_panels, int planned_threads);

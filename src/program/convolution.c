@@ -1,4 +1,4 @@
-#include "cost/convolution.h"
+#include "program/convolution.h"
 
 #include "ir/index.h"
 #include "ir/rewrite.h"
@@ -11,18 +11,13 @@ Exprs without_slides(Arena *arena, const Convolution *convolution, Exprs indices
     return indices;
 }
 
-/* Takes the image from that side of the product. */
-static bool split_product(Builder *builder, const Reduction *reduction, int side, Product *product) {
-    const Expr *value = reduction->value, *guard = expr_bool(builder, true);
-    if (value->op == OP_SELECT && expr_is(value->operands.items[2], 0) && !value->operands.items[0]->has_load) {
-        guard = value->operands.items[0];
-        value = value->operands.items[1];
-    }
-    if (reduction->reducer != OP_ADD || value->op != OP_MULTIPLY)
-        return false;
-    product->image = expr_select(builder, guard, value->operands.items[side], expr_integer(builder, value->dtype, 0));
-    product->filter = value->operands.items[!side];
-    return true;
+/* Takes the image from that side of term number `n`. */
+static ConvolutionTerm split_term(Builder *builder, const Stage *stage, const Product *product, int n, int side) {
+    const Expr *term = product->terms.items[n], *image = term->operands.items[side];
+    if (product->guards.count)
+        image = expr_select(builder, stage->reductions.items[n].value->operands.items[0], image,
+                            expr_integer(builder, term->dtype, 0));
+    return (ConvolutionTerm){image, term->operands.items[!side]};
 }
 
 static bool share_a_subscript(Arena *arena, const Expr *x, Slide slide) {
@@ -44,15 +39,15 @@ static bool depends_on_sum(Builder *builder, const Expr *x, Slide slide) {
 }
 
 /* Makes the product slide along the pair, by counting the taps backwards if need be. */
-static bool align(Builder *builder, Product *product, Slide slide) {
-    if (expr_uses(product->filter, slide.axis) || !expr_uses(product->filter, slide.tap))
+static bool align(Builder *builder, ConvolutionTerm *term, Slide slide) {
+    if (expr_uses(term->filter, slide.axis) || !expr_uses(term->filter, slide.tap))
         return false;
-    if (depends_on_sum(builder, product->image, slide))
+    if (depends_on_sum(builder, term->image, slide))
         return true;
     const Expr *backwards = index_subtract(builder, index_constant(builder, slide.tap->max), slide.tap);
-    product->image = expr_substitute_one(builder, product->image, slide.tap, backwards);
-    product->filter = expr_substitute_one(builder, product->filter, slide.tap, backwards);
-    return depends_on_sum(builder, product->image, slide);
+    term->image = expr_substitute_one(builder, term->image, slide.tap, backwards);
+    term->filter = expr_substitute_one(builder, term->filter, slide.tap, backwards);
+    return depends_on_sum(builder, term->image, slide);
 }
 
 static bool add_slide(Builder *builder, Convolution *convolution, Slide slide) {
@@ -62,13 +57,13 @@ static bool add_slide(Builder *builder, Convolution *convolution, Slide slide) {
         (convolution->slide_count && (first->axis == slide.axis || first->tap == slide.tap)))
         return false;
     convolution->slides[convolution->slide_count++] = slide;
-    FOR_EACH (product, convolution->products)
-        if (!align(builder, product, slide))
+    FOR_EACH (term, convolution->terms)
+        if (!align(builder, term, slide))
             return false;
     return true;
 }
 
-/* Of `indices`, the last in the operand's memory that `other`, if there is one, does not use. */
+/* The index along which `operand` is most nearly contiguous, among those that `other` lacks. `other` may be NULL. */
 static const Expr *innermost(Arena *arena, Exprs indices, const Expr *operand, const Expr *other) {
     Exprs loads = {0};
     expr_collect_loads(arena, operand, &loads);
@@ -81,7 +76,7 @@ static const Expr *innermost(Arena *arena, Exprs indices, const Expr *operand, c
 }
 
 static bool find_channels(Arena *arena, const Stage *stage, Convolution *convolution) {
-    Product first = convolution->products.items[0];
+    ConvolutionTerm first = convolution->terms.items[0];
     Exprs axes = without_slides(arena, convolution, stage->axes);
     Exprs indices = without_slides(arena, convolution, stage_indices(arena, stage));
     convolution->image_channel = innermost(arena, indices, first.image, NULL);
@@ -91,29 +86,32 @@ static bool find_channels(Arena *arena, const Stage *stage, Convolution *convolu
 
 /* A guard on any other index rules out whole products, which the plain loops skip and a transform would compute. */
 static bool guards_only_the_borders(Arena *arena, const Convolution *convolution) {
-    FOR_EACH (product, convolution->products)
-        if (product->image->op == OP_SELECT &&
-            without_slides(arena, convolution, product->image->operands.items[0]->variables).count)
+    FOR_EACH (term, convolution->terms)
+        if (term->image->op == OP_SELECT &&
+            without_slides(arena, convolution, term->image->operands.items[0]->variables).count)
             return false;
     return true;
 }
 
-static bool find_on_side(Builder *builder, const Stage *stage, int side, Convolution *convolution) {
+static bool have_same_indices(ConvolutionTerm first, ConvolutionTerm second) {
+    return exprs_equal(first.image->variables, second.image->variables) &&
+           exprs_equal(first.filter->variables, second.filter->variables);
+}
+
+static bool find_on_side(Builder *builder, const Stage *stage, const Product *product, int side,
+                         Convolution *convolution) {
     *convolution = (Convolution){0};
-    FOR_EACH (reduction, stage->reductions) {
-        Product product, first = convolution->products.count ? convolution->products.items[0] : (Product){0};
-        if (!split_product(builder, reduction, side, &product))
+    for (int n = 0; n < product->terms.count; n++) {
+        ConvolutionTerm term = split_term(builder, stage, product, n, side);
+        if (n && !have_same_indices(term, convolution->terms.items[0]))
+            term = split_term(builder, stage, product, n, !side);
+        if (n && !have_same_indices(term, convolution->terms.items[0]))
             return false;
-        if (first.image && !exprs_equal(product.image->variables, first.image->variables))
-            split_product(builder, reduction, !side, &product);
-        if (first.image && !(exprs_equal(product.image->variables, first.image->variables) &&
-                             exprs_equal(product.filter->variables, first.filter->variables)))
-            return false;
-        PUSH(builder->arena, &convolution->products, product);
+        PUSH(builder->arena, &convolution->terms, term);
     }
     FOR_EACH (axis, stage->axes)
         FOR_EACH (tap, stage->reduced)
-            if (share_a_subscript(builder->arena, convolution->products.items[0].image, (Slide){*axis, *tap}) &&
+            if (share_a_subscript(builder->arena, convolution->terms.items[0].image, (Slide){*axis, *tap}) &&
                 !add_slide(builder, convolution, (Slide){*axis, *tap}))
                 return false;
     return convolution->slide_count && guards_only_the_borders(builder->arena, convolution) &&
@@ -121,6 +119,8 @@ static bool find_on_side(Builder *builder, const Stage *stage, int side, Convolu
 }
 
 bool find_convolution(Builder *builder, const Stage *stage, Convolution *convolution) {
-    return stage->reductions.count && is_rectangular(builder->arena, stage) &&
-           (find_on_side(builder, stage, 0, convolution) || find_on_side(builder, stage, 1, convolution));
+    Product product = product_of(builder->arena, stage);
+    return product.terms.count && product.slides && is_rectangular(builder->arena, stage) &&
+           (find_on_side(builder, stage, &product, 0, convolution) ||
+            find_on_side(builder, stage, &product, 1, convolution));
 }

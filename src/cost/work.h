@@ -16,14 +16,12 @@ typedef struct {
     double arithmetic_cycles, memory_cycles;
 } Work;
 
-/* One for each of the program's kernels. */
+/* Returns the work of each of the program's kernels, in their order. */
 Work *program_work(Arena *arena, const Program *program, const Target *target, const int64_t *slots);
-/* Of all its launches. */
+/* The floor of all the kernel's launches together. */
 double floor_cycles(const Work *work);
 
 /* The value of a size, or a typical one if it depends on more than run-time sizes. */
 double size_at(const Expr *size, const int64_t *slots);
 /* The operations that all the target's threads can do in a cycle, with vectors of that dtype. */
 double peak_operations(const Target *target, DType dtype);
-/* Cycles in a second. If the target does not say, this processor's clock is measured. */
-double clock_hertz(const Target *target);
