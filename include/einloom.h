@@ -250,7 +250,11 @@ bool einloom_backward(const EinloomCall *call, const EinloomAdjoint *adjoints, E
  * Derivative k has one more parameter than derivative k - 1, named "seeds.k": a tuple with a tensor or None for each
  * tensor of that function's result that is no view, and then for each argument that it writes. It returns a tuple with
  * a gradient or None for each of that function's argument tensors that has bit k - 1 of `gradients`. Bit k asks
- * einloom_backward for a gradient of derivative k itself. */
+ * einloom_backward for a gradient of derivative k itself.
+ *
+ * For forward mode, pass a dict as "seeds.k", with the tuple as its item "tangents". The two tuples then change roles:
+ * the one passed has a tangent or None for each tensor with bit k - 1, and the one returned for each result and write.
+ */
 EinloomFunction *einloom_derivative(const EinloomFunction *function, EinloomError **error);
 
 /* Reports on a bound call. The first three plan it, but compile no kernel. */

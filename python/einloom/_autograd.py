@@ -5,6 +5,8 @@ A call is one node, whose backward pass is compiled with its forward pass. When 
 
 The backward pass is planned for the results that the loss used last time. If it uses fewer, the rest get seeds of zero.
 If that is not exact, or it uses more, or a result has been written, the call is run again with another plan.
+
+Forward-mode tangents come from a call of the function's derivative too, made before the call itself.
 """
 
 import operator
@@ -14,10 +16,11 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 from ._function import Function
 from ._native import Call, Error
-from ._tensors import restride
+from ._tensors import restride, tangent_of
 from ._values import is_plain, replace, shares_elements
 
 Bound = tuple[Call, tuple[Any, ...]]
@@ -28,7 +31,7 @@ class _Record:
 
     __slots__ = (
         *("arguments", "bits", "call", "function", "operands", "overwritten"),
-        *("read", "results", "returned", "unread", "unseeded"),
+        *("read", "results", "returned", "tangents", "unread", "unseeded"),
     )
 
     function: Function
@@ -40,6 +43,7 @@ class _Record:
     # The written arguments are either all outputs of the node, or else all changed in place behind its back.
     returned: tuple[int, ...]
     overwritten: dict[int, Tensor]  # Each one's old value.
+    tangents: dict[int, Tensor | None] | None  # Those of the node's outputs, if an argument has one.
     # For the derivative, and for running the call again:
     arguments: Any  # (args, kwargs) with slice(position) for each tensor, or None if args is just the tensors.
     bits: Sequence[int] | None  # Each argument's EinloomTensor.gradients, unless that is just requires_grad.
@@ -54,9 +58,19 @@ class EinloomCall(torch.autograd.Function):
         context.node = node
         context.set_materialize_grads(False)
         context.save_for_backward(*[_to_save(node, n, tensors[n]) for n in node.read])
+        if node.tangents:
+            without = {n for n, tangent in node.tangents.items() if tangent is None}
+            constant = tuple(without.intersection(constant))
+            # PyTorch wants a tangent for each output that has a gradient.
+            node.tangents |= {n: torch.zeros_like(tensors[n]) for n in without.difference(constant)}
         if constant:
             context.mark_non_differentiable(*[tensors[n] for n in constant if n not in node.overwritten])
         return (*[tensors[n] for n in node.returned], *results) if node.returned else results
+
+    @staticmethod
+    def jvp(context: Any, *_: Tensor | None) -> tuple[Tensor | None, ...]:
+        tangents, context.node.tangents = context.node.tangents, {}
+        return tuple(tangents.values())
 
     @staticmethod
     def backward(context: Any, *seeds: Tensor | None) -> tuple[Tensor | None, ...]:
@@ -65,7 +79,7 @@ class EinloomCall(torch.autograd.Function):
         if not _keeps_graph():
             context.node = None
         seeds = (None,) * len(node.overwritten) + seeds
-        if torch.is_grad_enabled():
+        if torch.is_grad_enabled() or (forward_ad._current_level >= 0 and _meets_tangents(node, seeds)):
             return None, *_call_derivative(node, saved, seeds, context.needs_input_grad[1:])
         if node.call.unseeded(seeds) != node.unseeded or (node.results and _has_changed_results(node)):
             return _backward_as_not_planned(node, saved, seeds, context.needs_input_grad[1:])
@@ -90,6 +104,10 @@ def _to_save(node: _Record, position: int, x: Any) -> Tensor | None:
     return None
 
 
+def _meets_tangents(node: _Record, seeds: tuple[Tensor | None, ...]) -> bool:
+    return node.tangents is not None or any(tangent_of(seed) is not None for seed in seeds)
+
+
 def _has_changed_results(node: _Record) -> bool:
     return any(result._version != version for result, version in node.results)
 
@@ -110,15 +128,20 @@ def record(
     if kwargs or len(args) != len(tensors) or not all(map(operator.is_, args, tensors)):
         holes = {id(x): slice(n) for n, x in enumerate(tensors)}
         node.arguments = replace(Tensor, lambda x: holes[id(x)], (args, kwargs))
-    inputs = tensors
+    inputs, tangents = tensors, None
+    if forward_ad._current_level >= 0 and any(tangent_of(x) is not None for x in tensors):
+        tangents = _find_tangents(node)
     if written := call.written():
         for n in written:
             _check_writable(call, n, tensors[n])
-        if call.written_with_gradient():
+        if call.written_with_gradient() or any(
+            tangents and (tangents[n] is not None or tangent_of(tensors[n]) is not None) for n in written
+        ):
             node.returned = written
             inputs = _redirect_writes(node)
         else:
             node.overwritten = {n: _copy(tensors[n]) for n in written}
+    node.tangents = tangents and {n: x for n, x in tangents.items() if n not in node.overwritten}
     # Checkpointing runs a call twice and needs it to save the same tensors, whatever has been learnt in between.
     node.unseeded = function._habits.unseeded
     if node.unseeded and _saving_hooks(False) is not None:
@@ -135,6 +158,27 @@ def record(
     return node.call.assemble(tensors + outputs[len(node.returned) :])
 
 
+def _find_tangents(node: _Record) -> dict[int, Tensor | None]:
+    """Return the tangents of the written arguments and then of the results, by position."""
+    call = node.call
+    written = call.written()
+    kept_apart = _sharing_storage(call, node.operands, written)
+    primals, tangents = [], []
+    for n, x in enumerate(node.operands):
+        primal, tangent = forward_ad.unpack_dual(x) if tangent_of(x) is not None else (x, None)
+        # The backward pass of the tangents must not see the call's writes, nor those to the tangents.
+        primals.append(_copy(primal) if n in kept_apart else primal)
+        tangents.append(None if tangent is None else tangent.clone() if n in kept_apart else _own(tangent))
+    given = [tangent for tangent in tangents if tangent is not None]
+    earlier = node.bits or [0] * len(primals)
+    mask = (1 << node.function._order) - 1
+    bits = [old & mask | (new is not None) << node.function._order for old, new in zip(earlier, tangents, strict=True)]
+    found = _apply_derivative(node, primals, given, {"tangents": tuple(given)}, bits)
+    count = len(found) - len(written)
+    results = range(len(primals), len(primals) + count)
+    return dict(zip((*written, *results), found[count:] + found[:count], strict=True))
+
+
 def _keep(x: Any) -> tuple[Any, Tensor | None, int]:
     """Keep an argument that autograd does not save: its value, a witness to its version, and that version.
 
@@ -142,7 +186,7 @@ def _keep(x: Any) -> tuple[Any, Tensor | None, int]:
     """
     if not isinstance(x, Tensor) or x.is_inference():
         return x, None, 0
-    if not x.requires_grad:
+    if not x.requires_grad and tangent_of(x) is None:
         return (witness := x.detach()), witness, x._version
     return (x, x, x._version) if x.is_leaf else (_untracked_alias(x, x.shape), x.detach(), x._version)
 
@@ -288,16 +332,29 @@ def _call_derivative(
             raise Error(f"error: `{node.call.name(n)}` has been changed in place, but create_graph needs its old value")
     _sharing_storage(node.call, arguments, node.overwritten)
     arguments = [node.overwritten.get(n, x) for n, x in enumerate(arguments)]
-    # Each seed is made an object of its own, since tensors are told apart by identity. Those of writes come last.
-    own = [None if seed is None else (seed.view_as(seed) if is_plain(seed) else seed.clone()) for seed in seeds]
+    own = [None if seed is None else _own(seed) for seed in seeds]
     writes = len(node.returned) + len(node.overwritten)
-    own = own[writes:] + own[:writes]
-
-    derivative = node.function._derivative
-    tensors = arguments + [seed for seed in own if seed is not None]
-    bits = [*(node.bits or map(int, wanted)), *[0] * (len(tensors) - len(arguments))]
-    bits = [old | getattr(x, "requires_grad", 0) << derivative._order for x, old in zip(tensors, bits, strict=True)]
-    by_identity = dict(zip(map(id, tensors), bits, strict=True))
-    bound, args, kwargs = _bind(node, derivative, arguments, by_identity, **{f"seeds.{derivative._order}": tuple(own)})
-    gradients = iter(record(derivative, bound, args, kwargs, bits))
+    own = own[writes:] + own[:writes]  # Those of writes come last.
+    given = [seed for seed in own if seed is not None]
+    gradients = iter(_apply_derivative(node, arguments, given, tuple(own), node.bits or list(map(int, wanted))))
     return [next(gradients) if is_wanted else None for is_wanted in wanted]
+
+
+def _own(seed: Tensor) -> Tensor:
+    """Make a seed an object of its own, since tensors are told apart by identity."""
+    return seed.view_as(seed) if is_plain(seed) else seed.clone()
+
+
+def _apply_derivative(
+    node: _Record, arguments: list[Any], given: list[Tensor], seeds: Any, bits: Sequence[int]
+) -> tuple[Tensor | None, ...]:
+    """Call the function's derivative. `given` lists the tensors in `seeds`, and `bits` are those of the arguments."""
+    derivative = node.function._derivative
+    tensors = arguments + given
+    bit = torch.is_grad_enabled() << derivative._order
+    padded = [*bits, *[0] * len(given)]
+    bits = [old | bit * getattr(x, "requires_grad", 0) for x, old in zip(tensors, padded, strict=True)]
+    by_identity = dict(zip(map(id, tensors), bits, strict=True))
+    bound, args, kwargs = _bind(node, derivative, arguments, by_identity, **{f"seeds.{derivative._order}": seeds})
+    derivatives: tuple[Tensor | None, ...] = record(derivative, bound, args, kwargs, bits)
+    return derivatives

@@ -9,7 +9,7 @@ from torch.autograd import forward_ad
 
 from ._autograd import record
 from ._native import Error, synchronize
-from ._tensors import dtypes, restride
+from ._tensors import dtypes, restride, tangent_of
 from ._values import collect
 
 __all__ = ["Tensor", "dtypes", "forward_ad", "record", "restride"]
@@ -36,8 +36,8 @@ class OutOfMemoryError(Error, torch.OutOfMemoryError):
     """PyTorch's allocator had no room for a call's intermediate tensors."""
 
 
-def refuse_transforms(*values: Any) -> None:
-    """Kernels run behind the back of PyTorch's dispatcher, where tracers and tangents cannot follow."""
+def check_transforms(*values: Any) -> bool:
+    """Return whether a tensor has a tangent. Tracers are refused, since kernels run behind the dispatcher's back."""
     from torch.fx.experimental.proxy_tensor import get_proxy_mode  # Slow to import, and seldom needed.
 
     if torch._C._is_tracing() or get_proxy_mode() is not None:
@@ -45,11 +45,7 @@ def refuse_transforms(*values: Any) -> None:
             "error: a tracer would record this call's results as constants\n"
             "help: use torch.compile, and not torch.jit.trace, make_fx or torch.export"
         )
-    if any(forward_ad.unpack_dual(x).tangent is not None for x in collect(Tensor, values)):
-        raise Error(
-            "error: a tensor has a forward-mode tangent, which cannot pass through this call\n"
-            "help: torch.autograd.functional.jvp finds the same product by two backward passes"
-        )
+    return any(tangent_of(x) is not None for x in collect(Tensor, values))
 
 
 def empty_on_gpu(shape: tuple[int, ...], strides: tuple[int, ...], dtype: torch.dtype, gpu: int) -> Tensor:

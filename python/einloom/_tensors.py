@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 Symbolic = torch.SymInt | torch.SymFloat | torch.SymBool
 
@@ -23,3 +24,8 @@ def restride(shape: Sequence[int], strides: Sequence[int], x: Tensor) -> Tensor:
     first = tuple(slice(None if stride else 1) for stride in strides)
     copy[first] = x[first]
     return copy
+
+
+def tangent_of(x: object) -> Tensor | None:
+    """Return the forward-mode tangent, if `x` is a tensor that has one."""
+    return forward_ad.unpack_dual(x).tangent if forward_ad._current_level >= 0 and isinstance(x, Tensor) else None

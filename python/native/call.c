@@ -388,7 +388,7 @@ static bool run_backward(Backward *backward) {
 static PyObject *call_backward(CallObject *self, PyObject *given) {
     Backward backward = {.runner = &self->runner};
     if (!PyArg_UnpackTuple(given, "backward", 2, 2, &backward.saved, &backward.seeds) ||
-        !torch_check_transforms(self->runner.state, backward.seeds, NULL))
+        torch_check_transforms(self->runner.state, backward.seeds, NULL) < 0)
         return NULL;
     backward.held = PyList_New(0);
     backward.gradients = backward.held ? PyTuple_New(self->runner.operands.argument_count + 1) : NULL;

@@ -109,13 +109,14 @@ static PyObject *record(FunctionObject *self, EinloomCall *call, const Arguments
 static PyObject *function_call(FunctionObject *self, PyObject *positional, PyObject *named) {
     Arguments arguments;
     bool is_read = arguments_read_in_place(&arguments, self->state, positional, named);
-    bool is_refused = (is_read || arguments.needs_copies) && arguments.has_torch &&
-                      !torch_check_transforms(self->state, positional, named);
+    bool has_tensors = (is_read || arguments.needs_copies) && arguments.has_torch;
+    int has_tangents = has_tensors ? torch_check_transforms(self->state, positional, named) : 0;
+    bool is_refused = has_tangents < 0;
     EinloomCall *call = is_read && !is_refused ? bind(self, &arguments) : NULL;
     PyObject *result = NULL;
     if (arguments.needs_copies && !is_refused)
         result = PyObject_CallMethod((PyObject *)self, "_call_on_copies", "OO", positional, named ? named : Py_None);
-    else if (call && arguments.wants_gradients)
+    else if (call && (arguments.wants_gradients || has_tangents))
         result = record(self, call, &arguments, positional, named);
     else if (call)
         result = call_finish(call, &arguments);

@@ -26,7 +26,7 @@ enum { DTYPE_COUNT = EINLOOM_F64 + 1, MOST_GPUS = 64 };
     X(is_grad_enabled)                                                                                                 \
     X(is_neg)                                                                                                          \
     X(record)                                                                                                          \
-    X(refuse_transforms)                                                                                               \
+    X(check_transforms)                                                                                                \
     X(restride)                                                                                                        \
     X(tracer_signs)                                                                                                    \
     X(view)
@@ -155,8 +155,9 @@ PyObject *numpy_view(PyObject *base, const EinloomTensor *view);
 /* Loads the hooks if PyTorch has been imported. */
 bool torch_load(State *state);
 Reading torch_read(Arguments *arguments, PyObject *object, EinloomValue *value);
-/* Raises an error if a tracer would miss work on these values, or one of them has a tangent. `named` may be NULL. */
-bool torch_check_transforms(State *state, PyObject *positional, PyObject *named);
+/* Returns whether one of these values has a forward-mode tangent, or -1 after an exception, which it raises if a tracer
+ * would miss work on them. `named` may be NULL. */
+int torch_check_transforms(State *state, PyObject *positional, PyObject *named);
 PyObject *torch_allocate(State *state, Place place, EinloomTensor *tensor);
 /* Makes the call queue its work on PyTorch's current stream, and take its memory from PyTorch's allocator. */
 bool torch_share_stream(State *state, Place place, EinloomCall *call);

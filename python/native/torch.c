@@ -225,11 +225,11 @@ static int may_be_transformed(State *state) {
     return is_so;
 }
 
-bool torch_check_transforms(State *state, PyObject *positional, PyObject *named) {
+int torch_check_transforms(State *state, PyObject *positional, PyObject *named) {
     int may_be = may_be_transformed(state);
     if (may_be <= 0)
-        return may_be == 0;
-    return take_truth(PyObject_CallFunctionObjArgs(state->torch.refuse_transforms, positional, named, NULL)) >= 0;
+        return may_be;
+    return take_truth(PyObject_CallFunctionObjArgs(state->torch.check_transforms, positional, named, NULL));
 }
 
 /* Calls hook(shape, strides, first, second), where `second` may be NULL. */

@@ -322,33 +322,50 @@ static void describe_writes(Job *job) {
 
 /* Gradients. */
 
-/* Turns the function so far into its backward function, whose seeds are `seeds`. */
+/* Keeps the tensors that are floats and have a seed, and adds those seeds to the request. */
+static Tensors keep_seeded(Job *job, Tensors tensors, Value seeds, GradientRequest *request) {
+    Elaborator *self = &job->self;
+    if (seeds.kind != VALUE_TUPLE || seeds.collection->items.count != tensors.count)
+        reject(self, request->span, NULL, "this derivative needs %d seeds, but is given %s", tensors.count,
+               describe(self, seeds));
+    Tensors kept = {0};
+    for (int n = 0; n < tensors.count; n++) {
+        Tensor *tensor = tensors.items[n];
+        Value seed = seeds.collection->items.items[n];
+        if (!is_given(seed) || !dtype_is_float(tensor->dtype))
+            continue;
+        if (seed.kind != VALUE_TENSOR || !same_shape(self, seed.view->shape, tensor->shape))
+            reject(self, request->span, NULL, "seed %d must have shape %s, but it is %s", n,
+                   describe_shape(self, tensor->shape), describe(self, seed));
+        PUSH(self->arena, &kept, tensor);
+        PUSH(self->arena, &request->seeds, emit_cast(self, materialize(self, seed.view), tensor->dtype));
+    }
+    return kept;
+}
+
+/* Turns the function so far into its derivative. See Call. */
 static Value take_derivative(Job *job, int order, Value seeds, int argument_count) {
     Elaborator *self = &job->self;
-    Span span = job->call.function->signature.span;
-    if (seeds.kind != VALUE_TUPLE || seeds.collection->items.count != job->outcomes.count)
-        reject(self, span, NULL, "this derivative needs %d seeds, but is given %s", job->outcomes.count,
-               describe(self, seeds));
-    GradientRequest request = {.span = span};
-    for (int n = 0; n < job->outcomes.count; n++) {
-        Tensor *output = job->outcomes.items[n].tensor;
-        Value seed = seeds.collection->items.items[n];
-        *job->outcomes.items[n].seed = -1;
-        if (!is_given(seed) || !dtype_is_float(output->dtype))
-            continue;
-        if (seed.kind != VALUE_TENSOR || !same_shape(self, seed.view->shape, output->shape))
-            reject(self, span, NULL, "seed %d must have shape %s, but it is %s", n, describe_shape(self, output->shape),
-                   describe(self, seed));
-        PUSH(self->arena, &request.outputs, output);
-        PUSH(self->arena, &request.seeds, emit_cast(self, materialize(self, seed.view), output->dtype));
+    GradientRequest request = {.span = job->call.function->signature.span};
+    FOR_EACH (outcome, job->outcomes) {
+        *outcome->seed = -1;
+        PUSH(self->arena, &request.outputs, outcome->tensor);
     }
     for (int n = 0; n < argument_count; n++)
         if (job->tensors.items[n].argument->differentiated >> order & 1)
             PUSH(self->arena, &request.wanted, input_of(job, job->tensors.items[n].argument));
-    Tensors gradients = differentiate(self->builder, self->at.nodes, request);
+    Tensors derivatives;
+    int tangents = seeds.kind == VALUE_DICT ? find_key(seeds, "tangents") : -1;
+    if (tangents >= 0) {
+        request.wanted = keep_seeded(job, request.wanted, seeds.collection->items.items[tangents], &request);
+        derivatives = differentiate_forward(self->builder, self->at.nodes, request);
+    } else {
+        request.outputs = keep_seeded(job, request.outputs, seeds, &request);
+        derivatives = differentiate(self->builder, self->at.nodes, request);
+    }
     Values results = {0};
-    FOR_EACH (gradient, gradients)
-        PUSH(self->arena, &results, *gradient ? tensor_value(self, *gradient) : NONE_VALUE);
+    FOR_EACH (derivative, derivatives)
+        PUSH(self->arena, &results, *derivative ? tensor_value(self, *derivative) : NONE_VALUE);
     return collection_value(self, VALUE_TUPLE, results);
 }
 

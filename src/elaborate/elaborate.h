@@ -95,7 +95,10 @@ struct Result {
  * Order k + 1 is the backward function of order k, and takes one more entry: a TUPLE of seeds, with a TENSOR or NONE
  * for each TENSOR of that function's result, depth first, and then for each argument that it writes. It returns a flat
  * TUPLE with a gradient for each tensor among that function's arguments, seeds included, that has bit k of
- * `differentiated`; the gradient is NONE if no seed reaches it. It writes no argument. */
+ * `differentiated`; the gradient is NONE if no seed reaches it. It writes no argument.
+ *
+ * If that entry is a DICT whose item "tangents" is such a TUPLE, the derivative is in forward mode: it takes a tangent
+ * for each tensor that it would give a gradient, and returns one for each that would have a seed. */
 typedef struct {
     const Function *function;
     Argument *arguments;

@@ -52,9 +52,8 @@ void require_no_crossing(Elaborator *self, const RangeLoop *loop) {
     }
 }
 
-static _Noreturn void reject_unused(Elaborator *self, const BuiltinCall *call, Span span, const Tensor *output,
+static _Noreturn void reject_unused(Elaborator *self, const BuiltinCall *call, Span span, Map sources,
                                     const Cell *cell) {
-    Map sources = sources_of(self, output);
     const char *result = call->syntax->parts.count > 1 ? quote(self, part(call->syntax, 1)->span) : "y";
     for (const RangeLoop *loop = self->at.loop; loop; loop = loop->outer)
         FOR_EACH (carry, loop->node->carries)
@@ -114,6 +113,13 @@ static GradientRequest start_request(Elaborator *self, const BuiltinCall *call) 
     return request;
 }
 
+static void add_wanted(Elaborator *self, const BuiltinCall *call, GradientRequest *request, Tensor *wanted) {
+    PUSH(self->arena, &request->wanted, wanted);
+    for (RangeLoop *loop = self->at.loop; loop && wanted->id < loop->first_tensor; loop = loop->outer)
+        FOR_EACH (output, request->outputs)
+            PUSH(self->arena, &loop->gradients, (InnerGradient){call->span, *output, wanted});
+}
+
 Value take_gradient(Elaborator *self, const BuiltinCall *call) {
     GradientRequest request = start_request(self, call);
     Tensor *output = request.outputs.items[0];
@@ -131,10 +137,7 @@ Value take_gradient(Elaborator *self, const BuiltinCall *call) {
         if (leaf.kind != VALUE_TENSOR || !dtype_is_float(leaf.dtype))
             reject(self, spans.items[n], NULL, "only a float tensor has a gradient, but this is %s",
                    describe(self, leaf));
-        Tensor *wanted = leaf.view->cell->version;
-        PUSH(self->arena, &request.wanted, wanted);
-        for (RangeLoop *loop = self->at.loop; loop && wanted->id < loop->first_tensor; loop = loop->outer)
-            PUSH(self->arena, &loop->gradients, (InnerGradient){call->span, output, wanted});
+        add_wanted(self, call, &request, leaf.view->cell->version);
     }
     if (self->context->errors.count > 0) /* The nodes so far may be incomplete. */
         fail_again(self->context);
@@ -148,7 +151,7 @@ Value take_gradient(Elaborator *self, const BuiltinCall *call) {
         View *view = arena_copy(self->arena, leaves.items[n].view, sizeof *view);
         Tensor *gradient = gradients.items[next++];
         if (!gradient && !constant_flag(self, call->span, call->arguments[2]))
-            reject_unused(self, call, spans.items[n], output, view->cell);
+            reject_unused(self, call, spans.items[n], sources_of(self, output), view->cell);
         /* A later grad tells values apart by their tensors, so a seed or a repeated gradient is copied. */
         if (gradient && (gradient->id < first_new_tensor || !map_add(&taken, gradient)))
             gradient = copy_of(self, tensor_value(self, gradient).view);
@@ -159,6 +162,87 @@ Value take_gradient(Elaborator *self, const BuiltinCall *call) {
     const Value *next = leaves.items;
     return with_leaves(
         self, call->rest.count == 1 ? call->rest.items[0] : collection_value(self, VALUE_TUPLE, call->rest), &next);
+}
+
+/* jvp(y, x, tangent) */
+
+static Span argument_span(const BuiltinCall *call, int position) {
+    return position + 1 < call->syntax->parts.count ? part(call->syntax, position + 1)->span : call->span;
+}
+
+static Values float_leaves(Elaborator *self, const BuiltinCall *call, int position) {
+    Values leaves = {0};
+    collect_leaves(self, call->arguments[position], &leaves);
+    FOR_EACH (leaf, leaves)
+        if (leaf->kind != VALUE_NONE && (leaf->kind != VALUE_TENSOR || !dtype_is_float(leaf->dtype)))
+            reject(self, argument_span(call, position),
+                   leaf->kind == VALUE_FUNCTION ? "call it first, as in jvp(f(x), x, tangent)" : NULL,
+                   "only a float tensor has a tangent, but this is %s", describe(self, *leaf));
+    return leaves;
+}
+
+/* The tangent of all the memory that the view is part of: zeros, with the view's own tangent added in its place. */
+static Tensor *tangent_of_cell(Elaborator *self, Span span, const View *view, Value given) {
+    Builder *builder = self->builder;
+    const Tensor *whole = view->cell->version;
+    Tensor *tangent =
+        shaped_like(self, span, given, &(Tensor){.dtype = whole->dtype, .shape = view->shape}, "a tangent");
+    if (is_whole(view))
+        return tangent;
+    DType dtype = dtype_for_arithmetic(whole->dtype);
+    return emit_update(self, (Node){.base = emit_cast(self, zeros_for(self, whole), dtype),
+                                    .axes = view->axes,
+                                    .subscripts = view->subscripts,
+                                    .reducer = OP_ADD,
+                                    .value = expr_cast(builder, expr_load(builder, tangent, view->axes.items), dtype),
+                                    .may_collide = view->may_overlap});
+}
+
+static void add_tangents(Elaborator *self, const BuiltinCall *call, GradientRequest *request) {
+    if (!same_structure(self, call->arguments[1], call->arguments[2]))
+        reject(self, argument_span(call, 2), "give a tangent or None for each tensor", "the tangent of %s cannot be %s",
+               describe(self, call->arguments[1]), describe(self, call->arguments[2]));
+    Values varied = float_leaves(self, call, 1), tangents = {0};
+    collect_leaves(self, call->arguments[2], &tangents);
+    Map sources = {.arena = self->arena};
+    FOR_EACH (output, request->outputs)
+        map_add(&sources, *output);
+    mark_sources(self->arena, nodes_so_far(self, self->at.loop, self->at.nodes), &sources);
+    for (int n = 0; n < varied.count; n++) {
+        if (varied.items[n].kind == VALUE_NONE || tangents.items[n].kind == VALUE_NONE)
+            continue;
+        const View *view = varied.items[n].view;
+        if (!map_get(&sources, view->cell->version) && !constant_flag(self, call->span, call->arguments[3]))
+            reject_unused(self, call, argument_span(call, 1), sources, view->cell);
+        add_wanted(self, call, request, view->cell->version);
+        PUSH(self->arena, &request->seeds, tangent_of_cell(self, argument_span(call, 2), view, tangents.items[n]));
+    }
+}
+
+Value take_tangent(Elaborator *self, const BuiltinCall *call) {
+    GradientRequest request = {.span = self->at.statement};
+    Values leaves = float_leaves(self, call, 0);
+    FOR_EACH (leaf, leaves)
+        if (leaf->kind == VALUE_TENSOR)
+            PUSH(self->arena, &request.outputs, materialize(self, leaf->view));
+    add_enclosing(self, self->at.loop, &request);
+    add_tangents(self, call, &request);
+    if (self->context->errors.count > 0) /* The nodes so far may be incomplete. */
+        fail_again(self->context);
+
+    Tensors tangents = differentiate_forward(self->builder, self->at.nodes, request);
+    int next = 0;
+    FOR_EACH (leaf, leaves) {
+        if (leaf->kind == VALUE_NONE)
+            continue;
+        /* A later derivative tells values apart by their tensors, and this tangent may be a seed or another's too. */
+        Tensor *tangent = tangents.items[next] ? copy_of(self, tensor_value(self, tangents.items[next]).view)
+                                               : zeros_for(self, request.outputs.items[next]);
+        *leaf = tensor_value(self, tangent);
+        next++;
+    }
+    const Value *first = leaves.items;
+    return with_leaves(self, call->arguments[0], &first);
 }
 
 /* @gradient */

@@ -159,6 +159,7 @@ static Adjoint sum_of(Builder *builder, Adjoint first, Adjoint second) {
 static void send(Chain *chain, const Expr *to, Adjoint adjoint) {
     if (!map_get(&chain->paths, to))
         return;
+    adjoint.value = expr_cast(chain->builder, adjoint.value, dtype_for_arithmetic(to->dtype));
     const Adjoint *earlier = map_get(&chain->adjoints, to);
     if (earlier)
         adjoint = sum_of(chain->builder, *earlier, adjoint);
@@ -198,27 +199,38 @@ static const Expr *logistic_exponent(const Expr *x) {
     return terms[0]->op == OP_EXP && expr_is(terms[1], 1) ? terms[0]->operands.items[0] : NULL;
 }
 
-static void pass_to_operands(Chain *chain, const Expr *x, const Expr *y, Adjoint adjoint) {
-    Builder *builder = chain->builder;
-    const Expr *const *operands = x->operands.items, *reached = adjoint.condition;
-    Site s = {builder, operands[0], operands[x->operands.count - 1], y, adjoint.value};
-    if (x->op == OP_CAST) {
-        send(chain, s.a, (Adjoint){reached, expr_cast(builder, s.dy, dtype_for_arithmetic(s.a->dtype))});
-    } else if (x->op == OP_SELECT) {
+/* The parts of an operation that it has a derivative for. */
+static Exprs inputs_of(const Expr *x) {
+    const Expr **operands = x->operands.items;
+    if (x->op == OP_SELECT)
+        return (Exprs){operands + 1, 2, 2};
+    if (logistic_exponent(x))
+        return operands[1]->operands.items[0]->operands;
+    return x->op == OP_MULTIPLY && operands[0] == operands[1] ? (Exprs){operands, 1, 1} : x->operands;
+}
+
+/* Multiplies a change by the derivative of `x`, whose value is `y`, for one of its inputs. That takes a gradient from
+ * the result to the input, and a tangent the other way. */
+static Adjoint times_derivative(Builder *builder, const Expr *x, const Expr *y, int input, Adjoint change) {
+    const Expr *const *operands = x->operands.items, *reached = change.condition;
+    Site s = {builder, operands[0], operands[x->operands.count - 1], y, change.value};
+    if (x->op == OP_SELECT) {
         const Expr *condition = condition_from_result(builder, x, y);
-        send(chain, operands[1], (Adjoint){expr_and(builder, reached, condition), s.dy});
-        send(chain, operands[2], (Adjoint){expr_and(builder, reached, expr_not(builder, condition)), s.dy});
-    } else if (logistic_exponent(x)) {
-        send(chain, logistic_exponent(x), (Adjoint){reached, negated(s, times(s, s.dy, times(s, y, one_minus(s, y))))});
-    } else if (x->op == OP_MULTIPLY && s.a == s.b) {
-        send(chain, s.a, (Adjoint){reached, times(s, times(s, s.dy, number(s, 2)), s.a)});
-    } else {
-        for (int n = 0; n < x->operands.count; n++)
-            if (map_get(&chain->paths, operands[n]))
-                send(chain, operands[n],
-                     (Adjoint){expr_and(builder, reached, expr_not(builder, blocked(s, x->op, n == 0))),
-                               partial(s, x->op, n == 0)});
+        return (Adjoint){expr_and(builder, reached, input == 0 ? condition : expr_not(builder, condition)), s.dy};
     }
+    if (logistic_exponent(x))
+        return (Adjoint){reached, negated(s, times(s, s.dy, times(s, y, one_minus(s, y))))};
+    if (x->op == OP_MULTIPLY && s.a == s.b)
+        return (Adjoint){reached, times(s, times(s, s.dy, number(s, 2)), s.a)};
+    return (Adjoint){expr_and(builder, reached, expr_not(builder, blocked(s, x->op, input == 0))),
+                     partial(s, x->op, input == 0)};
+}
+
+static void pass_to_operands(Chain *chain, const Expr *x, const Expr *y, Adjoint adjoint) {
+    Exprs inputs = inputs_of(x);
+    for (int n = 0; n < inputs.count; n++)
+        if (map_get(&chain->paths, inputs.items[n]))
+            send(chain, inputs.items[n], times_derivative(chain->builder, x, y, n, adjoint));
 }
 
 LoadAdjoints derive(Builder *builder, const Expr *x, const Expr *stored, Adjoint adjoint, const Map *tensors) {
@@ -239,4 +251,26 @@ LoadAdjoints derive(Builder *builder, const Expr *x, const Expr *stored, Adjoint
             PUSH(arena, &loads, (LoadAdjoint){*part, *reached});
     }
     return loads;
+}
+
+Adjoint derive_forward(Builder *builder, const Expr *x, const Expr *stored, LoadAdjoints tangents) {
+    Arena *arena = builder->arena;
+    Map tensors = {.arena = arena};
+    FOR_EACH (tangent, tangents)
+        map_add(&tensors, tangent->load->tensor);
+    Exprs parts = expr_parts(arena, x);
+    Chain chain = {.builder = builder, .paths = find_paths(arena, parts, &tensors), .adjoints = {.arena = arena}};
+    FOR_EACH (tangent, tangents)
+        send(&chain, tangent->load, tangent->adjoint);
+    FOR_EACH (part, parts) {
+        Exprs inputs = map_get(&chain.paths, *part) ? inputs_of(*part) : (Exprs){0};
+        for (int n = 0; n < inputs.count; n++) {
+            const Adjoint *arrived = map_get(&chain.adjoints, inputs.items[n]);
+            if (arrived)
+                send(&chain, *part, times_derivative(builder, *part, *part == x ? stored : *part, n, *arrived));
+        }
+    }
+    const Adjoint *tangent = map_get(&chain.adjoints, x);
+    return tangent ? *tangent
+                   : (Adjoint){expr_bool(builder, false), expr_real(builder, dtype_for_arithmetic(x->dtype), 0)};
 }

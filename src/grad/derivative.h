@@ -1,4 +1,4 @@
-/* The chain rule within one scalar expression. */
+/* The chain rule within one scalar expression. Both directions use one table of derivatives. */
 #pragma once
 
 #include "ir/graph.h"
@@ -21,5 +21,7 @@ bool has_derivative(Arena *arena, const Expr *x, const Map *tensors);
 /* Given the adjoint of `x`, returns that of each distinct load of a tensor in the set. `stored` is `x`, or a load that
  * gives its value. */
 LoadAdjoints derive(Builder *builder, const Expr *x, const Expr *stored, Adjoint adjoint, const Map *tensors);
+/* The other way: given the tangents of some loads in `x`, returns that of `x`. */
+Adjoint derive_forward(Builder *builder, const Expr *x, const Expr *stored, LoadAdjoints tangents);
 /* The adjoint as one expression. */
 const Expr *adjoint_expr(Builder *builder, Adjoint adjoint);

@@ -1,4 +1,5 @@
-/* Reverse-mode differentiation. The gradient is ordinary nodes, so it can be differentiated again. */
+/* Differentiation, in reverse and in forward mode. A derivative is ordinary nodes, so it can be differentiated again.
+ */
 #pragma once
 
 #include "ir/graph.h"
@@ -27,3 +28,6 @@ typedef struct {
  * tensor, in its dtype. That is NULL if no output was computed from it, and zeros if one was, but only by way of
  * comparisons, integers or stop_gradient. Several may be one tensor, or a seed itself. */
 Tensors differentiate(Builder *builder, Nodes *nodes, GradientRequest request);
+/* Forward mode. Here the seeds are the tangents of the wanted tensors, and it returns the tangent of each output, in
+ * its dtype. That is NULL if the output has no derivative for any of them. */
+Tensors differentiate_forward(Builder *builder, Nodes *nodes, GradientRequest request);

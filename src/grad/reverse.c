@@ -3,6 +3,7 @@
 #include "grad/activity.h"
 #include "grad/grad.h"
 #include "grad/keep.h"
+#include "grad/move_rules.h"
 #include "grad/statement.h"
 #include "ir/loop.h"
 #include "ir/rename.h"
@@ -29,50 +30,6 @@ static void apply_rule(Sweep *sweep, const GradientRule *rule) {
     for (int n = 0; n < gradients.count; n++)
         if (gradients.items[n])
             add_gradient(sweep, rule->operands.items[n], gradients.items[n]);
-}
-
-/* A rule whose call has moved into a reversed loop. It still speaks of the old tensors and counters. */
-typedef struct {
-    GradientRule rule;
-    const GradientRule *original;
-    Renaming *renaming;
-} MovedRule;
-
-static void move_rules(Renaming *renaming, Nodes nodes, Map *moved);
-
-static Tensors rename_tensors(Renaming *renaming, Tensors tensors) {
-    Tensors renamed = {0};
-    FOR_EACH (tensor, tensors)
-        PUSH(renaming->builder->arena, &renamed, rename_tensor(renaming, *tensor));
-    return renamed;
-}
-
-static Tensors apply_moved_rule(const GradientRule *rule, Nodes *nodes, Tensors seeds) {
-    const MovedRule *moved = rule->data;
-    Arena *arena = moved->renaming->builder->arena;
-    Nodes added = {0};
-    Tensors gradients = moved->original->apply(moved->original, &added, seeds);
-    FOR_EACH (node, added) {
-        rename_node(moved->renaming, *node);
-        PUSH(arena, nodes, *node);
-    }
-    move_rules(moved->renaming, added, &(Map){.arena = arena});
-    return rename_tensors(moved->renaming, gradients);
-}
-
-static void move_rules(Renaming *renaming, Nodes nodes, Map *moved) {
-    FOR_EACH (item, nodes) {
-        Node *node = *item;
-        move_rules(renaming, node->body, moved);
-        if (node->rule && !map_get(moved, node->rule)) {
-            MovedRule *copy = NEW(renaming->builder->arena, MovedRule);
-            GradientRule rule = {rename_tensors(renaming, node->rule->operands),
-                                 rename_tensors(renaming, node->rule->results), apply_moved_rule, copy};
-            *copy = (MovedRule){rule, node->rule, renaming};
-            map_put(moved, node->rule, &copy->rule);
-        }
-        node->rule = node->rule ? map_get(moved, node->rule) : NULL;
-    }
 }
 
 /* Loops. The body's gradient is first written in terms of the forward counter and locals, and then renamed. */
@@ -117,7 +74,7 @@ static void restore_by_replay(Reversal *reversal) {
         map_put(&replaying->tensors, carry->current, tensor_like(builder, carry->current));
     FOR_EACH (node, forward->body)
         PUSH(builder->arena, &replay->body, clone_node(replaying, *node));
-    move_rules(replaying, replay->body, &(Map){.arena = builder->arena});
+    move_rules(replaying, replay->body);
     FOR_EACH (carry, forward->carries)
         map_put(&reversal->renaming->tensors, carry->current,
                 loop_add_carry(builder, replay, carry->initial, rename_tensor(replaying, carry->current),
@@ -138,7 +95,7 @@ static void restore_locals(Reversal *reversal) {
         restore_by_replay(reversal);
     rename_node(reversal->renaming, reversed);
     nodes_insert(builder->arena, &reversed->body, 0, reversal->restoring);
-    move_rules(reversal->renaming, reversed->body, &(Map){.arena = builder->arena});
+    move_rules(reversal->renaming, reversed->body);
 }
 
 /* A gradient that the reversed loop carries. It arrives as `current`, and adds to the gradient of `entering`. It leaves

@@ -2,6 +2,7 @@
 
 #include "ir/index.h"
 #include "ir/loop.h"
+#include "ir/rewrite.h"
 
 #include <math.h>
 
@@ -9,7 +10,7 @@
 typedef struct {
     Sweep *sweep;
     const Node *node;
-    Tensor *seed; /* The gradient of its result. */
+    Tensor *seed; /* The gradient of its result. In forward mode it is ones, which gives each term's weight. */
     /* For minima and maxima: the seed divided among the ties. For products: the product of the terms that are not zero,
      * the number that are, and their sum, which is zero but has a gradient. */
     Tensor *share, *product, *zero_count, *zero_sum;
@@ -212,4 +213,86 @@ void reverse_statement(Sweep *sweep, const Node *original) {
         pass_to_value(&fold);
     if (node.base)
         pass_to_base(&fold);
+}
+
+/* Forward mode. */
+
+static LoadAdjoints tangents_read(Sweep *sweep, const Expr *value) {
+    Builder *builder = sweep->builder;
+    Exprs loads = {0};
+    expr_collect_loads(builder->arena, value, &loads);
+    LoadAdjoints tangents = {0};
+    FOR_EACH (load, loads) {
+        Tensor *tangent = total_gradient(sweep, (*load)->tensor);
+        if (tangent)
+            PUSH(
+                builder->arena, &tangents,
+                (LoadAdjoint){*load, {expr_bool(builder, true), expr_load(builder, tangent, (*load)->operands.items)}});
+    }
+    return tangents;
+}
+
+/* What a term's tangent adds to that of the result. */
+static const Expr *weighted(const Fold *fold, const Expr *term, Exprs place, Adjoint tangent) {
+    Builder *builder = fold->sweep->builder;
+    if (!fold->seed)
+        return adjoint_expr(builder, tangent);
+    Adjoint weight = adjoint_of_term(fold, term, place);
+    return adjoint_expr(builder, (Adjoint){expr_and(builder, tangent.condition, weight.condition),
+                                           expr_binary(builder, OP_MULTIPLY, tangent.value, weight.value)});
+}
+
+/* A reduction gets a sum for each load, so that the tangent of a matrix product is two plain products. */
+static void forward_definition(const Fold *fold, LoadAdjoints tangents) {
+    Sweep *sweep = fold->sweep;
+    Builder *builder = sweep->builder;
+    const Node *node = fold->node;
+    const Expr *stored = node->reducer == OP_NONE ? expr_load(builder, node->result, node->axes.items) : node->value;
+    int together = node->reduced.count ? 1 : tangents.count;
+    for (int n = 0; n < tangents.count; n += together) {
+        Adjoint tangent =
+            derive_forward(builder, node->value, stored, (LoadAdjoints){tangents.items + n, together, together});
+        if (!expr_is(tangent.condition, false))
+            add_gradient(sweep, node->result,
+                         add_reduction(builder, sweep->nodes, node->span, gradient_name(builder, node->result),
+                                       node->axes, OP_ADD, node->reduced,
+                                       weighted(fold, node->value, node->axes, tangent)));
+    }
+}
+
+static void forward_update(const Fold *fold, LoadAdjoints tangents) {
+    Sweep *sweep = fold->sweep;
+    Builder *builder = sweep->builder;
+    const Node *node = fold->node;
+    Node update = *node;
+    update.is_reported = false;
+    update.base = gradient_or_zeros(sweep, node->base);
+    if (fold->seed) {
+        Exprs axes = axes_for(builder, node->base->shape);
+        Adjoint tangent = {expr_bool(builder, true), expr_load(builder, update.base, axes.items)};
+        update.base = add_define(builder, sweep->nodes, node->span, update.base->name, axes,
+                                 weighted(fold, expr_load(builder, node->base, axes.items), axes, tangent));
+        update.reducer = OP_ADD;
+    }
+    update.value =
+        weighted(fold, node->value, node->subscripts, derive_forward(builder, node->value, node->value, tangents));
+    add_gradient(sweep, node->result, add_update(builder, sweep->nodes, update));
+}
+
+void forward_statement(Sweep *sweep, const Node *original) {
+    Builder *builder = sweep->builder;
+    Node node = original->kind == NODE_UPDATE ? as_assignment(builder, original) : *original;
+    LoadAdjoints tangents = tangents_read(sweep, node.value);
+    if (!tangents.count && !(node.base && total_gradient(sweep, node.base)))
+        return;
+    Fold fold = {.sweep = sweep, .node = &node};
+    if (node.reducer != OP_NONE && node.reducer != OP_ADD) {
+        fold.seed = add_fill(builder, sweep->nodes, node.span, "one", node.result->shape,
+                             expr_real(builder, node.result->dtype, 1));
+        summarize_terms(&fold);
+    }
+    if (node.kind == NODE_UPDATE)
+        forward_update(&fold, tangents);
+    else
+        forward_definition(&fold, tangents);
 }

@@ -25,7 +25,7 @@ static Gradient *gradient_of(Sweep *sweep, const Tensor *tensor) {
     return map_get(&sweep->gradients, tensor);
 }
 
-static const char *gradient_name(Builder *builder, const Tensor *tensor) {
+const char *gradient_name(Builder *builder, const Tensor *tensor) {
     return format_string(builder->arena, "d_%s", tensor->name);
 }
 

@@ -1,5 +1,5 @@
 /* The state of a walk backwards over one list of nodes, and the gradients that it has gathered so far. Gradients of
- * f16 and bf16 tensors are held in f32. */
+ * f16 and bf16 tensors are held in f32. A walk forwards keeps tangents in their place. */
 #pragma once
 
 #include "grad/derivative.h"
@@ -26,6 +26,7 @@ void replace_gradient(Sweep *sweep, Tensor *tensor, Tensor *gradient);
 /* The sum of what was added, or NULL if nothing was. */
 Tensor *total_gradient(Sweep *sweep, Tensor *tensor);
 Tensor *gradient_or_zeros(Sweep *sweep, Tensor *tensor);
+const char *gradient_name(Builder *builder, const Tensor *tensor);
 /* A tensor without a producer that could be the gradient. */
 Tensor *new_gradient(Builder *builder, const Tensor *tensor);
 /* The tensor itself if it has that dtype, or else a converted copy. */

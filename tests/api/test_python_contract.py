@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from torch.autograd import forward_ad, grad
+from torch.autograd import grad
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils.checkpoint import checkpoint
 
@@ -156,15 +156,6 @@ def test_an_argument_that_pytorch_would_not_save_may_be_written(create_graph):
     close(first, 1 + 2 * (2 * x).cos())
     if create_graph:
         close(grad(first.sum(), x)[0], -4 * (2 * x).sin())
-
-
-def test_a_tangent_is_refused():
-    wave, (x,) = einloom.compile(TEXT, target="reference").wave, leaves([1])
-    with forward_ad.dual_level():
-        y, dual = wave(x), forward_ad.make_dual(torch.ones(1), torch.ones(1))
-        for attempt in (lambda: wave(x=dual), lambda: grad(y, x, dual)):
-            with pytest.raises(einloom.Error, match="forward-mode tangent"):
-                attempt()
 
 
 TRACERS = {

@@ -24,6 +24,17 @@ def objective_1({parameters}):
 
 def gradients_1({parameters}):
     return grad(objective_1({parameters}), [{floats}])
+
+def along(directions, {parameters}):
+    return jvp(objective_0({parameters}), [{floats}], directions)
+
+def curvatures(directions, {parameters}):
+    # The Hessian times the directions, in three ways, and the directions times that.
+    gradients = gradients_0({parameters})
+    slope = along(directions, {parameters})
+    return (grad(sum([sum(g * v) for g, v in zip(gradients, directions)]), [{floats}], allow_unused=True),
+            jvp(gradients, [{floats}], directions, allow_unused=True), grad(slope, [{floats}], allow_unused=True),
+            jvp(slope, [{floats}], directions, allow_unused=True))
 """
 
 
@@ -61,6 +72,25 @@ def test_matches_finite_differences(name, order):
     gradients = getattr(module, f"gradients_{order}").on("reference")(**inputs)
     for key, gradient in zip(floats, gradients, strict=True):
         np.testing.assert_allclose(gradient, central_differences(objective, inputs, key), rtol=1e-5, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "name, target", [(name, "reference") for name in INPUTS] + [(name, None) for name in ("gated", "colliding_writes")]
+)
+def test_forward_mode_agrees_with_reverse_mode(name, target):
+    module, inputs, floats = prepare(name)
+    directions = [np.random.default_rng(1).normal(size=inputs[key].shape) for key in floats]
+
+    def projected(gradients):
+        return sum(np.vdot(g, v) for g, v in zip(gradients, directions, strict=True))
+
+    gradients = module.gradients_0.on("reference")(**inputs)
+    np.testing.assert_allclose(module.along.on(target)(directions, **inputs), projected(gradients), atol=1e-11)
+    expected, *products, curvature = module.curvatures.on("reference")(directions, **inputs)
+    for product in products:
+        for one, other in zip(product, expected, strict=True):
+            np.testing.assert_allclose(one, other, atol=1e-10)
+    np.testing.assert_allclose(curvature, projected(expected), atol=1e-10)
 
 
 @pytest.mark.parametrize(

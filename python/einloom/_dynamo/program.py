@@ -10,8 +10,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
+from torch.autograd import forward_ad
 
 from .._function import Function
+from .._native import Error
+from .._tensors import tangent_of
 from . import source
 from .frozen import Frozen
 from .source import Body
@@ -270,10 +273,21 @@ def _roots_used(part: _Segment | Step) -> set[Value]:
     return {value.root for value in (part.operands if isinstance(part, Step) else part.parameters)}
 
 
+def _refuse_tangents(*inputs: Any) -> None:
+    """A trace cuts gradients under no_grad and at frozen weights, where eager PyTorch would let a tangent through."""
+    if any(tangent_of(x) is not None for x in inputs):
+        raise Error(
+            "error: a tensor has a forward-mode tangent, which cannot pass through a graph of torch.compile\n"
+            "help: torch.autograd.functional.jvp finds the same product by two backward passes"
+        )
+
+
 def assemble(trace: Trace, parts: list[_Segment | Step], options: Options) -> Callable[..., Any]:
     wanted = {value.root for value in leaves(trace.outputs) if isinstance(value, Value)}.union(*map(_roots_used, parts))
     writer = _Writer(trace, options)
     parameters = [item.name if isinstance(item, Value) else f"number{n}" for n, item in enumerate(trace.inputs)]
+    check = f"{writer.refer(_refuse_tangents)}({', '.join(parameters)})"
+    writer.lines.append(f"if {writer.refer(forward_ad)}._current_level >= 0: {check}")
     for item, name in zip(trace.inputs, parameters, strict=True):
         writer.bind(item, name)
     for part in parts:

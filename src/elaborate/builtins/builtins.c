@@ -219,5 +219,6 @@ const Builtin math_builtins[] = {
     {"matmul", "a b dtype=", run_matmul, 0, BUILTIN_WHOLE},
     {"stop_gradient", "x", run_stop_gradient, 0, 0},
     {"grad", "y * seed= allow_unused=", take_gradient, 0, BUILTIN_WHOLE},
+    {"jvp", "y x tangent allow_unused=", take_tangent, 0, BUILTIN_WHOLE},
     {0},
 };
