@@ -25,6 +25,21 @@ _TYPES = {
     "uint64": (13, "uint64"),
     "bfloat16": (16, "bfloat16"),
 }
+# For these, `main` takes and gives a byte for each element, as ml_dtypes stores them.
+_NARROW_TYPES = {
+    "float8e4m3fn": (17, "float8_e4m3fn"),
+    "float8e4m3fnuz": (18, "float8_e4m3fnuz"),
+    "float8e5m2": (19, "float8_e5m2"),
+    "float8e5m2fnuz": (20, "float8_e5m2fnuz"),
+    "uint4": (21, "uint4"),
+    "int4": (22, "int4"),
+    "float4e2m1": (23, "float4_e2m1fn"),
+    "float8e8m0": (24, "float8_e8m0fnu"),
+    "uint2": (25, "uint2"),
+    "int2": (26, "int2"),
+}
+_TYPES |= _NARROW_TYPES
+_NARROW_TENSORS = {f"tensor({kind})": name for kind, (_, name) in _NARROW_TYPES.items()}
 
 
 def _dtype_named(name: str) -> numpy.dtype[Any]:
@@ -63,6 +78,10 @@ def as_argument(name: str, kind: str, value: Any) -> Any:
     """Convert what is fed to an input of that type, such as "seq(tensor(float))", to what `main` takes."""
     if type(value).__name__ == "OrtValue":  # Ours or ONNX Runtime's.
         value = value.numpy()
+    if kind in _NARROW_TENSORS:
+        if getattr(value, "dtype", None) != _dtype_named(_NARROW_TENSORS[kind]):
+            raise Error(f"error: `{name}` must be an array of ml_dtypes.{_NARROW_TENSORS[kind]}")
+        return numpy.asarray(value).view(numpy.uint8)
     if isinstance(value, numpy.generic):
         return numpy.asarray(value)
     if not isinstance(value, list | tuple):
@@ -71,6 +90,11 @@ def as_argument(name: str, kind: str, value: Any) -> Any:
     if outer == "optional":
         return as_argument(name, inner, value)
     return [as_argument(name, inner, item) for item in value] if outer == "seq" else _from_lists(name, inner, value)
+
+
+def as_result(kind: str, value: Any) -> Any:
+    """Convert what `main` gives for an output of that type."""
+    return numpy.asarray(value).view(_dtype_named(_NARROW_TENSORS[kind])) if kind in _NARROW_TENSORS else value
 
 
 def _require_cpu(device_type: str) -> None:

@@ -29,7 +29,7 @@ from ._onnx_options import (
     check_run_options,
     check_session_options,
 )
-from ._onnx_values import IOBinding, OrtValue, as_argument
+from ._onnx_values import IOBinding, OrtValue, as_argument, as_result
 
 __all__ = [
     "ExecutionMode",
@@ -175,7 +175,8 @@ class InferenceSession:
         main, inputs = self._main_for(input_feed)
         arguments = [as_argument(port.name, port.type, input_feed.get(port.name)) for port in inputs]
         result = main(*arguments, self._seed, next(self._runs)) if self._runs else main(*arguments)
-        results = [result] if len(self._outputs) == 1 else list(result)
+        given = [result] if len(self._outputs) == 1 else result
+        results = [as_result(port.type, value) for port, value in zip(self._outputs, given, strict=True)]
         if not output_names:
             return results
         by_name = {output.name: result for output, result in zip(self._outputs, results, strict=True)}

@@ -96,12 +96,30 @@ bool onnx_dtype(int64_t data_type, DType *dtype) {
     return false;
 }
 
-const char *onnx_type_name(Arena *arena, int64_t data_type) {
+static const char *schema_name(int64_t data_type) {
     const ProtobufCEnumValue *known =
         protobuf_c_enum_descriptor_get_value(&onnx__tensor_proto__data_type__descriptor, (int)data_type);
-    if (!known || known->value != data_type)
+    return known && known->value == data_type ? known->name : NULL;
+}
+
+int onnx_narrow_bits(int64_t data_type) {
+    static const struct {
+        const char *name; /* The schema that this is built with may be too old to have it. */
+        int bits;
+    } types[] = {{"FLOAT8E4M3FN", 8}, {"FLOAT8E4M3FNUZ", 8}, {"FLOAT8E5M2", 8}, {"FLOAT8E5M2FNUZ", 8},
+                 {"FLOAT8E8M0", 8},   {"FLOAT4E2M1", 4},     {"INT4", 4},       {"UINT4", 4},
+                 {"INT2", 2},         {"UINT2", 2}};
+    for (int n = 0; n < COUNT_OF(types) && schema_name(data_type); n++)
+        if (strcmp(types[n].name, schema_name(data_type)) == 0)
+            return types[n].bits;
+    return 0;
+}
+
+const char *onnx_type_name(Arena *arena, int64_t data_type) {
+    const char *known = schema_name(data_type);
+    if (!known)
         return format_string(arena, "number %" PRId64, data_type);
-    char *name = arena_string(arena, known->name, strlen(known->name));
+    char *name = arena_string(arena, known, strlen(known));
     for (char *letter = name; *letter; letter++)
         *letter = *letter >= 'A' && *letter <= 'Z' ? *letter - 'A' + 'a' : *letter;
     return name;
@@ -196,12 +214,17 @@ const Array *onnx_tensor(Context *context, const char *path, const Onnx__TensorP
     const char *origin =
         format_string(arena, "%s: the tensor `%s`", path, printable_name(arena, or_empty(tensor->name)));
     Array *array = NEW(arena, Array);
-    onnx_dtype(tensor->data_type, &array->dtype);
+    int64_t narrow_bits = onnx_narrow_bits(tensor->data_type);
+    onnx_dtype(narrow_bits ? TYPE(UINT8) : tensor->data_type, &array->dtype);
     if (tensor->n_dims > MAX_RANK)
         fail(context, NOWHERE, "%s has more than %d axes", origin, MAX_RANK);
     for (; array->rank < (int)tensor->n_dims; array->rank++)
         array->shape[array->rank] = tensor->dims[array->rank];
     size_t bytes = array_lay_out(context, array, ROW_MAJOR, origin);
+    if (narrow_bits) {
+        *array = (Array){.dtype = DTYPE_U8, .rank = 1, .shape = {((int64_t)bytes * narrow_bits + 7) / 8}};
+        bytes = array_lay_out(context, array, ROW_MAJOR, origin);
+    }
 
     if (tensor->data_location == ONNX__TENSOR_PROTO__DATA_LOCATION__EXTERNAL) {
         require_length(context, external_number(context, tensor, "length", bytes, origin), bytes, origin);

@@ -18,7 +18,9 @@ const char *path_beside(Arena *arena, const char *path, const char *name);
 
 /* Takes a TensorProto.DataType. Returns false if there is no such dtype. */
 bool onnx_dtype(int64_t data_type, DType *dtype);
+/* The width of a float of up to 8 bits or an integer of fewer, which have no dtype; 0 for any other type. */
+int onnx_narrow_bits(int64_t data_type);
 /* As ONNX spells it in `tensor(float)`. */
 const char *onnx_type_name(Arena *arena, int64_t data_type);
-/* The tensor must have a supported type. `path` is the model's. */
+/* The tensor must have a supported type. `path` is the model's. A narrow type gives a list of its packed bytes. */
 const Array *onnx_tensor(Context *context, const char *path, const Onnx__TensorProto *tensor);

@@ -12,14 +12,16 @@ typedef struct OnnxValue OnnxValue;
 typedef LIST(OnnxValue *) OnnxValues;
 
 struct OnnxValue {
-    const char *name;            /* The model's own, which may hold anything. */
-    const OnnxGraph *graph;      /* Where it is defined. */
-    const OnnxNode *producer;    /* For a node's output. */
-    const Array *constant;       /* For an initializer or a Constant. */
-    OnnxValue *initial;          /* For a subgraph's input: the input of its node that it starts as, or NULL. */
-    const Onnx__TypeProto *type; /* For an input of the model, if it states one. */
-    bool decides_shape;          /* Its elements must be known when compiling. */
-    const char *identifier;      /* What the text calls it. */
+    const char *name;                /* The model's own, which may hold anything. */
+    const OnnxGraph *graph;          /* Where it is defined. */
+    const OnnxNode *producer;        /* For a node's output. */
+    const Array *constant;           /* For an initializer or a Constant. */
+    OnnxValue *initial;              /* For a subgraph's input: the input of its node that it starts as, or NULL. */
+    const Onnx__TypeProto *type;     /* For an input of the model, if it states one. */
+    const Onnx__TensorProto *packed; /* For a constant of a narrow type, whose `constant` is then its bytes. */
+    const char *narrow;              /* The name of its type, if that is narrow. See onnx/narrow.c. */
+    bool decides_shape;              /* Its elements must be known when compiling. */
+    const char *identifier;          /* What the text calls it. */
 };
 
 typedef struct {
@@ -34,7 +36,8 @@ struct OnnxNode {
     const OnnxOperator *row;    /* NULL for a user's operator. */
     OnnxValues inputs, outputs; /* One that is left out is NULL. */
     LIST(OnnxAttribute) attributes;
-    OnnxValues key; /* For a random operator: the integers that its numbers are a hash of. */
+    const char *narrow; /* A narrow type that it must be told, since only an input has it. */
+    OnnxValues key;     /* For a random operator: the integers that its numbers are a hash of. */
 };
 
 struct OnnxGraph {
@@ -52,6 +55,7 @@ typedef struct {
     LIST(OnnxGraph *) graphs; /* The model's own is first. */
     const char *users_file;
     LIST(const Onnx__ValueInfoProto *) initializers; /* The inputs that have one, and could be fed. */
+    bool has_narrow_values;
     OnnxValue *seed, *run; /* The last parameters of `main`, if the model has a random operator. */
 } OnnxModel;
 
@@ -59,6 +63,10 @@ typedef struct {
 OnnxModel onnx_read(Context *context, const char *path, Names fed);
 /* The nodes, each after those whose outputs it reads, and otherwise in their own order. */
 const Onnx__NodeProto **onnx_sorted_nodes(Arena *arena, Onnx__NodeProto *const *nodes, size_t count);
+/* The name of a tensor's narrow type, or NULL. */
+const char *onnx_narrow_type(Arena *arena, const Onnx__TypeProto *type);
+/* Sets `narrow` on a node and its outputs. Returns NULL, or the narrow type of an input that the node cannot take. */
+const char *onnx_follow_narrow_types(Arena *arena, OnnxNode *node);
 /* Sets `decides_shape`. */
 void onnx_find_shape_deciders(Arena *arena, const OnnxModel *model);
 /* Gives the text and the weights. */

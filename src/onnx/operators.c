@@ -94,7 +94,7 @@ static const OnnxOperator operators[] = {
     {"IsNaN", 9, "", NULL},
     {"LRN", 1, "", NULL},
     {"LSTM", 7, "", NULL},
-    {"LayerNormalization", 17, "", NULL},
+    {"LayerNormalization", 1, "", NULL}, /* ONNX Runtime had it before opset 17. */
     {"LeakyRelu", 6, "", NULL},
     {"Less", 7, "", NULL},
     {"LessOrEqual", 12, "", NULL},
@@ -112,6 +112,7 @@ static const OnnxOperator operators[] = {
     {"MaxUnpool", 9, "ttc", NULL},
     {"Mean", 6, "*", NULL},
     {"MeanVarianceNormalization", 9, "", NULL},
+    {"MelWeightMatrix", 17, "cc", NULL},
     {"Min", 6, "*", NULL},
     {"Mish", 18, "", NULL},
     {"Mod", 10, "", NULL},
@@ -176,6 +177,7 @@ static const OnnxOperator operators[] = {
     {"Shrink", 9, "", NULL},
     {"Sigmoid", 6, "", NULL},
     {"Sign", 9, "", NULL},
+    {"SimplifiedLayerNormalization", 1, "", NULL}, /* ONNX Runtime's own. */
     {"Sin", 7, "", NULL},
     {"Sinh", 9, "", NULL},
     {"Size", 1, "s", NULL},
@@ -206,6 +208,47 @@ static const OnnxOperator operators[] = {
     {"Where", 9, "", NULL},
     {"Xor", 7, "", NULL},
 };
+
+static const OnnxOperator microsoft_operators[] = {
+    {"Attention", 1, "", "MicrosoftAttention"},
+    {"BiasGelu", 1, "", NULL},
+    {"DequantizeLinear", 1, "", NULL},
+    {"DynamicQuantizeMatMul", 1, "", NULL},
+    {"EmbedLayerNormalization", 1, "", NULL},
+    {"FastGelu", 1, "", NULL},
+    {"FusedConv", 1, "", NULL},
+    {"FusedGemm", 1, "", NULL},
+    {"FusedMatMul", 1, "", NULL},
+    {"GatherBlockQuantized", 1, "", NULL},
+    {"Gelu", 1, "", NULL},
+    {"GroupQueryAttention", 1, "ttttttc", NULL},
+    {"MatMulIntegerToFloat", 1, "", NULL},
+    {"MatMulNBits", 1, "", NULL},
+    {"MultiHeadAttention", 1, "", NULL},
+    {"QAttention", 1, "", NULL},
+    {"QGemm", 1, "", NULL},
+    {"QLinearAdd", 1, "", NULL},
+    {"QLinearAveragePool", 1, "", NULL},
+    {"QLinearConcat", 1, "tt*", NULL},
+    {"QLinearGlobalAveragePool", 1, "", NULL},
+    {"QLinearLeakyRelu", 1, "", NULL},
+    {"QLinearMul", 1, "", NULL},
+    {"QLinearSigmoid", 1, "", NULL},
+    {"QLinearSoftmax", 1, "", NULL},
+    {"QLinearWhere", 1, "", NULL},
+    {"QuantizeLinear", 1, "", NULL},
+    {"QuickGelu", 1, "", NULL},
+    {"RotaryEmbedding", 1, "", "MicrosoftRotaryEmbedding"},
+    {"SkipLayerNormalization", 1, "", NULL},
+    {"SkipSimplifiedLayerNormalization", 1, "", NULL},
+};
+
+const OnnxOperator *microsoft_operator(const char *name) {
+    for (int n = 0; n < COUNT_OF(microsoft_operators); n++)
+        if (strcmp(microsoft_operators[n].name, name) == 0)
+            return &microsoft_operators[n];
+    return NULL;
+}
 
 const OnnxOperator *onnx_operator(const char *name, int64_t opset) {
     for (int n = COUNT_OF(operators) - 1; n >= 0 && opset <= NEWEST_OPSET; n--)

@@ -22,6 +22,8 @@ typedef struct {
 
 /* For the standard domain. NULL if there is no row. */
 const OnnxOperator *onnx_operator(const char *name, int64_t opset);
+/* For the domain com.microsoft, which ONNX Runtime's optimiser and quantiser write. It has one opset. */
+const OnnxOperator *microsoft_operator(const char *name);
 /* The letter for an input. */
 char input_role(const OnnxOperator *row, int position);
 bool is_random_operator(const char *name);

@@ -121,7 +121,7 @@ static void print_weight(Printer *printer, OnnxValue *value) {
     text_format(&printer->text, ONNX_WEIGHTS "[\"%s\"]", value->identifier);
 }
 
-static void print_value(Printer *printer, OnnxValue *value, char role) {
+static void print_stored(Printer *printer, OnnxValue *value, char role) {
     const Array *array = value ? value->constant : NULL;
     if (!array)
         text_add(&printer->text, value ? identifier_of(printer, value) : "None");
@@ -131,6 +131,18 @@ static void print_value(Printer *printer, OnnxValue *value, char role) {
         print_literal(printer, array);
     else
         print_weight(printer, value);
+}
+
+static void print_value(Printer *printer, OnnxValue *value, char role) {
+    if (!value || !value->packed) {
+        print_stored(printer, value, role);
+        return;
+    }
+    text_add(&printer->text, "Unpack(");
+    print_stored(printer, value, 't');
+    text_format(&printer->text, ", \"%s\", ", value->narrow);
+    print_numbers(printer, value->packed->dims, value->packed->n_dims, DTYPE_I64);
+    text_add(&printer->text, ")");
 }
 
 /* Nodes. */
@@ -155,12 +167,15 @@ static void print_strings(Printer *printer, const Onnx__AttributeProto *proto) {
 static void print_attribute(Printer *printer, const OnnxNode *node, const OnnxAttribute *attribute) {
     const Onnx__AttributeProto *proto = attribute->proto;
     DType dtype;
+    bool is_type = proto->type == ATTRIBUTE(INT) && node->row && is_type_attribute(attribute->name);
     text_format(&printer->text, "%s=", attribute->name);
     if (attribute->tensor)
         print_value(printer, attribute->tensor, 't');
     else if (attribute->graph)
         print_closure(printer, attribute->graph);
-    else if (proto->type == ATTRIBUTE(INT) && node->row && is_type_attribute(attribute->name))
+    else if (is_type && onnx_narrow_bits(proto->i))
+        text_format(&printer->text, "\"%s\"", onnx_type_name(printer->arena, proto->i));
+    else if (is_type)
         text_add(&printer->text, onnx_dtype(proto->i, &dtype) ? dtype_name(dtype) : "None");
     else if (proto->type == ATTRIBUTE(INT))
         print_number(printer, &proto->i, 0, DTYPE_I64);
@@ -210,6 +225,8 @@ static void print_node(Printer *printer, const OnnxNode *node) {
         add_separator(printer, arguments++);
         print_attribute(printer, node, attribute);
     }
+    if (node->narrow)
+        text_format(&printer->text, "%snarrow=\"%s\"", arguments++ ? ", " : "", node->narrow);
     if (node->key.count > 0) {
         text_add(&printer->text, arguments++ ? ", key=[" : "key=[");
         for (int n = 0; n < node->key.count; n++) {
@@ -238,10 +255,13 @@ static void print_size(Printer *printer, const Onnx__TensorShapeProto__Dimension
     }
 }
 
-/* NULL unless the input is stated to be a tensor of some dtype. */
+/* NULL unless the input is stated to be a tensor of some dtype. One of a narrow type has a byte for each element. */
 static const Onnx__TypeProto__Tensor *stated_tensor(const OnnxValue *input, DType *dtype) {
     bool is_tensor = input->type && input->type->value_case == ONNX__TYPE_PROTO__VALUE_TENSOR_TYPE;
-    return is_tensor && onnx_dtype(input->type->tensor_type->elem_type, dtype) ? input->type->tensor_type : NULL;
+    *dtype = DTYPE_U8;
+    return is_tensor && (input->narrow || onnx_dtype(input->type->tensor_type->elem_type, dtype))
+               ? input->type->tensor_type
+               : NULL;
 }
 
 static void print_annotation(Printer *printer, const OnnxValue *input) {
@@ -284,6 +304,10 @@ static void print_parameters(Printer *printer, const OnnxGraph *graph) {
         if (!graph->outer && (*input)->decides_shape && stated_tensor(*input, &dtype))
             text_format(&printer->text, "    %s = tensor(%s, %s)\n", (*input)->identifier, (*input)->identifier,
                         dtype_name(dtype));
+    FOR_EACH (input, graph->inputs)
+        if (!graph->outer && (*input)->narrow)
+            text_format(&printer->text, "    %s = Decode(%s, \"%s\")\n", (*input)->identifier, (*input)->identifier,
+                        (*input)->narrow);
 }
 
 /* A subgraph returns a list. The model's results are copies, so that none is a view of an input or a weight. */
@@ -296,8 +320,12 @@ static void print_graph(Printer *printer, const OnnxGraph *graph) {
     text_add(&printer->text, is_list ? "    return [" : "    return ");
     for (int n = 0; n < graph->outputs.count; n++) {
         add_separator(printer, n);
-        text_add(&printer->text, is_list ? "" : "copy(");
-        print_value(printer, graph->outputs.items[n], 't');
+        OnnxValue *output = graph->outputs.items[n];
+        if (!is_list)
+            text_add(&printer->text, output->narrow ? "Encode(" : "copy(");
+        print_value(printer, output, 't');
+        if (!is_list && output->narrow)
+            text_format(&printer->text, ", \"%s\"", output->narrow);
         text_add(&printer->text, is_list ? "" : ")");
     }
     text_add(&printer->text, is_list ? "]\n" : "\n");
@@ -315,6 +343,11 @@ static void print_imports(Printer *printer, const char *module, bool are_standar
                 reserve_identifier(&printer->taken, (*node)->function);
                 PUSH(printer->arena, &names, (*node)->function);
             }
+    static const char *const codecs[] = {"Decode", "Encode", "Unpack"};
+    for (int n = 0; n < COUNT_OF(codecs) && are_standard && printer->model->has_narrow_values; n++) {
+        reserve_identifier(&printer->taken, codecs[n]);
+        PUSH(printer->arena, &names, codecs[n]);
+    }
     if (names.count)
         qsort(names.items, (size_t)names.count, sizeof *names.items, by_name);
     for (int n = 0; n < names.count;) {

@@ -51,10 +51,21 @@ static void note_missing(Reader *reader, Text *list, const char *name) {
 
 static bool check_data_type(Reader *reader, int64_t data_type) {
     DType dtype;
-    if (onnx_dtype(data_type, &dtype))
+    reader->model.has_narrow_values |= onnx_narrow_bits(data_type) > 0;
+    if (onnx_dtype(data_type, &dtype) || onnx_narrow_bits(data_type))
         return true;
     note_missing(reader, &reader->missing_types, onnx_type_name(reader->arena, data_type));
     return false;
+}
+
+static void check_type(Reader *reader, const Onnx__TypeProto *type);
+
+static void check_inner_type(Reader *reader, const Onnx__TypeProto *type) {
+    const char *narrow = onnx_narrow_type(reader->arena, type);
+    if (narrow)
+        note_missing(reader, &reader->missing_types,
+                     format_string(reader->arena, "a sequence or optional of %s", narrow));
+    check_type(reader, type);
 }
 
 static void check_type(Reader *reader, const Onnx__TypeProto *type) {
@@ -66,10 +77,10 @@ static void check_type(Reader *reader, const Onnx__TypeProto *type) {
             check_data_type(reader, type->tensor_type->elem_type);
         break;
     case ONNX__TYPE_PROTO__VALUE_SEQUENCE_TYPE:
-        check_type(reader, type->sequence_type->elem_type);
+        check_inner_type(reader, type->sequence_type->elem_type);
         break;
     case ONNX__TYPE_PROTO__VALUE_OPTIONAL_TYPE:
-        check_type(reader, type->optional_type->elem_type);
+        check_inner_type(reader, type->optional_type->elem_type);
         break;
     default:
         note_missing(reader, &reader->missing_types,
@@ -145,8 +156,13 @@ static OnnxValue *require_value(Reader *reader, Namespace *space, const char *na
     return value;
 }
 
-static const Array *read_tensor(Reader *reader, const Onnx__TensorProto *tensor) {
-    return check_data_type(reader, tensor->data_type) ? onnx_tensor(reader->context, reader->model.path, tensor) : NULL;
+static void read_tensor(Reader *reader, OnnxValue *value, const Onnx__TensorProto *tensor) {
+    if (check_data_type(reader, tensor->data_type))
+        value->constant = onnx_tensor(reader->context, reader->model.path, tensor);
+    if (onnx_narrow_bits(tensor->data_type)) {
+        value->packed = tensor;
+        value->narrow = onnx_type_name(reader->arena, tensor->data_type);
+    }
 }
 
 /* Attributes. */
@@ -190,12 +206,10 @@ static void read_attribute(Reader *reader, Namespace *space, OnnxNode *node, con
         refuse_name(reader, attribute.name, "cannot be the name of an attribute");
     if (proto->type == ATTRIBUTE(TENSOR) && proto->t) {
         attribute.tensor = new_value(reader, space, attribute.name);
-        attribute.tensor->constant = read_tensor(reader, proto->t);
+        read_tensor(reader, attribute.tensor, proto->t);
     } else if (proto->type == ATTRIBUTE(GRAPH) && proto->g) {
         attribute.graph = read_graph(reader, space, node, resolved.space, proto->g);
         attribute.graph->identifier = attribute.name;
-        for (int n = 0; n < attribute.graph->inputs.count && n < node->inputs.count; n++)
-            attribute.graph->inputs.items[n]->initial = node->inputs.items[n];
     } else if (proto->type == ATTRIBUTE(TYPE_PROTO)) {
         check_type(reader, proto->tp);
         return;
@@ -212,11 +226,8 @@ static const Array *numbers_array(Reader *reader, DType dtype, int rank, size_t 
     return array;
 }
 
-/* The value of a Constant node, or NULL if its type is not supported. */
-static const Array *constant_array(Reader *reader, const OnnxAttribute *attribute) {
-    const Onnx__AttributeProto *proto = attribute->proto;
-    if (attribute->tensor)
-        return attribute->tensor->constant;
+/* The value of a Constant node that holds no tensor, or NULL if its type is not supported. */
+static const Array *constant_array(Reader *reader, const Onnx__AttributeProto *proto) {
     switch (proto->type) {
     case ATTRIBUTE(FLOAT):
         return numbers_array(reader, DTYPE_F32, 0, 1, &proto->f);
@@ -293,10 +304,14 @@ static void find_operator(Reader *reader, const Namespace *space, const Onnx__No
             reader->model.users_file = reader->users_file;
             return;
         }
-    if (!is_standard(proto->domain))
-        name = format_string(reader->arena, "%s.%s", proto->domain, name);
-    else if ((node->row = onnx_operator(name, space->opset)))
+    if (is_standard(proto->domain))
+        node->row = onnx_operator(name, space->opset);
+    else if (are_equal(proto->domain, "com.microsoft"))
+        node->row = microsoft_operator(name);
+    if (node->row)
         node->function = node->row->function ? node->row->function : name;
+    else if (!is_standard(proto->domain))
+        name = format_string(reader->arena, "%s.%s", proto->domain, name);
     else if (onnx_operator(name, NEWEST_OPSET))
         name = format_string(reader->arena, "%s of opset %" PRId64, name, space->opset);
     if (!node->row)
@@ -375,8 +390,10 @@ static void read_node(Reader *reader, Namespace *space, const Onnx__NodeProto *p
     if ((is_constant || is_identity) &&
         (proto->n_output != 1 || node->attributes.count + node->inputs.count != 1 || node->inputs.count != is_identity))
         refuse_name(reader, node->function, "has the wrong number of inputs, outputs or attributes");
-    if (is_constant) {
-        define(reader, space, proto->output[0])->constant = constant_array(reader, node->attributes.items);
+    if (is_constant && node->attributes.items[0].tensor) {
+        bind_name(reader, space, proto->output[0], node->attributes.items[0].tensor)->name = proto->output[0];
+    } else if (is_constant) {
+        define(reader, space, proto->output[0])->constant = constant_array(reader, node->attributes.items[0].proto);
     } else if (is_identity) {
         bind_name(reader, space, proto->output[0], node->inputs.items[0]);
     } else {
@@ -386,6 +403,10 @@ static void read_node(Reader *reader, Namespace *space, const Onnx__NodeProto *p
             PUSH(reader->arena, &node->outputs, *output->name ? output : NULL);
         }
         PUSH(reader->arena, &space->graph->nodes, node);
+        const char *refused = node->row ? onnx_follow_narrow_types(reader->arena, node) : NULL;
+        if (refused)
+            note_missing(reader, &reader->missing_operators,
+                         format_string(reader->arena, "%s of %s", node->row->name, refused));
     }
 }
 
@@ -414,7 +435,7 @@ static void read_inputs(Reader *reader, Namespace *space, const Onnx__GraphProto
     for (size_t n = 0; n < proto->n_initializer; n++) {
         const char *name = or_empty(proto->initializer[n]->name);
         if (!is_fed(reader, space, name))
-            define(reader, space, name)->constant = read_tensor(reader, proto->initializer[n]);
+            read_tensor(reader, define(reader, space, name), proto->initializer[n]);
     }
     for (size_t n = 0; n < proto->n_sparse_initializer; n++) {
         const Onnx__TensorProto *values = proto->sparse_initializer[n]->values;
@@ -432,6 +453,11 @@ static void read_inputs(Reader *reader, Namespace *space, const Onnx__GraphProto
         }
         OnnxValue *input = define(reader, space, name);
         input->type = proto->input[n]->type;
+        input->narrow = onnx_narrow_type(reader->arena, input->type);
+        const OnnxValues *starts = space->graph->user ? &space->graph->user->inputs : &(OnnxValues){0};
+        input->initial = n < (size_t)starts->count ? starts->items[n] : NULL;
+        if (input->initial)
+            input->narrow = input->initial->narrow;
         PUSH(reader->arena, &space->graph->inputs, input);
     }
     if (!space->graph->outer)

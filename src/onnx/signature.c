@@ -65,8 +65,10 @@ typedef struct {
     char *text;
 } Describing;
 
-static void add_port(Context *context, json_t *ports, const char *name, const Onnx__TypeProto *type) {
-    const char *type_name = type_text(&context->arena, type);
+static void add_port(Context *context, json_t *ports, const char *name, const Onnx__TypeProto *type,
+                     const char *narrow) {
+    const char *type_name =
+        narrow ? format_string(&context->arena, "tensor(%s)", narrow) : type_text(&context->arena, type);
     json_t *port = json_pack("{s:s, s:s, s:o}", "name", name, "type", type_name, "shape", shape_json(type));
     if (json_array_append_new(ports, port) != 0)
         fail(context, NOWHERE, "the name `%s` is not UTF-8", printable_name(&context->arena, name));
@@ -76,11 +78,12 @@ static void describe(Context *context, void *data) {
     Describing *describing = data;
     const Onnx__GraphProto *graph = describing->model->proto->graph;
     FOR_EACH (input, describing->model->graphs.items[0]->inputs)
-        add_port(context, describing->inputs, (*input)->name, (*input)->type);
+        add_port(context, describing->inputs, (*input)->name, (*input)->type, NULL);
     for (size_t n = 0; n < graph->n_output; n++)
-        add_port(context, describing->outputs, graph->output[n]->name, graph->output[n]->type);
+        add_port(context, describing->outputs, graph->output[n]->name, graph->output[n]->type,
+                 describing->model->graphs.items[0]->outputs.items[n]->narrow);
     FOR_EACH (input, describing->model->initializers)
-        add_port(context, describing->initializers, or_empty((*input)->name), (*input)->type);
+        add_port(context, describing->initializers, or_empty((*input)->name), (*input)->type, NULL);
     json_object_set_new(describing->whole, "metadata", metadata_json(&context->arena, describing->model->proto));
     size_t length = json_dumpb(describing->whole, NULL, 0, 0);
     describing->text = NEW_ARRAY(&context->arena, char, length + 1);

@@ -27,7 +27,7 @@ def model_of(nodes, feed, weights=None, opset=21, outputs=None, **fields):
         [helper.make_empty_tensor_value_info(name) for name in outputs or nodes[-1].output if name],
         [numpy_helper.from_array(x, name) for name, x in (weights or {}).items()],
     )
-    opsets = [helper.make_opsetid("", opset), helper.make_opsetid("mine", 1)]
+    opsets = [helper.make_opsetid("", opset), helper.make_opsetid("mine", 1), helper.make_opsetid("com.microsoft", 1)]
     return helper.make_model(graph, opset_imports=opsets, ir_version=IR_VERSION, **fields)
 
 
@@ -49,6 +49,9 @@ def assert_close(result, expected, rtol=1e-4, atol=1e-5):
             assert_close(part, expected_part, rtol, atol)
     elif expected is None:
         assert result is None
+    elif numpy.asarray(expected).itemsize == 1 and numpy.asarray(expected).dtype.name not in ("bool", "int8", "uint8"):
+        assert result.dtype == expected.dtype
+        numpy.testing.assert_array_equal(result.astype("float32"), expected.astype("float32"), strict=True)
     else:
         numpy.testing.assert_allclose(result, expected, rtol, atol, strict=True)
 

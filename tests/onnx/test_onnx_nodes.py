@@ -11,6 +11,7 @@ import einloom
 COMPILED_SAMPLE = [
     "attention_4d_gqa_causal",
     "averagepool_2d_ceil",
+    "cast_FLOAT_to_FLOAT8E5M2",
     "conv_with_strides_and_asymmetric_padding",
     "convtranspose_pads",
     "einsum_batch_matmul",
@@ -37,7 +38,7 @@ def test_every_case_passes_or_is_refused_by_name():
         except (AssertionError, einloom.Error) as error:
             error.add_note(f"in {name}")
             raise
-    assert sum(not outcome.lacking for outcome in outcomes) >= 1150
+    assert sum(outcome.verdict == "right" for outcome in outcomes) >= 1500
     assert DOCUMENT.read_text().endswith(table(outcomes)), "run node_suite.py --target reference --write"
 
 
