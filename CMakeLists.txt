@@ -91,6 +91,8 @@ endif()
 if(EINLOOM_TESTS)
     enable_testing()
     pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
+    set(test_environment EINLOOM_VERIFY=1 EINLOOM_CACHE=${PROJECT_BINARY_DIR}/cache
+                         EINLOOM_ADAPTERS=${PROJECT_BINARY_DIR}/einloom-adapters)
     file(GLOB test_sources CONFIGURE_DEPENDS tests/*/test_*.c)
     foreach(source IN LISTS test_sources)
         cmake_path(GET source STEM name)
@@ -98,8 +100,7 @@ if(EINLOOM_TESTS)
         target_link_libraries(${name} PRIVATE einloom_core PkgConfig::CMOCKA)
         set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY tests)
         add_test(NAME ${name} COMMAND ${name})
-        set_tests_properties(${name} PROPERTIES ENVIRONMENT
-            "EINLOOM_CACHE=${PROJECT_BINARY_DIR}/cache;EINLOOM_ADAPTERS=${PROJECT_BINARY_DIR}/einloom-adapters")
+        set_tests_properties(${name} PROPERTIES ENVIRONMENT "${test_environment}")
     endforeach()
 endif()
 

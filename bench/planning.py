@@ -31,7 +31,9 @@ PROGRAMS: dict[str, Callable[[int], str]] = {
     "layers": lambda count: function(["x = relu(x @ y)"] * count),
     "unequal_layers": lambda count: function([f"x = relu(x @ y + {n + 1})" for n in range(count)]),
     "softmaxes": lambda count: function(["x = softmax(x @ y, axis=1)"] * count),
-    "writes": lambda count: function([f"x[{n % 32}, 4:20] = y[{n % 29}, :16] + x[{n % 31}, 8:24]" for n in range(count)]),
+    "writes": lambda count: function(
+        [f"x[{n % 32}, 4:20] = y[{n % 29}, :16] + x[{n % 31}, 8:24]" for n in range(count)]
+    ),
     "chain_gradient": lambda count: with_gradient(["x = tanh(x * 0.9 + y)"] * count),
     "layers_gradient": lambda count: with_gradient(["x = relu(x @ y)"] * count),
 }

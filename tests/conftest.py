@@ -35,6 +35,7 @@ def pytest_configure(config):
     config.add_cleanup(folder.cleanup)
     os.environ.setdefault("EINLOOM_CACHE", f"{folder.name}/cache")  # Set it yourself to keep kernels between runs.
     os.environ["EINLOOM_DB"] = f"{folder.name}/tuning.db"
+    os.environ.setdefault("EINLOOM_VERIFY", "1")
     os.environ.pop("EINLOOM_DUMP", None)
     if architecture := config.getoption("emulate"):
         emulator.start(folder.name, architecture)

@@ -11,14 +11,16 @@ struct ArenaBlock {
     alignas(max_align_t) char items[];
 };
 
+/* The first spare of each size leads to the other sizes. */
 struct ArenaSpare {
-    ArenaSpare *next;
+    ArenaSpare *next, *next_size;
     size_t bytes;
 };
 
 /* An arena that has outgrown one large block takes large ones. Those are mapped apart from the heap, so they can have
  * huge pages, and the system gets them back as soon as the arena is freed. */
 enum { SMALL_BLOCK_BYTES = 64 << 10, LARGE_BLOCK_BYTES = 8 << 20, LEAST_MAPPED_BYTES = LARGE_BLOCK_BYTES / 4 };
+enum { LEAST_LOAN_BYTES = 16 << 10 };
 
 static ArenaBlock *map_block(size_t bytes) {
     void *block = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -41,17 +43,71 @@ static char *add_block(Arena *arena, size_t bytes) {
     return block->items;
 }
 
-void *arena_allocate(Arena *arena, size_t bytes) {
-    size_t room = (arena->bytes < LARGE_BLOCK_BYTES ? SMALL_BLOCK_BYTES : LARGE_BLOCK_BYTES) - sizeof(ArenaBlock);
-    if (bytes > room / 4)
-        return add_block(arena, bytes);
-    bytes = (bytes + alignof(max_align_t) - 1) & ~(alignof(max_align_t) - 1);
-    if (!arena->next || (size_t)(arena->end - arena->next) < bytes) {
-        arena->next = add_block(arena, room);
-        arena->end = arena->next + room;
+static ArenaSpare **spares_of_size(Arena *arena, size_t bytes) {
+    ArenaSpare **link = &arena->spares;
+    while (*link && (*link)->bytes != bytes)
+        link = &(*link)->next_size;
+    return link;
+}
+
+static void *take_spare(Arena *arena, size_t bytes) {
+    ArenaSpare **link = spares_of_size(arena, bytes), *spare = *link;
+    if (spare && spare->next)
+        spare->next->next_size = spare->next_size;
+    if (spare)
+        *link = spare->next ? spare->next : spare->next_size;
+    return spare;
+}
+
+static void *take(Arena *arena, size_t bytes);
+
+/* Loans come in powers of two, so that a lender has few sizes of spares. */
+static void borrow_block(Arena *arena, size_t bytes) {
+    size_t whole = LEAST_LOAN_BYTES;
+    while (whole - sizeof(ArenaBlock) < bytes && whole < PTRDIFF_MAX / 2)
+        whole *= 2;
+    Arena *lender = arena->lender;
+    while (lender->lender)
+        lender = lender->lender;
+    ArenaBlock *block = take_spare(lender, whole);
+    block = block ? block : take(lender, whole);
+    *block = (ArenaBlock){arena->blocks, whole};
+    arena->blocks = block;
+    arena->lender = lender;
+    arena->next = block->items;
+    arena->end = (char *)block + whole;
+}
+
+void arena_repay(Arena *arena) {
+    while (arena->blocks) {
+        ArenaBlock *block = arena->blocks;
+        arena->blocks = block->previous;
+        arena_give_back(arena->lender, block, block->bytes);
     }
-    arena->next += bytes;
-    return arena->next - bytes;
+}
+
+/* The memory is zeroed unless the arena is a local one. */
+static void *take(Arena *arena, size_t bytes) {
+    /* What is left of a block is a multiple of the alignment, so rounding up cannot pass its end. */
+    if (!arena->next || (size_t)(arena->end - arena->next) < bytes) {
+        size_t room = (arena->bytes < LARGE_BLOCK_BYTES ? SMALL_BLOCK_BYTES : LARGE_BLOCK_BYTES) - sizeof(ArenaBlock);
+        if (arena->lender) {
+            borrow_block(arena, bytes);
+        } else if (bytes > room / 4) {
+            return add_block(arena, bytes);
+        } else {
+            arena->next = add_block(arena, room);
+            arena->end = arena->next + room;
+        }
+    }
+    char *memory = arena->next;
+    arena->next += (bytes + alignof(max_align_t) - 1) & ~(alignof(max_align_t) - 1);
+    return memory;
+}
+
+void *arena_allocate(Arena *arena, size_t bytes) {
+    void *memory = take(arena, bytes);
+    return arena->lender ? memset(memory, 0, bytes) : memory;
 }
 
 void arena_expect_much(Arena *arena) {
@@ -62,7 +118,7 @@ void arena_expect_much(Arena *arena) {
 }
 
 void *arena_copy(Arena *arena, const void *from, size_t bytes) {
-    void *copy = arena_allocate(arena, bytes);
+    void *copy = take(arena, bytes);
     return bytes ? memcpy(copy, from, bytes) : copy;
 }
 
@@ -84,20 +140,14 @@ void arena_free(Arena *arena) {
 }
 
 void *arena_borrow(Arena *arena, size_t bytes) {
-    for (ArenaSpare **link = &arena->spares; *link; link = &(*link)->next) {
-        ArenaSpare *spare = *link;
-        if (spare->bytes == bytes) {
-            *link = spare->next;
-            return memset(spare, 0, bytes);
-        }
-    }
-    return arena_allocate(arena, bytes);
+    void *spare = take_spare(arena, bytes);
+    return spare ? memset(spare, 0, bytes) : arena_allocate(arena, bytes);
 }
 
 void arena_give_back(Arena *arena, void *memory, size_t bytes) {
-    ArenaSpare *spare = memory;
-    *spare = (ArenaSpare){arena->spares, bytes};
-    arena->spares = spare;
+    ArenaSpare **link = spares_of_size(arena, bytes), *spare = memory;
+    *spare = (ArenaSpare){*link, *link ? (*link)->next_size : NULL, bytes};
+    *link = spare;
 }
 
 void *list_reserve(Arena *arena, void *items, int count, int *capacity, size_t item_bytes) {

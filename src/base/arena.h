@@ -10,12 +10,13 @@ typedef struct ArenaBlock ArenaBlock;
 typedef struct ArenaSpare ArenaSpare;
 
 /* A zeroed Arena is empty and ready. Allocate only inside `attempt` (base/context.h), which sets `escape`. */
-typedef struct {
+typedef struct Arena {
     ArenaBlock *blocks;
     ArenaSpare *spares;
     char *next, *end;
-    size_t bytes;    /* About those of all its blocks. */
-    jmp_buf *escape; /* Taken, with ESCAPE_NO_MEMORY, when memory runs out. */
+    size_t bytes;         /* About those of all its blocks. */
+    jmp_buf *escape;      /* Taken, with ESCAPE_NO_MEMORY, when memory runs out. */
+    struct Arena *lender; /* Of a LOCAL_ARENA, and otherwise NULL. */
 } Arena;
 
 enum { ESCAPE_FAILED = 1, ESCAPE_NO_MEMORY };
@@ -31,6 +32,16 @@ void arena_expect_much(Arena *arena);
 /* For memory that is needed briefly, and in few sizes. What is given back serves the next loan of its size. */
 void *arena_borrow(Arena *arena, size_t bytes) __attribute__((returns_nonnull));
 void arena_give_back(Arena *arena, void *memory, size_t bytes);
+
+/* Declares an arena that lasts until the end of the block, for lists that do not outlive it. It starts on the stack.
+ * What it needs beyond that is borrowed from `outer`, so an error that unwinds past the block leaks nothing. */
+#define LOCAL_ARENA(name, outer)                                                                                       \
+    max_align_t name##_room[LOCAL_ARENA_BYTES / sizeof(max_align_t)];                                                  \
+    __attribute__((cleanup(arena_repay))) Arena name##_arena = {                                                       \
+        .next = (char *)name##_room, .end = (char *)name##_room + sizeof name##_room, .lender = (outer)};              \
+    Arena *const name = &name##_arena
+enum { LOCAL_ARENA_BYTES = 2048 };
+void arena_repay(Arena *arena);
 
 #define NEW(arena, Type) ((Type *)arena_allocate(arena, sizeof(Type)))
 #define NEW_ARRAY(arena, Type, count) ((Type *)arena_allocate(arena, sizeof(Type) * (size_t)(count)))

@@ -25,22 +25,33 @@ static void grow(Map *map) {
     map_release(&old);
 }
 
+const void *hash_key(uint64_t hash) {
+    return (const void *)(uintptr_t)(hash | 1); /* NOLINT(performance-no-int-to-ptr): keys are never followed. */
+}
+
 void *map_get(const Map *map, const void *key) {
     return map->count ? find_entry(map, key)->value : NULL;
 }
 
-void map_put(Map *map, const void *key, const void *value) {
+/* Adds the key, with no value, if it is absent. */
+static MapEntry *entry_for(Map *map, const void *key) {
     if (3 * map->count >= 2 * map->capacity)
         grow(map);
     MapEntry *entry = find_entry(map, key);
     map->count += !entry->key;
-    *entry = (MapEntry){key, (void *)value};
+    entry->key = key;
+    return entry;
+}
+
+void map_put(Map *map, const void *key, const void *value) {
+    entry_for(map, key)->value = (void *)value;
 }
 
 bool map_add(Map *map, const void *key) {
-    if (map_get(map, key))
+    MapEntry *entry = entry_for(map, key);
+    if (entry->value)
         return false;
-    map_put(map, key, key);
+    entry->value = (void *)key;
     return true;
 }
 

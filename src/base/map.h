@@ -23,6 +23,9 @@ typedef struct {
 enum { LOCAL_MAP_ENTRIES = 64 };
 void map_release(Map *map);
 
+/* A hash as a key. Two hashes may give one key, so the value must tell them apart. */
+const void *hash_key(uint64_t hash);
+
 /* Returns NULL for a key that is absent. */
 void *map_get(const Map *map, const void *key);
 void map_put(Map *map, const void *key, const void *value);

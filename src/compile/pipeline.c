@@ -63,16 +63,21 @@ static const Pass passes[] = {
     {"emit_kernels", .program = emit_kernels},
 };
 
+static const char *source_with_names(const Program *program, const Target *target) {
+    lower_repeated_kernels(program, target);
+    return emit_source(program, target);
+}
+
 const char *pipeline_source(const Program *program, const Target *target) {
     if (!target->offload)
-        return emit_source(program, target);
+        return source_with_names(program, target);
     Text text = {.arena = program->graph->builder->arena};
     for (Side side = 0; side < SIDE_COUNT; side++) {
         const Program *part = generated_on(text.arena, program, side);
         if (part->kernels.count && text.length)
             text_format(&text, "\n/* The code above is for the CPU, and that below for %s. */\n\n", target->device);
         if (part->kernels.count)
-            text_add(&text, emit_source(part, side_target(target, side)));
+            text_add(&text, source_with_names(part, side_target(target, side)));
     }
     return text_string(&text);
 }
@@ -104,9 +109,9 @@ Program *pipeline_compile(Graph *graph, const Target *target, ScheduleFiles sche
     plan.program->graph = graph;
     plan.program->schedule_files = schedules;
     plan.program->advisor = advisor;
-    bool is_graph = true;
+    bool is_graph = true, verifies = is_verifying();
     for (const Pass *pass = passes; pass < passes + COUNT_OF(passes); pass++) {
-        clock_t start = clock();
+        clock_t start = dump_folder ? clock() : 0;
         if (pass->plan)
             pass->plan(&plan);
         else if (pass->graph)
@@ -116,7 +121,7 @@ Program *pipeline_compile(Graph *graph, const Target *target, ScheduleFiles sche
         is_graph &= !pass->ends_graph;
         if (dump_folder)
             dump(&plan, dump_folder, pass, is_graph, (double)(clock() - start) / CLOCKS_PER_SEC);
-        const char *fault = is_graph ? verify_graph(graph) : NULL;
+        const char *fault = verifies && is_graph ? verify_graph(graph) : NULL;
         if (fault)
             fail(graph->builder->context, NOWHERE, "internal error: after the pass \"%s\", %s", pass->name, fault);
     }

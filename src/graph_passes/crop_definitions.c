@@ -56,8 +56,6 @@ static const Expr *needed_extent(Builder *builder, const Node *define, Exprs loa
     const Expr *variable = define->axes.items[axis];
     int64_t first = INDEX_UNBOUNDED, last = -INDEX_UNBOUNDED;
     FOR_EACH (load, loads) {
-        if ((*load)->tensor != define->result)
-            continue;
         const Expr *subscript = (*load)->operands.items[axis];
         first = subscript->min < first ? subscript->min : first;
         last = subscript->max > last ? subscript->max : last;
@@ -82,11 +80,17 @@ static const Expr *read_part(Builder *builder, const Expr *load, void *data) {
 
 static void crop_definition(Builder *builder, Node *define, Nodes readers) {
     Crop crop = {.whole = define->result};
+    LOCAL_ARENA(scratch, builder->arena);
     Exprs loads = {0}, shape = {0}, axes = {0};
-    FOR_EACH (reader, readers)
-        node_collect_loads(builder->arena, *reader, &loads);
+    FOR_EACH (reader, readers) {
+        Exprs own = {0};
+        node_collect_loads(scratch, *reader, &own);
+        FOR_EACH (load, own)
+            if ((*load)->tensor == define->result)
+                PUSH(scratch, &loads, *load);
+    }
     for (int axis = 0; axis < define->axes.count; axis++)
-        PUSH(builder->arena, &shape, needed_extent(builder, define, loads, axis, &crop.starts[axis]));
+        PUSH(scratch, &shape, needed_extent(builder, define, loads, axis, &crop.starts[axis]));
     if (exprs_equal(shape, crop.whole->shape))
         return;
 

@@ -1,9 +1,10 @@
 #include "graph_passes/edit.h"
 
 void rewrite_loads(Builder *builder, Node *node, Rewriter *rewriter, void *data) {
+    LOCAL_ARENA(scratch, builder->arena);
     Exprs loads = {0};
-    node_collect_loads(builder->arena, node, &loads);
-    Map replacements = {.arena = builder->arena};
+    node_collect_loads(scratch, node, &loads);
+    Map replacements = {.arena = scratch};
     bool changed = false;
     FOR_EACH (load, loads) {
         const Expr *rewritten = changed ? expr_replace(builder, *load, &replacements) : *load;

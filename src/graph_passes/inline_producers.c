@@ -14,7 +14,14 @@
 
 #include <math.h>
 
-enum { BROADCAST_RATIO = 8 }; /* A tensor this much larger than what it is made from is never stored. */
+enum {
+    BROADCAST_RATIO = 8, /* A tensor this much larger than what it is made from is never stored. */
+    LARGE_READER = 128,  /* Operations. Rebuilding a larger reader for each producer would take quadratic time. */
+};
+
+typedef struct {
+    const Expr *load, *value;
+} Replacement;
 
 typedef struct {
     Node *node;
@@ -22,6 +29,8 @@ typedef struct {
     double repeats; /* The iterations of the loops around it. */
     bool gone;
     Exprs loads;
+    /* What is inlined, but not yet in the node. Meanwhile `loads` is up to date, and `operations` is an upper bound. */
+    LIST(Replacement) deferred;
 } Entry;
 
 typedef struct {
@@ -35,6 +44,7 @@ typedef struct {
 typedef struct {
     Builder *builder;
     const Target *target;
+    Arena *arena; /* Lasts for the pass. */
     LIST(Entry *) entries;
     Map facts;
 } Inliner;
@@ -42,7 +52,7 @@ typedef struct {
 static Facts *facts_of(Inliner *inliner, const Tensor *tensor) {
     Facts *facts = map_get(&inliner->facts, tensor);
     if (!facts) {
-        map_put(&inliner->facts, tensor, facts = NEW(inliner->builder->arena, Facts));
+        map_put(&inliner->facts, tensor, facts = NEW(inliner->arena, Facts));
         facts->source = typical_elements(tensor);
     }
     return facts;
@@ -55,15 +65,42 @@ static bool reads(Exprs loads, const Tensor *tensor) {
     return false;
 }
 
-static void refresh_loads(Inliner *inliner, Entry *entry) {
-    Exprs known = entry->loads;
-    entry->loads = (Exprs){0};
-    node_collect_loads(inliner->builder->arena, entry->node, &entry->loads);
-    for (int n = 0; n < entry->loads.count; n++) {
-        const Tensor *tensor = entry->loads.items[n]->tensor;
-        if (!reads(known, tensor) && !reads((Exprs){entry->loads.items, n, n}, tensor))
-            PUSH(inliner->builder->arena, &facts_of(inliner, tensor)->readers, entry);
+/* Notes that the entry makes these loads too. */
+static void add_loads(Inliner *inliner, Entry *entry, Exprs known, Exprs loads) {
+    FOR_EACH (load, loads) {
+        if (!reads(known, (*load)->tensor) && !reads(entry->loads, (*load)->tensor))
+            PUSH(inliner->arena, &facts_of(inliner, (*load)->tensor)->readers, entry);
+        if (exprs_find(entry->loads, *load) < 0)
+            PUSH(inliner->arena, &entry->loads, *load);
     }
+}
+
+static void refresh_loads(Inliner *inliner, Entry *entry) {
+    LOCAL_ARENA(scratch, inliner->arena);
+    Exprs known = exprs_copy(scratch, entry->loads), loads = {0};
+    node_collect_loads(scratch, entry->node, &loads);
+    entry->loads.count = 0;
+    add_loads(inliner, entry, known, loads);
+}
+
+static int count_parts(const Inliner *inliner, const Expr *x) {
+    LOCAL_ARENA(scratch, inliner->arena);
+    return x ? expr_parts(scratch, x).count : 0;
+}
+
+/* Puts the deferred producers into the node. The last one deferred comes first in the program, so it is done first. */
+static void catch_up(Inliner *inliner, Entry *entry) {
+    if (!entry->deferred.count)
+        return;
+    LOCAL_ARENA(scratch, inliner->arena);
+    Map values = {.arena = scratch};
+    while (entry->deferred.count) {
+        Replacement last = entry->deferred.items[--entry->deferred.count];
+        map_put(&values, last.load, expr_replace(inliner->builder, last.value, &values));
+    }
+    node_replace(inliner->builder, entry->node, &values);
+    entry->operations = count_parts(inliner, entry->node->value);
+    refresh_loads(inliner, entry);
 }
 
 static void note_write(Inliner *inliner, const Tensor *tensor, int position) {
@@ -73,12 +110,12 @@ static void note_write(Inliner *inliner, const Tensor *tensor, int position) {
 }
 
 static void survey(Inliner *inliner, Nodes block, double repeats) {
-    Arena *arena = inliner->builder->arena;
+    Arena *arena = inliner->arena;
     FOR_EACH (item, block) {
         Node *node = *item;
         Entry *entry = NEW(arena, Entry);
         *entry = (Entry){.node = node, .position = inliner->entries.count + 1, .repeats = repeats};
-        entry->operations = node->value ? expr_parts(arena, node->value).count : 0;
+        entry->operations = count_parts(inliner, node->value);
         PUSH(arena, &inliner->entries, entry);
         refresh_loads(inliner, entry);
         if (node->base)
@@ -169,7 +206,7 @@ static bool is_cheaper_inlined(Inliner *inliner, const Entry *producer, const Fa
            (is_broadcast && most_repeated <= 2);
 }
 
-static bool can_inline(Inliner *inliner, const Entry *producer, const Entry *reader) {
+static bool can_inline(Inliner *inliner, const Entry *producer, Entry *reader) {
     if (reader->node->kind == NODE_LOOP || reader->node->kind == NODE_CHECK)
         return false;
     int copies = 0;
@@ -181,6 +218,8 @@ static bool can_inline(Inliner *inliner, const Entry *producer, const Entry *rea
         if (written > producer->position && written < reader->position)
             return false;
     }
+    if (reader->operations + copies * producer->operations > LARGEST_BODY)
+        catch_up(inliner, reader);
     return reader->operations + copies * producer->operations <= LARGEST_BODY;
 }
 
@@ -208,8 +247,38 @@ static void store_narrow(Inliner *inliner, Entry *producer) {
     node->value = narrow;
     widening.value = expr_cast(builder, expr_load(builder, node->result, node->axes.items), widening.result->dtype);
     FOR_EACH (reader, facts->readers) {
+        catch_up(inliner, *reader);
         rewrite_loads(builder, (*reader)->node, inline_load, &widening);
         refresh_loads(inliner, *reader);
+    }
+}
+
+/* A load inside a subscript or an extent would change the loads or the indices around it. */
+static bool may_defer(const Entry *reader) {
+    const Node *node = reader->node;
+    bool is_plain = node->kind == NODE_DEFINE && reader->operations > LARGE_READER;
+    FOR_EACH (load, reader->loads)
+        for (int axis = 0; is_plain && axis < (*load)->operands.count; axis++)
+            is_plain = !(*load)->operands.items[axis]->has_load;
+    FOR_EACH (index, node->reduced)
+        is_plain &= !(*index)->extent->has_load;
+    return is_plain;
+}
+
+static void defer(Inliner *inliner, const Entry *producer, Entry *reader) {
+    LOCAL_ARENA(scratch, inliner->arena);
+    Exprs known = exprs_copy(scratch, reader->loads);
+    reader->loads.count = 0;
+    FOR_EACH (load, known)
+        if ((*load)->tensor != producer->node->result)
+            reader->loads.items[reader->loads.count++] = *load;
+    FOR_EACH (load, known) {
+        if ((*load)->tensor != producer->node->result)
+            continue;
+        const Expr *value = inline_load(inliner->builder, *load, producer->node);
+        PUSH(inliner->arena, &reader->deferred, (Replacement){*load, value});
+        reader->operations += count_parts(inliner, value);
+        add_loads(inliner, reader, known, exprs_parts(scratch, (Exprs){&value, 1, 1}, true));
     }
 }
 
@@ -229,15 +298,21 @@ static void consider(Inliner *inliner, Entry *producer) {
         Entry *reader = *item;
         if (reader->gone)
             continue;
+        if (!is_constant && may_defer(reader)) {
+            defer(inliner, producer, reader);
+            continue;
+        }
+        catch_up(inliner, reader);
         rewrite_loads(inliner->builder, reader->node, inline_load, producer->node);
-        reader->operations = reader->node->value ? expr_parts(inliner->builder->arena, reader->node->value).count : 0;
+        reader->operations = count_parts(inliner, reader->node->value);
         refresh_loads(inliner, reader);
     }
     producer->gone = !facts->pinned;
 }
 
 void inline_producers(Plan *plan) {
-    Inliner inliner = {.builder = plan->builder, .target = plan->target, .facts.arena = plan->builder->arena};
+    LOCAL_ARENA(arena, plan->builder->arena);
+    Inliner inliner = {.builder = plan->builder, .target = plan->target, .arena = arena, .facts.arena = arena};
     survey(&inliner, plan->graph->nodes, 1);
     FOR_EACH (output, plan->graph->outputs)
         facts_of(&inliner, output->tensor)->pinned = true;
@@ -245,4 +320,6 @@ void inline_producers(Plan *plan) {
     for (int n = inliner.entries.count - 1; n >= 0; n--)
         if (is_pointwise(inliner.entries.items[n]->node))
             consider(&inliner, inliner.entries.items[n]);
+    FOR_EACH (entry, inliner.entries)
+        catch_up(&inliner, *entry);
 }

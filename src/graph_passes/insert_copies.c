@@ -15,6 +15,7 @@ typedef struct {
     Builder *builder;
     Map homed;    /* The versions that must stay in the buffer of an argument or a carry. */
     Map operands; /* Remembers node_operands. */
+    Map reports;  /* From the text of each write that the user wrote, to its WriteReport. */
 } Placer;
 
 typedef LIST(Tensor **) Ends;
@@ -24,7 +25,8 @@ typedef struct {
     Placer *placer;
     Nodes done, later;
     Map members;
-    Ends ends; /* What is used after it. */
+    Map last_readers; /* From a tensor to the place, in the old list of nodes, of the last one that uses it. */
+    Ends ends;        /* What is used after it. */
 } Block;
 
 /* One write to `old`, as seen by a reader of the old values. */
@@ -40,13 +42,22 @@ static void mark_homed(Placer *placer, Tensor *last) {
         map_add(&placer->homed, last);
 }
 
-static bool uses(Placer *placer, const Node *node, const Tensor *tensor) {
+static Tensors operands_of(Placer *placer, const Node *node) {
     Tensors *operands = map_get(&placer->operands, node);
     if (!operands) {
         map_put(&placer->operands, node, operands = NEW(placer->builder->arena, Tensors));
         *operands = node_operands(placer->builder->arena, node);
     }
-    return tensors_find(*operands, tensor) >= 0;
+    return *operands;
+}
+
+static void note_reader(Block *block, Node **reader) {
+    Tensors operands = operands_of(block->placer, *reader);
+    FOR_EACH (operand, operands) {
+        Node **last = map_get(&block->last_readers, *operand);
+        if (!last || last < reader)
+            map_put(&block->last_readers, *operand, reader);
+    }
 }
 
 static Tensor *placed(Block *block, Tensor *tensor, Phase phase) {
@@ -64,26 +75,25 @@ static Tensor *duplicate(Block *block, Tensor *tensor, Span span, Phase phase) {
     return placed(block, add_copy(builder, &block->done, span, tensor), phase);
 }
 
-static WriteReport *report_of(const Program *program, Span span) {
-    FOR_EACH (report, program->writes)
-        if (report->span.source == span.source && report->span.start == span.start)
-            return report;
-    return NULL;
+/* A key for the place where a statement starts. */
+static const void *start_of(Span span) {
+    return span.source ? span.source->text + span.start : "";
 }
 
 /* A write that later passes absorb or drop has copied nothing, so each starts as in place. */
 void list_writes(Plan *plan) {
     Nodes all = {0};
     collect_nodes(plan->builder->arena, plan->graph->nodes, &all);
+    Map listed = {.arena = plan->builder->arena};
     FOR_EACH (node, all)
-        if ((*node)->is_reported && !report_of(plan->program, (*node)->span))
+        if ((*node)->is_reported && map_add(&listed, start_of((*node)->span)))
             PUSH(plan->builder->arena, &plan->program->writes,
                  (WriteReport){(*node)->span, (*node)->result->name, true, NOWHERE});
 }
 
 static void blame(const Write *write, Span reader) {
     WriteReport *report =
-        write->writer->is_reported ? report_of(write->block->placer->plan->program, write->writer->span) : NULL;
+        write->writer->is_reported ? map_get(&write->block->placer->reports, start_of(write->writer->span)) : NULL;
     if (report && report->in_place)
         *report = (WriteReport){report->span, report->name, false, reader};
 }
@@ -167,9 +177,13 @@ static void claim(Block *block, Node *writer, Tensor **old, const Tensor *new) {
         } else {
             protect_reader(&write, writer);
         }
-        FOR_EACH (reader, block->later)
-            if (uses(placer, *reader, write.old))
-                protect_reader(&write, *reader);
+        Node **last = map_get(&block->last_readers, write.old);
+        for (Node **reader = block->later.items; last && reader <= last; reader++) {
+            if (tensors_find(operands_of(placer, *reader), write.old) < 0)
+                continue;
+            protect_reader(&write, *reader);
+            note_reader(block, reader);
+        }
         FOR_EACH (end, block->ends)
             if (**end == write.old)
                 **end = whole_copy(&write, NOWHERE);
@@ -191,6 +205,9 @@ static void place_loop(Block *block, Node *loop) {
 
 static void place_block(Placer *placer, Nodes *nodes, Ends ends) {
     Block block = {.placer = placer, .later = *nodes, .members.arena = placer->builder->arena, .ends = ends};
+    block.last_readers.arena = placer->builder->arena;
+    FOR_EACH (reader, *nodes)
+        note_reader(&block, reader);
     while (block.later.count) {
         Node *node = *block.later.items++;
         block.later.count--;
@@ -227,7 +244,9 @@ static void separate_results(Builder *builder, Graph *graph) {
 
 void insert_copies(Plan *plan) {
     Arena *arena = plan->builder->arena;
-    Placer placer = {plan, plan->builder, {.arena = arena}, {.arena = arena}};
+    Placer placer = {plan, plan->builder, {.arena = arena}, {.arena = arena}, {.arena = arena}};
+    FOR_EACH (report, plan->program->writes)
+        map_put(&placer.reports, start_of(report->span), report);
     Ends ends = {0};
     FOR_EACH (output, plan->graph->outputs) {
         if (output->input >= 0)

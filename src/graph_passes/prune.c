@@ -5,7 +5,8 @@
 #include "ir/rename.h"
 
 static bool reads_renamed(const Renaming *renaming, const Node *node) {
-    Tensors operands = node_operands(renaming->builder->arena, node);
+    LOCAL_ARENA(scratch, renaming->builder->arena);
+    Tensors operands = node_operands(scratch, node);
     FOR_EACH (operand, operands)
         if (rename_tensor(renaming, *operand) != *operand)
             return true;
@@ -78,7 +79,7 @@ static void remove_dead(Nodes *nodes, const Map *live) {
 }
 
 void prune_graph(Graph *graph) {
-    Arena *arena = graph->builder->arena;
+    LOCAL_ARENA(arena, graph->builder->arena);
     Renaming renaming = renaming_new(graph->builder);
     remove_copies(&renaming, &graph->nodes);
     Map live = {.arena = arena};

@@ -17,6 +17,7 @@ typedef struct {
     Builder *builder;
     Map names;       /* A repeated tensor, to the first of its kind. */
     Map standard;    /* An extent, to a variable of that extent for each position. */
+    Map patterns;    /* A value's pattern, to the Definition that has it, as long as there is only one. */
     Map definitions; /* A value in standard variables, to its Definitions. */
 } Simplifier;
 
@@ -31,7 +32,7 @@ static void drop_unit_indices(Builder *builder, Node *node) {
         const Expr *index = n < node->axes.count ? node->axes.items[n] : node->reduced.items[n - node->axes.count];
         if (!expr_is(index->extent, 1))
             continue;
-        Map zero = {.arena = builder->arena};
+        LOCAL_MAP(zero, builder->arena);
         map_put(&zero, index, index_constant(builder, 0));
         node_replace(builder, node, &zero);
     }
@@ -45,7 +46,8 @@ static void drop_unit_indices(Builder *builder, Node *node) {
 static void simplify_node(Builder *builder, Node *node) {
     if (node->kind != NODE_DEFINE && node->kind != NODE_UPDATE)
         return;
-    node->value = expr_rewrite(builder, node->value, without_detach, NULL);
+    if (node->value->has_detach)
+        node->value = expr_rewrite(builder, node->value, without_detach, NULL);
     drop_unit_indices(builder, node);
     if (node->kind == NODE_UPDATE)
         return;
@@ -77,8 +79,8 @@ static bool same_extents(Exprs a, Exprs b) {
 }
 
 /* Returns an earlier node of this block that defines the same tensor, or else remembers this one. */
-static const Node *find_twin(Simplifier *simplifier, const Node *node, const Nodes *block) {
-    Arena *arena = simplifier->builder->arena;
+static const Node *find_equal(Simplifier *simplifier, const Node *node, const Nodes *block) {
+    Arena *arena = simplifier->definitions.arena;
     Exprs indices = exprs_join(arena, node->axes, node->reduced), standard = exprs_copy(arena, indices);
     for (int n = 0; n < indices.count; n++)
         standard.items[n] = standard_variable(simplifier, indices.items[n]->extent, n);
@@ -90,6 +92,21 @@ static const Node *find_twin(Simplifier *simplifier, const Node *node, const Nod
             return known->node;
     map_put(&simplifier->definitions, key, arena_copy(arena, &(Definition){node, block, first}, sizeof(Definition)));
     return NULL;
+}
+
+/* The same, but a definition is put into standard variables only once another has its pattern. */
+static const Node *find_twin(Simplifier *simplifier, const Node *node, const Nodes *block) {
+    const void *key = hash_key((uint64_t)node->value->pattern << 1);
+    Definition *first = map_get(&simplifier->patterns, key);
+    if (!first) {
+        first = arena_copy(simplifier->patterns.arena, &(Definition){node, block, NULL}, sizeof *first);
+        map_put(&simplifier->patterns, key, first);
+        return NULL;
+    }
+    if (first->node)
+        find_equal(simplifier, first->node, first->block);
+    first->node = NULL;
+    return find_equal(simplifier, node, block);
 }
 
 /* `overwritten` tensors stay apart from their twins, which would otherwise have to be copied first. */
@@ -111,7 +128,7 @@ static void simplify_block(Simplifier *simplifier, Nodes *block, const Map *over
 
 void simplify_graph(Plan *plan) {
     Graph *graph = plan->graph;
-    Arena *arena = plan->builder->arena;
+    LOCAL_ARENA(arena, plan->builder->arena);
     Map overwritten = {.arena = arena};
     Nodes all = {0};
     collect_nodes(arena, graph->nodes, &all);
@@ -122,7 +139,7 @@ void simplify_graph(Plan *plan) {
             map_add(&overwritten, carry->initial);
     }
 
-    Simplifier simplifier = {plan->builder, {.arena = arena}, {.arena = arena}, {.arena = arena}};
+    Simplifier simplifier = {plan->builder, {.arena = arena}, {.arena = arena}, {.arena = arena}, {.arena = arena}};
     simplify_block(&simplifier, &graph->nodes, &overwritten);
     FOR_EACH (output, graph->outputs) {
         Tensor *twin = map_get(&simplifier.names, output->tensor);

@@ -59,9 +59,14 @@ Exprs exprs_without(Arena *arena, Exprs list, Exprs removed) {
 }
 
 Exprs exprs_join(Arena *arena, Exprs first, Exprs second) {
-    Exprs both = exprs_copy(arena, first);
+    int count = first.count + second.count;
+    if (!count)
+        return (Exprs){0};
+    Exprs both = {NEW_ARRAY(arena, const Expr *, count), 0, count};
+    FOR_EACH (x, first)
+        both.items[both.count++] = *x;
     FOR_EACH (x, second)
-        PUSH(arena, &both, *x);
+        both.items[both.count++] = *x;
     return both;
 }
 

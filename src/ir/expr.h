@@ -23,10 +23,12 @@ struct Expr {
     Op op;
     DType dtype;
     int id; /* In order of creation. */
-    bool has_load;
+    bool has_load, has_detach;
+    uint8_t tree_size; /* Its parts, with a shared one counted at each use. It saturates at UINT8_MAX. */
     Exprs operands;
     Exprs variables; /* Every variable in it, by id. Those in a variable's own extent do not count. */
-    uint64_t hash;
+    uint32_t hash;
+    uint32_t pattern;   /* A hash that stays the same when variables are replaced by other variables. */
     const Expr *itself; /* So that a lone term can be seen as a list of one. */
 
     Scalar value;                /* CONSTANT, and the constant term of AFFINE. */

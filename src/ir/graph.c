@@ -120,7 +120,7 @@ static void note_operand(Arena *arena, Tensor *tensor, Map *seen, Tensors *opera
 /* `seen` holds what is listed already, and what is made inside. */
 static void collect_operands(Arena *arena, const Node *node, Map *seen, Tensors *operands) {
     Exprs loads = {0};
-    node_collect_loads(arena, node, &loads);
+    node_collect_loads(seen->arena, node, &loads);
     note_operand(arena, node->base, seen, operands);
     FOR_EACH (load, loads)
         note_operand(arena, (*load)->tensor, seen, operands);
@@ -140,7 +140,8 @@ static void collect_operands(Arena *arena, const Node *node, Map *seen, Tensors 
 
 Tensors node_operands(Arena *arena, const Node *node) {
     Tensors operands = {0};
-    collect_operands(arena, node, &(Map){.arena = arena}, &operands);
+    LOCAL_ARENA(scratch, arena);
+    collect_operands(arena, node, &(Map){.arena = scratch}, &operands);
     return operands;
 }
 

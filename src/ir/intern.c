@@ -126,6 +126,7 @@ static Expr *new_variable(Builder *builder, const char *name, int64_t min, int64
     Expr *x = NEW(builder->arena, Expr);
     *x = (Expr){.op = OP_VARIABLE, .dtype = DTYPE_INDEX, .id = builder->expr_count++, .name = name, .slot = -1};
     x->itself = x;
+    x->tree_size = 1;
     x->min = (int64_t)saturate(min, INDEX_UNBOUNDED);
     x->max = (int64_t)saturate(max, INDEX_UNBOUNDED);
     x->variables = exprs_copy(builder->arena, (Exprs){(const Expr *[]){x}, 1, 1});
@@ -159,6 +160,15 @@ const Expr *index_counter(Builder *builder, const char *name, const Expr *trips)
 static uint64_t mix(uint64_t hash, uint64_t value) {
     hash = (hash ^ value) * 0x9E3779B97F4A7C15U;
     return hash ^ (hash >> 29);
+}
+
+/* Operands that are sorted by age count in no order. */
+static uint32_t pattern_of(const Expr *x) {
+    bool is_sorted = x->op == OP_AFFINE || op_info[x->op].flags & OP_COMMUTES;
+    uint64_t sum = mix(mix(x->op, (uint64_t)x->value.integer), x->tensor ? (uint64_t)x->tensor->id : 0);
+    for (int n = 0; n < x->operands.count; n++)
+        sum += mix(x->operands.items[n]->pattern, is_sorted ? 0 : (uint64_t)n << 32);
+    return (uint32_t)mix(sum, x->dtype);
 }
 
 static uint64_t hash_of(const Expr *x) {
@@ -203,7 +213,7 @@ static void grow_table(Builder *builder) {
 const Expr *intern(Builder *builder, Expr model) {
     if (2 * builder->expr_count >= builder->table_size)
         grow_table(builder);
-    model.hash = hash_of(&model);
+    model.hash = (uint32_t)hash_of(&model);
     const Expr **place = find_place(builder, &model);
     if (*place)
         return *place;
@@ -217,10 +227,16 @@ const Expr *intern(Builder *builder, Expr model) {
     if (model.coefficients)
         x->coefficients = arena_copy(arena, model.coefficients, (size_t)model.operands.count * sizeof(int64_t));
     x->has_load = x->op == OP_LOAD;
+    x->has_detach = x->op == OP_DETACH;
+    x->pattern = pattern_of(x);
+    int tree_size = 1;
     FOR_EACH (operand, x->operands) {
+        x->has_detach |= (*operand)->has_detach;
+        tree_size += (*operand)->tree_size;
         x->has_load |= (*operand)->has_load;
         x->variables = union_by_id(arena, x->variables, (*operand)->variables);
     }
+    x->tree_size = (uint8_t)(tree_size < UINT8_MAX ? tree_size : UINT8_MAX);
     if (x->dtype == DTYPE_INDEX) {
         Interval interval = bounds(x);
         x->min = (int64_t)saturate(interval.min, INDEX_UNBOUNDED);

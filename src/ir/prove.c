@@ -1,6 +1,7 @@
 /* Each question becomes "is this set empty?". The set has one dimension for each variable and each opaque term. */
 #include "ir/prove.h"
 
+#include "ir/counterexample.h"
 #include "ir/index.h"
 #include "ir/rewrite.h"
 
@@ -216,9 +217,10 @@ static Verdict ask_isl(Question *question, const Expr *assumption, const Expr *c
 }
 
 static bool is_obvious(Arena *arena, const Expr *assumption, const Expr *claim) {
+    LOCAL_ARENA(scratch, arena);
     Exprs given = {0}, parts = {0};
-    expr_flatten(arena, assumption, OP_AND, &given);
-    expr_flatten(arena, claim, OP_AND, &parts);
+    expr_flatten(scratch, assumption, OP_AND, &given);
+    expr_flatten(scratch, claim, OP_AND, &parts);
     FOR_EACH (part, parts)
         if (!expr_is(*part, true) && exprs_find(given, *part) < 0)
             return expr_is(assumption, false);
@@ -230,6 +232,8 @@ static Proof decide(Builder *builder, const Expr *assumption, const Expr *claim,
     assumption = assumption ? assumption : expr_bool(builder, true);
     if (is_obvious(arena, assumption, claim))
         return (Proof){.verdict = VERDICT_PROVED};
+    if (!wants_values && has_counterexample(arena, assumption, claim))
+        return (Proof){.verdict = VERDICT_UNKNOWN};
 
     Question question = {.arena = arena, .seen = {.arena = arena}};
     collect_unknowns(&question, claim);
@@ -308,6 +312,17 @@ bool region_is_injective(Builder *builder, Region region) {
     return is_provable(builder, meets, same);
 }
 
+static bool are_apart_by_bounds(Region first, Region second) {
+    for (int axis = 0; axis < first.subscripts.count; axis++) {
+        const Expr *a = first.subscripts.items[axis], *b = second.subscripts.items[axis];
+        if (a->max < b->min || b->max < a->min)
+            return true;
+    }
+    return false;
+}
+
 bool regions_may_overlap(Builder *builder, Region first, Region second) {
+    if (are_apart_by_bounds(first, second))
+        return false;
     return !is_provable(builder, meeting(builder, first, second, &(Exprs){0}), expr_bool(builder, false));
 }

@@ -1,5 +1,8 @@
 #include "ir/rewrite.h"
 
+/* An expression this small is quicker to walk as a tree than to remember what it shares. */
+enum { SMALL_TREE = 32 };
+
 typedef struct {
     Builder *builder;
     Map *results;
@@ -37,7 +40,27 @@ const Expr *expr_replace(Builder *builder, const Expr *x, Map *replacements) {
     return walk(&(Walk){.builder = builder, .results = replacements}, x);
 }
 
+static const Expr *substitute_in_tree(Builder *builder, const Expr *x, Exprs variables, const Expr *const *values) {
+    if (x->op == OP_VARIABLE) {
+        for (int n = variables.count - 1; n >= 0; n--)
+            if (variables.items[n] == x)
+                return values[n] ? values[n] : x;
+        return x;
+    }
+    if (!expr_uses_any(x, variables))
+        return x;
+    const Expr *operands[x->operands.count];
+    bool changed = false;
+    for (int n = 0; n < x->operands.count; n++) {
+        operands[n] = substitute_in_tree(builder, x->operands.items[n], variables, values);
+        changed |= operands[n] != x->operands.items[n];
+    }
+    return changed ? expr_rebuild(builder, x, operands) : x;
+}
+
 const Expr *expr_substitute(Builder *builder, const Expr *x, Exprs variables, const Expr *const *values) {
+    if (x->tree_size <= SMALL_TREE)
+        return substitute_in_tree(builder, x, variables, values);
     if (!expr_uses_any(x, variables))
         return x;
     LOCAL_MAP(results, builder->arena);
@@ -51,13 +74,24 @@ const Expr *expr_substitute_one(Builder *builder, const Expr *x, const Expr *var
     return expr_substitute(builder, x, variable->variables, &value);
 }
 
-static void add_parts(Arena *arena, const Expr *x, bool towards_loads, Map *seen, Exprs *parts) {
-    if ((towards_loads && !x->has_load) || !map_add(seen, x))
+/* Without `seen`, the list itself says which parts have been met. */
+static void add_parts(Arena *arena, const Expr *x, Map *seen, Exprs *parts) {
+    if (seen ? !map_add(seen, x) : exprs_find(*parts, x) >= 0)
         return;
     FOR_EACH (operand, x->operands)
-        add_parts(arena, *operand, towards_loads, seen, parts);
-    if (!towards_loads || (x->op == OP_LOAD && exprs_find(*parts, x) < 0))
-        PUSH(arena, parts, x);
+        add_parts(arena, *operand, seen, parts);
+    PUSH(arena, parts, x);
+}
+
+/* Without `seen`, a shared part is walked at each use. */
+static void add_loads(Arena *arena, const Expr *x, Map *seen, Exprs *loads) {
+    if (seen && !map_add(seen, x))
+        return;
+    FOR_EACH (operand, x->operands)
+        if ((*operand)->has_load)
+            add_loads(arena, *operand, seen, loads);
+    if (x->op == OP_LOAD && exprs_find(*loads, x) < 0)
+        PUSH(arena, loads, x);
 }
 
 Exprs expr_parts(Arena *arena, const Expr *x) {
@@ -66,15 +100,30 @@ Exprs expr_parts(Arena *arena, const Expr *x) {
 
 Exprs exprs_parts(Arena *arena, Exprs list, bool only_loads) {
     Exprs parts = {0};
-    LOCAL_MAP(seen, arena);
+    if (only_loads) {
+        FOR_EACH (x, list)
+            expr_collect_loads(arena, *x, &parts);
+        return parts;
+    }
+    int size = 0;
     FOR_EACH (x, list)
-        add_parts(arena, *x, only_loads, &seen, &parts);
-    return parts;
+        size += (*x)->tree_size;
+    LOCAL_ARENA(scratch, arena);
+    Map seen = {.arena = scratch};
+    FOR_EACH (x, list)
+        add_parts(scratch, *x, size <= SMALL_TREE ? NULL : &seen, &parts);
+    return exprs_copy(arena, parts);
 }
 
 void expr_collect_loads(Arena *arena, const Expr *x, Exprs *loads) {
+    if (!x->has_load)
+        return;
+    if (x->tree_size <= 2 * SMALL_TREE) {
+        add_loads(arena, x, NULL, loads);
+        return;
+    }
     LOCAL_MAP(seen, arena);
-    add_parts(arena, x, true, &seen, loads);
+    add_loads(arena, x, &seen, loads);
 }
 
 void expr_flatten(Arena *arena, const Expr *x, Op op, Exprs *operands) {

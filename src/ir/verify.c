@@ -3,6 +3,9 @@
 #include "ir/print.h"
 #include "ir/rewrite.h"
 
+#include <stdlib.h>
+#include <string.h>
+
 typedef struct {
     Arena *arena;
     Map defined, visible; /* Tensors: all so far, and those that the current node may read. */
@@ -192,6 +195,11 @@ static void verify_nodes(Verifier *verifier, Nodes nodes) {
         verifiers[(*node)->kind](verifier, *node);
         verifier->scope.count = outer_scope;
     }
+}
+
+bool is_verifying(void) {
+    const char *value = getenv("EINLOOM_VERIFY");
+    return value && *value && strcmp(value, "0") != 0;
 }
 
 const char *verify_graph(const Graph *graph) {

@@ -3,5 +3,8 @@
 
 #include "ir/graph.h"
 
+/* Whether EINLOOM_VERIFY asks for each IR to be checked after every pass. The tests set it. */
+bool is_verifying(void);
+
 /* Returns the first broken invariant, with the node that breaks it, or NULL. Allocates in the builder's arena. */
 const char *verify_graph(const Graph *graph);

@@ -2,13 +2,17 @@
 
 #include "cost/cycles.h"
 #include "cost/knobs.h"
+#include "cost/tile.h"
 #include "ir/index.h"
+#include "ir/verify.h"
 #include "lower/nest.h"
 #include "lower/sharing.h"
+#include "program/fingerprint.h"
 #include "schedule/script.h"
 #include "syntax/syntax.h"
 
 #include <inttypes.h>
+#include <string.h>
 #include <xxhash.h>
 
 static void measure(Arena *arena, Kernel *kernel) {
@@ -40,6 +44,28 @@ static void size_grid(Builder *builder, const Target *target, Kernel *kernel) {
     kernel->shared_bytes = (int)bytes->max;
 }
 
+/* The caller's memory has no slack and no known alignment, and a copy of it on the other side keeps its layout. */
+static bool has_slack(const Program *program, const Kernel *kernel, const Tensor *parameter) {
+    const Buffer *buffers = program->buffers.items;
+    if (kernel->on_device && program->has_device_memory && buffers[parameter->device_buffer].area < AREA_PREPARED)
+        return false;
+    return parameter->buffer < 0 || buffers[parameter->buffer].area >= AREA_PREPARED;
+}
+
+static bool is_one_stage(const Kernel *kernel) {
+    return kernel->stages.count == 1 && !kernel->shared.count;
+}
+
+static void print_kernel_schedules(Builder *builder, const Target *target, Kernel *kernel) {
+    LOCAL_ARENA(scratch, builder->arena);
+    Text text = {.arena = scratch};
+    for (int n = 0; n < kernel->stages.count; n++) {
+        ScheduleContext context = {builder, target, kernel->stages.items[n], kernel->number, n, is_one_stage(kernel)};
+        print_schedule(&text, &context, kernel->schedules.items[n]);
+    }
+    kernel->schedule = arena_string(builder->arena, text.bytes, text.length);
+}
+
 static void schedule_kernel(const Program *program, const Target *target, Kernel *kernel) {
     Builder *builder = program->graph->builder;
     if (kernel->phase == PHASE_PREPARE && target_missing_feature(target)) {
@@ -50,14 +76,12 @@ static void schedule_kernel(const Program *program, const Target *target, Kernel
     }
     Nest *nest = nest_new(builder, target);
     FOR_EACH (parameter, kernel->parameters)
-        nest_array(builder, nest, *parameter)->has_slack =
-            program->buffers.items[(*parameter)->buffer].area >= AREA_PREPARED;
+        nest_array(builder, nest, *parameter)->has_slack = has_slack(program, kernel, *parameter);
     measure(builder->arena, kernel);
 
     double cycles = plain_cycles(target, kernel->operations, kernel->bytes);
     Statements *body = add_task_loop(builder, nest, &nest->body, kernel->shared, is_worth_threads(target, cycles));
-    bool is_alone = kernel->stages.count == 1 && !kernel->shared.count;
-    Text text = {.arena = builder->arena};
+    bool is_alone = is_one_stage(kernel);
     kernel->schedules = (__typeof__(kernel->schedules)){0};
     kernel->instructions = (__typeof__(kernel->instructions)){0};
     for (int n = 0; n < kernel->stages.count; n++) {
@@ -75,12 +99,11 @@ static void schedule_kernel(const Program *program, const Target *target, Kernel
         kernel->origin = n && kernel->origin ? kernel->origin : schedule->origin;
         PUSH(builder->arena, &kernel->schedules, schedule);
         PUSH(builder->arena, &kernel->instructions, schedule->factors.instruction);
-        print_schedule(&text, &schedule_context, schedule);
         lower_schedule(schedule, n == kernel->busiest ? find_streams(builder, target, kernel) : (Streams){0}, nest,
                        body);
     }
     kernel->nest = nest;
-    kernel->schedule = text_string(&text);
+    print_kernel_schedules(builder, target, kernel);
     kernel->threaded = nest->is_threaded;
     if (is_grid(target))
         size_grid(builder, target, kernel);
@@ -103,21 +126,106 @@ static void try_settings(Context *context, void *data) {
 }
 
 /* Settings that lead to an illegal step are ignored. */
-void schedule_kernels(Program *program, const Target *target) {
+static void schedule_with_advice(const Program *program, const Target *target, Kernel *kernel, const char *pass) {
     Context *context = program->graph->builder->context;
+    int errors = context->errors.count;
+    kernel->knobs = knobs_at(program->advisor, &context->arena, pass, kernel->stages.items, kernel->stages.count);
+    if (kernel->knobs && attempt(context, try_settings, &(Scheduling){program, target, kernel}))
+        return;
+    context->errors.count = errors;
+    kernel->knobs = NULL;
+    schedule_kernel(program, target, kernel);
+}
+
+/* Equal kernels. */
+
+static void fingerprint_tile(Fingerprint *fingerprint, const Tile *tile) {
+    fingerprint_integer(fingerprint, tile ? (int64_t)(intptr_t)tile->target : 0);
+    if (!tile)
+        return;
+    fingerprint_exprs(fingerprint, tile->vector_axes);
+    fingerprint_exprs(fingerprint, tile->row_axes);
+    const int traits[] = {tile->lanes, tile->vectors, tile->rows, tile->packs, tile->is_packing_free};
+    for (int n = 0; n < COUNT_OF(traits); n++)
+        fingerprint_integer(fingerprint, traits[n]);
+}
+
+/* Returns an earlier kernel with all the same inputs to scheduling, lowering and emitting, or remembers this one. */
+static const Kernel *find_original(const Program *program, Kernel *kernel, Map *originals) {
+    LOCAL_ARENA(scratch, originals->arena);
+    Fingerprint fingerprint = fingerprint_new(scratch);
+    fingerprint_integer(&fingerprint, kernel->phase == PHASE_PREPARE);
+    fingerprint_integer(&fingerprint, kernel->parameters.count);
+    FOR_EACH (parameter, kernel->parameters) {
+        fingerprint_tensor(&fingerprint, *parameter);
+        fingerprint_integer(&fingerprint, has_slack(program, kernel, *parameter));
+    }
+    fingerprint_exprs(&fingerprint, kernel->integers);
+    fingerprint_exprs(&fingerprint, kernel->shared);
+    FOR_EACH (stage, kernel->stages) {
+        fingerprint_stage(&fingerprint, *stage);
+        fingerprint_tile(&fingerprint, (*stage)->tile);
+    }
+    void **original = fingerprint_look_up(&fingerprint, originals);
+    if (*original)
+        return *original;
+    *original = kernel;
+    return NULL;
+}
+
+static void repeat_original(Builder *builder, const Target *target, Kernel *kernel) {
+    const Kernel *original = kernel->original;
+    kernel->operations = original->operations;
+    kernel->bytes = original->bytes;
+    kernel->schedules = original->schedules;
+    kernel->instructions = original->instructions;
+    kernel->busiest = original->busiest;
+    kernel->origin = original->origin;
+    kernel->knobs = original->knobs;
+    kernel->nest = NULL;
+    kernel->threaded = original->threaded;
+    kernel->sharing = original->sharing;
+    kernel->scratch_bytes = original->scratch_bytes;
+    kernel->blocks = original->blocks;
+    kernel->block_threads = original->block_threads;
+    kernel->shared_bytes = original->shared_bytes;
+    print_kernel_schedules(builder, target, kernel);
+}
+
+/* Schedules a copy of the kernel for itself, which shows whether the fingerprint has left something out. */
+static void verify_repeat(const Program *program, const Target *target, const Kernel *kernel) {
+    Kernel own = *kernel;
+    schedule_kernel(program, target, &own);
+    if (strcmp(own.schedule, kernel->schedule) != 0 || own.threaded != kernel->threaded ||
+        own.scratch_bytes != kernel->scratch_bytes || own.blocks != kernel->blocks)
+        fail(program->graph->builder->context, NOWHERE, "internal error: kernel %d differs from kernel %d",
+             kernel->number, kernel->original->number);
+}
+
+void schedule_kernels(Program *program, const Target *target) {
+    Builder *builder = program->graph->builder;
     /* Each set of files has records of its own, since its knobs are its own. */
     uint64_t digest = 0;
     FOR_EACH (file, program->schedule_files)
         digest = XXH3_64bits_withSeed((*file)->source->text, (*file)->source->length, digest);
-    const char *pass = digest ? format_string(&context->arena, "schedule %08x", (unsigned)digest) : "schedule";
-    for (int n = 0; n < program->kernels.count; n++) {
-        Kernel *kernel = program->kernels.items[n];
-        int errors = context->errors.count;
-        kernel->knobs = knobs_at(program->advisor, &context->arena, pass, kernel->stages.items, kernel->stages.count);
-        if (kernel->knobs && attempt(context, try_settings, &(Scheduling){program, target, kernel}))
-            continue;
-        context->errors.count = errors;
-        kernel->knobs = NULL;
-        schedule_kernel(program, target, kernel);
+    const char *pass = digest ? format_string(builder->arena, "schedule %08x", (unsigned)digest) : "schedule";
+    /* A user's schedule can ask for a kernel's number, and so tell equal kernels apart. */
+    bool may_repeat = !program->schedule_files.count && program->kernels.count > 1, verifies = is_verifying();
+    Map originals = {.arena = builder->arena};
+    FOR_EACH (item, program->kernels) {
+        Kernel *kernel = *item;
+        kernel->original = may_repeat ? find_original(program, kernel, &originals) : NULL;
+        if (kernel->original)
+            repeat_original(builder, target, kernel);
+        else
+            schedule_with_advice(program, target, kernel, pass);
+        if (kernel->original && verifies)
+            verify_repeat(program, target, kernel);
     }
+}
+
+void lower_repeated_kernels(const Program *program, const Target *target) {
+    FOR_EACH (kernel, program->kernels)
+        if (!(*kernel)->nest)
+            schedule_kernel(program, target, *kernel);
 }

@@ -5,3 +5,5 @@
 #include "target/target.h"
 
 void schedule_kernels(Program *program, const Target *target);
+/* Gives a nest of its own to each kernel that has an `original`, for printing it with its own names. */
+void lower_repeated_kernels(const Program *program, const Target *target);

@@ -33,42 +33,56 @@ void kernel_add_spans(Arena *arena, Kernel *kernel, const Kernel *other) {
     }
 }
 
-static void include(Arena *arena, Tensors *tensors, Tensor *tensor) {
-    if (tensor->scope == SCOPE_GLOBAL && tensors_find(*tensors, tensor) < 0)
-        PUSH(arena, tensors, tensor);
+/* A list of distinct tensors. A long one, as for a whole loop, also keeps them in a set. */
+typedef struct {
+    Tensors list;
+    Map set;
+} Distinct;
+
+static void include(Distinct *tensors, Tensor *tensor) {
+    enum { LONG_LIST = 32 };
+    if (tensor->scope != SCOPE_GLOBAL)
+        return;
+    bool is_long = tensors->list.count >= LONG_LIST;
+    for (int n = 0; is_long && n < LONG_LIST && tensors->set.count < LONG_LIST; n++)
+        map_add(&tensors->set, tensors->list.items[n]);
+    if (is_long ? map_add(&tensors->set, tensor) : tensors_find(tensors->list, tensor) < 0)
+        PUSH(tensors->set.arena, &tensors->list, tensor);
 }
 
-static void add_effects(Arena *arena, const Command *command, Effects *effects) {
+static void add_effects(const Command *command, Distinct *reads, Distinct *writes) {
+    LOCAL_ARENA(scratch, reads->set.arena);
     Exprs loads = {0};
     if (command->node)
-        node_collect_loads(arena, command->node, &loads);
+        node_collect_loads(scratch, command->node, &loads);
     if (command->kernel && command->kernel->kind == KERNEL_TRANSFER) {
-        include(arena, &effects->reads, command->kernel->parameters.items[0]);
-        include(arena, &effects->writes, command->kernel->parameters.items[0]);
+        include(reads, command->kernel->parameters.items[0]);
+        include(writes, command->kernel->parameters.items[0]);
     } else if (command->kernel && command->kernel->kind == KERNEL_OPERATOR) {
         const VendorCall *vendor = command->kernel->vendor;
         for (int n = 0; n < vendor->operands.count; n++)
-            include(arena, n ? &effects->reads : &effects->writes, vendor->operands.items[n].tensor);
+            include(n ? reads : writes, vendor->operands.items[n].tensor);
     } else if (command->kernel) {
         FOR_EACH (stage, command->kernel->stages) {
-            loads = exprs_join(arena, loads, stage_loads(arena, *stage));
+            Exprs own = stage_loads(scratch, *stage);
+            loads = loads.count ? exprs_join(scratch, loads, own) : own;
             FOR_EACH (store, (*stage)->stores) {
-                include(arena, &effects->writes, store->target->tensor);
+                include(writes, store->target->tensor);
                 if (store->reducer != OP_NONE)
-                    include(arena, &effects->reads, store->target->tensor);
+                    include(reads, store->target->tensor);
             }
         }
     }
     FOR_EACH (load, loads)
-        include(arena, &effects->reads, (*load)->tensor);
+        include(reads, (*load)->tensor);
     FOR_EACH (inner, command->body)
-        add_effects(arena, inner, effects);
+        add_effects(inner, reads, writes);
 }
 
 Effects command_effects(Arena *arena, const Command *command) {
-    Effects effects = {0};
-    add_effects(arena, command, &effects);
-    return effects;
+    Distinct reads = {.set.arena = arena}, writes = {.set.arena = arena};
+    add_effects(command, &reads, &writes);
+    return (Effects){reads.list, writes.list};
 }
 
 Tensors effects_tensors(Arena *arena, Effects effects) {
@@ -107,10 +121,15 @@ CommandList all_commands(Arena *arena, const Program *program) {
     return all;
 }
 
+bool conflicts_with(Arena *arena, Effects effects, const Command *command) {
+    LOCAL_ARENA(scratch, arena);
+    return effects_conflict(effects, command_effects(scratch, command));
+}
+
 void insert_early(Arena *arena, Commands *block, Command command) {
     Effects effects = command_effects(arena, &command);
     int place = block->count;
-    while (place > 0 && !effects_conflict(effects, command_effects(arena, &block->items[place - 1])))
+    while (place > 0 && !conflicts_with(arena, effects, &block->items[place - 1]))
         place--;
     place = place ? place : block->count;
     PUSH(arena, block, command);

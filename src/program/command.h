@@ -19,6 +19,7 @@ Effects command_effects(Arena *arena, const Command *command);
 Tensors effects_tensors(Arena *arena, Effects effects);
 /* Whether the order of two commands matters. */
 bool effects_conflict(Effects first, Effects second);
+bool conflicts_with(Arena *arena, Effects effects, const Command *command);
 /* Adds the command just after the last one that it depends on, so that what that wrote is soon dead. */
 void insert_early(Arena *arena, Commands *block, Command command);
 /* Every command of the program, each loop before its body. */

@@ -92,6 +92,9 @@ typedef struct Kernel {
     double operations, bytes; /* Arithmetic and memory traffic; run-time sizes count as typical ones. */
 
     /* From scheduling and emitting. */
+    /* An earlier kernel that does the same on other tensors, or NULL. This one then has that one's schedules and
+     * code, and no nest. */
+    const struct Kernel *original;
     LIST(const struct Schedule *) schedules;       /* One for each stage. */
     LIST(const struct Instruction *) instructions; /* The tensor instruction of each stage, or NULL. */
     int busiest;                                   /* The stage with the most arithmetic. */

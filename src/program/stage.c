@@ -112,7 +112,7 @@ void stage_replace(Builder *builder, Stage *stage, const Expr *old, const Expr *
 }
 
 void stage_substitute(Builder *builder, Stage *stage, Exprs variables, const Expr *const *values) {
-    Map replacements = {.arena = builder->arena};
+    LOCAL_MAP(replacements, builder->arena);
     for (int n = 0; n < variables.count; n++)
         map_put(&replacements, variables.items[n], values[n]);
     stage_change(builder, stage, replace, &replacements);
@@ -150,11 +150,24 @@ Exprs stage_expressions(Arena *arena, const Stage *stage) {
 }
 
 Exprs stage_parts(Arena *arena, const Stage *stage) {
-    return exprs_parts(arena, stage_expressions(arena, stage), false);
+    LOCAL_ARENA(scratch, arena);
+    return exprs_parts(arena, stage_expressions(scratch, stage), false);
 }
 
 Exprs stage_loads(Arena *arena, const Stage *stage) {
-    Exprs loads = exprs_parts(arena, stage_expressions(arena, stage), true);
+    Exprs loads = {0};
+    FOR_EACH (axis, stage->axes)
+        expr_collect_loads(arena, (*axis)->extent, &loads);
+    FOR_EACH (index, stage->reduced)
+        expr_collect_loads(arena, (*index)->extent, &loads);
+    FOR_EACH (reduction, stage->reductions)
+        expr_collect_loads(arena, reduction->value, &loads);
+    FOR_EACH (store, stage->stores) {
+        expr_collect_loads(arena, store->value, &loads);
+        expr_collect_loads(arena, store->guard, &loads);
+        FOR_EACH (subscript, store->target->operands)
+            expr_collect_loads(arena, *subscript, &loads);
+    }
     int kept = 0;
     FOR_EACH (load, loads)
         if ((*load)->tensor->scope != SCOPE_REGISTER)
@@ -164,10 +177,10 @@ Exprs stage_loads(Arena *arena, const Stage *stage) {
 }
 
 Exprs reduction_loads(Arena *arena, const Stage *stage) {
-    Exprs values = {0};
+    Exprs loads = {0};
     FOR_EACH (reduction, stage->reductions)
-        PUSH(arena, &values, reduction->value);
-    return exprs_parts(arena, values, true);
+        expr_collect_loads(arena, reduction->value, &loads);
+    return loads;
 }
 
 Exprs stage_accesses(Arena *arena, const Stage *stage) {
@@ -195,7 +208,8 @@ bool bounds_another(const Stage *stage, const Expr *index) {
 }
 
 bool is_rectangular(Arena *arena, const Stage *stage) {
-    Exprs indices = stage_indices(arena, stage);
+    LOCAL_ARENA(scratch, arena);
+    Exprs indices = stage_indices(scratch, stage);
     FOR_EACH (index, indices)
         if ((*index)->extent->has_load || bounds_another(stage, *index))
             return false;

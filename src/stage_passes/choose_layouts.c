@@ -12,6 +12,7 @@
 #include "ir/loop.h"
 #include "ir/rewrite.h"
 #include "program/command.h"
+#include "program/fingerprint.h"
 #include "stage_passes/zero_points.h"
 
 #include <math.h>
@@ -20,7 +21,7 @@
 typedef struct Level {
     struct Level *outer;
     Commands *done;
-    Tensors written; /* Anywhere in the block. */
+    Map written; /* The tensors written anywhere in the block. */
     int depth;
     bool is_finished; /* Its own commands are all in `done`. */
 } Level;
@@ -29,6 +30,7 @@ typedef struct {
     Plan *plan;
     Builder *builder;
     Map changing; /* The tensors that differ from call to call. */
+    Map tiles;    /* From the fingerprint of a stage to its ChosenTile. */
     int depth;    /* The loops around the command in hand. */
 } Arranger;
 
@@ -66,7 +68,7 @@ static Level *settling_level(const Arranger *arranger, Level *level, const Expr 
     Level *found = NULL;
     for (; level->outer; found = level = level->outer)
         FOR_EACH (load, loads)
-            if (tensors_find(level->written, (*load)->tensor) >= 0 ||
+            if (map_get(&level->written, (*load)->tensor) ||
                 (level->depth == 0 && (!is_fixed || map_get(&arranger->changing, (*load)->tensor))))
                 return found;
     return found;
@@ -78,8 +80,12 @@ static void add_copy_stage(Arranger *arranger, Level *level, const Command *read
     tensor->depth = level->depth;
     if (level->outer)
         map_add(&arranger->changing, tensor);
-    PUSH(arena, &level->written, tensor);
-    if (level->is_finished)
+    map_add(&level->written, tensor);
+    Exprs loads = level->is_finished ? stage_loads(arena, copy) : (Exprs){0};
+    bool has_producer = false;
+    FOR_EACH (load, loads)
+        has_producer |= map_get(&level->written, (*load)->tensor) != NULL;
+    if (has_producer)
         insert_early(arena, level->done, launch_for(arena, copy, reader));
     else
         PUSH(arena, level->done, launch_for(arena, copy, reader));
@@ -234,6 +240,44 @@ static bool arrange_for_instruction(Arranger *arranger, Level *level, const Comm
     return true;
 }
 
+/* Equal stages. */
+
+typedef struct {
+    Tile tile;
+    Exprs parts; /* Of the fingerprint of the stage that it was chosen for. */
+} ChosenTile;
+
+static Exprs corresponding(Arena *arena, Exprs list, Exprs from, Exprs to) {
+    list = exprs_copy(arena, list);
+    FOR_EACH (x, list)
+        *x = to.items[exprs_find(from, *x)];
+    return list;
+}
+
+static Tile choose_tile_once(Arranger *arranger, const Stage *stage, const LayoutOptions *options) {
+    Builder *builder = arranger->builder;
+    Arena *arena = builder->arena;
+    if (stage->knobs)
+        return choose_tile(builder, arranger->plan->target, stage, options);
+    LOCAL_ARENA(scratch, arena);
+    Fingerprint fingerprint = fingerprint_new(scratch);
+    fingerprint_stage(&fingerprint, stage);
+    FOR_EACH (tensor, options->settled)
+        fingerprint_tensor(&fingerprint, *tensor);
+    void **known = fingerprint_look_up(&fingerprint, &arranger->tiles);
+    if (!*known) {
+        ChosenTile first = {choose_tile(builder, arranger->plan->target, stage, options),
+                            exprs_copy(arena, fingerprint.parts)};
+        *known = arena_copy(arena, &first, sizeof first);
+    }
+    const ChosenTile *chosen = *known;
+    Tile tile = chosen->tile;
+    tile.vector_axes = corresponding(arena, tile.vector_axes, chosen->parts, fingerprint.parts);
+    tile.row_axes = corresponding(arena, tile.row_axes, chosen->parts, fingerprint.parts);
+    tile.transposed = corresponding(arena, tile.transposed, chosen->parts, fingerprint.parts);
+    return tile;
+}
+
 /* The walk. */
 
 static void arrange_reduction(Arranger *arranger, Level *level, const Command *command) {
@@ -248,7 +292,7 @@ static void arrange_reduction(Arranger *arranger, Level *level, const Command *c
         stage->knobs = knobs_at(arranger->plan->program->advisor, builder->arena, "layout", &stage, 1);
     else
         lay_out_stores(builder, stage, NULL);
-    Tile tile = choose_tile(builder, arranger->plan->target, stage, &options);
+    Tile tile = choose_tile_once(arranger, stage, &options);
     stage->knobs = NULL;
     if (arrange_for_instruction(arranger, level, command, &options, &tile))
         return;
@@ -272,7 +316,10 @@ static void arrange_block(Arranger *arranger, Level *outer, Commands *block, int
     Builder *builder = arranger->builder;
     Commands commands = *block;
     *block = (Commands){0};
-    Level level = {outer, block, command_effects(builder->arena, &(Command){.body = commands}).writes, depth, false};
+    Level level = {outer, block, {.arena = builder->arena}, depth, false};
+    Tensors written = command_effects(builder->arena, &(Command){.body = commands}).writes;
+    FOR_EACH (tensor, written)
+        map_add(&level.written, *tensor);
     FOR_EACH (command, commands) {
         arranger->depth = depth;
         Stage *stage = only_stage(command);
@@ -287,19 +334,23 @@ static void arrange_block(Arranger *arranger, Level *outer, Commands *block, int
             lay_out_stores(builder, stage, NULL);
         PUSH(builder->arena, block, *command);
     }
-    FOR_EACH (tensor, level.written)
+    FOR_EACH (tensor, written) /* Copies have been noted already. */
         if (outer && depth == 0)
             map_add(&arranger->changing, *tensor);
 }
 
 void choose_layouts(Plan *plan) {
     Arranger arranger = {.plan = plan, .builder = plan->builder, .changing.arena = plan->builder->arena};
+    arranger.tiles.arena = plan->builder->arena;
     Commands *phases = plan->program->phases;
     FOR_EACH (input, plan->graph->inputs)
         if (input->phase != PHASE_PREPARE)
             map_add(&arranger.changing, input->tensor);
     arrange_block(&arranger, NULL, &phases[PHASE_PREPARE], 0);
-    Level prepare = {.done = &phases[PHASE_PREPARE], .is_finished = true};
+    Level prepare = {.done = &phases[PHASE_PREPARE], .written.arena = plan->builder->arena, .is_finished = true};
+    Tensors prepared = command_effects(plan->builder->arena, &(Command){.body = phases[PHASE_PREPARE]}).writes;
+    FOR_EACH (tensor, prepared)
+        map_add(&prepare.written, *tensor);
     arrange_block(&arranger, &prepare, &phases[PHASE_FORWARD], 0);
     arrange_block(&arranger, &prepare, &phases[PHASE_BACKWARD], 0);
 }

@@ -5,6 +5,7 @@
 #include "ir/index.h"
 #include "program/command.h"
 #include "stage_passes/assign_devices.h"
+#include "stage_passes/occupancy.h"
 
 #include <stdlib.h>
 
@@ -43,10 +44,10 @@ static Life *life_of(Storage *storage, Tensor *tensor, Side side) {
 }
 
 static void touch(Storage *storage, const Command *command, int depth) {
-    Arena *arena = storage->builder->arena;
+    LOCAL_ARENA(scratch, storage->builder->arena);
     const Kernel *kernel = command->kernel;
-    Effects own = command_effects(arena, &(Command){.kernel = command->kernel, .node = command->node});
-    Tensors tensors = effects_tensors(arena, own);
+    Effects own = command_effects(scratch, &(Command){.kernel = command->kernel, .node = command->node});
+    Tensors tensors = effects_tensors(scratch, own);
     for (Side side = 0; side < SIDE_COUNT; side++) {
         bool uses_side =
             side == memory_side(storage->plan->program, kernel) || (kernel && kernel->kind == KERNEL_TRANSFER);
@@ -70,13 +71,14 @@ static void add_integers(Arena *arena, Kernel *kernel, Exprs expressions) {
 
 static void list_arguments(Storage *storage, Kernel *kernel, Tensors parameters) {
     Arena *arena = storage->builder->arena;
+    LOCAL_ARENA(scratch, arena);
     kernel->parameters = parameters;
-    add_integers(arena, kernel, extents_of(arena, kernel->shared));
+    add_integers(arena, kernel, extents_of(scratch, kernel->shared));
     FOR_EACH (stage, kernel->stages) {
-        add_integers(arena, kernel, stage_expressions(arena, *stage));
-        Exprs accesses = stage_accesses(arena, *stage);
+        add_integers(arena, kernel, stage_expressions(scratch, *stage));
+        Exprs accesses = stage_accesses(scratch, *stage);
         FOR_EACH (access, accesses)
-            add_integers(arena, kernel, exprs_join(arena, (*access)->tensor->shape, (*access)->tensor->strides));
+            add_integers(arena, kernel, exprs_join(scratch, (*access)->tensor->shape, (*access)->tensor->strides));
     }
     kernel->phase = storage->phase;
     kernel->number = storage->plan->program->kernels.count;
@@ -123,34 +125,23 @@ static int by_falling_size(const void *left, const void *right) {
     return a->tensor->id - b->tensor->id;
 }
 
-/* The lowest offset at which a tensor of fixed size meets none of the `placed` ones. */
-static int64_t lowest_gap(Arena *arena, Lives placed, const Life *life) {
-    Lives neighbours = {0};
-    FOR_EACH (other, placed)
-        if (lives_meet(*other, life))
-            PUSH(arena, &neighbours, *other);
-    int64_t offset = 0;
-    for (bool moved = true; moved;) {
-        moved = false;
-        FOR_EACH (other, neighbours) {
-            int64_t start = (*other)->offset->min, end = start + (*other)->bytes->min;
-            if (start < offset + life->bytes->min && offset < end) {
-                offset = end;
-                moved = true;
-            }
-        }
-    }
-    return offset;
-}
+/* Memory of a run-time size, and the tensors that take turns in it. */
+typedef struct {
+    const Expr *bytes, *offset;
+    Lives lives;
+    int end; /* The latest of theirs. */
+} Place;
+
+typedef LIST(Place) Places;
 
 /* A tensor of run-time size takes the place of one of the same size, if that is free for all its life. */
-static const Expr *free_place(Lives placed, const Life *life) {
-    FOR_EACH (candidate, placed) {
-        bool is_free = (*candidate)->bytes == life->bytes;
-        FOR_EACH (other, placed)
-            is_free = is_free && ((*other)->offset != (*candidate)->offset || !lives_meet(*other, life));
+static Place *free_place(Places places, const Life *life) {
+    FOR_EACH (place, places) {
+        bool is_free = place->bytes == life->bytes;
+        for (int n = place->lives.count - 1; n >= 0 && is_free && life->start <= place->end; n--)
+            is_free = !lives_meet(place->lives.items[n], life);
         if (is_free)
-            return (*candidate)->offset;
+            return place;
     }
     return NULL;
 }
@@ -159,17 +150,27 @@ static const Expr *free_place(Lives placed, const Life *life) {
 static const Expr *pack(Storage *storage, Lives lives) {
     Builder *builder = storage->builder;
     const Expr *size = index_constant(builder, 0);
-    if (lives.count)
-        qsort(lives.items, (size_t)lives.count, sizeof(Life *), by_falling_size);
+    if (!lives.count)
+        return size;
+    qsort(lives.items, (size_t)lives.count, sizeof(Life *), by_falling_size);
+    LOCAL_ARENA(scratch, builder->arena);
+    Occupancy *occupancy = occupancy_new(scratch, storage->time);
+    Places places = {0};
     for (int n = 0; n < lives.count; n++) {
         Life *life = lives.items[n];
-        Lives placed = {lives.items, n, n};
         if (expr_is_constant(life->bytes)) {
-            life->offset = index_constant(builder, lowest_gap(builder->arena, placed, life));
+            life->offset = index_constant(builder, occupancy_take(occupancy, life->start, life->end, life->bytes->min));
             size = index_max(builder, size, index_add(builder, life->offset, life->bytes));
-        } else if (!(life->offset = free_place(placed, life))) {
-            life->offset = size;
-            size = index_add(builder, size, life->bytes);
+        } else {
+            Place *place = free_place(places, life);
+            if (!place) {
+                PUSH(scratch, &places, (Place){.bytes = life->bytes, .offset = size});
+                place = &places.items[places.count - 1];
+                size = index_add(builder, size, life->bytes);
+            }
+            PUSH(scratch, &place->lives, life);
+            place->end = life->end > place->end ? life->end : place->end;
+            life->offset = place->offset;
         }
         Buffer *buffer = &storage->plan->program->buffers.items[life->buffer];
         buffer->offset = buffer->offset ? index_add(builder, buffer->offset, life->offset) : life->offset;

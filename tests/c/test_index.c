@@ -1,4 +1,5 @@
 /* Random index expressions mean the same after simplification, lie within their bounds, and are judged rightly. */
+#include "ir/counterexample.h"
 #include "ir/evaluate.h"
 #include "ir/index.h"
 #include "ir/print.h"
@@ -139,6 +140,13 @@ static void try_proof(Fuzzer *fuzzer) {
     Proof proof = prove(&fuzzer->builder, assumption.expr, claim.expr);
     for (int n = 0; proof.verdict == VERDICT_PROVED && n < fuzzer->point_count; n++)
         assert_true(!assumption.values[n] || claim.values[n]);
+    bool fails_somewhere = false;
+    for (int n = 0; n < fuzzer->point_count; n++)
+        fails_somewhere |= assumption.values[n] && !claim.values[n];
+    if (has_counterexample(fuzzer->builder.arena, assumption.expr, claim.expr))
+        assert_int_not_equal(proof.verdict, VERDICT_PROVED);
+    if (fails_somewhere)
+        assert_false(is_provable(&fuzzer->builder, assumption.expr, claim.expr));
     if (proof.verdict == VERDICT_REFUTED) {
         int64_t slots[VARIABLES] = {0};
         for (int n = 0; n < proof.variables.count; n++)

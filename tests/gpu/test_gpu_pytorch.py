@@ -448,3 +448,8 @@ def test_deterministic_algorithms_are_honoured(cuda, monkeypatch, request):
     monkeypatch.setenv("EMULATOR_BACKWARDS", "1")
     for _ in range(3):
         assert torch.equal(torch.autograd.grad(OPS.lookup(table, ids), table, seed)[0], first)
+
+
+def test_a_tensor_may_start_between_two_vectors(cuda):
+    x = normal(cuda, 1 + 2**16)[1:]
+    assert_close(OPS.scaled(x, 2.0), x * 2)

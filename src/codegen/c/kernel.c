@@ -309,6 +309,11 @@ const char *emit_prelude(Arena *arena, const Target *target) {
 
 void emit_kernels(Program *program, const Target *target) {
     FOR_EACH (kernel, program->kernels) {
+        if ((*kernel)->original) {
+            (*kernel)->code = (*kernel)->original->code;
+            (*kernel)->hash = (*kernel)->original->hash;
+            continue;
+        }
         Text text = {.arena = program->graph->builder->arena};
         print_kernel(&text, program, target, *kernel, false);
         (*kernel)->code = text.bytes;
