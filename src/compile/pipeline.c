@@ -43,6 +43,7 @@ static const Pass passes[] = {
     {"write_back_results", .plan = write_back_results},
     {"inline_producers", .plan = inline_producers},
     {"simplify_graph", .plan = simplify_graph},
+    {"delay_writes", .plan = delay_writes},
     {"assign_phases", .plan = assign_phases},
     {"recompute_large", .plan = recompute_large},
     {"insert_copies", .plan = insert_copies},

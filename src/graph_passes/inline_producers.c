@@ -177,6 +177,19 @@ static bool is_widening(const Expr *x) {
            dtype_bytes(narrow->dtype) < dtype_bytes(x->dtype);
 }
 
+/* Read at positions from data along its last axis, a producer would gather each of its operands, a cycle an element,
+ * where the stored tensor is gathered once. */
+static double extra_gather_cycles(const Entry *producer, const Entry *reader) {
+    double cycles = 0;
+    FOR_EACH (load, reader->loads) {
+        Exprs subscripts = (*load)->operands;
+        if ((*load)->tensor == producer->node->result && subscripts.count &&
+            subscripts.items[subscripts.count - 1]->has_load && producer->loads.count > 1)
+            cycles += (producer->loads.count - 1) * typical_points(reader->node->axes);
+    }
+    return reader->gone ? 0 : cycles;
+}
+
 static bool is_cheaper_inlined(Inliner *inliner, const Entry *producer, const Facts *facts) {
     const Tensor *tensor = producer->node->result;
     const Target *target = inliner->target;
@@ -195,6 +208,7 @@ static bool is_cheaper_inlined(Inliner *inliner, const Entry *producer, const Fa
         double runs = reader->repeats / producer->repeats;
         stored += runs * fmin(1, times) * bytes / bandwidth;
         inlined += runs * (times * arithmetic + fmin(1, times) * operand_bytes(producer, reader) / bandwidth);
+        inlined += runs * extra_gather_cycles(producer, reader);
         most_repeated = fmax(most_repeated, times * runs);
     }
     bool is_broadcast = typical_elements(tensor) >= BROADCAST_RATIO * facts->source;

@@ -8,6 +8,7 @@ void simplify_graph(Plan *plan);
 void inline_producers(Plan *plan);
 void writes_to_definitions(Plan *plan);
 void write_back_results(Plan *plan);
+void delay_writes(Plan *plan);
 void assign_phases(Plan *plan);
 void recompute_large(Plan *plan);
 void insert_copies(Plan *plan);

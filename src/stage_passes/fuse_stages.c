@@ -237,6 +237,9 @@ static void merge_last(const Plan *plan, Slot *slots, Slot *last) {
         kept->command = other->command;
         kept->effects = command_effects(builder->arena, &kept->command);
         (rises ? last : other)->gone = true;
+        /* The last stage may be all that relates two earlier ones, as `w += m` relates `w *= 0.9` and `m += g`. */
+        if (!merged->reductions.count)
+            merge_last(plan, slots, kept);
         return;
     }
 }
