@@ -23,6 +23,8 @@ GROUPED = {**IMAGE, "w": normal(6, 2, 3, 3), "b": normal(6)}
 TRANSPOSED = {"x": normal(2, 4, 4, 5), "w": normal(4, 3, 3, 2), "b": normal(3)}
 AFFINE = {**IMAGE, "w": normal(9, 8), "b": normal(9, 8)}
 ROWS = {"ids": torch.tensor([[1, 4, 1], [0, 4, 1]]), "w": normal(5, 3)}
+BAGS = {"ids": ROWS["ids"].flatten(), "w": normal(5, 3).round(), "at": torch.tensor([0, 2, 2, 6])}
+WITH_NANS = {"x": TIED["x"].masked_fill(TIED["x"] == 0, math.nan)}
 HEADS = {"q": normal(2, 3, 5, 4), "k": normal(2, 3, 6, 4), "v": normal(2, 3, 6, 7)}
 VISIBLE = (torch.rand(5, 6) > 0.4).index_fill(0, torch.tensor(2), False)
 CLASSES = {"x": normal(6, 5), "t": torch.tensor([0, 4, 2, -100, 2, 1])}
@@ -61,6 +63,16 @@ CASES = {
     "max_pool2d(x, 3, 2, 1, return_indices=True)": {"x": torch.full((1, 5, 4), -math.inf, dtype=torch.float64)},
     "avg_pool2d(x, 2), avg_pool2d(x, 3, 2, 1), avg_pool2d(x, 3, divisor_override=2)": IMAGE,
     "avg_pool2d(x, 3, 2, 1, ceil_mode=True), avg_pool2d(x, (2, 3), 3, 1, True, False)": IMAGE,
+    "max_pool2d(x, 2, return_indices=True), adaptive_max_pool2d(x, (3, 5), True)": WITH_NANS,
+    "max_pool1d(x[0], 3, 2, 1), max_pool3d(x, (2, 3, 2), 2, 1, (1, 1, 2), True, return_indices=True)": TIED,
+    "avg_pool1d(x[0], 3, 2, 1, True, False), avg_pool3d(x, (2, 3, 3), 2, 1, True, False)": IMAGE,
+    "adaptive_avg_pool1d(x[0], 11), adaptive_avg_pool2d(x, (3, None)), adaptive_avg_pool3d(x, (3, 4, 5))": IMAGE,
+    "adaptive_max_pool1d(x[0], 1), adaptive_max_pool3d(x, (3, 4, 2), return_indices=True)": TIED,
+    "conv_transpose1d(x[0], w[..., 0], b, 2, 1, 1), conv_transpose3d(x[:, :, None], w[:, :, None], b, 2)": TRANSPOSED,
+    "bilinear(x, y, w, b)": {"x": normal(2, 3), "y": normal(2, 4), "w": normal(5, 3, 4), "b": normal(5)},
+    "one_hot(ids, 6), embedding_bag(ids, w), embedding_bag(ids, w, mode='max', padding_idx=4)": ROWS,
+    "embedding_bag(ids, w, at, mode='max'), embedding_bag(ids, w, at, include_last_offset=True, padding_idx=-1)": BAGS,
+    "embedding_bag(ids, w, at, mode='sum', per_sample_weights=each)": {**BAGS, "each": normal(6)},
     "layer_norm(x, (9, 8), w, b), layer_norm(x, (8,), eps=0.1)": AFFINE,
     "rms_norm(x, (9, 8), w), rms_norm(x, (8,), eps=0.1)": AFFINE,
     "batch_norm(x, None, None, w, b, training=True)": {**IMAGE, "w": normal(4), "b": normal(4)},
@@ -165,6 +177,13 @@ def test_max_norm_shrinks_the_used_rows_in_place():
         ("layer_norm(x, 9)", "normalized_shape"),
         ("batch_norm(x, None, None)", "running statistics"),
         ("gelu(x, 'fast')", "approximate"),
+        ("adaptive_avg_pool2d(x, (2, 0))", "output_size must be at least 1"),
+        ("conv_transpose2d(x, x)", "the weight takes 2 channels"),
+        ("one_hot(full((2,), 3, i64), 3)", "out of bounds"),
+        ("embedding_bag(zeros((3,), i64), x[0, 0], tensor([0, 4]))", "out of bounds"),
+        ("embedding_bag(full((2, 2), 9, i64), x[0, 0], mode='max')", "out of bounds"),
+        ("kthvalue(x, 0)", "length of the axis"),
+        ("kthvalue(x, full((), 9, i64))", "out of bounds"),
         ("topk(x, 9)", "length of the axis"),
         ("cross_entropy(x[0, 0], full((9,), 8, i64))", "out of bounds"),
         ("embedding(full((2,), -1, i64), x[0, 0])", "out of bounds"),

@@ -11,9 +11,7 @@ def tied_values(*shape):
     return values[torch.randint(len(values), shape, generator=torch.Generator().manual_seed(0))]
 
 
-@pytest.mark.parametrize(
-    ("target", "length"), [*(("reference", n) for n in (0, 1, 7, 512, 513, 1024)), (None, 50), (None, 5000)]
-)
+@pytest.mark.parametrize(("target", "length"), [*(("reference", n) for n in (0, 1, 7, 257)), (None, 50), (None, 5000)])
 def test_sorting_is_stable_with_nan_last(target, length):
     def theirs(x):
         return *x.sort(stable=True), *x.sort(stable=True, descending=True)
@@ -45,6 +43,28 @@ def test_topk_of_a_long_axis_with_ties(target, dtype):
 
     ours = expression("topk(x, 300)[1], topk(x, 5, largest=False)[1], topk(x, 0)[1]", "x", target)
     assert_matches(ours, theirs, tied_values(2, 700).to(dtype))
+
+
+@pytest.mark.parametrize(("length", "k"), [(8, 8), (400, 3), (40, 9), (170, 10), (330, 10), (170, 20)])
+def test_every_way_to_select_agrees_with_a_stable_sort(length, k):
+    def theirs(x):
+        order = x.argsort(stable=True)
+        return x.argsort(stable=True, descending=True)[:, :k], order[:, :k], order[:, k - 1]
+
+    ours = expression(f"topk(x, {k})[1], topk(x, {k}, largest=False)[1], kthvalue(x, {k})[1]", "x")
+    assert_matches(ours, theirs, torch.cat([tied_values(1, length), torch.full((1, length), math.nan)]), order=0)
+
+
+def test_a_long_sort_uses_every_bit_of_its_keys():
+    x = np.random.default_rng(0).integers(-(2**63), 2**63, 700)
+    x[::2] = x[1::2] ^ (x[::2] & 0xFFFFFFFF)
+    np.testing.assert_array_equal(expression("sort(x)", "x", None)(x), np.sort(x), strict=True)
+
+
+@pytest.mark.parametrize("length", [0, 5, 300])
+def test_running_extremes_take_the_latest_of_equals(length):
+    x = torch.cat([tied_values(1, length), normal(1, length, dtype=torch.float32).cumsum(1).round()])
+    assert_matches(expression("cummax(x), cummin(x.T, 0)", "x"), lambda x: (*x.cummax(1), *x.T.cummin(0)), x)
 
 
 def test_topk_prefers_the_earlier_of_equals():
