@@ -44,7 +44,61 @@ def tied_clamps(x, y):
     return *with_numbers, x.clamp(y, y + 1), x.clamp_min(y), x.clamp(max=y), x.half().clamp(0, 1)
 
 
+def without_axes(x):
+    first = torch.tensor(0)
+    picked = x.max(0), x.topk(1), x.median(0), x.cummax(0), x.gather(0, first), x.take(first), x.unfold(0, 1, 1)
+    return *picked, x.scatter_add(0, first, x), (x * 1).index_reduce_(0, first[None], x, "prod")
+
+
+def ties_and_nans(x):
+    """Whole numbers with gradients. One row has NaNs."""
+    x = x + (x.round() - x).detach() + torch.tensor([[0] * 6, [0, torch.nan] * 3, [0] * 6])
+    medians = x.median(1), x.nanmedian(1, True), x.median(), x.nanmedian(), x[::2].mode(1)
+    searches = torch.searchsorted(x.sort(1)[0], x, right=True), torch.bucketize(x, x[0].sort()[0]), torch.isin(x, x[0])
+    return *medians, *searches, x.fmax(x[0]), x.fmin(x[1]), x.cummin(1), x.copysign(x[0]), x.hypot(x[0]), x.frexp()
+
+
+def reduced_scatters(x, y):
+    """Whole numbers with gradients, so that there are zeros and ties."""
+    x, y = (z + (z.round() - z).detach() for z in (x, y))
+    kinds = [(kind, own) for kind in ("prod", "mean", "amax") for own in (True, False)]
+    scattered = [x.scatter_reduce(1, INDEX, y, kind, include_self=own) for kind, own in kinds]
+    return *scattered, (x * 1).index_reduce_(1, INDEX[0], y, "amin", include_self=False)
+
+
 CASES = {
+    "without_axes": (without_axes, ()),
+    "ties_and_nans": (ties_and_nans, (3, 6)),
+    "reduced_scatters": (reduced_scatters, (2, 4), (2, 3)),
+    "running": (lambda x: (x.cumprod(1), torch.where(x > 0, x, -torch.inf).logcumsumexp(1)), (3, 20)),
+    "special": (lambda x: (x.asinh(), (x * 3).acosh(), x.mvlgamma(2), torch.special.log_ndtr(x * 9), x.erfc()), (9,)),
+    "masks": (
+        lambda x, y: (
+            x.masked_scatter(x > 0, y),
+            x.index_put((x[:, 0] > 0,), y[0], True),
+            x.put(DISTINCT, y[:, :2][:2]),
+        ),
+        *((3, 4), (3, 4)),
+    ),
+    "nonzero": (lambda x: (x > 0).nonzero_static(size=8), (3, 4)),
+    "bags": (
+        lambda w: (F.embedding_bag(INDEX, w), F.embedding_bag(INDEX, w, mode="max"), F.one_hot(INDEX, 4), F.pdist(w)),
+        (4, 3),
+    ),
+    "volumes": (
+        lambda x, grid: (
+            F.max_pool3d(x, 2),
+            F.avg_pool3d(x, 2, 1),
+            F.adaptive_max_pool3d(x, 2),
+            F.grid_sample(x, grid, align_corners=True),
+            F.interpolate(x[0], (2, 7), mode="bicubic", antialias=True),
+        ),
+        *((1, 2, 3, 5, 4), (1, 2, 2, 2, 3)),
+    ),
+    "solves": (
+        lambda a, b: torch.linalg.solve_triangular(a / 70 + torch.eye(70), b, upper=True),
+        *((70, 70), (70, 2)),
+    ),
     "tied_clamps": (tied_clamps, (8, 9), (8, 9)),
     "activations": (lambda x: [f(x * 4) for f in (F.relu6, F.hardswish, F.leaky_relu, F.selu, F.logsigmoid)], (9,)),
     "functions": (lambda x: (x.sinh(), x.cosh(), x.tanh().atanh(), x.abs().log10(), 2**x, 1 - x, x.fmod(0.3)), (9,)),

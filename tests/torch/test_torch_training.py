@@ -202,7 +202,7 @@ class Reversed(torch.autograd.Function):
 class NeedsPyTorch(torch.autograd.Function):
     @staticmethod
     def forward(ctx, x):
-        return x.lgamma()
+        return torch.special.airy_ai(x)
 
     @staticmethod
     def backward(ctx, dy):
@@ -372,9 +372,9 @@ def test_freeze_leaves_trained_parameters_alone():
 
 
 def with_missing_operators(x):
-    y = x.exp().lgamma()
+    y = x.exp().matrix_exp()
     y[0] *= 2
-    return (y.lgamma() + torch.linalg.inv_ex(x * x).inverse).sin()
+    return ((y / 100).matrix_exp() + torch.linalg.inv_ex(x * x).inverse).sin()
 
 
 def test_missing_operators_run_in_pytorch_with_one_warning():
@@ -382,11 +382,11 @@ def test_missing_operators_run_in_pytorch_with_one_warning():
         warnings.simplefilter("always")
         check(lambda: (with_missing_operators, (leaf(2, 2),)), lambda function: compiled(function, strict=False))
     (message,) = [str(warning.message) for warning in caught if "Einloom" in str(warning.message)]
-    assert "compile aten.lgamma, aten.linalg_inv_ex:" in message
+    assert "compile aten.linalg_matrix_exp, aten.linalg_inv_ex:" in message
 
 
 def test_strict_lists_every_missing_operator():
-    with pytest.raises(Exception, match="cannot compile aten.lgamma, aten.linalg_inv_ex"):
+    with pytest.raises(Exception, match="cannot compile aten.linalg_matrix_exp, aten.linalg_inv_ex"):
         compiled(with_missing_operators)(torch.randn(2, 2))
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import accumulate, product
+from math import log, pi
 from typing import Any
 
 import torch
@@ -12,7 +13,8 @@ from torch._decomp import decomposition_table
 from torch._decomp.decompositions import upsample_compute_output_size
 from torch._prims_common import suggest_memory_format
 
-from .rules import COMPARISONS, ELEMENTWISE, WRITES, require
+from . import foreach
+from .rules import COMPARISONS, ELEMENTWISE, WRITES
 
 aten = torch.ops.aten
 _BATCH_NORMS = ("native_batch_norm", "_native_batch_norm_legit", "_batch_norm_with_update")
@@ -163,11 +165,44 @@ def _outside_autograd(decomposition: Callable[..., Any], x: Tensor, weight: Any,
     return y, *(statistic.detach().clone() for statistic in saved)
 
 
-def _transposed_convolution_1d(x: Tensor, weight: Tensor, bias: Tensor | None, *options: Any) -> Tensor:
-    stride, padding, dilation, transposed, output_padding, groups = options
-    require(transposed and weight.ndim == 3)
-    planar = (1, *stride), (0, *padding), (0, *output_padding), groups, (1, *dilation)
-    return F.conv_transpose2d(x.unsqueeze(-2), weight.unsqueeze(-2), bias, *planar).squeeze(-2)
+def _laid_out_like(x: Tensor, y: Tensor) -> Tensor:
+    return x.clone().copy_(y.view(x.shape))
+
+
+def _put(x: Tensor, index: Tensor, source: Tensor, accumulate: bool = False) -> Tensor:
+    return _laid_out_like(x, x.reshape(-1).index_put([index.reshape(-1)], source.reshape(-1), accumulate))
+
+
+def _masked_scatter(x: Tensor, mask: Tensor, source: Tensor) -> Tensor:
+    return torch.broadcast_tensors(x, mask)[0].clone().masked_scatter_(mask, source)
+
+
+def _diagonal_scatter(x: Tensor, source: Tensor, *diagonal: int) -> Tensor:
+    y = x.clone()
+    y.diagonal(*diagonal).copy_(source)
+    return y
+
+
+def _added_products(x: Tensor, first: Tensor, second: Tensor, **factors: Any) -> Tensor:
+    return torch.addmm(x, first.transpose(0, 1).flatten(1), second.flatten(0, 1), **factors)
+
+
+def _multivariate_lgamma(x: Tensor, count: int) -> Tensor:
+    return sum(((x - n / 2).lgamma() for n in range(1, count)), x.lgamma()) + count * (count - 1) * log(pi) / 4
+
+
+def _triangular_solve(b: Tensor, a: Tensor, upper: bool = True, transpose: bool = False, unit: bool = False) -> Any:
+    x = torch.linalg.solve_triangular(a.mT if transpose else a, b, upper=upper != transpose, unitriangular=unit)
+    return x, a.expand(*x.shape[:-2], -1, -1).mT.contiguous().mT
+
+
+def _cholesky_solve(b: Tensor, factor: Tensor, upper: bool = False) -> Tensor:
+    lower = factor.mT if upper else factor
+    return torch.linalg.solve_triangular(lower.mT, torch.linalg.solve_triangular(lower, b, upper=False), upper=True)
+
+
+def _max_pool_gradient(dy: Tensor, x: Tensor, *rest: Any) -> Tensor:
+    return x.flatten(-2).clone().zero_().scatter_add(-1, rest[-1].flatten(-2), dy.flatten(-2)).view(x.shape)
 
 
 def _attend(inputs: tuple[Tensor, ...], heads: int, layers: list[Tensor], mask: Tensor | None, kind: int | None) -> Any:
@@ -234,7 +269,18 @@ _OURS: dict[str, Callable[..., Any]] = {
     "aten::index_fill": _index_fill,
     "aten::multi_margin_loss": _multi_margin_loss,
     "aten::multilabel_margin_loss_forward": _multilabel_margin_loss,
-    "aten::convolution": _transposed_convolution_1d,
+    "aten::take": lambda x, index: aten.index(x.reshape(-1), [index]),
+    "aten::put": _put,
+    "aten::masked_scatter": _masked_scatter,
+    "aten::diagonal_scatter": _diagonal_scatter,
+    "aten::addbmm": _added_products,
+    "aten::mvlgamma": _multivariate_lgamma,
+    "aten::special_spherical_bessel_j0": lambda x: torch.where(
+        x.isinf(), 0, torch.where(x == 0, 1, x.sin() / x)
+    ).detach(),
+    "aten::triangular_solve": _triangular_solve,
+    "aten::cholesky_solve": _cholesky_solve,
+    "aten::max_pool2d_with_indices_backward": _max_pool_gradient,
     "aten::_native_multi_head_attention": _multi_head_attention,
     "aten::_transformer_encoder_layer_fwd": _encoder_layer,
     # The primitives that PyTorch's decompositions end in.
@@ -270,6 +316,8 @@ def find(operator: Any) -> Callable[..., Any] | None:
     namespace, _, name = operator._schema.name.partition("::")
     if ours := _OURS.get(operator._schema.name):
         return ours
+    if operator._schema.name.startswith(foreach.PREFIX):
+        return foreach.decomposition(operator)
     if namespace == "prims":
         return getattr(aten, name) if name in ELEMENTWISE or name in COMPARISONS else None
     if namespace == "aten" and name in WRITES:

@@ -20,10 +20,11 @@ from .tape import Tape
 
 # Rules whose text, differentiated, has other conventions than PyTorch or is less accurate.
 _RULES = frozenset(
-    "clamp clamp_min clamp_max fmod sinh cosh atanh log2 log10 hardsigmoid hardswish var std".split()  # noqa: SIM905
+    "clamp clamp_min clamp_max fmod sinh cosh asinh acosh atanh log2 log10 hypot copysign special_zeta "  # noqa: SIM905
+    "hardsigmoid hardswish var std scatter_reduce index_reduce".split()
 )
 # Decompositions whose own gradient is PyTorch's everywhere, and faster.
-_EXACT = re.compile(r"nll_loss|_pad\dd$")
+_EXACT = re.compile(r"nll_loss|_pad\dd$|^_foreach_")
 
 
 def is_wanted(operator: Any, args: Any, kwargs: Any) -> bool:
@@ -31,7 +32,8 @@ def is_wanted(operator: Any, args: Any, kwargs: Any) -> bool:
     name = plain_name(operator)
     if name == "linalg_vector_norm":
         return by_name(operator, args, kwargs)["ord"] not in (0, 1, 2)
-    if name in ("max", "min"):  # Of a whole tensor. Unlike in `amax`, only the NaNs share the gradient of a NaN.
+    # Of a whole tensor. Ties share the gradient, and unlike in `amax`, only the NaNs share that of a NaN.
+    if name in ("max", "min", "median", "nanmedian"):
         return bool(operator._overloadname == "default")
     if has_rule(operator):
         return name in _RULES or name == "elu" and any(scale != 1 for scale in (*args[2:], *kwargs.values()))

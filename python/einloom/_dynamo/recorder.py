@@ -12,9 +12,10 @@ import torch
 from torch import Tensor
 from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode, unset_fake_temporarily
 from torch.fx.node import map_aggregate
+from torch.utils._pytree import tree_map
 
 from . import decompositions, derivatives
-from .rules import RESHAPES, UNDECLARED_WRITES, require
+from .rules import FIRST_RESULT_ONLY, RESHAPES, TAKE_AN_AXIS, UNDECLARED_WRITES, require
 from .statements import by_name, has_rule, plain_name, translate
 from .steps import DATA_DEPENDENT, Step, Symbolic, Unsupported, Untraceable, Value, leaves, symbol_of, text
 from .tape import Tape, is_same_view, shares_memory
@@ -42,7 +43,13 @@ class Recorder(Tape):
             return args[0]
         if _is_in_place(operator) and _overlaps_itself(self._value(args[0])):
             return self._write_overlapping(operator, args, kwargs)
-        for attempt in (self._by_derivative, self._by_rule, self._through_copy, self._by_decomposition):
+        for attempt in (
+            self._by_derivative,
+            self._by_rule,
+            self._with_an_axis,
+            self._through_copy,
+            self._by_decomposition,
+        ):
             try:
                 return attempt(operator, args, kwargs)
             except Unsupported:
@@ -64,6 +71,21 @@ class Recorder(Tape):
     def _by_rule(self, operator: Any, args: Any, kwargs: Any) -> Any:
         require(has_rule(operator))
         return self._record(operator, args, kwargs, is_translated=True)
+
+    def _with_an_axis(self, operator: Any, args: Any, kwargs: Any) -> Any:
+        """Give each operand that has no axes one of length 1, and take it from the results again."""
+        require(plain_name(operator) in TAKE_AN_AXIS and has_rule(operator))
+        require(any(isinstance(x, Tensor) and x.ndim == 0 for x in args))
+        require(_is_in_place(operator) or not operator._schema.is_mutable)
+        expected = operator(*args, **kwargs)
+        with self.apart() as steps, self:
+            longer = [x[None] if isinstance(x, Tensor) and x.ndim == 0 else x for x in args]
+            result = operator(*longer, **kwargs)
+            if not _is_in_place(operator):
+                expected = tree_map(lambda y, wanted: y.reshape(wanted.shape).clone(), result, expected)
+        require(all(step.statement for step in steps))
+        self.steps += steps
+        return expected
 
     def _through_copy(self, operator: Any, args: Any, kwargs: Any) -> Any:
         """Decompose an in-place operator into its plain form and a copy."""
@@ -135,7 +157,7 @@ class Recorder(Tape):
             require(not is_translated or not decompositions.is_composite(operator))
             self._define_view(step, result, args[0], stem)
         else:
-            self.define_results(step, result, stem)
+            self.define_results(step, result[0] if is_translated and stem in FIRST_RESULT_ONLY else result, stem)
         if is_translated and step.results:
             target = step.written[0] if declared else None
             require(not target or len(target.shape) == result.ndim and target.shape == tuple(result.shape))

@@ -3,7 +3,7 @@
 A rule is a template over the names in the operator's schema, or a function that returns one. `x` is the first
 argument, and `shape` and `dtype` are the result's. A rule serves every overload of its operator, and the in-place and
 out= forms too. It raises Unsupported to leave a call to a decomposition or to PyTorch. A function that is no built-in
-comes from aten.ein.
+comes from aten.ein or a file beside it.
 """
 
 from collections.abc import Callable
@@ -87,13 +87,23 @@ def _round(call: Call) -> str:
     return "round({x})"
 
 
+def _untracked(template: str, *operands: Any) -> str:
+    """PyTorch has no derivative by these operands. If one is wanted, it runs the operator and raises its own error."""
+    require(not any(isinstance(operand, Operand) and operand.is_tracked for operand in operands))
+    return template
+
+
 _SAME_NAME = (
     "abs floor ceil sqrt rsqrt exp expm1 log log1p sin cos tan asin acos atan sinh cosh tanh atanh erf relu "
-    "sigmoid silu hardsigmoid hardswish"
+    "sigmoid silu hardsigmoid hardswish asinh acosh erfc erfinv lgamma digamma i0"
 )
 
 ELEMENTWISE: dict[str, Rule] = {
     **{name: name + "({x})" for name in _SAME_NAME.split()},
+    **{f"special_{name}": name + "({x})" for name in ("erfcx", "ndtri", "i0e", "i1", "i1e")},
+    **{f"special_modified_bessel_{name}": name + "(stop_gradient({x}))" for name in ("i0", "i1")},
+    "special_zeta": lambda call: _untracked("zeta({x}, {other})", call.x),
+    "polygamma": "polygamma({n}, {self})",
     "add": _scaled("+", "|"),
     "sub": _scaled("-"),
     "rsub": lambda call: (
@@ -114,6 +124,12 @@ ELEMENTWISE: dict[str, Rule] = {
     "log2": "logarithm({x}, 2)",
     "log10": "logarithm({x}, 10)",
     "atan2": "atan2({x}, {other})",
+    "hypot": "hypot({x}, {other})",
+    "copysign": "with_sign_of({x}, {other})",
+    "nextafter": lambda call: _untracked("next_after({x}, {other})", call.x, call.other),
+    "angle": lambda call: depending("where({x} < 0, pi, where(isnan({x}), stop_gradient({x}), 0))", call.x),
+    "fmax": "where(({x} >= {other}) | isnan({other}), {x}, {other})",
+    "fmin": "where(({x} <= {other}) | isnan({other}), {x}, {other})",
     "maximum": "maximum({x}, {other})",
     "minimum": "minimum({x}, {other})",
     **dict.fromkeys(["clamp", "clamp_min", "clamp_max"], "clip({x}, {min}, {max})"),
@@ -165,6 +181,17 @@ def converted(number: Any, dtype: torch.dtype) -> Any:
     if isinstance(number, int):
         number = (number + 2**63) % 2**64 - 2**63
     return number if dtype == torch.int64 else Operand(f"full((), {text(number)}, i64)", (), torch.int64).to(dtype)
+
+
+def common_dtype(first: Any, second: Any) -> torch.dtype:
+    """The dtype in which PyTorch combines two operands or numbers."""
+
+    def stand_in(argument: Any) -> Any:
+        if isinstance(argument, Operand):
+            return torch.empty((1,) * min(argument.ndim, 1), dtype=argument.dtype)
+        return 1.0 if isinstance(argument, float | torch.SymFloat) else isinstance(argument, bool) or 1
+
+    return torch.result_type(stand_in(first), stand_in(second))
 
 
 def _number(number: Any, dtype: torch.dtype) -> Any:
@@ -248,8 +275,38 @@ def _with(template: str, operand: Operand) -> str:
     return template.replace("{x}", operand.text)
 
 
-def _needs_axis(template: str) -> Rule:
+def _needs_axis(template: str) -> Callable[[Call], str]:
     return lambda call: template if call.x.ndim > 0 else _decline()
+
+
+def _median(skips_nan: bool) -> Rule:
+    def rule(call: Call) -> str:
+        if call.dim is None:
+            return f"median_of_all({{x}}, {skips_nan})"
+        return _needs_axis(f"lower_median({{x}}, {{dim}}, {{keepdim}}, {skips_nan})")(call)
+
+    return rule
+
+
+def _comparable(first: Any, second: Any) -> list[str]:
+    """Return two tensors, or a tensor and a number, as tensors of the dtype that PyTorch compares them in."""
+    dtype = common_dtype(first, second)
+    return [
+        side.to(dtype).text if isinstance(side, Operand) else f"full((), {text(_number(side, dtype))}, {text(dtype)})"
+        for side in (first, second)
+    ]
+
+
+def _search(call: Call, sequence: Operand) -> str:
+    ordered, values = _comparable(sequence, call.self)
+    if call.sorter is not None:
+        ordered = f"gathered({ordered}, -1, {{sorter}})"
+    return f"bisected({ordered}, {values}, {bool(call.right or call.side == 'right')}).astype({{dtype}})"
+
+
+def _is_in(call: Call) -> str:
+    members = call.test_element if call.test_elements is None else call.test_elements
+    return f"{'~' if call.invert else ''}is_among({', '.join(_comparable(call.x, members))})"
 
 
 # Layers.
@@ -259,12 +316,25 @@ def _convolution(call: Call) -> str:
     rank = call.weight.ndim - 2
     if not call.transposed:
         return f"conv{rank}d({{x}}, {{weight}}, {{bias}}, {{stride}}, {{padding}}, {{dilation}}, {{groups}})"
-    require(rank == 2)
-    return "conv_transpose2d({x}, {weight}, {bias}, {stride}, {padding}, {output_padding}, {groups}, {dilation})"
+    options = "{stride}, {padding}, {output_padding}, {groups}, {dilation}"
+    return f"conv_transpose{rank}d({{x}}, {{weight}}, {{bias}}, {options})"
 
 
 def _pool(name: str, rest: str) -> Rule:
     return lambda call: f"{name}({{x}}, {{kernel_size}}, {text(call.stride or None)}, {{padding}}, {rest})"
+
+
+def _adaptive_pool(name: str, rest: str = "") -> Rule:
+    return lambda call: f"{name}({{x}}, {text(call.shape[-len(call.output_size) :])}{rest})"
+
+
+def _antialiased(is_cubic: bool) -> Rule:
+    def rule(call: Call) -> str:
+        require(call.dtype.is_floating_point)
+        factors = text(call.scale_factors or (call.scales_h, call.scales_w))
+        return f"antialiased({{x}}, {text(call.shape[-2:])}, {{align_corners}}, {factors}, {is_cubic})"
+
+    return rule
 
 
 def _attention(call: Call) -> str:
@@ -288,6 +358,14 @@ def _embedding(call: Call) -> str:
     require(not call.sparse)
     padding = text(None if call.padding_idx < 0 else call.padding_idx)
     return f"embedding({{indices}}, {{x}}, {padding}, scale_grad_by_freq={{scale_grad_by_freq}})"
+
+
+def _embedding_bag(call: Call) -> str:
+    require(not call.x.is_tracked or not call.sparse and not call.scale_grad_by_freq)
+    require(call.indices.ndim == 1)
+    mode = text(("sum", "mean", "max")[call.mode])
+    options = "{per_sample_weights}, {include_last_offset}, {padding_idx}"
+    return f"embedding_bag({{indices}}, {{x}}, {{offsets}}, {mode}, {options})"
 
 
 def _added_product(first: str, second: str) -> Rule:
@@ -384,6 +462,8 @@ EXPRESSIONS: dict[str, Rule] = {
     "masked_fill": lambda call: _where(call.mask, call.value, call.x, call.dtype),
     "isnan": "isnan({x})",
     "isinf": "isinf({x})",
+    "signbit": lambda call: "bits_of({x}) < 0" if call.x.dtype.is_floating_point else "{x} < 0",
+    "frexp": "fraction_and_exponent({x})",
     **{name: _reduction(name) for name in ("sum", "mean")},
     "prod": _product,
     **{name: _logical_reduction(name) for name in ("any", "all")},
@@ -396,11 +476,21 @@ EXPRESSIONS: dict[str, Rule] = {
     "std": _spread(is_root=True),
     "linalg_vector_norm": lambda call: f"vector_norm({call.x.to(call.dtype)}, {text(float(call.ord))}{_along(call)})",
     "cumsum": _on_axis("cumsum({x}, {dim}).astype({dtype})"),
+    "cumprod": _on_axis("cumprod({x}, {dim}).astype({dtype})"),
+    "logcumsumexp": _on_axis("running_logsumexp({x}, {dim})"),
+    **{name: _needs_axis(name + "({x}, {dim})") for name in ("cummax", "cummin")},
     **dict.fromkeys(["softmax", "_softmax"], _on_axis("softmax({x}, {dim})")),
     **dict.fromkeys(["log_softmax", "_log_softmax"], _on_axis("log_softmax({x}, {dim})")),
     "_safe_softmax": _on_axis("safe_softmax({x}, {dim})"),
     "sort": _needs_axis("chosen({x}, {dim}, argsort({x}, {dim}, {descending}), True)"),
     "topk": _needs_axis("topk({x}, {k}, {dim}, {largest})"),
+    "kthvalue": _needs_axis("kthvalue({x}, {k}, {dim}, {keepdim})"),
+    "median": _median(skips_nan=False),
+    "nanmedian": _median(skips_nan=True),
+    "mode": _needs_axis("most_frequent({x}, {dim}, {keepdim})"),
+    "searchsorted": lambda call: _search(call, call.x),
+    "bucketize": lambda call: _search(call, call.boundaries),
+    "isin": _is_in,
     "matmul": "{x} @ {other}",
     **dict.fromkeys(["mm", "bmm"], "{x} @ {mat2}"),
     "mv": "{x} @ {vec}",
@@ -409,14 +499,29 @@ EXPRESSIONS: dict[str, Rule] = {
     "baddbmm": _added_product("batch1", "batch2"),
     "einsum": _einsum,
     "cdist": lambda call: f"distances({{x}}, {{x2}}, {text(float(call.p))})",
+    "_pdist_forward": lambda call: f"pair_distances({{x}}, {text(float(call.p))})",
+    "linalg_solve_triangular": "solve_triangular({x}, {B}, {upper}, {left}, {unitriangular})",
+    "bilinear": "bilinear({x}, {input2}, {weight}, {bias})",
     "linear": "linear({x}, {weight}, {bias})",
     **dict.fromkeys(["conv1d", "conv2d", "conv3d", "convolution"], _convolution),
-    "grid_sampler_2d": "grid_sample({x}, {grid}, {interpolation_mode}, {padding_mode}, {align_corners})",
+    **dict.fromkeys(
+        ["grid_sampler_2d", "grid_sampler_3d"],
+        "grid_sample({x}, {grid}, {interpolation_mode}, {padding_mode}, {align_corners})",
+    ),
+    "_upsample_bilinear2d_aa": _antialiased(is_cubic=False),
+    "_upsample_bicubic2d_aa": _antialiased(is_cubic=True),
     "im2col": "columns({x}, {kernel_size}, {dilation}, {padding}, {stride})",
-    "max_pool2d": _pool("max_pool2d", "{dilation}, {ceil_mode}"),
-    "max_pool2d_with_indices": _pool("max_pool2d", "{dilation}, {ceil_mode}, True"),
-    "avg_pool2d": _pool("avg_pool2d", "{ceil_mode}, {count_include_pad}, {divisor_override}"),
-    **dict.fromkeys(["adaptive_avg_pool2d", "_adaptive_avg_pool2d"], "adaptive_avg_pool2d({x}, {output_size})"),
+    **{name: _pool(name, "{dilation}, {ceil_mode}") for name in ("max_pool2d", "max_pool3d")},
+    **{f"{name}_with_indices": _pool(name, "{dilation}, {ceil_mode}, True") for name in ("max_pool2d", "max_pool3d")},
+    **{
+        name: _pool(name, "{ceil_mode}, {count_include_pad}, {divisor_override}")
+        for name in ("avg_pool2d", "avg_pool3d")
+    },
+    **{
+        name: _adaptive_pool(name.lstrip("_"))
+        for name in ("adaptive_avg_pool2d", "_adaptive_avg_pool2d", "adaptive_avg_pool3d", "_adaptive_avg_pool3d")
+    },
+    **{name: _adaptive_pool(name, ", True") for name in ("adaptive_max_pool2d", "adaptive_max_pool3d")},
     "batch_norm": "batch_norm({x}, {running_mean}, {running_var}, {weight}, {bias}, {training}, {momentum}, {eps})",
     "layer_norm": "layer_norm({x}, {normalized_shape}, {weight}, {bias}, {eps})",
     "rms_norm": "rms_norm({x}, {normalized_shape}, {weight}, {eps})",
@@ -425,6 +530,8 @@ EXPRESSIONS: dict[str, Rule] = {
     "dropout": _dropout,
     "cross_entropy_loss": _cross_entropy,
     "embedding": _embedding,
+    "embedding_bag": _embedding_bag,
+    "one_hot": lambda call: "one_hot({x}, {num_classes})" if not is_known(call.num_classes, -1) else _decline(),
     **dict.fromkeys(
         ["zeros", "zeros_like", "new_zeros", "empty", "empty_like", "new_empty"], "zeros({shape}, {dtype})"
     ),
@@ -448,9 +555,13 @@ EXPRESSIONS: dict[str, Rule] = {
     "stack": lambda call: f"stack({text([part.to(call.dtype) for part in call.x])}, axis={{dim}})",
     "constant_pad_nd": _pad,
     **dict.fromkeys(["index", "_unsafe_index"], _indexed),
+    "nonzero_static": _needs_axis("first_nonzero({x}, {size}, {fill_value})"),
     "index_select": _needs_axis("selected({x}, {dim}, {index}.reshape(-1))"),
     "gather": lambda call: "gathered({x}, {dim}, {index})" if call.x.ndim == call.index.ndim > 0 else _decline(),
 }
+
+# Operators whose further results are only for PyTorch's own derivative. PyTorch runs a graph that reads one.
+FIRST_RESULT_ONLY = ("embedding_bag",)
 
 # Operators that write arguments without saying so in their schemas.
 UNDECLARED_WRITES = dict.fromkeys(["batch_norm", "native_batch_norm"], ("running_mean", "running_var"))
@@ -493,7 +604,7 @@ VIEWS: dict[str, Rule] = {
     "select": lambda call: _subscript(call, "{index}") if call.x.ndim > 1 else "{x}[{index}, ...]",
     "slice": _slice,
     "diagonal": "diagonal({x}, {offset}, {dim1}, {dim2})",
-    "unfold": _needs_axis("windows({x}, {dimension}, {size}, {step})"),
+    "unfold": lambda call: "windows({x}, {dimension}, {size}, {step})" if call.x.ndim else "{x}[None][:{size}]",
 }
 
 
@@ -507,8 +618,13 @@ def _copy(call: Call) -> str:
 
 def _index_put(call: Call) -> str:
     operator, values = "+=" if call.accumulate else "=", call["values"].to(call.dtype)
-    if len(call.indices) == 1 and call.indices[0].dtype == torch.bool and values.ndim == 0:
-        return f"{{x}}[{call.indices[0]}] {operator} {values}"
+    if len(call.indices) == 1 and (mask := call.indices[0]).dtype == torch.bool:
+        if values.ndim == 0:
+            return f"{{x}}[{mask}] {operator} {values}"
+        rest = call.x.ndim - mask.ndim
+        require(values.ndim <= rest)  # Otherwise their number must match the mask's.
+        new = f"{{x}} {'|' if call.dtype == torch.bool else '+'} {values}" if call.accumulate else values
+        return f"{{x}}[...] = where({mask}[...{', None' * rest}], {new}, {{x}})"
     place = _indexed(call)
     if call.accumulate or not call["values"].is_tracked:
         return f"{place} {operator} {values}"
@@ -523,9 +639,8 @@ def _index_add(call: Call) -> str:
 
 def _scatter(how: str | None) -> Rule:
     def rule(call: Call) -> str:
-        require(call.x.ndim == call.index.ndim > 0 and call.include_self in (None, True))
-        reduction = how or {"add": "sum", "multiply": "prod"}.get(call.reduce, call.reduce)
-        require(reduction in (None, "sum", "amax", "amin"))
+        require(call.x.ndim == call.index.ndim > 0)
+        reduction = how or {"add": "sum", "multiply": "prod"}.get(call.reduce)
         source = call.src or f"full({text(call.index.shape)}, {text(_number(call.value, call.dtype))}, {{dtype}})"
         if reduction is None and call.src and call.src.is_tracked:
             reduction = "set"
@@ -534,11 +649,37 @@ def _scatter(how: str | None) -> Rule:
     return rule
 
 
+def _identity(reduction: str, dtype: torch.dtype) -> Any:
+    if reduction not in ("amax", "amin") or dtype == torch.bool:
+        return _number(reduction in ("prod", "amin"), dtype)
+    if dtype.is_floating_point:
+        return -torch.inf if reduction == "amax" else torch.inf
+    return torch.iinfo(dtype).min if reduction == "amax" else torch.iinfo(dtype).max
+
+
+def _reduce_at(call: Call, index: str, source: Operand) -> str:
+    reduction = {"max": "amax", "min": "amin"}.get(call.reduce, call.reduce)
+    require(call.x.ndim == source.ndim > 0 and reduction in ("sum", "prod", "mean", "amax", "amin"))
+    require(reduction != "mean" or call.dtype != torch.bool)
+    identity = None if call.include_self else _identity(reduction, call.dtype)
+    return f"scatter_reduce({{x}}, {{dim}}, {index}, {source}, {text(reduction)}, {text(identity)})"
+
+
 WRITES: dict[str, Rule] = {
     "copy": _copy,
     "index_put": _index_put,
     "index_add": _index_add,
+    "index_reduce": lambda call: _reduce_at(call, "spread_along({index}, {dim}, {source})", call.source),
     "scatter": _scatter(None),
     "scatter_add": _scatter("sum"),
-    "scatter_reduce": _scatter(None),
+    "scatter_reduce": lambda call: (
+        _reduce_at(call, "{index}", call.src) if call.index.ndim == call.x.ndim else _decline()
+    ),
+    "masked_scatter": "masked_scatter({x}, {mask}, {source})",
 }
+
+# Operators that treat a tensor with no axes as one of length 1. Their rules need that axis.
+TAKE_AN_AXIS = frozenset(
+    "max min sort topk kthvalue median nanmedian mode cummax cummin gather index_select "  # noqa: SIM905
+    "index_add index_reduce scatter scatter_add scatter_reduce".split()
+)

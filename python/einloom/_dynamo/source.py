@@ -12,8 +12,8 @@ from .._function import Function
 from .rules import require
 from .steps import Step, Value, symbols_in, text
 
-_LIBRARY = Path(__file__).with_name("aten.ein")
-_LIBRARY_NAMES = frozenset(re.findall(r"^def (\w+)", _LIBRARY.read_text(), re.MULTILINE))
+_LIBRARIES = sorted(Path(__file__).parent.glob("aten*.ein"))
+_HOMES = {name: path.stem for path in _LIBRARIES for name in re.findall(r"^def (\w+)", path.read_text(), re.MULTILINE)}
 
 
 class Body:
@@ -77,12 +77,13 @@ class Body:
 def load(main: str, definitions: dict[str, Any], target: str | None, fast_math: bool) -> Function:
     """Parse the function `main`, with the texts and the Functions that it calls."""
     source = "\n\n".join([*(item for item in definitions.values() if isinstance(item, str)), main])
-    imports = sorted(_LIBRARY_NAMES.intersection(re.findall(r"(\w+)\(", source)))
-    source = "".join(f"from {_LIBRARY.stem} import {name}\n" for name in imports) + "\n\n" * bool(imports) + source
-    path = _LIBRARY.with_name(f"graph_{sha256(source.encode()).hexdigest()[:12]}.ein")
+    imports = sorted(_HOMES.keys() & re.findall(r"(\w+)\(", source))
+    source = "".join(f"from {_HOMES[name]} import {name}\n" for name in imports) + "\n\n" * bool(imports) + source
+    path = Path(__file__).with_name(f"graph_{sha256(source.encode()).hexdigest()[:12]}.ein")
     if folder := os.environ.get("EINLOOM_DUMP"):
         os.makedirs(folder, exist_ok=True)
-        shutil.copyfile(_LIBRARY, Path(folder, _LIBRARY.name))
+        for library in _LIBRARIES:
+            shutil.copyfile(library, Path(folder, library.name))
         path = Path(folder, path.name)
         path.write_text(source)
     module = _native.Module(source, os.fsencode(path))

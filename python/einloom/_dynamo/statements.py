@@ -7,7 +7,19 @@ import torch
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 from torch.fx.node import map_aggregate
 
-from .rules import COMPARISONS, ELEMENTWISE, EXPRESSIONS, VIEWS, WRITES, Call, Rule, converted, depending, require
+from .rules import (
+    COMPARISONS,
+    ELEMENTWISE,
+    EXPRESSIONS,
+    VIEWS,
+    WRITES,
+    Call,
+    Rule,
+    common_dtype,
+    converted,
+    depending,
+    require,
+)
 from .steps import Operand, Step, Unsupported, Value
 
 _COMPOUND = ("+", "-", "*", "/")
@@ -82,14 +94,8 @@ def _promote(name: str, call: Call, dtype: torch.dtype) -> None:
 
 def _common_dtype(call: Call) -> torch.dtype:
     """The dtype that PyTorch computes in. It may differ from that of the tensor that is compared or written."""
-
-    def stand_in(argument: Any) -> Any:
-        if isinstance(argument, Operand):
-            return torch.empty((1,) * min(argument.ndim, 1), dtype=argument.dtype)
-        return 1.0 if isinstance(argument, float | torch.SymFloat) else isinstance(argument, bool) or 1
-
     other = call.exponent if call.other is None else call.other
-    return call.dtype if other is None else torch.result_type(stand_in(call.x), stand_in(other))
+    return call.dtype if other is None else common_dtype(call.x, other)
 
 
 def _expression(name: str, call: Call, is_write: bool) -> str:
