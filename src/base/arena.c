@@ -86,11 +86,18 @@ void arena_repay(Arena *arena) {
     }
 }
 
+/* Many arenas hold only a function or a module, so the first blocks are the smallest. */
+static size_t next_block_bytes(const Arena *arena) {
+    if (arena->bytes < SMALL_BLOCK_BYTES / 2)
+        return SMALL_BLOCK_BYTES / 8;
+    return arena->bytes < LARGE_BLOCK_BYTES ? SMALL_BLOCK_BYTES : LARGE_BLOCK_BYTES;
+}
+
 /* The memory is zeroed unless the arena is a local one. */
 static void *take(Arena *arena, size_t bytes) {
     /* What is left of a block is a multiple of the alignment, so rounding up cannot pass its end. */
     if (!arena->next || (size_t)(arena->end - arena->next) < bytes) {
-        size_t room = (arena->bytes < LARGE_BLOCK_BYTES ? SMALL_BLOCK_BYTES : LARGE_BLOCK_BYTES) - sizeof(ArenaBlock);
+        size_t room = next_block_bytes(arena) - sizeof(ArenaBlock);
         if (arena->lender) {
             borrow_block(arena, bytes);
         } else if (bytes > room / 4) {

@@ -11,7 +11,7 @@ const Function *module_choose(Context *context, const EinloomModule *module, con
     Functions functions = module_functions(module->parsed);
     if (!name && functions.count == 1)
         return functions.items[0];
-    const Function *found = module_find(module->parsed, name ? name : "main");
+    const Function *found = module_find(context, module->parsed, name ? name : "main");
     if (found)
         return found;
     if (functions.count == 0)

@@ -5,7 +5,8 @@
 #include <math.h>
 
 double points_used(Arena *arena, const Stage *stage, const Expr *x) {
-    Exprs indices = stage_indices(arena, stage);
+    LOCAL_ARENA(scratch, arena);
+    Exprs indices = stage_indices(scratch, stage);
     double points = 1;
     FOR_EACH (index, indices)
         points *= expr_uses(x, *index) ? fmax(1, typical_value((*index)->extent)) : 1;
@@ -30,8 +31,9 @@ double stage_operations(Arena *arena, const Stage *stage) {
 }
 
 double stage_bytes(Arena *arena, const Stage *stage) {
-    Exprs accesses = stage_accesses(arena, stage);
-    LOCAL_MAP(seen, arena);
+    LOCAL_ARENA(scratch, arena);
+    Exprs accesses = stage_accesses(scratch, stage);
+    Map seen = {.arena = scratch};
     double bytes = 0;
     FOR_EACH (access, accesses) {
         const Tensor *tensor = (*access)->tensor;
@@ -65,7 +67,8 @@ double instruction_count(const Expr *x) {
 
 double arithmetic_count(Arena *arena, const Expr *x) {
     double count = 0;
-    Exprs parts = expr_parts(arena, x);
+    LOCAL_ARENA(scratch, arena);
+    Exprs parts = expr_parts(scratch, x);
     FOR_EACH (part, parts)
         count += instruction_count(*part);
     return count;

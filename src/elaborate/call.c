@@ -153,7 +153,7 @@ static const Function *find_library_method(const Elaborator *self, const char *n
     const Module *module = self->at.activation->function->module;
     for (int n = 0; n < COUNT_OF(methods); n++)
         if (strcmp(methods[n], name) == 0)
-            return module_find(module->library ? module->library : module, name);
+            return module_find(self->context, module->library ? module->library : module, name);
     return NULL;
 }
 

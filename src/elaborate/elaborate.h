@@ -16,7 +16,7 @@ void check_names(Context *context, const Module *module);
 /* The functions that the module's own text defines, in order. */
 Functions module_functions(const Module *module);
 /* The function of that name, defined or imported, or NULL. */
-const Function *module_find(const Module *module, const char *name);
+const Function *module_find(Context *context, const Module *module, const char *name);
 /* The distinct names that its functions use and it does not define: calls, but also built-ins and indices. */
 Names module_called_names(Context *context, const Module *module);
 /* Lets `module` call another module's function, as an import would. `context` is the one that parsed `module`. */

@@ -23,7 +23,7 @@ static bool is_private(const char *name) {
 
 Value find_global(Elaborator *self, const char *name) {
     const Module *module = self->at.activation->function->module;
-    const Function *function = module_find(module, name);
+    const Function *function = module_find(self->context, module, name);
     if (!function && is_private(name) && !module->source->is_library)
         return (Value){0};
     const Builtin *builtin = function ? NULL : find_in_dialect(self->dialect, name);
@@ -33,7 +33,7 @@ Value find_global(Elaborator *self, const char *name) {
     if (builtin)
         return (Value){.kind = VALUE_BUILTIN, .builtin = builtin};
     if (!function && module->library)
-        function = module_find(module->library, name);
+        function = module_find(self->context, module->library, name);
     return function ? (Value){.kind = VALUE_FUNCTION, .function = function} : builtin_constant(self, name);
 }
 
@@ -45,8 +45,8 @@ const char *suggest_name(Elaborator *self, const char *name) {
             spelling_consider(&spelling, activation->function->names.items[slot].text);
     for (const Module *module = activation->function->module; module; module = module->library)
         FOR_EACH (global, module->globals)
-            if (module->library || !is_private(global->name))
-                spelling_consider(&spelling, global->name);
+            if (module->library || !is_private((*global)->name))
+                spelling_consider(&spelling, (*global)->name);
     consider_builtins(&spelling, 0);
     for (const Builtin *const *table = self->dialect; table && *table; table++)
         for (const Builtin *builtin = *table; builtin->name; builtin++)

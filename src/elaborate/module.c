@@ -1,52 +1,78 @@
-/* Modules: reading files, following imports, and the built-in library. */
+/* Modules: their names, reading files, and following imports. */
+#include "elaborate/module.h"
+
 #include "base/diagnostic.h"
-#include "base/embedded.h"
 #include "base/os/file.h"
 #include "elaborate/elaborate.h"
-#include "syntax/syntax.h"
+#include "elaborate/library.h"
 
 #include <errno.h>
-#include <stdatomic.h>
 #include <string.h>
+#include <xxhash.h>
 
 typedef struct {
     Context *context;
     LIST(Module *) modules; /* Each file is read once, so imports may form a cycle. */
 } Loader;
 
-const Function *module_find(const Module *module, const char *name) {
-    FOR_EACH (global, module->globals)
-        if (global->name[0] == name[0] && strcmp(global->name, name) == 0)
-            return global->function;
-    return NULL;
+static const void *key_of(const char *name) {
+    return hash_key(XXH3_64bits(name, strlen(name)));
+}
+
+const Global *module_global(const Module *module, const char *name) {
+    const Global *global = map_get(&module->by_name, key_of(name));
+    while (global && strcmp(global->name, name) != 0)
+        global = global->same_key;
+    return global;
+}
+
+void module_add(Arena *arena, Module *module, Global global) {
+    if (module_global(module, global.name))
+        return;
+    global.same_key = map_get(&module->by_name, key_of(global.name));
+    PUSH(arena, &module->globals, arena_copy(arena, &global, sizeof global));
+    module->by_name.arena = arena;
+    map_put(&module->by_name, key_of(global.name), module->globals.items[module->globals.count - 1]);
+}
+
+const Function *module_find(Context *context, const Module *module, const char *name) {
+    const Global *global = module_global(module, name);
+    if (!global)
+        return NULL;
+    return global->lazy ? library_function(context, module, global) : global->function;
 }
 
 void module_link(Context *context, Module *module, const char *name, const Function *function) {
-    Global global = {arena_string(&context->arena, name, strlen(name)), function};
-    PUSH(&context->arena, &module->globals, global);
+    module_add(&context->arena, module,
+               (Global){.name = arena_string(&context->arena, name, strlen(name)), .function = function});
 }
 
 static void add_global(Context *context, Module *module, Span span, const char *name, const Function *function) {
-    const Function *earlier = module_find(module, name);
+    const Function *earlier = module_find(context, module, name);
     if (earlier && earlier != function)
         fail_with_help(context, span, "rename one of them", "`%s` is already defined, at %s:%d", name,
                        earlier->signature.span.source->name, span_position(earlier->signature.span).line);
     module_link(context, module, name, function);
 }
 
-static Function *find_definition(Context *context, const Module *module, const Syntax *name) {
+static _Noreturn void fail_to_find(Context *context, const Module *module, const Syntax *name) {
     Spelling spelling = {.name = name->text};
-    FOR_EACH (function, module->functions) {
-        if (strcmp((*function)->signature.name, name->text) == 0)
-            return *function;
-        spelling_consider(&spelling, (*function)->signature.name);
-    }
+    FOR_EACH (global, module->globals)
+        if ((*global)->lazy || (*global)->function->module == module)
+            spelling_consider(&spelling, (*global)->name);
     fail_with_help(context, name->span, spelling_help(&context->arena, &spelling), "%s defines no function `%s`",
                    module->source->name, name->text);
 }
 
-static void attach_gradient(Context *context, const Module *module, const Function *rule) {
-    Function *function = find_definition(context, module, rule->gradient_of);
+/* What the module imports does not count. */
+static const Function *find_definition(Context *context, const Module *module, const Syntax *name) {
+    const Function *function = module_find(context, module, name->text);
+    if (!function || function->module != module || strcmp(function->signature.name, name->text) != 0)
+        fail_to_find(context, module, name);
+    return function;
+}
+
+void attach_gradient(Context *context, Function *function, const Function *rule) {
     const char *name = function->signature.name;
     if (function->gradient)
         fail(context, rule->gradient_of->span, "`%s` already has a gradient, `%s`", name,
@@ -59,69 +85,11 @@ static void attach_gradient(Context *context, const Module *module, const Functi
 }
 
 static void declare_functions(Context *context, Module *module) {
-    FOR_EACH (function, module->functions) {
+    FOR_EACH (function, module->functions)
         add_global(context, module, (*function)->signature.span, (*function)->signature.name, *function);
-        if ((*function)->gradient_of)
-            attach_gradient(context, module, *function);
-    }
-}
-
-/* The built-in modules. Each is parsed at its first use and never changes, so the whole process shares it. */
-
-typedef struct {
-    Module module;
-    Arena arena;
-} BuiltIn;
-
-typedef struct {
-    const char *name, *folder;
-    const Module *library;
-    BuiltIn *result;
-} LibraryParsing;
-
-static bool is_library_file(const char *path, const char *folder) {
-    const char *extension = strrchr(path, '.');
-    return strncmp(path, folder, strlen(folder)) == 0 && !strchr(path + strlen(folder), '/') && extension &&
-           strcmp(extension, ".ein") == 0;
-}
-
-static const Source *library_source(Arena *arena, const char *name, const char *text, size_t length) {
-    return arena_copy(arena, &(Source){name, text, length, .is_library = true}, sizeof(Source));
-}
-
-/* The files in one folder of the library share a namespace, and need no imports. */
-static void parse_library(Context *context, void *data) {
-    LibraryParsing *parsing = data;
-    Module *module = &(parsing->result = NEW(&context->arena, BuiltIn))->module;
-    module->source = library_source(&context->arena, parsing->name, "", 0);
-    module->library = parsing->library;
-    for (const EmbeddedFile *file = embedded_files; file->path; file++)
-        if (is_library_file(file->path, parsing->folder))
-            parse_source(context, library_source(&context->arena, file->path, file->text, file->length), module);
-    declare_functions(context, module);
-    parsing->result->arena = context->arena;
-}
-
-/* Threads that come at once each parse it, and the first to finish wins. A lock could be lost to a fork. */
-static const Module *built_in(Context *context, BuiltIn *_Atomic *shared, LibraryParsing parsing) {
-    if (!*shared) {
-        Context own = {0};
-        attempt_within(context, &own, parse_library, &parsing);
-        if (!atomic_compare_exchange_strong(shared, &(BuiltIn *){NULL}, parsing.result))
-            arena_free(&own.arena);
-    }
-    return &(*shared)->module;
-}
-
-static const Module *standard_library(Context *context) {
-    static BuiltIn *_Atomic shared;
-    return built_in(context, &shared, (LibraryParsing){.name = "library", .folder = "library/"});
-}
-
-static const Module *onnx_operators(Context *context) {
-    static BuiltIn *_Atomic shared;
-    return built_in(context, &shared,
-                    (LibraryParsing){.name = "onnx", .folder = "library/onnx/", .library = standard_library(context)});
+    FOR_EACH (rule, module->functions)
+        if ((*rule)->gradient_of)
+            attach_gradient(context, (Function *)find_definition(context, module, (*rule)->gradient_of), *rule);
 }
 
 /* Files. */
@@ -181,13 +149,14 @@ Functions module_functions(const Module *module) {
 
 Names module_called_names(Context *context, const Module *module) {
     Names names = {0};
+    LOCAL_ARENA(scratch, &context->arena);
+    Module listed = {0};
     FOR_EACH (function, module->functions)
         FOR_EACH (name, (*function)->names) {
-            bool is_new = !name->is_assigned && !module_find(module, name->text);
-            for (int n = 0; is_new && n < names.count; n++)
-                is_new = strcmp(names.items[n], name->text) != 0;
-            if (is_new)
-                PUSH(&context->arena, &names, name->text);
+            if (name->is_assigned || module_global(module, name->text) || module_global(&listed, name->text))
+                continue;
+            module_add(scratch, &listed, (Global){.name = name->text});
+            PUSH(&context->arena, &names, name->text);
         }
     return names;
 }

@@ -40,7 +40,8 @@ void mark_sources(Arena *arena, Nodes nodes, Map *set) {
         if (node->kind == NODE_LOOP) {
             mark_loop_sources(arena, node, set);
         } else if (node->result && map_get(set, node->result)) {
-            Tensors operands = gradient_operands(arena, node);
+            LOCAL_ARENA(scratch, arena);
+            Tensors operands = gradient_operands(scratch, node);
             FOR_EACH (operand, operands)
                 map_add(set, *operand);
         }

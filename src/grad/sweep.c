@@ -55,13 +55,20 @@ void replace_gradient(Sweep *sweep, Tensor *tensor, Tensor *gradient) {
 }
 
 static Tensor *sum_terms(Sweep *sweep, const Tensor *tensor, Tensors terms) {
+    enum { MOST_TERMS = 128 }; /* In one node. Passes walk a node once for each operand. */
     if (terms.count == 1)
         return terms.items[0];
     Builder *builder = sweep->builder;
     Exprs axes = axes_for(builder, tensor->shape);
     const Expr *sum = expr_real(builder, dtype_for_arithmetic(tensor->dtype), 0);
-    FOR_EACH (term, terms)
+    FOR_EACH (term, terms) {
+        if (term > terms.items && (term - terms.items) % MOST_TERMS == 0) {
+            Tensor *so_far = add_define(builder, sweep->nodes, sweep->span, gradient_name(builder, tensor), axes, sum);
+            axes = axes_for(builder, tensor->shape);
+            sum = expr_load(builder, so_far, axes.items);
+        }
         sum = expr_binary(builder, OP_ADD, sum, expr_load(builder, *term, axes.items));
+    }
     return add_define(builder, sweep->nodes, sweep->span, gradient_name(builder, tensor), axes, sum);
 }
 

@@ -10,6 +10,8 @@
 enum { TYPICAL_SIZE = 1024 };
 
 double typical_value(const Expr *x) {
+    if (x->op == OP_CONSTANT && x->min == x->value.integer)
+        return (double)x->min;
     double value = TYPICAL_SIZE;
     if (x->op == OP_CONSTANT || x->op == OP_AFFINE) {
         value = (double)x->value.integer;

@@ -42,13 +42,20 @@ struct Expr {
 };
 
 /* Start one with `Builder builder = {.context = context, .arena = &context->arena}`. */
-typedef struct {
+typedef struct Builder {
     Context *context;
     Arena *arena;
+    const struct Builder *outer; /* See builder_within. */
     const Expr **table;
-    int table_size, expr_count, tensor_count;
+    uint8_t *tags; /* Some bits of the hash of each entry, or 0 for none, so that a search reads few expressions. */
+    int table_size, table_count;
+    int expr_count, tensor_count;
     int slot_count;
 } Builder;
+
+/* A builder that also knows the expressions of `outer`, but keeps what it makes in another context, which can be freed
+ * sooner. `outer` must make nothing while this one is in use. */
+Builder *builder_within(Context *context, const Builder *outer);
 
 /* Variables. Each call makes a new one, of dtype INDEX. */
 

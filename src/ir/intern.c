@@ -190,33 +190,57 @@ static bool same(const Expr *a, const Expr *b) {
     return true;
 }
 
-static const Expr **find_place(const Builder *builder, const Expr *x) {
-    for (uint64_t position = x->hash;; position++) {
-        const Expr **place = &builder->table[position & (uint64_t)(builder->table_size - 1)];
-        if (!*place || same(*place, x))
-            return place;
-    }
+static uint8_t tag_of(const Expr *x) {
+    return (uint8_t)(x->hash >> 24 | 1);
+}
+
+/* The place of the expression that equals `x`, or else the free place for it. */
+static size_t find_place(const Builder *builder, const Expr *x) {
+    size_t mask = (size_t)builder->table_size - 1, place = x->hash & mask;
+    while (builder->tags[place] && (builder->tags[place] != tag_of(x) || !same(builder->table[place], x)))
+        place = (place + 1) & mask;
+    return place;
 }
 
 static void grow_table(Builder *builder) {
-    const Expr **old = builder->table;
-    int old_size = builder->table_size, size = 1024;
-    while (size < 4 * builder->expr_count)
-        size *= 2;
-    builder->table = NEW_ARRAY(builder->arena, const Expr *, size);
-    builder->table_size = size;
-    for (int n = 0; n < old_size; n++)
-        if (old[n])
-            *find_place(builder, old[n]) = old[n];
+    Builder old = *builder;
+    builder->table_size = old.table_size ? 2 * old.table_size : 1024;
+    builder->tags = arena_borrow(builder->arena, (size_t)builder->table_size);
+    builder->table = arena_borrow(builder->arena, sizeof *builder->table * (size_t)builder->table_size);
+    for (int n = 0; n < old.table_size; n++) {
+        if (n + 16 < old.table_size)
+            __builtin_prefetch(old.table[n + 16] ? &old.table[n + 16]->hash : NULL);
+        if (!old.tags[n])
+            continue;
+        size_t place = find_place(builder, old.table[n]);
+        builder->tags[place] = old.tags[n];
+        builder->table[place] = old.table[n];
+    }
+    if (old.table_size)
+        arena_give_back(builder->arena, old.table, sizeof *old.table * (size_t)old.table_size);
+}
+
+Builder *builder_within(Context *context, const Builder *outer) {
+    Builder *builder = arena_copy(&context->arena, outer, sizeof *outer);
+    builder->context = context;
+    builder->arena = &context->arena;
+    builder->outer = outer;
+    builder->table_size = builder->table_count = 0;
+    return builder;
 }
 
 const Expr *intern(Builder *builder, Expr model) {
-    if (2 * builder->expr_count >= builder->table_size)
+    if (4 * (int64_t)builder->table_count >= 3 * (int64_t)builder->table_size)
         grow_table(builder);
     model.hash = (uint32_t)hash_of(&model);
-    const Expr **place = find_place(builder, &model);
-    if (*place)
-        return *place;
+    size_t place = find_place(builder, &model);
+    if (builder->tags[place])
+        return builder->table[place];
+    for (const Builder *outer = builder->outer; outer; outer = outer->outer) {
+        size_t there = outer->table_size ? find_place(outer, &model) : 0;
+        if (outer->table_size && outer->tags[there])
+            return outer->table[there];
+    }
 
     Arena *arena = builder->arena;
     Expr *x = arena_copy(arena, &model, sizeof model);
@@ -242,7 +266,9 @@ const Expr *intern(Builder *builder, Expr model) {
         x->min = (int64_t)saturate(interval.min, INDEX_UNBOUNDED);
         x->max = (int64_t)saturate(interval.max, INDEX_UNBOUNDED);
     }
-    return *place = x;
+    builder->table_count++;
+    builder->tags[place] = tag_of(x);
+    return builder->table[place] = x;
 }
 
 const Expr *intern_operation(Builder *builder, Op op, DType dtype, int count, const Expr *const *operands) {

@@ -46,6 +46,42 @@ static double element_at(const char *address, DType dtype) {
     return scalar_cast(scalar_read(&aligned, 0, dtype), dtype, DTYPE_F64).real;
 }
 
+typedef int32_t Lanes __attribute__((vector_size(16)));
+enum { LANES = sizeof(Lanes) / sizeof(int32_t) };
+
+static Lanes greater(Lanes a, Lanes b) {
+    Lanes is_first = a > b;
+    return (a & is_first) | (b & ~is_first);
+}
+
+static double from_bits(int32_t bits) {
+    return element_at((const char *)&bits, DTYPE_F32);
+}
+
+/* Takes a multiple of LANES floats. Without its sign, a float is ordered as its bits are. */
+static Magnitudes measure_floats(const char *data, int64_t count) {
+    Lanes most = {0}, least_negated = {0}, zeros = {0}, negatives = {0};
+    for (int64_t n = 0; n < count; n += LANES) {
+        Lanes bits;
+        memcpy(&bits, data + n * (int64_t)sizeof(float), sizeof bits);
+        Lanes size = bits & INT32_MAX, is_zero = size == 0;
+        most = greater(most, size);
+        least_negated = greater(least_negated, -size & INT32_MAX); /* Zero stays zero, and so never wins. */
+        zeros |= is_zero;
+        negatives |= bits & ~is_zero;
+    }
+    Magnitudes magnitudes = of_nothing;
+    for (int lane = 0; lane < LANES; lane++) {
+        if (most[lane]) {
+            include(&magnitudes, from_bits(most[lane]));
+            include(&magnitudes, from_bits(-least_negated[lane] & INT32_MAX));
+        }
+        magnitudes.has_zero |= zeros[lane] != 0;
+        magnitudes.has_negative |= negatives[lane] < 0;
+    }
+    return magnitudes;
+}
+
 static Magnitudes measure_axes(const char *data, DType dtype, int rank, const int64_t *shape, const int64_t *strides) {
     while (rank > 0 && shape[rank - 1] == 1)
         rank--;
@@ -55,8 +91,9 @@ static Magnitudes measure_axes(const char *data, DType dtype, int rank, const in
     int outer = rank - 1;
     while (outer > 0 && strides[outer - 1] == length * stride)
         length *= shape[--outer];
-    Magnitudes magnitudes = of_nothing;
-    for (int64_t n = 0; outer == 0 && n < length; n++)
+    int64_t in_vectors = outer == 0 && stride == 1 && dtype == DTYPE_F32 ? length / LANES * LANES : 0;
+    Magnitudes magnitudes = measure_floats(data, in_vectors);
+    for (int64_t n = in_vectors; outer == 0 && n < length; n++)
         include(&magnitudes, element_at(data + n * stride * bytes, dtype));
     for (int64_t n = 0; outer > 0 && n < shape[0]; n++)
         magnitudes = magnitudes_join(

@@ -96,7 +96,8 @@ void rename_node(Renaming *renaming, Node *node) {
 }
 
 void renew_indices(Builder *builder, Node *node) {
-    Renaming nothing = renaming_new(builder);
+    LOCAL_ARENA(scratch, builder->arena);
+    Renaming nothing = {.builder = builder, .tensors.arena = scratch, .variables.arena = scratch};
     rename_node(&nothing, node);
 }
 

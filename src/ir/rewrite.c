@@ -83,14 +83,20 @@ static void add_parts(Arena *arena, const Expr *x, Map *seen, Exprs *parts) {
     PUSH(arena, parts, x);
 }
 
-/* Without `seen`, a shared part is walked at each use. */
-static void add_loads(Arena *arena, const Expr *x, Map *seen, Exprs *loads) {
-    if (seen && !map_add(seen, x))
-        return;
+static void add_loads_of_tree(Arena *arena, const Expr *x, Exprs *loads) {
     FOR_EACH (operand, x->operands)
         if ((*operand)->has_load)
-            add_loads(arena, *operand, seen, loads);
+            add_loads_of_tree(arena, *operand, loads);
     if (x->op == OP_LOAD && exprs_find(*loads, x) < 0)
+        PUSH(arena, loads, x);
+}
+
+static void add_loads(Arena *arena, const Expr *x, Map *seen, Exprs *loads) {
+    if (!x->has_load || !map_add(seen, x))
+        return;
+    FOR_EACH (operand, x->operands)
+        add_loads(arena, *operand, seen, loads);
+    if (x->op == OP_LOAD)
         PUSH(arena, loads, x);
 }
 
@@ -119,10 +125,12 @@ void expr_collect_loads(Arena *arena, const Expr *x, Exprs *loads) {
     if (!x->has_load)
         return;
     if (x->tree_size <= 2 * SMALL_TREE) {
-        add_loads(arena, x, NULL, loads);
+        add_loads_of_tree(arena, x, loads);
         return;
     }
     LOCAL_MAP(seen, arena);
+    FOR_EACH (load, *loads)
+        map_add(&seen, *load);
     add_loads(arena, x, &seen, loads);
 }
 

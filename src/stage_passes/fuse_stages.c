@@ -81,7 +81,8 @@ static bool match_reshaped(Builder *builder, Exprs earlier, const Expr *first, E
 }
 
 static bool match_points(Builder *builder, const Stage *earlier, const Stage *later, const Expr **values) {
-    Exprs loads = stage_loads(builder->arena, later);
+    LOCAL_ARENA(scratch, builder->arena);
+    Exprs loads = stage_loads(scratch, later);
     FOR_EACH (store, earlier->stores)
         FOR_EACH (load, loads)
             if ((*load)->tensor == store->target->tensor &&
@@ -94,19 +95,24 @@ static bool match_points(Builder *builder, const Stage *earlier, const Stage *la
 /* Merging. */
 
 static bool may_overlap(Builder *builder, const Stage *stage, const Expr *first, const Expr *second) {
+    if (first->tensor != second->tensor)
+        return false;
     Exprs indices = stage_indices(builder->arena, stage);
-    return first->tensor == second->tensor && regions_may_overlap(builder, (Region){indices, NULL, first->operands},
-                                                                  (Region){indices, NULL, second->operands});
+    return regions_may_overlap(builder, (Region){indices, NULL, first->operands},
+                               (Region){indices, NULL, second->operands});
 }
 
 static bool same_element(Builder *builder, const Expr *first, const Expr *second) {
-    return first->tensor == second->tensor && row_major_position(builder, first) == row_major_position(builder, second);
+    if (first->tensor != second->tensor || first == second)
+        return first == second;
+    return row_major_position(builder, first) == row_major_position(builder, second);
 }
 
 /* Makes `later`, which has `merged`'s indices by now, take stored values directly. */
 static bool forward_stores(Builder *builder, const Stage *merged, Stage *later, bool *is_related) {
-    Exprs loads = stage_loads(builder->arena, later), reduced = reduction_loads(builder->arena, later);
-    Map stored = {.arena = builder->arena};
+    LOCAL_ARENA(scratch, builder->arena);
+    Exprs loads = stage_loads(scratch, later), reduced = reduction_loads(scratch, later);
+    Map stored = {.arena = scratch};
     FOR_EACH (store, merged->stores)
         FOR_EACH (load, loads) {
             if (same_element(builder, store->target, *load) && expr_is(store->guard, true) &&
@@ -117,7 +123,7 @@ static bool forward_stores(Builder *builder, const Stage *merged, Stage *later, 
         }
     *is_related |= stored.count > 0;
     FOR_EACH (store, later->stores) {
-        Exprs subscripts = exprs_copy(builder->arena, store->target->operands);
+        Exprs subscripts = exprs_copy(scratch, store->target->operands);
         FOR_EACH (subscript, subscripts)
             *subscript = expr_replace(builder, *subscript, &stored);
         store->target = expr_load(builder, store->target->tensor, subscripts.items);
@@ -170,7 +176,7 @@ static bool are_compatible(Arena *arena, const Stage *earlier, const Stage *late
 }
 
 static Stage *merge(Builder *builder, const Stage *earlier, const Stage *original) {
-    Arena *arena = builder->arena;
+    LOCAL_ARENA(arena, builder->arena);
     Exprs indices = stage_indices(arena, original);
     const Expr *values[indices.count + 1];
     if (!are_compatible(arena, earlier, original) || !match_points(builder, earlier, original, values) ||
@@ -191,7 +197,9 @@ static Stage *merge(Builder *builder, const Stage *earlier, const Stage *origina
     FOR_EACH (reduction, later->reductions)
         PUSH(arena, &merged->reductions, *reduction);
     /* Inlining stops at LARGEST_BODY, and two such bodies may still gain from meeting. */
-    return is_related && stage_parts(arena, merged).count <= 2 * LARGEST_BODY ? merged : NULL;
+    if (!is_related || stage_parts(arena, merged).count > 2 * LARGEST_BODY)
+        return NULL;
+    return stage_copy(builder->arena, merged);
 }
 
 /* Moving. */
@@ -246,11 +254,12 @@ static void merge_last(const Plan *plan, Slot *slots, Slot *last) {
 
 static void merge_block(const Plan *plan, Commands *block) {
     Builder *builder = plan->builder;
-    Slot *slots = NEW_ARRAY(builder->arena, Slot, block->count);
+    LOCAL_ARENA(scratch, builder->arena);
+    Slot *slots = NEW_ARRAY(scratch, Slot, block->count);
     int count = block->count;
     for (int n = 0; n < count; n++) {
         merge_block(plan, &block->items[n].body);
-        slots[n] = (Slot){block->items[n], command_effects(builder->arena, &block->items[n]), false};
+        slots[n] = (Slot){block->items[n], command_effects(scratch, &block->items[n]), false};
         if (only_stage(&slots[n].command))
             merge_last(plan, slots, &slots[n]);
     }
@@ -287,7 +296,8 @@ void fuse_stages(Plan *plan) {
     for (Phase phase = 0; phase < PHASE_COUNT; phase++) {
         merge_block(plan, &phases[phase]);
         FOR_EACH (command, phases[phase]) {
-            Effects effects = command_effects(arena, command);
+            LOCAL_ARENA(scratch, arena);
+            Effects effects = command_effects(scratch, command);
             FOR_EACH (tensor, effects.reads)
                 map_add(&needed, *tensor);
         }

@@ -32,6 +32,7 @@ typedef struct {
 typedef struct {
     Stage *stages[MOST_STAGES];
     Exprs accesses[MOST_STAGES];
+    double cycles; /* Of all the stages, roughly. */
     int count, shared_count;
     Shared shared[MAX_RANK];
 } Group;
@@ -39,7 +40,8 @@ typedef struct {
 typedef struct {
     Plan *plan;
     Builder *builder;
-    Map users; /* From a tensor to the number of stages, loops, checks and results that use it. */
+    Arena *scratch; /* Lasts while one group is formed. */
+    Map users;      /* From a tensor to the number of stages, loops, checks and results that use it. */
 } Grouper;
 
 static bool group_writes(const Group *group, const Tensor *tensor) {
@@ -80,7 +82,9 @@ static bool extend_shared(const Group *group, Shared *shared) {
     return false;
 }
 
-static void add_stage(Arena *arena, Group *group, Stage *stage) {
+static void add_stage(const Grouper *grouper, Group *group, Stage *stage) {
+    Arena *arena = grouper->scratch;
+    group->cycles += plain_cycles(grouper->plan->target, stage_operations(arena, stage), stage_bytes(arena, stage));
     group->stages[group->count] = stage;
     group->accesses[group->count++] = stage_accesses(arena, stage);
     if (group->count == 1) {
@@ -125,7 +129,8 @@ static double balance_on(const Group *group, double threads) {
 
 /* The bytes of the tensors that pass from stage to stage, in one tile. */
 static double footprint(Arena *arena, const Group *group) {
-    Map first_user = {.arena = arena}, counted = {.arena = arena};
+    LOCAL_MAP(first_user, arena);
+    LOCAL_MAP(counted, arena);
     double bytes = 0;
     for (int n = 0; n < group->count; n++)
         FOR_EACH (access, group->accesses[n]) {
@@ -181,7 +186,7 @@ static bool is_unharmed(const Group *group, int n, const Expr *access, bool is_l
 
 /* Every operand of a contraction must also keep `reuse`. */
 static bool are_stages_unharmed(const Grouper *grouper, const Group *group, double reuse) {
-    Arena *arena = grouper->builder->arena;
+    LOCAL_ARENA(arena, grouper->scratch);
     double largest = 0;
     for (int n = 0; n < group->count; n++)
         FOR_EACH (access, group->accesses[n])
@@ -199,13 +204,6 @@ static bool are_stages_unharmed(const Grouper *grouper, const Group *group, doub
         }
     }
     return true;
-}
-
-static double rough_cycles(Arena *arena, const Target *target, const Group *group) {
-    double cycles = 0;
-    for (int n = 0; n < group->count; n++)
-        cycles += plain_cycles(target, stage_operations(arena, group->stages[n]), stage_bytes(arena, group->stages[n]));
-    return cycles;
 }
 
 /* The next smaller tile of an axis: one that divides it, if there is one nearby. */
@@ -273,7 +271,7 @@ static bool choose_blocks(const Grouper *grouper, Group *group) {
  * threads would spend their gain on fetching operands and on waiting. */
 static bool is_wide_enough(Arena *arena, const Target *target, const Group *group, double passed_bytes) {
     enum { BRIEF_LAUNCHES = 128 };
-    double cycles = rough_cycles(arena, target, group), balance = balance_on(group, threads_worth(target, cycles));
+    double cycles = group->cycles, balance = balance_on(group, threads_worth(target, cycles));
     bool contracts = false;
     for (int n = 0; n < group->count; n++)
         contracts |= product_of(arena, group->stages[n]).is_contraction;
@@ -307,11 +305,11 @@ static void shrink_tiles(const Grouper *grouper, Group *group, double bytes, dou
 
 /* Returns whether the group, with the tiles that this gives it, is at least as good as its stages are apart. */
 static bool choose_tiles(const Grouper *grouper, Group *group, Knobs *knobs) {
-    Arena *arena = grouper->builder->arena;
+    LOCAL_ARENA(arena, grouper->scratch);
     const Target *target = grouper->plan->target;
     if (target->block_threads)
         return choose_blocks(grouper, group);
-    double threads = threads_worth(target, rough_cycles(arena, target, group)), few = fmin(threads, 2);
+    double threads = threads_worth(target, group->cycles), few = fmin(threads, 2);
     double near = (double)target->memories.items[0].bytes / 2, far = (double)target->memories.items[1].bytes;
     for (int n = 0; n < group->count; n++)
         if (product_of(arena, group->stages[n]).is_contraction) /* A product's operands sweep the first cache anyway. */
@@ -452,21 +450,32 @@ static bool expands(Effects effects) {
 static void delay_expansions(Arena *arena, Commands block) {
     for (int start = block.count - 2; start >= 0; start--) {
         Command moved = block.items[start];
-        Effects effects = command_effects(arena, &moved);
+        LOCAL_ARENA(scratch, arena);
+        Effects effects = command_effects(scratch, &moved);
         int place = start;
         for (; is_groupable(&moved) && expands(effects) && place + 1 < block.count && place < start + REACH &&
-               !effects_conflict(effects, command_effects(arena, &block.items[place + 1]));
+               !conflicts_with(arena, effects, &block.items[place + 1]);
              place++)
             block.items[place] = block.items[place + 1];
         block.items[place] = moved;
     }
 }
 
+static bool conflicts_with_group(const Group *group, Effects effects) {
+    FOR_EACH (tensor, effects.reads)
+        if (group_writes(group, *tensor))
+            return true;
+    for (int n = 0; n < group->count; n++)
+        FOR_EACH (access, group->accesses[n])
+            if (tensors_find(effects.writes, (*access)->tensor) >= 0)
+                return true;
+    return false;
+}
+
 /* Moves the first of the next few commands that can join the group to just after it. */
 static bool take_next(const Grouper *grouper, Group *group, Command *start, const Command *end) {
-    Arena *arena = grouper->builder->arena;
+    LOCAL_ARENA(arena, grouper->scratch);
     Command *next = start + group->count;
-    Effects held = command_effects(arena, &(Command){.body = {start, group->count, 0}});
     for (Command *command = next; command < end && command < next + REACH && command->kind == COMMAND_LAUNCH;
          command++) {
         Effects effects = command_effects(arena, command);
@@ -474,13 +483,15 @@ static bool take_next(const Grouper *grouper, Group *group, Command *start, cons
         /* A stage that the group has nothing to do with yet may still feed the one after it. */
         Effects following =
             command + 1 < end && is_groupable(command + 1) ? command_effects(arena, command + 1) : (Effects){0};
-        bool is_related = effects_conflict(held, effects) || (expands(effects) && effects_conflict(held, following) &&
-                                                              effects_conflict(effects, following));
+        bool is_related =
+            conflicts_with_group(group, effects) ||
+            (expands(effects) && conflicts_with_group(group, following) && effects_conflict(effects, following));
         if (!is_groupable(command) || !is_related || effects_conflict(passed, effects))
             continue;
         Group larger = *group;
-        add_stage(arena, &larger, only_stage(command));
-        Knobs *knobs = knobs_at(grouper->plan->program->advisor, arena, "group", larger.stages, larger.count);
+        add_stage(grouper, &larger, only_stage(command));
+        Knobs *knobs =
+            knobs_at(grouper->plan->program->advisor, grouper->builder->arena, "group", larger.stages, larger.count);
         if (!choose_tiles(grouper, &larger, knobs) || !knob_flag(knobs, "joins", true))
             continue;
         *group = larger;
@@ -488,13 +499,13 @@ static bool take_next(const Grouper *grouper, Group *group, Command *start, cons
         for (; command > next; command--)
             command[0] = command[-1];
         *next = taken;
-        kernel_add_spans(arena, start->kernel, taken.kernel);
+        kernel_add_spans(grouper->builder->arena, start->kernel, taken.kernel);
         return true;
     }
     return false;
 }
 
-static void group_block(const Grouper *grouper, Commands *block, int depth) {
+static void group_block(Grouper *grouper, Commands *block, int depth) {
     if (!block->count)
         return;
     delay_expansions(grouper->builder->arena, *block);
@@ -502,9 +513,11 @@ static void group_block(const Grouper *grouper, Commands *block, int depth) {
     int kept = 0;
     for (Command *start = block->items; start < end;) {
         group_block(grouper, &start->body, depth + 1);
+        LOCAL_ARENA(scratch, grouper->builder->arena);
+        grouper->scratch = scratch;
         Group group = {0};
         if (is_groupable(start)) {
-            add_stage(grouper->builder->arena, &group, only_stage(start));
+            add_stage(grouper, &group, only_stage(start));
             while (group.count < MOST_STAGES && take_next(grouper, &group, start, end))
                 continue;
         }
@@ -518,11 +531,12 @@ static void group_block(const Grouper *grouper, Commands *block, int depth) {
 
 void tile_and_fuse(Plan *plan) {
     Arena *arena = plan->builder->arena;
-    Grouper grouper = {plan, plan->builder, {.arena = arena}};
+    Grouper grouper = {plan, plan->builder, NULL, {.arena = arena}};
     CommandList commands = all_commands(arena, plan->program);
     FOR_EACH (command, commands) {
+        LOCAL_ARENA(scratch, arena);
         Tensors tensors = effects_tensors(
-            arena, command_effects(arena, &(Command){.kernel = (*command)->kernel, .node = (*command)->node}));
+            scratch, command_effects(scratch, &(Command){.kernel = (*command)->kernel, .node = (*command)->node}));
         FOR_EACH (tensor, tensors)
             map_count(&grouper.users, *tensor);
     }

@@ -16,7 +16,7 @@ typedef struct {
     LIST(Span) indents, brackets;
 } Lexer;
 
-static const char *const keywords[] = {
+static const char keywords[][9] = {
     "False", "None",     "True",  "and",    "as",   "assert", "async",  "await",    "break",
     "class", "continue", "def",   "del",    "elif", "else",   "except", "finally",  "for",
     "from",  "global",   "if",    "import", "in",   "is",     "lambda", "nonlocal", "not",
@@ -30,11 +30,11 @@ bool is_keyword(const char *word) {
     return false;
 }
 
-/* Longest first. */
-static const char *const symbols[] = {
-    "...", "**=", "//=", "<<=", ">>=", "**", "//", "<<", ">>", "<=", ">=", "==", "!=", "->", "+=", "-=",
-    "*=",  "/=",  "%=",  "@=",  "&=",  "|=", "^=", "+",  "-",  "*",  "/",  "%",  "@",  "&",  "|",  "^",
-    "~",   "<",   ">",   "=",   "(",   ")",  "[",  "]",  "{",  "}",  ",",  ":",  ";",  ".",
+/* The commonest come first, and otherwise each comes before those that it starts with. */
+static const char symbols[][4] = {
+    ",",  "(",  ")",  "[",  "]",  ":",  "...", "**=", "//=", "<<=", ">>=", "**", "//", "<<", ">>", "<=",
+    ">=", "==", "!=", "->", "+=", "-=", "*=",  "/=",  "%=",  "@=",  "&=",  "|=", "^=", "+",  "-",  "*",
+    "/",  "%",  "@",  "&",  "|",  "^",  "~",   "<",   ">",   "=",   "{",   "}",  ";",  ".",
 };
 
 static char peek(const Lexer *lexer, int ahead) {
@@ -46,7 +46,9 @@ static Span span_from(const Lexer *lexer, int start) {
 }
 
 static bool is_one_of(char c, const char *set) {
-    return c && strchr(set, c);
+    while (*set && *set != c)
+        set++;
+    return *set;
 }
 
 static bool is_digit(char c) {
@@ -267,7 +269,10 @@ static void match_bracket(Lexer *lexer, Span span) {
 
 static void lex_symbol(Lexer *lexer) {
     int start = lexer->at;
+    char first = peek(lexer, 0);
     for (int n = 0; n < COUNT_OF(symbols); n++) {
+        if (symbols[n][0] != first)
+            continue;
         int length = 0;
         while (symbols[n][length] && symbols[n][length] == peek(lexer, length))
             length++;
@@ -326,10 +331,27 @@ static Tokens lex_rest(Lexer *lexer) {
 Tokens lex_source(Context *context, const Source *source) {
     if (source->length > MAX_SOURCE_BYTES)
         fail(context, NOWHERE, "%s is too large: the limit is %d MiB", source->name, MAX_SOURCE_BYTES >> 20);
-    Lexer lexer = {.context = context, .source = source, .end = (int)source->length};
-    check_encoding(lexer);
-    if (source->length >= 3 && memcmp(source->text, "\xEF\xBB\xBF", 3) == 0)
-        lexer.at = 3;
+    check_encoding((Lexer){.context = context, .source = source, .end = (int)source->length});
+    bool has_mark = source->length >= 3 && memcmp(source->text, "\xEF\xBB\xBF", 3) == 0;
+    return lex_lines(context, (Span){source, has_mark ? 3 : 0, (int)source->length});
+}
+
+/* An estimate that is seldom too low: one for each word, and for each byte of punctuation. */
+static int count_tokens(Span span) {
+    int count = 8;
+    bool was_in_word = false;
+    for (const char *next = span.source->text + span.start; next < span.source->text + span.end; next++) {
+        bool is_in_word = is_name_byte(*next);
+        count += is_in_word ? !was_in_word : *next != ' ';
+        was_in_word = is_in_word;
+    }
+    return count;
+}
+
+Tokens lex_lines(Context *context, Span span) {
+    Lexer lexer = {.context = context, .source = span.source, .at = span.start, .end = span.end};
+    lexer.tokens.capacity = count_tokens(span);
+    lexer.tokens.items = NEW_ARRAY(&context->arena, Token, lexer.tokens.capacity);
     lex_indentation(&lexer);
     return lex_rest(&lexer);
 }

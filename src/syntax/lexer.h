@@ -18,17 +18,20 @@ typedef enum {
 
 typedef struct {
     TokenKind kind;
+    DType dtype; /* NUMBER */
     Span span;
     const char *text; /* NAME, SYMBOL; and for a STRING, its value. */
-    Span contents;    /* STRING, FORMAT: what is between the quotes. */
-    DType dtype;      /* NUMBER */
-    Scalar value;
+    union {
+        Span contents; /* STRING, FORMAT: what is between the quotes. */
+        Scalar value;  /* NUMBER */
+    };
 } Token;
 
 typedef LIST(Token) Tokens;
 
-/* Both lists finish with an END. */
+/* These lists finish with an END. */
 Tokens lex_source(Context *context, const Source *source);
+Tokens lex_lines(Context *context, Span span);
 /* For an expression inside a string: lines and indentation mean nothing. */
 Tokens lex_fragment(Context *context, Span span);
 

@@ -37,7 +37,8 @@ static const Operator operators[] = {
 };
 
 bool next_is(const Parser *parser, const char *symbol) {
-    return parser->token->kind == TOKEN_SYMBOL && strcmp(parser->token->text, symbol) == 0;
+    const Token *token = parser->token;
+    return token->kind == TOKEN_SYMBOL && token->text[0] == symbol[0] && strcmp(token->text, symbol) == 0;
 }
 
 bool take(Parser *parser, const char *symbol) {
@@ -152,7 +153,7 @@ static const Operator *find_operator(const char *text, size_t length, int lowest
 }
 
 static const Operator *take_operator(Parser *parser, int lowest, int highest) {
-    if (parser->token->kind != TOKEN_SYMBOL)
+    if (parser->token->kind != TOKEN_SYMBOL || strchr(",)]:", parser->token->text[0])) /* Most symbols are those. */
         return NULL;
     const Operator *found = find_operator(parser->token->text, strlen(parser->token->text), lowest, highest);
     parser->token += found != NULL;

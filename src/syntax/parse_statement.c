@@ -281,12 +281,19 @@ static void parse_top_level(Parser *parser, Syntax *block) {
     }
 }
 
-void parse_source(Context *context, const Source *source, Module *module) {
-    Parser parser = {.context = context, .arena = &context->arena, .module = module};
-    parser.token = lex_source(context, source).items;
+static void parse_tokens(Context *context, Tokens tokens, Module *module) {
+    Parser parser = {.context = context, .arena = &context->arena, .token = tokens.items, .module = module};
     int earlier_errors = context->errors.count;
     while (parser.token->kind != TOKEN_END)
         parse_or_skip(&parser, parse_top_level, NULL);
     if (context->errors.count > earlier_errors)
         fail_again(context);
+}
+
+void parse_source(Context *context, const Source *source, Module *module) {
+    parse_tokens(context, lex_source(context, source), module);
+}
+
+void parse_span(Context *context, Span span, Module *module) {
+    parse_tokens(context, lex_lines(context, span), module);
 }

@@ -1,6 +1,7 @@
 /* The syntax tree. Expressions and statements are one type, so that a walk needs no case for each kind. */
 #pragma once
 
+#include "base/map.h"
 #include "syntax/signature.h"
 
 enum {
@@ -100,16 +101,19 @@ typedef struct {
     const Syntax *file, *name, *alias;
 } Import;
 
-typedef struct {
+typedef struct Global {
     const char *name;
     const Function *function;
+    struct LazyFunction *lazy;     /* In a built-in module, this stands in place of `function`. */
+    const struct Global *same_key; /* The next one in its entry of `by_name`. */
 } Global;
 
 struct Module {
     const Source *source;
     LIST(Function *) functions;
     LIST(Import) imports;
-    LIST(Global) globals;
+    LIST(const Global *) globals;
+    Map by_name;
     const Module *library; /* NULL in the library itself. */
 };
 
@@ -117,6 +121,8 @@ struct Module {
 const Source *read_source(Context *context, Span span, const char *path);
 /* Appends a source's functions and imports to the module. */
 void parse_source(Context *context, const Source *source, Module *module);
+/* The same for some whole lines of a built-in source. */
+void parse_span(Context *context, Span span, Module *module);
 
 static inline const Syntax *part(const Syntax *syntax, int n) {
     return syntax->parts.items[n];

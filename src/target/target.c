@@ -84,17 +84,23 @@ static Target *read_target(Context *context, const char *name_or_path) {
 
 /* The name of the built-in target that uses most of this processor's features. */
 static const char *richest_that_runs(Context *context) {
-    const char *best = "plain";
-    int most_features = 0;
+    static _Atomic int known; /* One more than its place among the names. */
     Words names = target_built_in_names(&context->arena);
+    if (known)
+        return names.items[known - 1];
+    const char **best = NULL;
+    int most_features = 0;
     FOR_EACH (name, names) {
         const Target *target = target_parse_without_costs(context, target_built_in(&context->arena, *name));
         if (!target_missing_feature(target) && target->features.count > most_features) {
-            best = *name;
+            best = name;
             most_features = target->features.count;
         }
     }
-    return best;
+    if (!best)
+        return "plain";
+    known = (int)(best - names.items) + 1;
+    return *best;
 }
 
 Target *target_load(Context *context, const char *name_or_path) {

@@ -39,12 +39,8 @@ typedef struct {
 
 Program *program_in(Context *context, const Program *program) {
     Arena *arena = &context->arena;
-    Builder *builder = arena_copy(arena, program->graph->builder, sizeof *builder);
-    builder->context = context;
-    builder->arena = arena;
-    builder->table = arena_copy(arena, builder->table, sizeof *builder->table * (size_t)builder->table_size);
     Graph *graph = arena_copy(arena, program->graph, sizeof *graph);
-    graph->builder = builder;
+    graph->builder = builder_within(context, program->graph->builder);
     Program *copy = arena_copy(arena, program, sizeof *copy);
     copy->graph = graph;
     return copy;

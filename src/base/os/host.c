@@ -45,14 +45,30 @@ static unsigned saved_registers(void) {
     return words[EAX];
 }
 
-bool host_has_feature(const char *name) {
+/* A bit for each row of the table. In a virtual machine, each CPUID traps to the host and takes microseconds. */
+static uint64_t usable_features(void) {
+    static _Atomic uint64_t known;
+    if (known)
+        return known;
+    uint64_t usable = (uint64_t)1 << COUNT_OF(features); /* So that it is never 0. */
+    unsigned saved = saved_registers(), words[4] = {0};
     for (int n = 0; n < COUNT_OF(features); n++) {
-        if (strcmp(features[n].name, name) != 0)
-            continue;
-        unsigned words[4] = {0};
-        __get_cpuid_count(features[n].leaf, features[n].subleaf, &words[EAX], &words[EBX], &words[ECX], &words[EDX]);
-        return words[features[n].word] >> features[n].bit & 1 && !(features[n].saved & ~saved_registers());
+        bool is_new_leaf =
+            !n || features[n].leaf != features[n - 1].leaf || features[n].subleaf != features[n - 1].subleaf;
+        if (is_new_leaf && !__get_cpuid_count(features[n].leaf, features[n].subleaf, &words[EAX], &words[EBX],
+                                              &words[ECX], &words[EDX]))
+            memset(words, 0, sizeof words);
+        if (words[features[n].word] >> features[n].bit & 1 && !(features[n].saved & ~saved))
+            usable |= (uint64_t)1 << n;
     }
+    known = usable;
+    return usable;
+}
+
+bool host_has_feature(const char *name) {
+    for (int n = 0; n < COUNT_OF(features); n++)
+        if (strcmp(features[n].name, name) == 0)
+            return usable_features() >> n & 1;
     return strcmp(name, "x86_64") == 0;
 }
 
@@ -100,7 +116,7 @@ static int processors_sharing(Context *context, const char *cache) {
     return count ? count : 1;
 }
 
-int64_t host_cache_bytes(Context *context, int level) {
+static int64_t read_cache_bytes(Context *context, int level) {
     int processors_in_core = 1;
     for (int index = 0;; index++) {
         const char *cache = format_string(&context->arena, "/sys/devices/system/cpu/cpu0/cache/index%d", index);
@@ -113,6 +129,15 @@ int64_t host_cache_bytes(Context *context, int level) {
             return parse_size(system_line(context, cache, "size")) * processors_in_core /
                    processors_sharing(context, cache);
     }
+}
+
+int64_t host_cache_bytes(Context *context, int level) {
+    static _Atomic int64_t known[4];
+    if (level < 0 || level >= COUNT_OF(known))
+        return read_cache_bytes(context, level);
+    if (!known[level])
+        known[level] = read_cache_bytes(context, level);
+    return known[level];
 }
 
 /* Version 2 has the quota and its period in one file, and version 1 in two. */
