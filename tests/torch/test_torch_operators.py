@@ -53,7 +53,7 @@ def without_axes(x):
 def ties_and_nans(x):
     """Whole numbers with gradients. One row has NaNs."""
     x = x + (x.round() - x).detach() + torch.tensor([[0] * 6, [0, torch.nan] * 3, [0] * 6])
-    medians = x.median(1), x.nanmedian(1, True), x.median(), x.nanmedian(), x[::2].mode(1)
+    medians = x.median(1), x.nanmedian(1, True), x.median(), x.nanmedian()
     searches = torch.searchsorted(x.sort(1)[0], x, right=True), torch.bucketize(x, x[0].sort()[0]), torch.isin(x, x[0])
     return *medians, *searches, x.fmax(x[0]), x.fmin(x[1]), x.cummin(1), x.copysign(x[0]), x.hypot(x[0]), x.frexp()
 

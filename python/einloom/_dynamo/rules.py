@@ -484,10 +484,8 @@ EXPRESSIONS: dict[str, Rule] = {
     "_safe_softmax": _on_axis("safe_softmax({x}, {dim})"),
     "sort": _needs_axis("chosen({x}, {dim}, argsort({x}, {dim}, {descending}), True)"),
     "topk": _needs_axis("topk({x}, {k}, {dim}, {largest})"),
-    "kthvalue": _needs_axis("kthvalue({x}, {k}, {dim}, {keepdim})"),
     "median": _median(skips_nan=False),
     "nanmedian": _median(skips_nan=True),
-    "mode": _needs_axis("most_frequent({x}, {dim}, {keepdim})"),
     "searchsorted": lambda call: _search(call, call.x),
     "bucketize": lambda call: _search(call, call.boundaries),
     "isin": _is_in,
@@ -680,6 +678,6 @@ WRITES: dict[str, Rule] = {
 
 # Operators that treat a tensor with no axes as one of length 1. Their rules need that axis.
 TAKE_AN_AXIS = frozenset(
-    "max min sort topk kthvalue median nanmedian mode cummax cummin gather index_select "  # noqa: SIM905
+    "max min sort topk median nanmedian cummax cummin gather index_select "  # noqa: SIM905
     "index_add index_reduce scatter scatter_add scatter_reduce".split()
 )
