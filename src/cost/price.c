@@ -422,6 +422,8 @@ static Pricing price_axes(TileSearch *search, Tile *tile) {
 
     pricing.preparing = add_body(search, tile, &pricing.body);
     FOR_EACH (part, search->finish) {
+        if (!stage->reductions.count && !expr_uses_any(*part, stage->axes))
+            continue; /* It is computed once, before the loops, as Adam's `0.9 ** step` is. */
         if ((*part)->op != OP_LOAD)
             add_operation(tile, *part, &pricing.finish);
         else if ((*part)->tensor->scope != SCOPE_REGISTER)
