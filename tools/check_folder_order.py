@@ -39,6 +39,8 @@ ORDER = [
     "api",
     "cli",
 ]
+# What runs an image includes no folder of the compiler.
+RUNTIME = ["base", "scalar", "image", "device", "runtime"]
 INCLUDE = re.compile(r'\s*#\s*include\s*["<](?:\.\./)*(?:src/)?(\w+)/')
 
 
@@ -71,7 +73,8 @@ def import_cycles(package: Path) -> Iterator[str]:
 def faults() -> Iterator[str]:
     for folder in sorted(Path("src").iterdir()):
         if folder.name in ORDER:
-            yield from faults_in(folder, ORDER[: ORDER.index(folder.name) + 1])
+            order = RUNTIME if folder.name in RUNTIME else ORDER
+            yield from faults_in(folder, order[: order.index(folder.name) + 1])
         else:
             yield f"{folder}: give this folder a place in {Path(__file__).name}"
     for name in ("include", "python", "examples"):

@@ -172,6 +172,7 @@ void einloom_function_free(EinloomFunction *function) {
         next = specialization->next;
         specialization_free(specialization);
     }
+    shared_areas_free(&function->shared);
     einloom_module_free(function->module);
     arena_free(&function->context.arena);
     free(function);

@@ -5,7 +5,7 @@
 #include "compile/call/execute.h"
 #include "compile/error.h"
 #include "compile/value.h"
-#include "ir/index.h"
+#include "image/formula.h"
 #include "scalar/scalar.h"
 
 #include <stdlib.h>
@@ -50,18 +50,14 @@ static bool place_operands(EinloomCall *call, EinloomError **error) {
 }
 
 static void read_numbers(EinloomCall *call) {
-    for (int n = 0; n < call->specialization->result_count; n++) {
-        const Result *result = &call->specialization->results[n];
-        if (result->kind < DATUM_BOOL || result->kind > DATUM_REAL)
+    const Image *outline = &call->specialization->outline;
+    for (int n = 0; n < outline->results.count; n++) {
+        const ImageResult *result = &outline->results.items[n];
+        if (result->kind < EINLOOM_BOOLEAN || result->kind > EINLOOM_REAL)
             continue;
-        Scalar number;
-        if (result->output >= 0)
-            number = scalar_read(&call->number_outputs[result->output], 0, result->dtype);
-        else if (result->kind == DATUM_REAL)
-            number = result->number->value;
-        else
-            number.integer = index_evaluate(result->number, call->frame.slots);
-        if (result->kind == DATUM_BOOL)
+        Scalar number = result->output >= 0 ? scalar_read(&call->number_outputs[result->output], 0, result->dtype)
+                                            : formula_evaluate(outline, result->number, call->frame.slots, NULL);
+        if (result->kind == EINLOOM_BOOLEAN)
             call->results[n].boolean = number.integer;
         else
             call->results[n].integer = number.integer; /* A real's bits too. */
@@ -147,10 +143,11 @@ static bool run_backward(const EinloomCall *call, const EinloomAdjoint *adjoints
     Specialization *specialization = call->specialization;
     if (!has_gradients(call))
         return true;
-    void *inputs[specialization->input_count + 1], *outputs[specialization->output_count + 1];
+    void *inputs[specialization->outline.header.input_count + 1],
+        *outputs[specialization->outline.header.output_count + 1];
     Elements stand_ins[2 * specialization->ports.count];
-    memcpy(inputs, call->frame.inputs, sizeof *inputs * (size_t)specialization->input_count);
-    memcpy(outputs, call->frame.outputs, sizeof *outputs * (size_t)specialization->output_count);
+    memcpy(inputs, call->frame.inputs, sizeof *inputs * (size_t)specialization->outline.header.input_count);
+    memcpy(outputs, call->frame.outputs, sizeof *outputs * (size_t)specialization->outline.header.output_count);
     Backward backward = {.call = call, .frame = call->frame, .stand_ins = stand_ins};
     backward.frame.inputs = inputs;
     backward.frame.outputs = outputs;
@@ -180,7 +177,7 @@ bool einloom_profile(EinloomCall *call, int runs, EinloomError **error) {
         return report_error(error, "error: a profile needs at least one run, not %d", runs);
     if (!prepare_to_run(call, error))
         return false;
-    int count = call->build->program->kernels.count;
+    int count = call->build->image.kernels.count;
     free(call->seconds);
     call->seconds = calloc(1, (size_t)count * sizeof *call->seconds + MOST_INTERVALS * sizeof(Interval));
     if (!call->seconds)

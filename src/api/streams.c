@@ -18,7 +18,7 @@ void einloom_set_allocator(EinloomCall *call, const EinloomAllocator *allocator)
 
 static void synchronize(Context *context, void *data) {
     Device *device = data;
-    const Node *check;
+    const LoadedCheck *check;
     EinloomDeviceError reason;
     if (reports_collect(device, &check, blank_error(&reason))) {
         device_pool_tidy(device);

@@ -11,6 +11,8 @@ typedef struct {
     bool is_library; /* Errors prefer to point into the user's own text. */
 } Source;
 
+typedef LIST(const Source *) Sources;
+
 /* Bytes [start, end) of a source. A zeroed Span is nowhere. */
 typedef struct {
     const Source *source;

@@ -1,35 +1,55 @@
 #include "compile/build.h"
 
-#include "compile/detach.h"
 #include "compile/error.h"
+#include "compile/executable.h"
+#include "compile/image/writer.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 typedef struct {
     const Specialization *specialization;
     const Variant *variant;
     Graph *graph;
     Advice *advice;
-    Program *program;
+    Image written;
     Build *build;
 } Building;
+
+/* For each input, its place among the function's frozen tensors, or -1. */
+static const int *number_frozen_inputs(Arena *arena, const Specialization *specialization, const Graph *graph) {
+    int *numbers = memset(NEW_ARRAY(arena, int, graph->inputs.count), -1, sizeof(int) * (size_t)graph->inputs.count);
+    for (int n = 0, frozen = 0; n < specialization->argument_count; n++) {
+        const Argument *argument = specialization->ports.items[n].argument;
+        if (argument->is_frozen && argument->input >= 0 && graph->inputs.items[argument->input].phase == PHASE_PREPARE)
+            numbers[argument->input] = frozen;
+        frozen += argument->is_frozen;
+    }
+    return numbers;
+}
 
 static void plan(Context *context, void *data) {
     Building *building = data;
     const Specialization *specialization = building->specialization;
     Graph *graph = building->graph ? building->graph : variant_elaborate(context, specialization, building->variant);
     building->advice = advice_from_database(context, specialization->function->target);
-    building->program = specialization_plan(specialization, graph, building->advice);
+    Program *program = specialization_plan(specialization, graph, building->advice);
+    ImageWriter writer = image_writer(&context->arena);
+    write_program(&writer, program, specialization->function->target, specialization->sources);
+    write_recipes(&context->arena, &writer.image, number_frozen_inputs(&context->arena, specialization, graph));
+    building->written = writer.image;
 }
 
 static void compile(Context *context, void *data) {
     const Building *building = data;
     Build *build = building->build;
     build->records = records_copy(&context->arena, building->advice->used);
-    build->program = detach_program(&context->arena, building->program);
-    build->executable = executable_build(context, build->program, building->specialization->function->target);
-    FOR_EACH (kernel, build->program->kernels)
-        (*kernel)->code = NULL;
+    build->image = *image_finish(&context->arena, &building->written);
+    EinloomFunction *function = building->specialization->function;
+    Surroundings surroundings = surroundings_for(context, function->target);
+    surroundings.sources = building->specialization->sources;
+    surroundings.shared = &function->shared;
+    build->executable = executable_load(context, &build->image, surroundings);
 }
 
 Build *build_new(const Specialization *specialization, const Variant *variant, Draft *draft, EinloomError **error) {

@@ -8,7 +8,7 @@
 struct Build {
     atomic_int references;
     Context context;
-    Program *program;
+    Image image;
     Executable *executable;
     Records records;  /* The tuning records that it was made with. */
     bool is_prepared; /* Under the variant's lock. */

@@ -4,6 +4,7 @@
 #include "base/os/lock.h"
 #include "compile/module.h"
 #include "program/program.h"
+#include "runtime/prepared.h"
 #include "target/target.h"
 
 typedef struct Specialization Specialization;
@@ -22,6 +23,8 @@ struct EinloomFunction {
     LIST(Parameter) parameters;
     const EinloomValue **frozen; /* For each parameter, its value or NULL. */
     LIST(int) open;              /* The parameters that are not frozen. */
+
+    SharedAreas shared; /* The prepared weights, and the blocks for saved tensors, of all its plans. */
 
     /* A list that only grows, at its end, so that calls read it without the lock. */
     Specialization *_Atomic specializations;

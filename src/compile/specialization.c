@@ -1,12 +1,13 @@
 #include "compile/specialization.h"
 
 #include "compile/call/call.h"
-#include "compile/detach.h"
 #include "compile/error.h"
 #include "compile/history.h"
+#include "compile/image/writer.h"
 #include "compile/overlap.h"
 #include "compile/pipeline.h"
 #include "compile/seeds.h"
+#include "compile/sources.h"
 #include "compile/value.h"
 #include "target/offload.h"
 
@@ -19,6 +20,7 @@ typedef struct {
     LIST(void *) addresses; /* Of each argument port. */
     Draft *draft;
     Result result;
+    Image outline;
     const char *warning;
 } Specializer;
 
@@ -161,55 +163,43 @@ static void build_graph(Context *context, void *data) {
 
 /* Keeping the results, in the specialisation's own context again. */
 
-static int count_results(const Result *result) {
-    int count = 1;
-    FOR_EACH (item, result->items)
-        count += count_results(item);
-    return count;
+static void add_result_ports(Arena *arena, Specialization *specialization, const ImageResult *result) {
+    if (result->kind == EINLOOM_TENSOR) {
+        Argument *viewed = result->view_of >= 0 ? specialization->ports.items[result->view_of].argument : NULL;
+        PUSH(arena, &specialization->ports, (Port){.argument = viewed, .result = result, .view_of = result->view_of});
+    }
+    FOR_ROWS (item, specialization->outline.results, result->items)
+        add_result_ports(arena, specialization, item);
 }
 
-static void add_result_port(Arena *arena, Specialization *specialization, const Result *result) {
-    Port port = {.result = result, .view_of = -1};
-    for (int n = 0; n < specialization->argument_count && result->kind == DATUM_VIEW; n++)
-        if (specialization->ports.items[n].argument == result->argument) {
-            port.argument = specialization->ports.items[n].argument;
-            port.view_of = n;
-        }
-    PUSH(arena, &specialization->ports, port);
+/* This one step is in the graph's context. */
+static void write_outline(Context *context, void *data) {
+    Specializer *specializer = data;
+    const Graph *graph = specializer->draft->graph;
+    ImageWriter writer = image_writer(&context->arena);
+    ImageHeader *header = &writer.image.header;
+    header->input_count = graph->inputs.count;
+    header->output_count = graph->outputs.count;
+    header->slot_count = graph->builder->slot_count;
+    TensorArguments tensors = {0};
+    FOR_EACH (port, specializer->specialization->ports) {
+        PUSH(&context->arena, &tensors, port->argument);
+        /* Room for the zeros that a rounded result sends. */
+        header->output_count += port->argument->wants_gradient && port->argument->gradient < 0;
+    }
+    write_results(&writer, &specializer->result, tensors);
+    specializer->outline = writer.image;
 }
 
-static void keep_result(Map *copies, Specialization *specialization, Result *kept, const Result *result) {
-    Arena *arena = copies->arena;
-    *kept = *result;
-    kept->key = result->key ? format_string(arena, "%s", result->key) : NULL;
-    kept->string = result->string ? format_string(arena, "%s", result->string) : NULL;
-    kept->number = detach_expr(copies, result->number);
-    kept->offset = detach_expr(copies, result->offset);
-    kept->shape = detach_exprs(copies, result->shape);
-    kept->strides = detach_exprs(copies, result->strides);
-    if (value_kind(result->kind) == EINLOOM_TENSOR)
-        add_result_port(arena, specialization, kept);
-    kept->items.items = specialization->results + specialization->result_count;
-    specialization->result_count += result->items.count;
-    for (int n = 0; n < result->items.count; n++)
-        keep_result(copies, specialization, &kept->items.items[n], &result->items.items[n]);
-}
-
-static void keep_interface(Context *context, void *data) {
+static void keep_outline(Context *context, void *data) {
     Specializer *specializer = data;
     Specialization *specialization = specializer->specialization;
-    const Graph *graph = specializer->draft->graph;
-    specialization->input_count = graph->inputs.count;
-    specialization->output_count = graph->outputs.count;
-    specialization->slot_count = graph->builder->slot_count;
-    FOR_EACH (port, specialization->ports) {
+    specialization->outline = *image_finish(&context->arena, &specializer->outline);
+    specialization->sources =
+        digest_sources(&(Digester){.arena = &context->arena}, specialization->function->module->parsed);
+    FOR_EACH (port, specialization->ports)
         specialization->writes |= port->argument->is_written;
-        /* Room for the zeros that a rounded result sends. */
-        specialization->output_count += port->argument->wants_gradient && port->argument->gradient < 0;
-    }
-    specialization->results = NEW_ARRAY(&context->arena, Result, count_results(&specializer->result));
-    specialization->result_count = 1;
-    keep_result(&(Map){.arena = &context->arena}, specialization, specialization->results, &specializer->result);
+    add_result_ports(&context->arena, specialization, specialization->outline.results.items);
     if (specializer->warning)
         specialization->warning = format_string(&context->arena, "%s", specializer->warning);
 }
@@ -232,7 +222,8 @@ Specialization *specialize(EinloomFunction *function, const EinloomValue *const 
     bool is_elaborated = draft &&
                          attempt_or_report(&specialization->context, describe_arguments, &specializer, error) &&
                          attempt_or_report(&draft->context, build_graph, &specializer, error) &&
-                         attempt_or_report(&specialization->context, keep_interface, &specializer, error) &&
+                         attempt_or_report(&draft->context, write_outline, &specializer, error) &&
+                         attempt_or_report(&specialization->context, keep_outline, &specializer, error) &&
                          attempt_or_report(&draft->context, find_seeds, &specializer, error);
     if (!is_elaborated)
         draft_free(draft);

@@ -9,7 +9,7 @@
 /* A tensor among the arguments or results. */
 typedef struct {
     Argument *argument; /* A result's is the one that it is a view of, or NULL. */
-    const Result *result;
+    const ImageResult *result;
     const char *name;
     int view_of;
     bool takes_seed;
@@ -25,9 +25,8 @@ struct Specialization {
     Argument *arguments;
     LIST(Port) ports; /* In the order of einloom_operands. */
     int argument_count;
-    Result *results; /* The whole tree, root first, with each collection's items side by side. */
-    int result_count;
-    int input_count, output_count, slot_count;
+    Image outline;   /* The results, and how many inputs, outputs and slots a call has. */
+    Sources sources; /* Those that its checks can point into. */
     bool writes, results_on_device;
     const char *warning; /* For the call that it was made for, or NULL. */
 

@@ -40,8 +40,10 @@ Variant *variant_add(Specialization *specialization, Draft *draft, const bool *s
         return NULL;
     }
     variant->draft = draft;
-    for (int n = 0; n < specialization->ports.count; n++)
-        variant->roles[n].is_seeded = specialization->ports.items[n].takes_seed && (!seeded || seeded[n]);
+    for (int n = 0; n < specialization->ports.count; n++) {
+        variant->roles[n].takes_seed = specialization->ports.items[n].takes_seed;
+        variant->roles[n].is_seeded = variant->roles[n].takes_seed && (!seeded || seeded[n]);
+    }
     if (!attempt_or_report(&draft->context, complete_draft, &(Drafting){specialization, variant}, error)) {
         variants_free(variant);
         return NULL;

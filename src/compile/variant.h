@@ -4,6 +4,7 @@
 
 #include "base/os/lock.h"
 #include "einloom.h"
+#include "image/image.h"
 #include "ir/graph.h"
 
 typedef struct Specialization Specialization;
@@ -18,13 +19,6 @@ typedef struct {
 Draft *draft_new(EinloomError **error);
 /* Takes NULL too. */
 void draft_free(Draft *draft);
-
-/* A port's part in the backward pass. */
-typedef struct {
-    bool is_seeded;
-    int seed, gradient; /* The graph's input and output, or -1. The seed of a rounded result is never read. */
-    bool is_source;     /* An argument that some gradient is computed from, if only by way of the forward pass. */
-} BackwardRole;
 
 typedef struct Variant Variant;
 struct Variant {

@@ -1,7 +1,7 @@
 #include "device/cpu.h"
 
 #include "device/device.h"
-#include "program/program.h"
+#include "image/kinds.h"
 
 #include <dlfcn.h>
 #include <errno.h>

@@ -84,7 +84,9 @@ static void index_library(Context *context, void *data) {
     Rules rules = {0};
     for (const EmbeddedFile *file = embedded_files; file->path; file++)
         if (is_library_file(file->path, indexing->folder))
-            index_file(arena, library_source(arena, file->path, file->text, file->length), module, &rules);
+            PUSH(arena, &module->files, library_source(arena, file->path, file->text, file->length));
+    FOR_EACH (file, module->files)
+        index_file(arena, *file, module, &rules);
     FOR_EACH (rule, rules) {
         const Global *global = module_global(module, rule->of);
         if (!global)

@@ -1,5 +1,6 @@
 #include "export/exporter.h"
 
+#include "codegen/c/emit.h"
 #include "device/cpu.h"
 
 #include <ctype.h>
@@ -23,6 +24,36 @@ static const char *compiler_flags(Arena *arena, const Target *target) {
     return flags.bytes;
 }
 
+static void write_image(Exporter *exporter) {
+    const Export *export = exporter->export;
+    FOR_EACH (exported, export->arguments)
+        if (exported->argument->kind == DATUM_TENSOR)
+            PUSH(exporter->arena, &exporter->tensors, exported->argument);
+    ImageWriter writer = image_writer(exporter->arena);
+    write_program(&writer, export->program, export->target, (Sources){0});
+    write_results(&writer, export->result, exporter->tensors);
+    exporter->image = image_finish(exporter->arena, &writer.image);
+    exporter->forward = &exporter->image->header.routines[PHASE_FORWARD];
+}
+
+/* An image's code has none of the user's names, so the kernels are printed again, for people. */
+static void write_kernels(Exporter *exporter) {
+    const Image *image = exporter->image;
+    const Program *program = exporter->export->program;
+    Program distinct = {.graph = program->graph};
+    bool *is_listed = NEW_ARRAY(exporter->arena, bool, image->codes.count);
+    exporter->kernel_numbers = NEW_ARRAY(exporter->arena, int, image->codes.count);
+    for (int n = 0; n < image->kernels.count; n++) {
+        const ImageKernel *kernel = &image->kernels.items[n];
+        if (kernel->phase != PHASE_FORWARD || is_listed[kernel->code])
+            continue;
+        is_listed[kernel->code] = true;
+        exporter->kernel_numbers[kernel->code] = exporter->kernel_count++;
+        PUSH(exporter->arena, &distinct.kernels, program->kernels.items[n]);
+    }
+    exporter->kernels = emit_source(&distinct, exporter->export->target);
+}
+
 ExportedFiles export_program(Context *context, const Export *export) {
     Arena *arena = &context->arena;
     Exporter exporter = {.context = context,
@@ -30,7 +61,8 @@ ExportedFiles export_program(Context *context, const Export *export) {
                          .export = export,
                          .capitals = in_capitals(arena, export->name),
                          .flags = compiler_flags(arena, export->target)};
-    survey_forward(&exporter);
+    write_image(&exporter);
+    write_kernels(&exporter);
     list_fields(&exporter);
     lay_out_weights(&exporter);
     const char *header = print_header(&exporter), *code = print_source(&exporter);

@@ -1,8 +1,10 @@
-/* What the parts of export share: fields.c lists the members of the call's struct, weights.c makes the weights file,
- * header.c prints the .h, and source.c the .c around what commands.c prints. */
+/* What the parts of export share. They print an image: fields.c lists the members of the call's struct, weights.c makes
+ * the weights file, header.c prints the .h, and source.c the .c, around what steps.c and formulas.c print. */
 #pragma once
 
+#include "compile/image/writer.h"
 #include "export/export.h"
+#include "image/formula.h"
 
 /* The weights file starts with 8 bytes of WEIGHTS_MAGIC, then the version and the fingerprint as little-endian u64. */
 #define WEIGHTS_MAGIC "EINLOOMW"
@@ -15,7 +17,7 @@ typedef struct {
     FieldKind kind;
     const char *name, *type; /* In C. The type ends in a space or a star. */
     const Argument *argument;
-    const Result *result;
+    const ImageResult *result;
 } Field;
 
 /* An argument that the forward phase finds in the weights file. */
@@ -29,37 +31,58 @@ typedef struct {
     Context *context;
     Arena *arena;
     const Export *export;
+    const Image *image;
+    const ImageRoutine *forward;
+    TensorArguments tensors;
     const char *capitals; /* The name, for macros. */
     const char *flags;
     LIST(Field) fields;
-    LIST(StoredTensor) stored;
-    int64_t prepared_at, weights_bytes;
-    bool writes_weights;
 
-    /* The forward phase. */
-    Program forward;           /* With only its distinct kernels. */
-    Map kernel_numbers;        /* From any of its kernels to the place in that list of an equal one. */
-    Tensor **tensor_in;        /* For each buffer that it uses: a tensor. */
-    const Expr *scratch_bytes; /* The most that one of its kernels needs for a thread. */
-    bool is_threaded;
+    LIST(StoredTensor) stored;
+    int64_t *prepared_at; /* For each prepared buffer that the forward phase uses: its place in the weights file. */
+    int64_t weights_bytes;
+    bool has_weights, writes_weights;
+
+    const char *kernels; /* The source of the forward phase's distinct kernels, */
+    int *kernel_numbers; /* and for each of the image's codes, its number there. */
+    int kernel_count;
 } Exporter;
 
+const char *c_type_name(DType dtype);
 void list_fields(Exporter *exporter);
 /* The tensor's name as the end of a C identifier, distinct from those of the fields and stored tensors so far. */
 const char *distinct_name(const Exporter *exporter, const char *prefix, const char *name);
-/* The field that holds a symbol. */
-const Field *field_of_symbol(const Exporter *exporter, const Expr *symbol);
+/* The field that holds a symbol, or NULL if the slot is a counter's. */
+const Field *field_at_slot(const Exporter *exporter, int64_t slot);
 int64_t argument_size(const Argument *argument);
 
 void lay_out_weights(Exporter *exporter);
 const void *make_weights(const Exporter *exporter, uint64_t fingerprint);
 
 const char *print_header(const Exporter *exporter);
-
-/* Fills in what the exporter knows about the forward phase. */
-void survey_forward(Exporter *exporter);
 /* Everything but the definition of the macro FINGERPRINT, which must come first. */
 const char *print_source(const Exporter *exporter);
+
+/* Lines of C, in functions that have the struct as `call` and buffer n at `buffers[n]`. */
+typedef struct {
+    const Exporter *exporter;
+    Text *text;
+    int depth, temporaries;
+} HostPrinter;
+
+#define HOST_FORMAT(printer, ...) format_string((printer)->exporter->arena, __VA_ARGS__)
+
+/* A line that ends in "{" indents those after it, until one that is "}". */
+void host_line(HostPrinter *printer, const char *format, ...) PRINTF_LIKE(2);
+/* Declares the image's `sizes`, which the formulas of a phase need. */
+void print_sizes(HostPrinter *printer);
+/* These print what is needed first, and return a C operand: for one value, or for an array of integers. */
+const char *print_formula(HostPrinter *printer, Formula formula);
+const char *print_formulas(HostPrinter *printer, Rows formulas);
+/* For people, in terms of the fields, as in "(size_x + 1) // 2". */
+const char *describe_formula(const Exporter *exporter, Formula formula);
+/* Prints a block of steps as every thread runs it. */
+void print_steps(HostPrinter *printer, Rows block, bool is_teams);
 
 /* A workspace holds a stand-in for empty tensors, the shared tensors, and each thread's scratch memory. The last two
  * are rounded up and have BUFFER_ALIGNMENT bytes of slack, and as much again lets the whole start anywhere. */

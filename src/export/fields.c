@@ -1,10 +1,11 @@
 /* Lists the members of the call's struct. Their prefixes keep users' names apart from keywords and macros. */
 #include "export/exporter.h"
 
-#include <assert.h>
+#include "compile/value.h"
+
 #include <string.h>
 
-static const char *c_type_name(DType dtype) {
+const char *c_type_name(DType dtype) {
     static const char *const names[DTYPE_COUNT] = {
         [DTYPE_BOOL] = "bool",    [DTYPE_I8] = "int8_t",     [DTYPE_I16] = "int16_t",   [DTYPE_I32] = "int32_t",
         [DTYPE_I64] = "int64_t",  [DTYPE_U8] = "uint8_t",    [DTYPE_U16] = "uint16_t",  [DTYPE_U32] = "uint32_t",
@@ -51,27 +52,21 @@ static void add_field(Exporter *exporter, const char *prefix, const char *name, 
     PUSH(exporter->arena, &exporter->fields, field);
 }
 
-static const Field *field_at_slot(const Exporter *exporter, int slot) {
+const Field *field_at_slot(const Exporter *exporter, int64_t slot) {
     FOR_EACH (field, exporter->fields)
         if ((field->kind == FIELD_SIZE || field->kind == FIELD_NUMBER) && field->argument->slot == slot)
             return field;
     return NULL;
 }
 
-const Field *field_of_symbol(const Exporter *exporter, const Expr *symbol) {
-    const Field *field = field_at_slot(exporter, symbol->slot);
-    assert(field && "every symbol comes from an argument");
-    return field;
-}
-
-static DType number_dtype(DatumKind kind) {
-    return kind == DATUM_BOOL ? DTYPE_BOOL : kind == DATUM_INTEGER ? DTYPE_I64 : DTYPE_F64;
+static DType number_dtype(EinloomKind kind) {
+    return kind == EINLOOM_BOOLEAN ? DTYPE_BOOL : kind == EINLOOM_INTEGER ? DTYPE_I64 : DTYPE_F64;
 }
 
 static void add_argument(Exporter *exporter, const ExportedArgument *exported) {
     const Argument *argument = exported->argument;
     if (argument->kind != DATUM_TENSOR) {
-        const char *type = format_string(exporter->arena, "%s ", c_type_name(number_dtype(argument->kind)));
+        const char *type = format_string(exporter->arena, "%s ", c_type_name(number_dtype(value_kind(argument->kind))));
         add_field(exporter, "in", exported->name, (Field){FIELD_NUMBER, .type = type, .argument = argument});
         return;
     }
@@ -84,15 +79,13 @@ static void add_argument(Exporter *exporter, const ExportedArgument *exported) {
 }
 
 /* Results are numbered as `einloom run` numbers them. */
-static void add_results(Exporter *exporter, const Result *result, int *count) {
-    FOR_EACH (item, result->items)
+static void add_results(Exporter *exporter, const ImageResult *result, int *count) {
+    FOR_ROWS (item, exporter->image->results, result->items)
         add_results(exporter, item, count);
-    bool is_number = result->kind >= DATUM_BOOL && result->kind <= DATUM_REAL;
-    if (!is_number && result->kind != DATUM_TENSOR && result->kind != DATUM_VIEW)
+    bool is_number = result->kind >= EINLOOM_BOOLEAN && result->kind <= EINLOOM_REAL;
+    if (!is_number && result->kind != EINLOOM_TENSOR)
         return;
-    DType dtype = result->kind == DATUM_VIEW        ? result->argument->dtype
-                  : is_number && result->output < 0 ? number_dtype(result->kind)
-                                                    : result->dtype;
+    DType dtype = is_number && result->output < 0 ? number_dtype(result->kind) : result->dtype;
     const char *type = format_string(exporter->arena, "%s *", c_type_name(dtype));
     add_field(exporter, "out", format_string(exporter->arena, "%d", (*count)++),
               (Field){FIELD_RESULT, .type = type, .result = result});
@@ -102,5 +95,5 @@ void list_fields(Exporter *exporter) {
     FOR_EACH (exported, exporter->export->arguments)
         if (!exported->is_stored)
             add_argument(exporter, exported);
-    add_results(exporter, exporter->export->result, &(int){0});
+    add_results(exporter, exporter->image->results.items, &(int){0});
 }

@@ -1,10 +1,6 @@
 /* Prints the exported header. */
 #include "export/exporter.h"
 
-#include "ir/index.h"
-#include "ir/print.h"
-#include "ir/rewrite.h"
-
 #include <ctype.h>
 #include <inttypes.h>
 
@@ -16,23 +12,15 @@ static void print_commentary(Text *text, const char *commentary) {
                     *at);
 }
 
-static const Expr *name_by_field(Builder *builder, const Expr *x, void *exporter) {
-    if (x->op != OP_VARIABLE)
-        return x;
-    return index_variable(builder, field_of_symbol(exporter, x)->name, index_constant(builder, INT32_MAX));
-}
-
-static void describe_result(const Exporter *exporter, Text *text, const Result *result) {
-    if (result->kind != DATUM_TENSOR && result->kind != DATUM_VIEW) {
+static void describe_result(const Exporter *exporter, Text *text, const ImageResult *result) {
+    if (result->kind != EINLOOM_TENSOR) {
         text_add(text, "One number");
         return;
     }
-    Builder *builder = exporter->export->program->graph->builder;
-    text_format(text, "%s[", dtype_name(result->kind == DATUM_VIEW ? result->argument->dtype : result->dtype));
-    FOR_EACH (extent, result->shape) {
-        text_add(text, extent > result->shape.items ? ", " : "");
-        print_expr(text, expr_rewrite(builder, *extent, name_by_field, (void *)exporter));
-    }
+    text_format(text, "%s[", dtype_name(result->dtype));
+    for (int axis = 0; axis < result->shape.count; axis++)
+        text_format(text, "%s%s", axis ? ", " : "",
+                    describe_formula(exporter, exporter->image->formulas.items[result->shape.first + axis]));
     text_add(text, "]");
 }
 
@@ -44,7 +32,7 @@ static void describe_argument(const Exporter *exporter, Text *text, const Argume
     text_format(text, "%s[", dtype_name(argument->dtype));
     for (int axis = 0; axis < argument->rank; axis++)
         if (axis == 0 && argument->slot >= 0)
-            text_add(text, field_of_symbol(exporter, &(Expr){.slot = argument->slot})->name);
+            text_add(text, field_at_slot(exporter, argument->slot)->name);
         else
             text_format(text, "%s%" PRId64, axis ? ", " : "", argument->shape[axis]);
     text_add(text, "]");
@@ -63,17 +51,26 @@ static void print_field(const Exporter *exporter, Text *text, const Field *field
     text_add(text, field->kind == FIELD_NUMBER ? "" : " */\n");
 }
 
-static int64_t padded(const Expr *bytes) {
-    return (divide_up(bytes->value.integer, BUFFER_ALIGNMENT) + 1) * BUFFER_ALIGNMENT;
+/* With its slack, or -1 if it varies. */
+static int64_t padded(const Image *image, Formula size) {
+    if (!formula_is_constant(image, size))
+        return -1;
+    return (int64_t)round_up_to_alignment((size_t)formula_value(image, size, NULL)) + BUFFER_ALIGNMENT;
 }
 
-static void print_sizes(const Exporter *exporter, Text *text) {
-    const Expr *shared = exporter->export->program->workspace_bytes[PHASE_FORWARD];
-    text_format(text, "#define %s_WEIGHTS_BYTES %" PRId64 "\n", exporter->capitals, exporter->weights_bytes);
-    if (expr_is_constant(shared) && expr_is_constant(exporter->scratch_bytes))
+static void print_workspace_macro(const Exporter *exporter, Text *text) {
+    const Image *image = exporter->image;
+    Rows sizes = exporter->forward->scratch_bytes[SIDE_HOST];
+    int64_t shared = padded(image, exporter->forward->workspace_bytes[SIDE_HOST]);
+    int64_t scratch = padded(image, sizes.count ? image->formulas.items[sizes.first] : (Formula){0});
+    if (shared >= 0 && scratch >= 0 && sizes.count <= 1)
         text_format(text, "#define %s_WORKSPACE_BYTES(threads) (%" PRId64 " + (size_t)(threads) * %" PRId64 ")\n",
-                    exporter->capitals, BUFFER_ALIGNMENT + WORKSPACE_STAND_IN_BYTES + padded(shared),
-                    padded(exporter->scratch_bytes));
+                    exporter->capitals, BUFFER_ALIGNMENT + WORKSPACE_STAND_IN_BYTES + shared, scratch);
+}
+
+static void print_macros(const Exporter *exporter, Text *text) {
+    text_format(text, "#define %s_WEIGHTS_BYTES %" PRId64 "\n", exporter->capitals, exporter->weights_bytes);
+    print_workspace_macro(exporter, text);
     if (exporter->writes_weights)
         text_add(text, "\n/* Where the tensors that a call writes lie in the weights, in bytes. */\n");
     FOR_EACH (stored, exporter->stored) {
@@ -98,7 +95,7 @@ const char *print_header(const Exporter *exporter) {
                 "#include <stdbool.h>\n#include <stddef.h>\n#include <stdint.h>\n\n"
                 "#ifdef __cplusplus\nextern \"C\" {\n#endif\n\n",
                 exporter->capitals, exporter->capitals);
-    print_sizes(exporter, &text);
+    print_macros(exporter, &text);
     text_format(&text,
                 "\n/* Tensors are row-major unless strides are given. Memory that is written overlaps no other. */\n"
                 "typedef struct {\n"

@@ -2,22 +2,19 @@
  * made of the others. So the exported code prepares nothing, and can use the file where it lies. */
 #include "export/exporter.h"
 
+#include "compile/executable.h"
 #include "formats/array.h"
-#include "ir/index.h"
-#include "program/command.h"
-#include "runtime/runtime.h"
 
 #include <string.h>
 
 static int64_t aligned(int64_t bytes) {
-    return divide_up(bytes, BUFFER_ALIGNMENT) * BUFFER_ALIGNMENT;
+    return (int64_t)round_up_to_alignment((size_t)bytes);
 }
 
 static bool is_used(const Exporter *exporter, const Argument *argument) {
-    const Program *program = exporter->export->program;
-    for (int n = 0; n < program->buffers.count; n++) {
-        const Buffer *buffer = &program->buffers.items[n];
-        if (exporter->tensor_in[n] && buffer->area == AREA_INPUT && buffer->index == argument->input)
+    FOR_ROWS (number, exporter->image->indices, exporter->forward->buffers) {
+        const ImageBuffer *buffer = &exporter->image->buffers.items[*number];
+        if (buffer->area == AREA_INPUT && buffer->index == argument->input)
             return true;
     }
     return argument->is_written;
@@ -35,24 +32,25 @@ void lay_out_weights(Exporter *exporter) {
         exporter->writes_weights |= argument->is_written;
         offset += aligned(bytes);
     }
-    exporter->prepared_at = offset;
-    exporter->weights_bytes = offset + aligned(exporter->export->program->prepared_bytes->max) + BUFFER_ALIGNMENT;
+    exporter->prepared_at = NEW_ARRAY(exporter->arena, int64_t, exporter->image->buffers.count);
+    FOR_ROWS (number, exporter->image->indices, exporter->forward->buffers) {
+        if (exporter->image->buffers.items[*number].area != AREA_PREPARED)
+            continue;
+        exporter->prepared_at[*number] = offset;
+        offset += aligned(exporter->image->buffers.items[*number].bytes);
+    }
+    exporter->has_weights = exporter->stored.count || offset > WEIGHTS_HEADER_BYTES;
+    exporter->weights_bytes = offset + BUFFER_ALIGNMENT;
 }
 
-/* The prepare phase alone, with the tensors that it hands on at fixed addresses in `prepared`. */
-static Program *preparation(Arena *arena, const Program *whole, const char *prepared) {
+/* The prepare phase alone, so that no other kernel is compiled. */
+static Program *preparation(Arena *arena, const Program *whole) {
     Program *program = arena_copy(arena, whole, sizeof *whole);
     program->phases[PHASE_FORWARD] = program->phases[PHASE_BACKWARD] = (Commands){0};
-    program->prepared_bytes = index_constant(whole->graph->builder, 0);
-    program->buffers.items = arena_copy(arena, whole->buffers.items, sizeof(Buffer) * (size_t)whole->buffers.count);
-    FOR_EACH (buffer, program->buffers)
-        if (buffer->area == AREA_PREPARED)
-            *buffer = (Buffer){.area = AREA_LITERAL, .data = prepared + buffer->offset->max};
     program->kernels = (__typeof__(program->kernels)){0};
-    CommandList commands = all_commands(arena, program);
-    FOR_EACH (command, commands)
-        if ((*command)->kind == COMMAND_LAUNCH)
-            PUSH(arena, &program->kernels, (*command)->kernel);
+    FOR_EACH (kernel, whole->kernels)
+        if ((*kernel)->phase == PHASE_PREPARE)
+            PUSH(arena, &program->kernels, *kernel);
     return program;
 }
 
@@ -67,19 +65,22 @@ static const Target *runnable_here(Context *context, const Target *target) {
     return runnable;
 }
 
-static void prepare(const Exporter *exporter, const char *prepared) {
+static void prepare(const Exporter *exporter, char *file) {
     const Export *export = exporter->export;
-    const Graph *graph = export->program->graph;
-    Frame frame = {.inputs = NEW_ARRAY(exporter->arena, void *, graph->inputs.count),
-                   .outputs = NEW_ARRAY(exporter->arena, void *, graph->outputs.count),
-                   .slots = NEW_ARRAY(exporter->arena, int64_t, graph->builder->slot_count)};
+    const ImageHeader *header = &exporter->image->header;
+    Frame frame = {.inputs = NEW_ARRAY(exporter->arena, void *, header->input_count),
+                   .outputs = NEW_ARRAY(exporter->arena, void *, header->output_count),
+                   .slots = NEW_ARRAY(exporter->arena, int64_t, header->slot_count)};
     FOR_EACH (exported, export->arguments)
         if (exported->is_stored && exported->argument->input >= 0)
             frame.inputs[exported->argument->input] = exported->elements;
-    Executable *executable =
-        executable_build(exporter->context, preparation(exporter->arena, export->program, prepared),
-                         runnable_here(exporter->context, export->target));
+    Executable *executable = executable_build(exporter->context, preparation(exporter->arena, export->program),
+                                              runnable_here(exporter->context, export->target));
     bool succeeded = executable_run(executable, PHASE_PREPARE, &frame, NULL, exporter->context);
+    for (int n = 0; n < exporter->image->buffers.count && succeeded; n++)
+        if (exporter->prepared_at[n])
+            memcpy(file + exporter->prepared_at[n], executable_prepared(executable, n),
+                   (size_t)exporter->image->buffers.items[n].bytes);
     executable_free(executable);
     if (!succeeded)
         fail_again(exporter->context);
@@ -92,7 +93,7 @@ const void *make_weights(const Exporter *exporter, uint64_t fingerprint) {
     FOR_EACH (stored, exporter->stored)
         if (stored->bytes)
             memcpy(file + stored->offset, stored->exported->elements, (size_t)stored->bytes);
-    if (exporter->export->program->phases[PHASE_PREPARE].count)
-        prepare(exporter, file + exporter->prepared_at);
+    if (exporter->image->header.routines[PHASE_PREPARE].steps.count)
+        prepare(exporter, file);
     return file;
 }

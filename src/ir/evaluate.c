@@ -1,11 +1,9 @@
 #include "ir/evaluate.h"
 
+#include "image/formula.h"
 #include "scalar/scalar.h"
 
 #include <assert.h>
-#include <inttypes.h>
-#include <stdio.h>
-#include <string.h>
 
 static Scalar evaluate_sum(const Expr *x, const Environment *environment) {
     uint64_t sum = (uint64_t)x->value.integer;
@@ -43,18 +41,8 @@ Scalar evaluate(const Expr *x, const Environment *environment) {
 }
 
 void format_check(char *message, size_t size, const Node *check, const Environment *environment) {
-    const char *rest = check->message;
-    FOR_EACH (shown, check->shown) {
-        const char *hole = strstr(rest, "{}");
-        if (!hole)
-            break;
-        int64_t value = evaluate(*shown, environment).integer;
-        size_t length = (size_t)snprintf(message, size, "%.*s%" PRId64, (int)(hole - rest), rest, value);
-        if (length >= size)
-            return;
-        message += length;
-        size -= length;
-        rest = hole + 2;
-    }
-    snprintf(message, size, "%s", rest);
+    int64_t values[check->shown.count + 1];
+    for (int n = 0; n < check->shown.count; n++)
+        values[n] = evaluate(check->shown.items[n], environment).integer;
+    fill_message(message, size, check->message, values, check->shown.count);
 }

@@ -1,4 +1,4 @@
-/* Evaluates what the host decides: trip counts, checks and sizes. Nothing here allocates, and threads may share it. */
+/* Evaluates the interpreter's trip counts, checks and sizes. Nothing here allocates, and threads may share it. */
 #pragma once
 
 #include "ir/graph.h"

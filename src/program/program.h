@@ -1,25 +1,12 @@
-/* The host program: what planning ends in, and all that the runtime needs. */
+/* The host program: what planning ends in, and what an image is written from. */
 #pragma once
 
+#include "image/kinds.h"
 #include "ir/graph.h"
 
 typedef struct Stage Stage;
 typedef struct Knobs Knobs;
 typedef struct Advisor Advisor;
-
-typedef enum {
-    AREA_INPUT,
-    AREA_OUTPUT,
-    AREA_LITERAL,
-    AREA_PREPARED,  /* Written by the prepare phase, and kept with the executable. */
-    AREA_SAVED,     /* Written by the forward phase for the backward one, and kept with the call. */
-    AREA_WORKSPACE, /* Lasts for one phase of one call. */
-} Area;
-
-/* The last three areas start at a multiple of this, and have this much readable slack after their end. */
-enum { BUFFER_ALIGNMENT = 64 };
-
-typedef enum { SIDE_HOST, SIDE_DEVICE, SIDE_COUNT } Side;
 
 typedef struct {
     Area area;
@@ -31,19 +18,12 @@ typedef struct {
     const Expr *origin; /* NULL, or with negative strides how much of that room comes before `offset`. */
 } Buffer;
 
-/* Generated code exports one function of this type for each kernel. It cuts the kernel's tasks into `parts` equal
- * ranges, and runs one of them. Parts may run at once, each with scratch memory of its own, and no result depends on
- * their number. A kernel that is not `threaded` has one part. */
-typedef void KernelFunction(void *const *buffers, const int64_t *integers, char *scratch, int part, int parts);
-
 /* What a launch needs in order to choose its threads and its parts. */
 typedef struct {
     const Expr *tasks; /* Made of symbols and counters. */
     int64_t blocks;    /* Equal runs of tasks. A cut between two costs nothing, and one within repeats some work. */
     int width, parts;  /* The most threads that it has work for, and the most parts that add little to that work. */
 } Sharing;
-
-enum { MOST_VENDOR_OPERANDS = 8 };
 
 /* A strided view of a tensor, in elements. */
 typedef struct {
@@ -68,11 +48,7 @@ typedef struct {
 typedef struct {
     const Node *node; /* For the message. */
     Tensor *alarm, *report;
-    struct Report *_Atomic registered; /* The runtime's. */
 } DeviceCheck;
-
-/* Only a generated kernel has stages and code. A transfer copies its one parameter to its own side. */
-typedef enum { KERNEL_GENERATED, KERNEL_OPERATOR, KERNEL_TRANSFER } KernelKind;
 
 typedef struct Kernel {
     /* From planning. */

@@ -10,6 +10,7 @@
 #include <string.h>
 #include <sys/stat.h>
 #include <sys/uio.h>
+#include <time.h>
 #include <unistd.h>
 #include <xxhash.h>
 
@@ -17,7 +18,7 @@
 #define ENTRIES "/kernels-1"
 #define DEFAULT_LIMIT "512M"
 
-/* An entry is this and then the binary. */
+/* An entry is this and then its contents. */
 typedef uint64_t Checksum;
 
 static const char *chosen_folder(Arena *arena) {
@@ -26,19 +27,27 @@ static const char *chosen_folder(Arena *arena) {
     return path_from_environment(arena, choices, COUNT_OF(choices));
 }
 
+static bool is_trusted(const struct stat *status) {
+    return (status->st_uid == geteuid() || status->st_uid == 0) && !(status->st_mode & (S_IWGRP | S_IWOTH));
+}
+
 /* Returns why the folder cannot be trusted with code, or NULL. */
-static const char *make_private_folder(Arena *arena, const char *path) {
-    make_folders_above(arena, path, 0700);
+static const char *open_folder(Arena *arena, Cache *cache, const char *path) {
+    mode_t mode = cache->is_public ? 0755 : 0700;
     struct stat status;
-    if ((mkdir(path, 0700) != 0 && errno != EEXIST) || stat(path, &status) != 0)
-        return format_string(arena, "cannot create %s: %s", path, strerror(errno));
+    if (stat(path, &status) != 0) {
+        make_folders_above(arena, path, mode);
+        if ((mkdir(path, mode) != 0 && errno != EEXIST) || stat(path, &status) != 0)
+            return format_string(arena, "cannot create %s: %s", path, strerror(errno));
+    }
     if (!S_ISDIR(status.st_mode))
         return format_string(arena, "%s is not a folder", path);
-    if (status.st_uid != geteuid())
+    if (status.st_uid != geteuid() && status.st_uid != 0)
         return format_string(arena, "%s belongs to another user", path);
-    if (status.st_mode & (S_IWGRP | S_IWOTH))
+    if (!is_trusted(&status))
         return format_string(arena, "others can write to %s", path);
-    return NULL;
+    cache->is_read_only = status.st_uid != geteuid();
+    return access(path, R_OK | X_OK) == 0 ? NULL : format_string(arena, "cannot read %s: %s", path, strerror(errno));
 }
 
 Cache cache_open(Context *context) {
@@ -49,20 +58,22 @@ Cache cache_open(Context *context) {
         fail_with_help(context, NOWHERE, "give a number of bytes, such as 200M or 2G",
                        "EINLOOM_CACHE_LIMIT is `%s`, which is not a size", limit);
     if (!cache.folder)
-        return (Cache){"", "none of EINLOOM_CACHE, XDG_CACHE_HOME and HOME is set", cache.limit};
-    cache.problem = make_private_folder(arena, cache.folder);
+        return (Cache){"", "none of EINLOOM_CACHE, XDG_CACHE_HOME and HOME is set", .limit = cache.limit};
+    /* A cache that root builds in a place of its choice, as for a container, is meant for other users. */
+    const char *choice = getenv("EINLOOM_CACHE");
+    cache.is_public = geteuid() == 0 && choice && *choice;
+    cache.problem = open_folder(arena, &cache, cache.folder);
     if (!cache.problem)
-        cache.problem = make_private_folder(arena, format_string(arena, "%s" ENTRIES, cache.folder));
+        cache.problem = open_folder(arena, &cache, format_string(arena, "%s" ENTRIES, cache.folder));
     return cache;
 }
 
-static char *entry_path(Arena *arena, const Cache *cache, const char *name) {
-    const char *path = format_string(arena, "%s" ENTRIES "/%s", cache->folder, name);
-    return arena_string(arena, path, strlen(path));
+static const char *entry_path(Arena *arena, const Cache *cache, const char *name) {
+    return format_string(arena, "%s" ENTRIES "/%s", cache->folder, name);
 }
 
 /* The open file is what is checked, since a folder further up may have been swapped after ours was. */
-static const char *read_own_file(Arena *arena, const char *path, size_t *length) {
+static const char *read_trusted_file(Arena *arena, const char *path, size_t *length) {
     struct stat status;
     if (lstat(path, &status) != 0 || !S_ISREG(status.st_mode))
         return NULL;
@@ -71,8 +82,7 @@ static const char *read_own_file(Arena *arena, const char *path, size_t *length)
     int file = open(path, O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK);
     if (file < 0)
         return NULL;
-    bool is_own = fstat(file, &status) == 0 && status.st_uid == geteuid() && !(status.st_mode & (S_IWGRP | S_IWOTH));
-    bool is_whole = is_own && read(file, bytes, *length) == (ssize_t)*length;
+    bool is_whole = fstat(file, &status) == 0 && is_trusted(&status) && read(file, bytes, *length) == (ssize_t)*length;
     (void)futimens(file, NULL); /* Marks it as recently used. */
     close(file);
     return is_whole ? bytes : NULL;
@@ -80,7 +90,7 @@ static const char *read_own_file(Arena *arena, const char *path, size_t *length)
 
 const void *cache_find(Context *context, const Cache *cache, const char *name, size_t *length) {
     Arena *arena = &context->arena;
-    const char *entry = cache->problem ? NULL : read_own_file(arena, entry_path(arena, cache, name), length);
+    const char *entry = cache->problem ? NULL : read_trusted_file(arena, entry_path(arena, cache, name), length);
     if (!entry || *length <= sizeof(Checksum))
         return NULL;
     *length -= sizeof(Checksum);
@@ -89,13 +99,15 @@ const void *cache_find(Context *context, const Cache *cache, const char *name, s
 }
 
 void cache_store(Context *context, const Cache *cache, Words names, const void *binary, size_t length) {
-    if (cache->problem)
+    if (cache->problem || cache->is_read_only)
         return;
     Arena *arena = &context->arena;
     Checksum checksum = XXH3_64bits(binary, length);
     struct iovec parts[] = {{&checksum, sizeof checksum}, {(void *)binary, length}};
-    char *unfinished = entry_path(arena, cache, "unfinished-XXXXXX");
-    int file = mkostemp(unfinished, O_CLOEXEC);
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now); /* Processes in two containers can have one number. */
+    const char *unfinished = entry_path(arena, cache, format_string(arena, "unfinished-%d-%ld", gettid(), now.tv_nsec));
+    int file = open(unfinished, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, cache->is_public ? 0644 : 0600);
     if (file < 0)
         return;
     bool is_whole = writev(file, parts, COUNT_OF(parts)) == (ssize_t)(sizeof checksum + length);
@@ -143,6 +155,13 @@ static int oldest_first(const void *left, const void *right) {
     return (a > b) - (a < b);
 }
 
+static void count_entry(CacheUsage *usage, const Entry *entry, int64_t sign) {
+    const char *name = strrchr(entry->path, '/') + 1;
+    usage->kernels += sign * (strncmp(name, KERNEL_ENTRY, strlen(KERNEL_ENTRY)) == 0);
+    usage->images += sign * (strncmp(name, IMAGE_ENTRY, strlen(IMAGE_ENTRY)) == 0);
+    usage->bytes += sign * entry->bytes;
+}
+
 CacheUsage cache_trim(Context *context, const Cache *cache, int64_t bytes) {
     CacheUsage usage = {0};
     Listing listing = {.cache = cache};
@@ -154,14 +173,12 @@ CacheUsage cache_trim(Context *context, const Cache *cache, int64_t bytes) {
         fail_again(context);
     if (listing.entries.count)
         qsort(listing.entries.items, (size_t)listing.entries.count, sizeof(Entry), oldest_first);
-    usage.kernels = listing.entries.count;
     FOR_EACH (entry, listing.entries)
-        usage.bytes += entry->bytes;
+        count_entry(&usage, entry, 1);
     int64_t last_removed = -1; /* The names of one binary have one time, and free nothing until all are gone. */
     FOR_EACH (entry, listing.entries) {
         if ((usage.bytes > bytes || !bytes || entry->used_at == last_removed) && unlink(entry->path) == 0) {
-            usage.kernels--;
-            usage.bytes -= entry->bytes;
+            count_entry(&usage, entry, -1);
             last_removed = entry->used_at;
         }
     }

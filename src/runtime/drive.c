@@ -1,13 +1,8 @@
 /* Drives a phase that uses a device. The calling thread queues the device's steps on one stream, and runs the host's
- * in between. It waits for the device only where the host would otherwise touch memory that the device is using. */
+ * in between. */
 #include "device/gpus.h"
 #include "device/operators.h"
-#include "ir/evaluate.h"
-#include "ir/index.h"
 #include "runtime/executable.h"
-#include "runtime/reports.h"
-#include "scalar/scalar.h"
-#include "stage_passes/unattended.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -24,7 +19,7 @@ typedef struct {
 } Timing;
 
 typedef struct {
-    PhaseRun *call;
+    PhaseRun *run;
     const Drive *drive;
     Device *device;
     const EinloomDevice *table;
@@ -82,10 +77,10 @@ static bool queue_gathered(Driver *driver) {
 
 /* A call on a caller's stream fails if a check has, in any such call. */
 static bool heed_alarm(Driver *driver) {
-    if (!reports_alarm(driver->device) || !driver->call->frame->has_stream ||
-        cuda_is_capturing(driver->table, driver->call->frame->stream))
+    if (!reports_alarm(driver->device) || !driver->run->frame->has_stream ||
+        cuda_is_capturing(driver->table, driver->run->frame->stream))
         return true;
-    return reports_collect(driver->device, &driver->call->failed_check, driver->error);
+    return reports_collect(driver->device, &driver->run->failed_check, driver->error);
 }
 
 static bool hand_to_host(Driver *driver) {
@@ -99,36 +94,31 @@ static bool hand_to_host(Driver *driver) {
 
 /* The device's steps. */
 
-size_t launch_argument_bytes(const Step *step) {
-    return sizeof(EinloomLaunch) + sizeof(int64_t) * (size_t)(step->buffer_count + step->integer_count);
+size_t launch_argument_bytes(const ImageKernel *kernel) {
+    return sizeof(EinloomLaunch) + sizeof(int64_t) * (size_t)(kernel->buffers.count + kernel->integers.count);
 }
 
-static bool gather_launch(Driver *driver, const Step *step, const Kernel *kernel) {
-    const PhaseRun *call = driver->call;
-    size_t bytes = launch_argument_bytes(step);
+static bool gather_launch(Driver *driver, const ImageKernel *kernel) {
+    const PhaseRun *run = driver->run;
+    size_t bytes = launch_argument_bytes(kernel);
     bool is_full =
         driver->gathered == driver->most_launches || driver->argument_bytes + bytes > driver->most_argument_bytes;
     if (is_full && !queue_gathered(driver))
         return false;
     EinloomLaunch *launch =
         (EinloomLaunch *)((char *)(driver->launches + driver->most_launches) + driver->argument_bytes);
-    void **buffers = (void **)(launch + 1);
-    int64_t *integers = (int64_t *)buffers + step->buffer_count;
-    for (int n = 0; n < step->buffer_count; n++)
-        buffers[n] = call->addresses[step->buffers[n]];
-    for (int n = 0; n < step->integer_count; n++)
-        integers[n] = call->slots[step->slots[n]];
-    *launch = (EinloomLaunch){.kernel = call->executable->kernels[SIDE_DEVICE].entries[step->entry],
-                              .buffers = buffers,
-                              .integers = integers,
-                              .buffer_count = step->buffer_count,
-                              .integer_count = step->integer_count,
+    gather_arguments(run, kernel, run->slots, launch + 1);
+    *launch = (EinloomLaunch){.kernel = run->executable->kernels.entries[kernel->code],
+                              .buffers = (void **)(launch + 1),
+                              .integers = (int64_t *)(launch + 1) + kernel->buffers.count,
+                              .buffer_count = kernel->buffers.count,
+                              .integer_count = kernel->integers.count,
                               .scratch = driver->drive->scratch,
                               .threads = 1,
-                              .blocks = kernel->blocks ? index_evaluate(kernel->blocks, call->slots) : 0,
+                              .blocks = formula_value(run->image, kernel->grid, run->slots),
                               .block_threads = kernel->block_threads,
                               .shared_bytes = kernel->shared_bytes};
-    if (!kernel->blocks || launch->blocks > 0) {
+    if (!kernel->grid.count || launch->blocks > 0) {
         driver->argument_bytes += bytes;
         driver->launches[driver->gathered++] = launch;
     }
@@ -136,44 +126,46 @@ static bool gather_launch(Driver *driver, const Step *step, const Kernel *kernel
 }
 
 /* On a caller's stream, the kernel reports to the host's memory, and nothing waits for it. */
-static bool check_later(Driver *driver, const Step *step, const Kernel *kernel) {
-    DeviceCheck *check = kernel->check;
-    void **addresses = driver->call->addresses;
-    return reports_locate(driver->device, check, &addresses[check->alarm->device_buffer],
-                          &addresses[check->report->device_buffer], driver->error) &&
-           gather_launch(driver, step, kernel);
+static bool check_later(Driver *driver, const ImageKernel *kernel) {
+    void **addresses = driver->run->addresses;
+    return reports_locate(driver->device, &driver->run->executable->checks[kernel->check], &addresses[kernel->alarm],
+                          &addresses[kernel->report], driver->error) &&
+           gather_launch(driver, kernel);
 }
 
 /* A call that waits for the device anyway stops at a failed check, before it writes anything more. */
-static bool check_now(Driver *driver, const Step *step, const Kernel *kernel) {
+static bool check_now(Driver *driver, const ImageKernel *kernel) {
     const EinloomDevice *table = driver->table;
-    const Node *check = kernel->check->node;
-    void *stream = driver->drive->stream, *report = driver->call->addresses[kernel->check->report->device_buffer];
-    int64_t words[1 + check->shown.count];
+    const LoadedCheck *check = &driver->run->executable->checks[kernel->check];
+    void *stream = driver->drive->stream, *report = driver->run->addresses[kernel->report];
+    int64_t words[1 + check->shown_count];
     memset(words, 0, sizeof words);
     if (!queue_gathered(driver) ||
         !table->copy(table, report, words, sizeof words, EINLOOM_COPY_TO_DEVICE, stream, driver->error) ||
-        !gather_launch(driver, step, kernel) || !queue_gathered(driver) ||
+        !gather_launch(driver, kernel) || !queue_gathered(driver) ||
         !table->copy(table, words, report, sizeof words, EINLOOM_COPY_TO_HOST, stream, driver->error) ||
         !device_finish(table, stream, driver->error))
         return false;
     if (words[0]) {
-        driver->call->failed_check = check;
-        format_report(driver->error, check, words);
+        driver->run->failed_check = check;
+        fill_message(driver->error->message, sizeof driver->error->message, check->message, words + 1,
+                     check->shown_count);
     }
     return !words[0];
 }
 
-static bool run_operator(Driver *driver, const Step *step, const VendorCall *vendor) {
-    const Preparation *preparation = driver->call->executable->preparations[step->kernel];
+static bool run_operator(Driver *driver, int number) {
+    const PhaseRun *run = driver->run;
+    const ImageKernel *kernel = &run->image->kernels.items[number];
+    const Preparation *preparation = run->executable->preparations[number];
     void *operands[MOST_VENDOR_OPERANDS];
     driver->uses_host |= !driver->table->allocate;
-    for (int64_t repeat = 0; repeat < vendor->repeats; repeat++) {
-        for (int n = 0; n < vendor->operands.count; n++) {
-            const VendorOperand *operand = &vendor->operands.items[n];
-            int64_t offset = index_evaluate(operand->offset, driver->call->slots) + repeat * operand->repeat_stride;
-            operands[n] =
-                (char *)driver->call->addresses[step->buffers[n]] + offset * dtype_bytes(operand->tensor->dtype);
+    for (int64_t repeat = 0; repeat < kernel->repeats; repeat++) {
+        for (int n = 0; n < kernel->views.count; n++) {
+            const ImageView *view = &run->image->views.items[kernel->views.first + n];
+            int64_t offset = formula_value(run->image, view->offset, run->slots) + repeat * view->repeat_stride;
+            char *start = run->addresses[run->image->indices.items[kernel->buffers.first + n]];
+            operands[n] = start + offset * dtype_bytes(view->dtype);
         }
         driver->device->tallies[TALLY_OPERATOR_CALLS]++;
         if (!preparation->offer->run(driver->table, preparation->prepared, operands, driver->drive->stream,
@@ -183,27 +175,31 @@ static bool run_operator(Driver *driver, const Step *step, const VendorCall *ven
     return true;
 }
 
-static bool queue(Driver *driver, const Step *step) {
-    const Kernel *kernel = driver->call->executable->program->kernels.items[step->kernel];
-    if (kernel->kind == KERNEL_TRANSFER) {
-        if (driver->device->is_cuda && cuda_is_capturing(driver->table, driver->drive->stream))
-            return device_failure(driver->error,
-                                  "a graph cannot capture this call, since it copies `%s` %s the host\n"
-                                  "help: pass only tensors that are on the GPU, and keep loop counts and returned "
-                                  "numbers independent of their elements",
-                                  kernel->parameters.items[0]->name, kernel->on_device ? "from" : "to");
-        if (!queue_gathered(driver))
-            return false;
-        driver->uses_host = true;
-        return transfer_tensor(driver->call, step, driver->drive->stream);
-    }
+static bool queue_transfer(Driver *driver, const ImageKernel *transfer) {
+    if (driver->device->is_cuda && cuda_is_capturing(driver->table, driver->drive->stream))
+        return device_failure(driver->error,
+                              "a graph cannot capture this call, since it copies `%s` %s the host\n"
+                              "help: pass only tensors that are on the GPU, and keep loop counts and returned "
+                              "numbers independent of their elements",
+                              image_string(driver->run->image, transfer->name),
+                              transfer->side == SIDE_DEVICE ? "from" : "to");
+    if (!queue_gathered(driver))
+        return false;
+    driver->uses_host = true;
+    return transfer_tensor(driver->run, transfer, driver->drive->stream);
+}
+
+static bool queue(Driver *driver, int number) {
+    const ImageKernel *kernel = &driver->run->image->kernels.items[number];
+    if (kernel->kind == KERNEL_TRANSFER)
+        return queue_transfer(driver, kernel);
     if (driver->table->allocate && !mark_use_of_host(driver))
         return false;
     if (kernel->kind == KERNEL_OPERATOR)
-        return queue_gathered(driver) && run_operator(driver, step, kernel->vendor);
-    if (!kernel->check)
-        return gather_launch(driver, step, kernel);
-    return driver->call->frame->has_stream ? check_later(driver, step, kernel) : check_now(driver, step, kernel);
+        return queue_gathered(driver) && run_operator(driver, number);
+    if (kernel->check < 0)
+        return gather_launch(driver, kernel);
+    return driver->run->frame->has_stream ? check_later(driver, kernel) : check_now(driver, kernel);
 }
 
 /* Timing. */
@@ -213,7 +209,7 @@ static bool read_timings(Driver *driver, bool succeeded) {
     for (Timing *timing = driver->timings; timing < driver->timings + driver->timing_count; timing++) {
         succeeded = succeeded && table->wait(table, timing->end, driver->error);
         if (succeeded)
-            note_time(driver->call, timing->kernel,
+            note_time(driver->run, timing->kernel,
                       driver->origin_seconds + table->seconds_between(table, driver->origin, timing->start),
                       table->seconds_between(table, timing->start, timing->end));
         replace_event(driver, &timing->start, NULL);
@@ -223,11 +219,11 @@ static bool read_timings(Driver *driver, bool succeeded) {
     return succeeded;
 }
 
-static bool queue_timed(Driver *driver, const Step *step) {
+static bool queue_timed(Driver *driver, int kernel) {
     if (!driver->table->record) {
         double start = monotonic_seconds();
-        bool succeeded = queue(driver, step) && queue_gathered(driver);
-        note_time(driver->call, step->kernel, start, monotonic_seconds() - start);
+        bool succeeded = queue(driver, kernel) && queue_gathered(driver);
+        note_time(driver->run, kernel, start, monotonic_seconds() - start);
         return succeeded;
     }
     if (!driver->origin) {
@@ -236,108 +232,74 @@ static bool queue_timed(Driver *driver, const Step *step) {
         driver->origin_seconds = monotonic_seconds();
     }
     Timing *timing = &driver->timings[driver->timing_count++];
-    *timing = (Timing){.kernel = step->kernel, .start = record(driver)};
-    return timing->start && queue(driver, step) && queue_gathered(driver) && (timing->end = record(driver)) &&
+    *timing = (Timing){.kernel = kernel, .start = record(driver)};
+    return timing->start && queue(driver, kernel) && queue_gathered(driver) && (timing->end = record(driver)) &&
            (driver->timing_count < MOST_TIMINGS || read_timings(driver, true));
 }
 
 /* The walk. */
 
-static bool drive_steps(Driver *driver, Steps steps);
+static bool drive_block(Driver *driver, Rows block);
 
-static Scalar read_scalar(const Tensor *tensor, void *data) {
-    const PhaseRun *call = data;
-    return scalar_read(call->addresses[tensor->buffer], 0, tensor->dtype);
-}
-
-static bool drive_loop(Driver *driver, const Step *step) {
-    const Expr *counter = step->node->counter;
-    if (counter->extent->has_load && !hand_to_host(driver))
-        return false;
-    int64_t trips = evaluate(counter->extent, &(Environment){driver->call->slots, read_scalar, driver->call}).integer;
+static bool drive_loop(Driver *driver, const ImageStep *loop) {
+    PhaseRun *run = driver->run;
+    int64_t trips = formula_evaluate(run->image, loop->trips, run->slots, run->addresses).integer;
     for (int64_t trip = 0; trip < trips; trip++) {
-        driver->call->slots[counter->slot] = trip;
-        if ((trip && call_should_stop(driver->call)) || !drive_steps(driver, step->body))
+        run->slots[loop->item] = trip;
+        if ((trip && run_should_stop(run)) || !drive_block(driver, loop->body))
             return false;
     }
     return true;
 }
 
-/* A check of integers alone need not wait for the device, nor interrupt a run of launches. */
-static bool touches_memory(Steps steps) {
-    FOR_EACH (step, steps) {
-        if (step->kind != COMMAND_CHECK || step->node->value->has_load)
-            return true;
-        FOR_EACH (shown, step->node->shown)
-            if ((*shown)->has_load)
-                return true;
-    }
-    return false;
+static bool drive_step(Driver *driver, const ImageStep *step) {
+    PhaseRun *run = driver->run;
+    if (step->kind == STEP_WAIT)
+        return hand_to_host(driver);
+    if (step->kind == STEP_HOST)
+        return walk_block(run, step->body, step->is_shared ? driver->drive->threads : 1);
+    if (step->kind == STEP_LOOP)
+        return drive_loop(driver, step);
+    if (is_skipped(run, step))
+        return true;
+    return run->seconds ? queue_timed(driver, step->item) : queue(driver, step->item);
 }
 
-static bool run_on_host(Driver *driver, Steps steps) {
-    bool is_threaded = false;
-    FOR_EACH (step, steps)
-        is_threaded |= step->is_shared;
-    return (!touches_memory(steps) || hand_to_host(driver)) &&
-           walk_call(driver->call, steps, is_threaded ? driver->drive->threads : 1);
-}
-
-static bool drive_steps(Driver *driver, Steps steps) {
-    for (int n = 0, end; n < steps.count; n = end) {
-        Step *step = &steps.items[n];
-        for (end = n + 1; end < steps.count && !step->uses_device && !steps.items[end].uses_device;)
-            end++;
-        bool succeeded = !step->uses_device           ? run_on_host(driver, (Steps){step, end - n, 0})
-                         : step->kind == COMMAND_LOOP ? drive_loop(driver, step)
-                         : driver->call->seconds      ? queue_timed(driver, step)
-                                                      : queue(driver, step);
-        if (!succeeded)
+static bool drive_block(Driver *driver, Rows block) {
+    FOR_ROWS (step, driver->run->image->steps, block)
+        if (!drive_step(driver, step))
             return false;
-    }
     return true;
-}
-
-static void read_passed_scalars(PhaseRun *call) {
-    const Program *program = call->executable->program;
-    FOR_EACH (scalar, program->scalars) {
-        if (!scalar->is_read_in[call->routine - call->executable->routines])
-            continue;
-        DType bits = dtype_of_bits(program->graph->inputs.items[scalar->input].tensor->dtype);
-        call->slots[scalar->slot] = scalar_read(call->frame->inputs[scalar->input], 0, bits).integer;
-    }
 }
 
 /* Without the memory for more, a loop's trips are queued about one at a time. */
 static void *make_room(Driver *driver) {
-    const Routine *routine = driver->call->routine;
-    driver->most_launches = routine->device_launches + LOOP_LAUNCHES;
-    driver->most_argument_bytes = routine->argument_bytes + LOOP_ARGUMENT_BYTES;
+    LaunchRoom least = driver->run->executable->rooms[driver->run->phase];
+    driver->most_launches = least.launches + LOOP_LAUNCHES;
+    driver->most_argument_bytes = least.argument_bytes + LOOP_ARGUMENT_BYTES;
     size_t bytes = sizeof(void *) * (size_t)driver->most_launches + driver->most_argument_bytes;
-    void *room = routine->has_loops && driver->table->launch_many ? malloc(bytes) : NULL;
+    void *room = routine_of(driver->run)->has_loops && driver->table->launch_many ? malloc(bytes) : NULL;
     driver->launches = room ? room : driver->drive->launches;
     if (!room) {
-        driver->most_launches = routine->device_launches;
-        driver->most_argument_bytes = routine->argument_bytes;
+        driver->most_launches = least.launches;
+        driver->most_argument_bytes = least.argument_bytes;
     }
     return room;
 }
 
-bool drive_call(PhaseRun *call, const Drive *drive) {
+bool drive_routine(PhaseRun *run, const Drive *drive) {
     Driver driver; /* Not zeroed: most of it is room for timings. */
-    driver.call = call;
+    driver.run = run;
     driver.drive = drive;
-    driver.device = call->executable->device;
+    driver.device = run->executable->device;
     driver.table = driver.device->table;
-    driver.error = blank_error(&call->error);
+    driver.error = blank_error(&run->error);
     driver.gathered = driver.timing_count = 0;
     driver.argument_bytes = 0;
     driver.uses_host = false;
     driver.event = driver.origin = NULL;
-    call->failed_check = NULL;
     void *room = make_room(&driver);
-    read_passed_scalars(call);
-    bool succeeded = heed_alarm(&driver) && drive_steps(&driver, call->routine->steps) && hand_to_host(&driver);
+    bool succeeded = heed_alarm(&driver) && drive_block(&driver, routine_of(run)->steps) && hand_to_host(&driver);
     succeeded = read_timings(&driver, succeeded);
     replace_event(&driver, &driver.event, NULL);
     replace_event(&driver, &driver.origin, NULL);

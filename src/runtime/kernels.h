@@ -1,17 +1,24 @@
-/* Turns a program's generated code into loaded kernels, through the disk cache. */
+/* Makes an image's codes callable, whatever their forms. */
 #pragma once
 
 #include "einloom_device.h"
-#include "program/program.h"
-#include "target/target.h"
+#include "image/image.h"
 
+/* The binaries that one device has loaded. */
 typedef struct {
     const EinloomDevice *device;
-    void **modules;
-    int module_count;
-    void **entries; /* What to launch for each of the program's kernels. */
-} KernelTable;
+    void **items;
+    int count;
+} LoadedModules;
 
-/* `table` comes with its device set. If this fails, nothing stays loaded. */
-void kernels_load(Context *context, KernelTable *table, const Program *program, const Target *target);
-void kernels_unload(KernelTable *table);
+typedef struct {
+    void **entries; /* What to launch for each of the image's codes. */
+    LoadedModules modules[SIDE_COUNT];
+} LoadedKernels;
+
+/* `device` is NULL on the CPU. Whether or not this fails, kernels_unload follows. */
+void kernels_load(Context *context, LoadedKernels *kernels, const Image *image, const EinloomDevice *device);
+void kernels_unload(LoadedKernels *kernels);
+
+/* sources.c: loads the codes that are that side's source, from the disk cache or else through its compiler. */
+void sources_load(Context *context, LoadedKernels *kernels, const Image *image, Side side);

@@ -1,7 +1,5 @@
 #include "runtime/memory.h"
 
-#include "program/program.h"
-
 #include <pthread.h>
 
 /* One huge page. Small pages land in a physically indexed cache unevenly, and packed panels then evict themselves. */
@@ -69,15 +67,30 @@ struct DeviceBlock **block_companion(void *block) {
     return (struct DeviceBlock **)((size_t *)block + 1);
 }
 
-void *pool_take(Pool *pool, const EinloomDevice *device, size_t bytes) {
+/* The place of the smallest block that serves, or else of the largest, which a new one then replaces; or -1. */
+static int nearest_place(const Pool *pool, size_t bytes) {
+    int nearest = -1;
+    size_t nearest_capacity = 0;
     for (int n = 0; n < POOL_BLOCKS; n++) {
-        size_t *block = pool->blocks[n] ? atomic_exchange(&pool->blocks[n], NULL) : NULL;
-        if (block && *block >= bytes)
-            return block;
-        if (block)
-            device->release(device, block);
+        size_t capacity = pool->blocks[n] ? pool->capacities[n] : 0;
+        if (nearest_capacity >= bytes ? capacity >= bytes && capacity < nearest_capacity
+                                      : capacity > nearest_capacity) {
+            nearest = n;
+            nearest_capacity = capacity;
+        }
     }
-    size_t *block = device->allocate(device, BUFFER_ALIGNMENT + bytes, NULL);
+    return nearest;
+}
+
+void *pool_take(Pool *pool, const EinloomDevice *device, size_t bytes) {
+    size_t *block = NULL;
+    for (int place; !block && (place = nearest_place(pool, bytes)) >= 0;)
+        block = atomic_exchange(&pool->blocks[place], NULL);
+    if (block && *block >= bytes)
+        return block;
+    if (block)
+        device->release(device, block);
+    block = device->allocate(device, BUFFER_ALIGNMENT + bytes, NULL);
     if (block) {
         *block = bytes;
         *block_companion(block) = NULL;
@@ -86,12 +99,15 @@ void *pool_take(Pool *pool, const EinloomDevice *device, size_t bytes) {
 }
 
 void pool_give(Pool *pool, const EinloomDevice *device, void *block) {
-    for (int n = 0; n < POOL_BLOCKS; n++) {
-        void *empty = NULL;
-        if (atomic_compare_exchange_strong(&pool->blocks[n], &empty, block))
-            return;
-    }
-    device->release(device, block);
+    int place = 0;
+    for (int n = 1; n < POOL_BLOCKS && pool->blocks[place]; n++)
+        if (!pool->blocks[n] || pool->given_at[n] < pool->given_at[place])
+            place = n;
+    atomic_store_explicit(&pool->capacities[place], *(size_t *)block, memory_order_relaxed);
+    atomic_store_explicit(&pool->given_at[place], ++pool->gifts, memory_order_relaxed);
+    void *replaced = atomic_exchange(&pool->blocks[place], block);
+    if (replaced)
+        device->release(device, replaced);
 }
 
 void pool_empty(Pool *pool, const EinloomDevice *device) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "einloom_device.h"
+#include "image/kinds.h"
 
 #include <stdatomic.h>
 
@@ -14,12 +15,15 @@ void workspace_release(void);
 bool call_without_workspace(bool (*function)(void *data), void *data);
 
 /* Enough for a function that is called at several places in one model. */
-enum { POOL_BLOCKS = 16 };
+enum { POOL_BLOCKS = 32 };
 
 /* Blocks for the saved area, which outlasts its call. A zeroed Pool is empty. It takes no lock, so it survives a fork.
  */
 typedef struct {
     _Atomic(void *) blocks[POOL_BLOCKS];
+    /* For each place: the capacity of its block, and the count of gifts when that came. A race can make both wrong. */
+    _Atomic size_t capacities[POOL_BLOCKS];
+    _Atomic uint64_t given_at[POOL_BLOCKS], gifts;
 } Pool;
 
 /* Returns a block whose contents have room for `bytes`, or NULL. The device can release it at any time. */
@@ -27,5 +31,6 @@ void *pool_take(Pool *pool, const EinloomDevice *device, size_t bytes);
 char *block_contents(void *block);
 /* Where a block keeps the device's part of the same area, or NULL. */
 struct DeviceBlock **block_companion(void *block);
+/* A full pool releases the block that has waited longest. */
 void pool_give(Pool *pool, const EinloomDevice *device, void *block);
 void pool_empty(Pool *pool, const EinloomDevice *device);

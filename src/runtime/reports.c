@@ -2,7 +2,7 @@
 
 #include "base/diagnostic.h"
 #include "device/gpus.h"
-#include "ir/evaluate.h"
+#include "image/formula.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -10,7 +10,7 @@
 enum { WORDS_IN_A_PAGE = 8192 };
 
 typedef struct Report {
-    Node check; /* Of its `shown`, only the count is kept. */
+    LoadedCheck check;
     Source source;
     int64_t *words;
 } Report;
@@ -30,7 +30,7 @@ static const char late_help[] = "the GPU found this after its call had returned,
 
 typedef struct {
     Device *device;
-    const Node *check;
+    const LoadedCheck *check;
     Report *report;
     EinloomDeviceError *error;
 } Registration;
@@ -51,9 +51,9 @@ static int64_t *take_words(Registration *registration, Reports *reports, int cou
 
 /* A copy of the check that refers to nothing else. Its source is the one line, after as many empty ones as precede it.
  */
-static void copy_check(Arena *arena, Report *copy, const Node *check) {
-    copy->check = (Node){.kind = NODE_CHECK, .message = format_string(arena, "%s", check->message), .help = late_help};
-    copy->check.shown.count = check->shown.count;
+static void copy_check(Arena *arena, Report *copy, const LoadedCheck *check) {
+    copy->check = (LoadedCheck){.message = format_string(arena, "%s", check->message), .help = late_help};
+    copy->check.shown_count = check->shown_count;
     copy->source = (Source){.name = "", .text = ""};
     Span span = check->span;
     if (!span.source)
@@ -75,7 +75,7 @@ static void copy_check(Arena *arena, Report *copy, const Node *check) {
 
 static bool is_same(const Report *a, const Report *b) {
     return a->check.span.start == b->check.span.start && a->check.span.end == b->check.span.end &&
-           a->check.shown.count == b->check.shown.count && strcmp(a->check.message, b->check.message) == 0 &&
+           a->check.shown_count == b->check.shown_count && strcmp(a->check.message, b->check.message) == 0 &&
            strcmp(a->source.name, b->source.name) == 0 && strcmp(a->source.text, b->source.text) == 0;
 }
 
@@ -93,7 +93,7 @@ static void add_report(Context *context, void *data) {
     Reports *reports = registration->device->reports;
     Report *report = NEW(&context->arena, Report);
     copy_check(&context->arena, report, registration->check);
-    if (!(report->words = take_words(registration, reports, 1 + report->check.shown.count)))
+    if (!(report->words = take_words(registration, reports, 1 + report->check.shown_count)))
         return;
     PUSH(&context->arena, &reports->all, report);
     registration->report = report;
@@ -108,7 +108,7 @@ static bool start_reports(Registration *registration) {
     return registration->device->reports;
 }
 
-static Report *register_check(Device *device, const Node *check, EinloomDeviceError *error) {
+static Report *register_check(Device *device, const LoadedCheck *check, EinloomDeviceError *error) {
     Registration registration = {.device = device, .check = check, .error = error};
     Context brief = {0};
     device_failure(error, "out of memory"); /* Unless the device gives another reason. */
@@ -121,9 +121,9 @@ static Report *register_check(Device *device, const Node *check, EinloomDeviceEr
     return registration.report;
 }
 
-bool reports_locate(Device *device, DeviceCheck *check, void **alarm, void **report, EinloomDeviceError *error) {
+bool reports_locate(Device *device, LoadedCheck *check, void **alarm, void **report, EinloomDeviceError *error) {
     Report *registered = check->registered;
-    if (!registered && !(registered = register_check(device, check->node, error)))
+    if (!registered && !(registered = register_check(device, check, error)))
         return false;
     if (!check->registered)
         check->registered = registered;
@@ -139,7 +139,7 @@ bool reports_alarm(const Device *device) {
     return reports && *reports->alarm;
 }
 
-bool reports_collect(Device *device, const Node **failed, EinloomDeviceError *error) {
+bool reports_collect(Device *device, const LoadedCheck **failed, EinloomDeviceError *error) {
     *failed = NULL;
     if (!cuda_drain(device->table, error))
         return false;
@@ -153,21 +153,10 @@ bool reports_collect(Device *device, const Node **failed, EinloomDeviceError *er
         (*report)->words[0] = 0;
         if (!*failed) {
             *failed = &(*report)->check;
-            format_report(error, *failed, (*report)->words);
+            fill_message(error->message, sizeof error->message, (*failed)->message, (*report)->words + 1,
+                         (*failed)->shown_count);
         }
     }
     pthread_mutex_unlock(&device->lock);
     return !*failed;
-}
-
-void format_report(EinloomDeviceError *error, const Node *check, const int64_t *words) {
-    int count = check->shown.count;
-    Expr values[count + 1];
-    const Expr *shown[count + 1];
-    for (int n = 0; n < count; n++) {
-        values[n] = (Expr){.op = OP_CONSTANT, .dtype = DTYPE_INDEX, .value.integer = words[1 + n]};
-        shown[n] = &values[n];
-    }
-    Node filled = {.message = check->message, .shown = {shown, count, count}};
-    format_check(error->message, sizeof error->message, &filled, &(Environment){0});
 }

@@ -4,15 +4,19 @@
 #pragma once
 
 #include "device/device.h"
-#include "program/program.h"
+
+/* An image's check, as its failure is shown. */
+typedef struct {
+    Span span;
+    const char *message, *help;
+    int shown_count;
+    struct Report *_Atomic registered; /* Once a GPU has made it on a caller's stream. */
+} LoadedCheck;
 
 /* Gives the addresses for the check's two tensors. */
-bool reports_locate(Device *device, DeviceCheck *check, void **alarm, void **report, EinloomDeviceError *error);
+bool reports_locate(Device *device, LoadedCheck *check, void **alarm, void **report, EinloomDeviceError *error);
 /* Whether a failure has arrived. This only reads a word of memory. */
 bool reports_alarm(const Device *device);
 /* Waits for all the device's work. If a check has failed, it returns false with that check and its message, and forgets
  * every failure so far. If the device has, `failed` is NULL. */
-bool reports_collect(Device *device, const Node **failed, EinloomDeviceError *error);
-
-/* Writes the check's message from the words of its report. */
-void format_report(EinloomDeviceError *error, const Node *check, const int64_t *words);
+bool reports_collect(Device *device, const LoadedCheck **failed, EinloomDeviceError *error);

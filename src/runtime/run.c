@@ -1,60 +1,66 @@
-/* Runs a phase: finds its memory and its buffers' addresses, has its steps walked, and reports what went wrong. */
+/* Runs a phase: finds its sizes, its memory and its buffers' addresses, has its steps walked, and reports what went
+ * wrong. */
 #include "device/cpu.h"
-#include "ir/index.h"
 #include "runtime/executable.h"
+#include "scalar/scalar.h"
 
-#include <time.h>
-
-static int64_t value_of(const Expr *x, const int64_t *slots) {
-    return x->op == OP_CONSTANT ? x->value.integer : index_evaluate(x, slots);
-}
-
-size_t area_bytes(const Expr *size, const int64_t *slots) {
-    uint64_t bytes = size ? (uint64_t)value_of(size, slots) : 0, beyond = (uint64_t)1 << 50;
+size_t area_bytes(const Image *image, Formula size, const int64_t *slots) {
+    uint64_t bytes = (uint64_t)formula_value(image, size, slots), beyond = (uint64_t)1 << 50;
     return round_up_to_alignment(bytes < beyond ? bytes : beyond) + BUFFER_ALIGNMENT;
 }
 
-size_t scratch_bytes(const Scratch *scratch, const int64_t *slots) {
-    size_t most = round_up_to_alignment((size_t)scratch->fixed) + BUFFER_ALIGNMENT;
-    FOR_EACH (size, scratch->varying) {
-        size_t bytes = area_bytes(*size, slots);
+size_t scratch_bytes(const PhaseRun *run, Side side) {
+    size_t most = BUFFER_ALIGNMENT;
+    FOR_ROWS (size, run->image->formulas, routine_of(run)->scratch_bytes[side]) {
+        size_t bytes = area_bytes(run->image, *size, run->slots);
         most = bytes > most ? bytes : most;
     }
     return most;
 }
 
-static void *address_of(const Binding *binding, const Frame *frame, const Areas *areas) {
-    FOR_EACH (extent, binding->doubtful_extents)
-        if (value_of(*extent, frame->slots) <= 0)
+static void *buffer_address(const PhaseRun *run, int number, const Areas *areas) {
+    const Image *image = run->image;
+    const ImageBuffer *buffer = &image->buffers.items[number];
+    FOR_ROWS (extent, image->formulas, buffer->doubtful_extents)
+        if (formula_value(image, *extent, run->slots) <= 0)
             return areas->empty_tensor;
-    const Buffer *place = &binding->place;
-    if (place->area == AREA_INPUT)
-        return frame->inputs[place->index];
-    if (place->area == AREA_OUTPUT)
-        return frame->outputs[place->index];
-    if (place->area == AREA_LITERAL)
-        return place->data ? (void *)place->data : areas->empty_tensor;
-    char *start = areas->starts[place->area];
-    return start ? start + value_of(place->offset, frame->slots) : areas->empty_tensor;
+    if (buffer->area == AREA_INPUT)
+        return run->frame->inputs[buffer->index];
+    if (buffer->area == AREA_OUTPUT)
+        return run->frame->outputs[buffer->index];
+    if (buffer->area == AREA_LITERAL)
+        return buffer->bytes ? image->bytes.items + buffer->index : areas->empty_tensor;
+    if (buffer->area == AREA_PREPARED)
+        return run->executable->prepared.addresses[number];
+    char *start = buffer->area == AREA_SAVED ? areas->saved : areas->workspace;
+    return start ? start + formula_value(image, buffer->offset, run->slots) : areas->empty_tensor;
 }
 
-bool call_should_stop(PhaseRun *call) {
-    const Frame *frame = call->frame;
-    if (!is_time_to_ask(frame, &call->asked_at))
-        return false;
-    call->was_stopped = call_without_workspace(frame->should_stop, frame->should_stop_data);
-    return call->was_stopped;
+static void find_addresses(PhaseRun *run, Side side, const Areas *areas) {
+    FOR_ROWS (buffer, run->image->indices, routine_of(run)->buffers)
+        if (run->image->buffers.items[*buffer].side == side)
+            run->addresses[*buffer] = buffer_address(run, *buffer, areas);
 }
+
+bool run_should_stop(PhaseRun *run) {
+    const Frame *frame = run->frame;
+    if (!is_time_to_ask(frame, &run->asked_at))
+        return false;
+    run->was_stopped = call_without_workspace(frame->should_stop, frame->should_stop_data);
+    return run->was_stopped;
+}
+
+/* Errors. */
 
 static void report_failure(Context *context, void *data) {
-    PhaseRun *call = data;
-    if (call->was_stopped)
+    PhaseRun *run = data;
+    if (run->was_stopped)
         fail(context, NOWHERE, "the call was interrupted");
-    const Node *check = call->failed_check;
-    if (!check && call->executable->device)
-        fail(context, NOWHERE, "the device `%s` failed: %s", call->executable->device->table->name,
-             error_message(&call->error));
-    fail_with_help(context, check ? check->span : NOWHERE, check ? check->help : NULL, "%s", call->error.message);
+    const LoadedCheck *check = run->failed_check;
+    if (!check && run->executable->device)
+        fail(context, NOWHERE, "the device `%s` failed: %s", run->executable->device->table->name,
+             error_message(&run->error));
+    fail_with_help(context, check ? check->span : NOWHERE, check ? check->help : NULL, "%s", run->error.message);
 }
 
 static void report_shortage(Context *context, void *bytes) {
@@ -66,96 +72,113 @@ static bool lacks_memory(Context *errors, size_t bytes) {
     return attempt(errors, report_shortage, &bytes);
 }
 
-/* Allocates the area that the phase writes for later ones. */
-static bool allocate_lasting_area(Executable *executable, Phase phase, Frame *frame, Context *errors) {
-    const EinloomDevice *device = &cpu_device;
-    const Program *program = executable->program;
-    if (phase == PHASE_PREPARE && !executable->prepared) {
-        size_t bytes = area_bytes(program->prepared_bytes, frame->slots);
-        executable->prepared = device->allocate(device, bytes, NULL);
-        return executable->prepared || lacks_memory(errors, bytes);
-    }
-    if (phase != PHASE_FORWARD)
-        return true;
-    size_t bytes = area_bytes(program->saved_bytes, frame->slots);
-    bool saves = bytes > BUFFER_ALIGNMENT || area_bytes(program->device_bytes.saved, frame->slots) > BUFFER_ALIGNMENT;
-    frame->saved = saves ? pool_take(&executable->saved_blocks, device, bytes) : NULL;
-    return !saves || frame->saved || lacks_memory(errors, bytes);
-}
+/* Steps. */
 
 /* `room` is for the launches and their arguments. */
-static bool run_with_device(Executable *executable, Phase phase, const Frame *frame, PhaseRun *call, int threads,
-                            char *room) {
+static bool run_with_device(PhaseRun *run, int threads, char *room) {
     Lease lease;
-    call->failed_check = NULL;
-    bool succeeded = lease_begin(&lease, executable, phase, frame, &call->error);
-    FOR_EACH (binding, call->routine->bindings)
-        if (binding->place.side == SIDE_DEVICE)
-            call->addresses[binding->buffer] = address_of(binding, frame, &lease.areas);
-    int64_t slots[executable->slot_count + 1]; /* The frame's are only read. */
-    for (int n = 0; n < executable->slot_count; n++)
-        slots[n] = frame->slots[n];
-    call->slots = slots;
+    bool succeeded = lease_begin(&lease, run, &run->error);
+    find_addresses(run, SIDE_DEVICE, &lease.areas);
     lease.drive.launches = (const EinloomLaunch **)room;
-    lease.drive.arguments = (char *)(lease.drive.launches + call->routine->device_launches);
     lease.drive.threads = threads;
-    succeeded = succeeded && drive_call(call, &lease.drive);
-    call->slots = frame->slots;
-    return lease_end(&lease, executable, phase, frame, succeeded ? &call->error : NULL) && succeeded;
+    succeeded = succeeded && drive_routine(run, &lease.drive);
+    return lease_end(&lease, run, succeeded ? &run->error : NULL) && succeeded;
+}
+
+static int count_threads(const PhaseRun *run) {
+    int threads = routine_of(run)->is_threaded ? openmp_threads(&run->executable->openmp, run->executable->threads) : 1;
+    int most = run->frame->most_threads;
+    return most && most < threads ? most : threads;
 }
 
 /* The calling thread's memory is laid out as: an empty tensor, the addresses, a device's launches, an area for each
  * thread, the workspace. */
-static bool run_steps(Executable *executable, Phase phase, const Frame *frame, double *seconds, Context *errors) {
-    const Program *program = executable->program;
-    const Routine *routine = &executable->routines[phase];
-    int threads = routine->is_threaded ? openmp_threads(&executable->openmp, executable->threads) : 1;
-    if (frame->most_threads && frame->most_threads < threads)
-        threads = frame->most_threads;
-    size_t thread_bytes = walk_table_bytes(executable) + scratch_bytes(&routine->scratch[SIDE_HOST], frame->slots);
-    size_t launches_at = EMPTY_TENSOR_BYTES + round_up_to_alignment(sizeof(void *) * (size_t)program->buffers.count);
-    size_t threads_at = launches_at + round_up_to_alignment(sizeof(void *) * (size_t)routine->device_launches +
-                                                            routine->argument_bytes);
-    size_t workspace_at = threads_at + (size_t)threads * thread_bytes;
-    size_t bytes = workspace_at + area_bytes(program->workspace_bytes[phase], frame->slots);
+static bool run_steps(PhaseRun *run, Context *errors) {
+    const ImageRoutine *routine = routine_of(run);
+    if (!routine->steps.count)
+        return true;
+    LaunchRoom room = run->executable->rooms[run->phase];
+    int threads = count_threads(run);
+    run->thread_area_bytes = walk_table_bytes(run->executable) + scratch_bytes(run, SIDE_HOST);
+    size_t launches_at = EMPTY_TENSOR_BYTES + round_up_to_alignment(sizeof(void *) * (size_t)run->image->buffers.count);
+    size_t threads_at =
+        launches_at + round_up_to_alignment(sizeof(void *) * (size_t)room.launches + room.argument_bytes);
+    size_t workspace_at = threads_at + (size_t)threads * run->thread_area_bytes;
+    size_t bytes = workspace_at + area_bytes(run->image, routine->workspace_bytes[SIDE_HOST], run->slots);
     char *memory = workspace_take(&cpu_device, bytes);
     if (!memory)
         return lacks_memory(errors, bytes);
 
-    PhaseRun call; /* Not zeroed: most of it is room for a message. */
-    call.executable = executable;
-    call.routine = routine;
-    call.slots = frame->slots;
-    call.addresses = (void **)(memory + EMPTY_TENSOR_BYTES);
-    call.seconds = seconds;
-    call.timeline = frame->timeline;
-    call.thread_areas = memory + threads_at;
-    call.thread_area_bytes = thread_bytes;
-    call.frame = frame;
-    call.asked_at = 0;
-    call.was_stopped = false;
-    Areas areas = {.empty_tensor = memory};
-    areas.starts[AREA_PREPARED] = executable->prepared;
-    areas.starts[AREA_SAVED] = phase != PHASE_PREPARE && frame->saved ? block_contents(frame->saved) : NULL;
-    areas.starts[AREA_WORKSPACE] = memory + workspace_at;
-    FOR_EACH (binding, routine->bindings)
-        call.addresses[binding->buffer] = address_of(binding, frame, &areas);
-    bool succeeded = routine->uses_device
-                         ? run_with_device(executable, phase, frame, &call, threads, memory + launches_at)
-                         : walk_call(&call, routine->steps, threads);
-    return succeeded || attempt(errors, report_failure, &call);
+    run->addresses = (void **)(memory + EMPTY_TENSOR_BYTES);
+    run->thread_areas = memory + threads_at;
+    void *saved = run->phase == PHASE_PREPARE ? NULL : run->frame->saved;
+    find_addresses(run, SIDE_HOST, &(Areas){saved ? block_contents(saved) : NULL, memory + workspace_at, memory});
+    bool succeeded = routine->uses_device ? run_with_device(run, threads, memory + launches_at)
+                                          : walk_block(run, routine->steps, threads);
+    return succeeded || attempt(errors, report_failure, run);
+}
+
+/* Phases. */
+
+static bool run_prepare(Executable *executable, PhaseRun *run, Context *errors) {
+    Prepared *prepared = &executable->prepared;
+    size_t lacking = 0;
+    run->is_skipped = prepared->is_skipped;
+    bool succeeded = prepared_place(prepared, &lacking, &run->error);
+    if (succeeded)
+        succeeded = !prepared_has_work(prepared) || run_steps(run, errors);
+    else if (lacking)
+        lacks_memory(errors, lacking);
+    else
+        attempt(errors, report_failure, run);
+    if (succeeded)
+        prepared_publish(prepared);
+    else
+        prepared_release(prepared);
+    return succeeded;
+}
+
+static bool run_forward(Executable *executable, PhaseRun *run, Frame *frame, Context *errors) {
+    const Formula *sizes = run->image->header.saved_bytes;
+    size_t bytes = area_bytes(run->image, sizes[SIDE_HOST], run->slots);
+    bool saves = bytes > BUFFER_ALIGNMENT || area_bytes(run->image, sizes[SIDE_DEVICE], run->slots) > BUFFER_ALIGNMENT;
+    frame->saved = saves ? pool_take(&executable->shared->saved_blocks, &cpu_device, bytes) : NULL;
+    if (saves && !frame->saved)
+        return lacks_memory(errors, bytes);
+    if (run_steps(run, errors))
+        return true;
+    executable_recycle(executable, frame->saved);
+    frame->saved = NULL;
+    return false;
+}
+
+static void fill_slots(const PhaseRun *run) {
+    const Image *image = run->image;
+    for (int n = 0; n < image->header.slot_count; n++)
+        run->slots[n] = run->frame->slots[n];
+    FOR_ROWS (scalar, image->scalars, routine_of(run)->scalars)
+        run->slots[scalar->slot] = scalar_read(run->frame->inputs[scalar->input], 0, scalar->dtype).integer;
+    evaluate_sizes(image, run->slots);
 }
 
 bool executable_run(Executable *executable, Phase phase, Frame *frame, double *seconds, Context *errors) {
-    if (!allocate_lasting_area(executable, phase, frame, errors))
-        return false;
-    if (!executable->routines[phase].steps.count || run_steps(executable, phase, frame, seconds, errors))
-        return true;
-    if (phase == PHASE_FORWARD) {
-        executable_recycle(executable, frame->saved);
-        frame->saved = NULL;
-    }
-    return false;
+    int64_t slots[executable->slot_count + 1];
+    PhaseRun run; /* Not zeroed: most of it is room for a message. */
+    run.executable = executable;
+    run.image = &executable->image;
+    run.phase = phase;
+    run.is_skipped = NULL;
+    run.slots = slots;
+    run.seconds = seconds;
+    run.timeline = frame->timeline;
+    run.frame = frame;
+    run.asked_at = 0;
+    run.was_stopped = false;
+    run.failed_check = NULL;
+    fill_slots(&run);
+    if (phase == PHASE_PREPARE)
+        return run_prepare(executable, &run, errors);
+    return phase == PHASE_FORWARD ? run_forward(executable, &run, frame, errors) : run_steps(&run, errors);
 }
 
 void executable_recycle(Executable *executable, void *saved) {
@@ -163,5 +186,5 @@ void executable_recycle(Executable *executable, void *saved) {
         return;
     device_block_give(executable->device, *block_companion(saved));
     *block_companion(saved) = NULL;
-    pool_give(&executable->saved_blocks, &cpu_device, saved);
+    pool_give(&executable->shared->saved_blocks, &cpu_device, saved);
 }

@@ -1,14 +1,23 @@
-/* Executables: host programs whose kernels are compiled, loaded and ready to run. */
+/* Executables: images whose kernels are loaded and ready to run. */
 #pragma once
 
-#include "program/program.h"
-#include "target/target.h"
+#include "device/device.h"
+#include "image/image.h"
+#include "runtime/prepared.h"
 
 typedef struct Executable Executable;
 
-/* Takes each kernel from the disk cache or compiles it. Fails if this machine cannot run the target. The executable
- * lives in the context's arena and refers to the program; call executable_free before freeing either. */
-Executable *executable_build(Context *context, const Program *program, const Target *target);
+/* What an image leaves to the process that loads it. */
+typedef struct {
+    Device *device;      /* NULL on the CPU. */
+    int threads;         /* The most that a phase uses. */
+    Sources sources;     /* Those that its checks point into. */
+    SharedAreas *shared; /* Those of its function, or NULL to share with no other. */
+} Surroundings;
+
+/* Takes each kernel from the disk cache or compiles it. The executable lives in the context's arena, and refers to the
+ * image and the surroundings; call executable_free before freeing any of them. */
+Executable *executable_load(Context *context, const Image *image, Surroundings surroundings);
 void executable_free(Executable *executable);
 
 /* When a kernel ran, by monotonic_seconds, and for how long. */
@@ -30,9 +39,11 @@ typedef struct Timeline {
  * frame->saved, to NULL if it fails or saves nothing, and PHASE_BACKWARD reads it. The frame's slots are only read.
  * The address of an empty tensor, or of one that the phase does not use, may be anything.
  *
- * If `seconds` is not NULL it has an element for each of the program's kernels, to which that kernel's time is added.
+ * If `seconds` is not NULL it has an element for each of the image's kernels, to which that kernel's time is added.
  * The host's kernels then never overlap. A device's kernels, operators and transfers are timed by its own events. */
 bool executable_run(Executable *executable, Phase phase, Frame *frame, double *seconds, Context *errors);
+/* Element [0, 0, ...] of a prepared buffer, once the prepare phase has run. */
+const void *executable_prepared(const Executable *executable, int buffer);
 
 /* Releases a frame's `saved`, as free() also may without a device, but keeps the memory for a later call, which is
  * then spared its page faults. Takes NULL too. */

@@ -110,6 +110,7 @@ typedef struct Global {
 
 struct Module {
     const Source *source;
+    Sources files; /* Those of a built-in module, whose `source` is only a name. */
     LIST(Function *) functions;
     LIST(Import) imports;
     LIST(const Global *) globals;

@@ -2,10 +2,10 @@
 
 #include "codegen/c/emit.h"
 #include "compile/choose_target.h"
+#include "compile/executable.h"
 #include "cost/work.h"
 #include "device/pool.h"
 #include "program/command.h"
-#include "runtime/runtime.h"
 #include "stage_passes/assign_devices.h"
 #include "tune/median.h"
 #include "tune/protocol.h"
@@ -159,6 +159,8 @@ static Program *program_for(Track *track, int first, int count) {
     program->kernels = (__typeof__(program->kernels)){0};
     program->prepared_bytes = program->saved_bytes = NULL;
     program->device_bytes = (AreaSizes){0};
+    program->scalars.count = 0;
+    program->backward_reads_input = program->backward_reads_output = NULL;
     memset(program->phases, 0, sizeof program->phases);
     memset(program->workspace_bytes, 0, sizeof program->workspace_bytes);
     for (int n = first; n < first + count; n++) {

@@ -70,7 +70,7 @@ Wire describe_for_worker(Context *context, const EinloomCall *call) {
                        .nvrtc = gpu_model(function->target) ? nvrtc_path() : NULL,
                        .threads = side_target(function->target, SIDE_HOST)->threads,
                        .arguments = {specialization->arguments, function->parameters.count, 0},
-                       .slots = {call->frame.slots, specialization->slot_count, 0}};
+                       .slots = {call->frame.slots, specialization->outline.header.slot_count, 0}};
     add_module(&request, &(Map){.arena = &context->arena}, function->module);
     FOR_EACH (file, function->schedules)
         PUSH(&context->arena, &request.schedules, file_of(*file));

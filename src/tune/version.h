@@ -2,9 +2,9 @@
  * run, in which they take turns to run whole, so that each kernel is timed among its neighbours. */
 #pragma once
 
+#include "compile/executable.h"
 #include "compile/records/advice.h"
 #include "cost/work.h"
-#include "runtime/runtime.h"
 #include "tune/sample.h"
 
 /* A call to tune. */

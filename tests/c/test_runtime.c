@@ -1,7 +1,7 @@
 /* Runs host programs that are made by hand, with kernels written in C. */
 #include "base/diagnostic.h"
+#include "compile/executable.h"
 #include "ir/index.h"
-#include "runtime/runtime.h"
 
 #include <pthread.h>
 #include <sched.h>
@@ -89,7 +89,8 @@ static void build_executable(Context *context, void *data) {
 static void build(Fixture *fixture) {
     if (!attempt(&fixture->context, build_executable, fixture))
         fail_msg("%s", render_errors(&fixture->context));
-    assert_true(executable_run(fixture->executable, PHASE_PREPARE, &(Frame){0}, NULL, &fixture->context));
+    Frame frame = {.slots = NEW_ARRAY(fixture->builder.arena, int64_t, fixture->builder.slot_count)};
+    assert_true(executable_run(fixture->executable, PHASE_PREPARE, &frame, NULL, &fixture->context));
 }
 
 static bool run_forward(Fixture *fixture, Frame *frame) {
@@ -139,8 +140,7 @@ static void add_random_commands(Fixture *fixture, Commands *commands, Tensor *re
             Command *loop = add_loop(fixture, commands, number(fixture, rand_r(seed) % 3));
             add_random_commands(fixture, &loop->body, record, seed, depth + 1);
         } else {
-            Tensor *site = add_buffer(fixture, (Buffer){AREA_LITERAL, .data = NEW(fixture->builder.arena, Site)});
-            Kernel *kernel = add_launch(fixture, commands, ordered_kernel, record, site);
+            Kernel *kernel = add_launch(fixture, commands, ordered_kernel, record, add_input(fixture));
             if (rand_r(seed) % 2)
                 share(fixture, kernel, 1 + rand_r(seed) % 30);
         }
@@ -148,15 +148,15 @@ static void add_random_commands(Fixture *fixture, Commands *commands, Tensor *re
     }
 }
 
-static void deal_turns(const Program *program, Commands commands, int64_t *turns, int64_t *awaited) {
+static void deal_turns(void **inputs, Commands commands, int64_t *turns, int64_t *awaited) {
     FOR_EACH (command, commands) {
         *awaited = command->waits ? *turns : *awaited;
         if (command->kind == COMMAND_LOOP) {
             for (int64_t trip = 0; trip < command->node->counter->extent->value.integer; trip++)
-                deal_turns(program, command->body, turns, awaited);
+                deal_turns(inputs, command->body, turns, awaited);
             continue;
         }
-        Site *site = (Site *)program->buffers.items[command->kernel->parameters.items[1]->buffer].data;
+        Site *site = inputs[command->kernel->parameters.items[1]->buffer];
         site->turns[site->turn_count][0] = (*turns)++;
         site->turns[site->turn_count++][1] = *awaited;
     }
@@ -171,9 +171,12 @@ static void commands_that_wait_see_all_earlier_work(void **state) {
         for (int part = 0; part < 3; part++)
             add_random_commands(fixture, commands, tensor, &seed, 0);
         int64_t turns = 0, awaited = 0, record[1 + MOST_TURNS] = {0}, slots[MOST_TURNS] = {0};
-        deal_turns(&fixture->program, *commands, &turns, &awaited);
+        void **inputs = NEW_ARRAY(fixture->builder.arena, void *, fixture->graph.inputs.count);
+        for (int n = 0; n < fixture->graph.inputs.count; n++)
+            inputs[n] = n ? NEW(fixture->builder.arena, Site) : (void *)record;
+        deal_turns(inputs, *commands, &turns, &awaited);
         build(fixture);
-        assert_true(run_in_full_team(fixture, &(Frame){.inputs = (void *[]){record}, .slots = slots}));
+        assert_true(run_in_full_team(fixture, &(Frame){.inputs = inputs, .slots = slots}));
         assert_int_equal(record[0], 0);
         for (int64_t turn = 0; turn < turns; turn++)
             assert_int_equal(record[1 + turn], WHOLE);
@@ -339,9 +342,8 @@ static void build_relay(Fixture *fixture) {
     Program *program = &fixture->program;
     const Expr *size = index_symbol(&fixture->builder, "size", 8, INDEX_UNBOUNDED);
     const Expr *last = index_offset(&fixture->builder, size, -8);
-    program->prepared_bytes = number(fixture, 8);
     program->saved_bytes = program->workspace_bytes[PHASE_FORWARD] = size;
-    Tensor *prepared = add_buffer(fixture, (Buffer){AREA_PREPARED, .offset = number(fixture, 0)});
+    Tensor *prepared = add_buffer(fixture, (Buffer){AREA_PREPARED, .bytes = number(fixture, 8)});
     Tensor *work = add_buffer(fixture, (Buffer){AREA_WORKSPACE, .offset = last});
     Tensor *saved = add_buffer(fixture, (Buffer){AREA_SAVED, .offset = last});
     Tensor *value = add_input(fixture), *other = add_input(fixture);

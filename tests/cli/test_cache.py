@@ -36,8 +36,8 @@ class Machine:
         assert not list(self.temporary.iterdir())
         return bool(self.log.read_text())
 
-    def entries(self):
-        return list(self.cache.glob("*/*"))
+    def entries(self, kind=""):
+        return list(self.cache.glob(f"*/{kind}*"))
 
 
 @pytest.fixture
@@ -48,12 +48,19 @@ def machine(command):
 def test_a_warm_cache_starts_no_compiler_until_it_is_cleared(machine, command):
     assert machine.compiles()
     assert not machine.compiles()
-    assert command.json("cache")["kernels"] == len(machine.entries()) > 0
-    assert all(path.stat().st_mode & 0o077 == 0 for path in [machine.cache, *machine.cache.rglob("*")])
+    assert command.json("cache")["kernels"] == len(machine.entries("kernel_")) > 0
     (machine.cache / "notes").write_text("not ours")
     assert command.json("cache", "--clear")["bytes"] == 0
     assert (machine.cache / "notes").exists()
     assert machine.compiles()
+
+
+@pytest.mark.parametrize("variable", ["EINLOOM_CACHE", "XDG_CACHE_HOME"])
+def test_a_cache_is_private_unless_root_chooses_its_folder(machine, command, variable):
+    command.environment |= {"EINLOOM_CACHE": "", variable: str(machine.cache)}
+    command(*STEP, umask=0o002)
+    allowed = 0o044 if os.geteuid() == 0 and variable == "EINLOOM_CACHE" else 0
+    assert {path.stat().st_mode & 0o066 for path in [machine.cache, *machine.cache.rglob("*")]} == {allowed}
 
 
 def test_another_compiler_is_a_miss(machine):
@@ -111,7 +118,7 @@ def test_the_limit_removes_the_oldest(machine, command):
 def test_eight_processes_on_one_cold_cache(machine, command):
     processes = [command.start(*STEP) for _ in range(8)]
     assert [process.communicate()[0] for process in processes] == [machine.expected] * 8
-    assert all(path.name.startswith("kernel_") for path in machine.entries())
+    assert all(path.name.startswith(("kernel_", "any_kernel_", "image_")) for path in machine.entries())
     assert not machine.compiles()
 
 

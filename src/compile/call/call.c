@@ -3,7 +3,7 @@
 #include "compile/build.h"
 #include "compile/call/elements.h"
 #include "compile/value.h"
-#include "ir/index.h"
+#include "image/formula.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -28,16 +28,16 @@ static int port_rank(const Port *port) {
 
 /* Returns room for each port's shape and strides. */
 static int64_t *lay_out(Layout *layout, EinloomCall *call, const Specialization *specialization) {
-    call->frame.inputs = CARVE(layout, void *, specialization->input_count);
-    call->frame.outputs = CARVE(layout, void *, specialization->output_count);
-    call->frame.slots = CARVE(layout, int64_t, specialization->slot_count);
+    call->frame.inputs = CARVE(layout, void *, specialization->outline.header.input_count);
+    call->frame.outputs = CARVE(layout, void *, specialization->outline.header.output_count);
+    call->frame.slots = CARVE(layout, int64_t, specialization->outline.header.slot_count);
     call->operands = CARVE(layout, EinloomOperand, specialization->ports.count);
     call->arguments = CARVE(layout, EinloomTensor, specialization->argument_count);
     call->footprints = CARVE(layout, Footprint, specialization->argument_count);
-    call->results = CARVE(layout, EinloomValue, specialization->result_count);
+    call->results = CARVE(layout, EinloomValue, specialization->outline.results.count);
     call->allocated = CARVE(layout, Elements, specialization->ports.count);
-    call->real_inputs = CARVE(layout, double, specialization->input_count);
-    call->number_outputs = CARVE(layout, Scalar, specialization->output_count);
+    call->real_inputs = CARVE(layout, double, specialization->outline.header.input_count);
+    call->number_outputs = CARVE(layout, Scalar, specialization->outline.header.output_count);
     int axes = 0;
     FOR_EACH (port, specialization->ports)
         axes += port_rank(port);
@@ -45,14 +45,15 @@ static int64_t *lay_out(Layout *layout, EinloomCall *call, const Specialization 
 }
 
 static void set_up_result(EinloomCall *call, int position) {
-    const Result *results = call->specialization->results, *result = &results[position];
+    const Image *outline = &call->specialization->outline;
+    const ImageResult *result = &outline->results.items[position];
     EinloomValue *value = &call->results[position];
-    value->kind = value_kind(result->kind);
-    value->name = result->key;
+    value->kind = result->kind;
+    value->name = image_string(outline, result->key);
     if (is_collection(value->kind))
-        value->collection = (EinloomCollection){call->results + (result->items.items - results), result->items.count};
+        value->collection = (EinloomCollection){call->results + result->items.first, result->items.count};
     else if (value->kind == EINLOOM_STRING)
-        value->string = result->string;
+        value->string = image_string(outline, result->string);
     else if (value->kind == EINLOOM_DTYPE)
         value->dtype = (EinloomDType)result->dtype;
     else if (value->kind != EINLOOM_TENSOR && value->kind != EINLOOM_NONE && result->output >= 0)
@@ -66,7 +67,7 @@ static void set_up_operand(EinloomCall *call, int position, int64_t *extents) {
     EinloomOperand *operand = &call->operands[position];
     *operand = (EinloomOperand){.name = port->name, .view_of = port->view_of, .takes_seed = port->takes_seed};
     if (port->result) {
-        operand->tensor = &call->results[port->result - call->specialization->results].tensor;
+        operand->tensor = &call->results[port->result - call->specialization->outline.results.items].tensor;
     } else {
         operand->tensor = &call->arguments[position];
         operand->is_written = argument->is_written;
@@ -94,7 +95,7 @@ EinloomCall *call_take(Specialization *specialization) {
         return NULL;
     call->specialization = specialization;
     int64_t *extents = lay_out(&(Layout){(char *)call, sizeof *call}, call, specialization);
-    for (int n = 0; n < specialization->result_count; n++)
+    for (int n = 0; n < specialization->outline.results.count; n++)
         set_up_result(call, n);
     for (int n = 0; n < specialization->ports.count; n++) {
         set_up_operand(call, n, extents);
@@ -122,17 +123,16 @@ void call_describe_results(EinloomCall *call) {
         const Port *port = &specialization->ports.items[n];
         EinloomTensor *tensor = call->operands[n].tensor;
         int64_t *shape = (int64_t *)tensor->shape, *strides = (int64_t *)tensor->strides;
-        for (int axis = 0; axis < tensor->rank; axis++)
-            shape[axis] = index_evaluate(port->result->shape.items[axis], slots);
+        formula_values(&specialization->outline, port->result->shape, slots, shape);
         if (port->view_of < 0) {
             tensor->data = tensor->owner = NULL;
             tensor_normal_strides(&(EinloomTensor){.rank = tensor->rank, .shape = shape}, strides);
             continue;
         }
         const EinloomTensor *base = &call->arguments[port->view_of];
-        for (int axis = 0; axis < tensor->rank; axis++)
-            strides[axis] = index_evaluate(port->result->strides.items[axis], slots);
-        int64_t offset = tensor_is_empty(tensor) ? 0 : index_evaluate(port->result->offset, slots);
+        formula_values(&specialization->outline, port->result->strides, slots, strides);
+        int64_t offset =
+            tensor_is_empty(tensor) ? 0 : formula_value(&specialization->outline, port->result->offset, slots);
         tensor->data = base->data ? (char *)base->data + offset * einloom_dtype_bytes(base->dtype) : NULL;
         tensor->read_only = base->read_only;
         tensor->owner = base->owner;

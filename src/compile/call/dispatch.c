@@ -139,7 +139,7 @@ static Outcome bind_to(Specialization *specialization, const EinloomValue *const
     EinloomCall *call = call_take(specialization);
     if (!call)
         return NO_MEMORY;
-    memset(call->frame.slots, 0, sizeof(int64_t) * (size_t)specialization->slot_count);
+    memset(call->frame.slots, 0, sizeof(int64_t) * (size_t)specialization->outline.header.slot_count);
     Filler filler = {.call = call};
     bool is_filled = true;
     for (int n = 0; n < function->parameters.count && is_filled; n++)

@@ -20,11 +20,12 @@ static void run_interpreter(Context *context, void *data) {
 }
 
 bool execute(const EinloomCall *call, Phase phase, Frame *frame, double *seconds, EinloomError **error) {
-    const Graph *graph = call->build ? call->build->program->graph : call->variant->draft->graph;
+    const Graph *graph = call->build ? NULL : call->variant->draft->graph;
+    int slot_count = graph ? graph->builder->slot_count : call->build->image.header.slot_count;
     /* Passes may have added loop counters since the call was laid out. */
-    int64_t slots[call->specialization->slot_count + graph->builder->slot_count + 1];
+    int64_t slots[call->specialization->outline.header.slot_count + slot_count + 1];
     memset(slots, 0, sizeof slots);
-    memcpy(slots, frame->slots, sizeof *slots * (size_t)call->specialization->slot_count);
+    memcpy(slots, frame->slots, sizeof *slots * (size_t)call->specialization->outline.header.slot_count);
     Frame widened = *frame;
     widened.slots = slots;
     Context context = {0};
@@ -71,19 +72,13 @@ bool make_ready(EinloomCall *call, EinloomError **error) {
 }
 
 bool backward_reads(const EinloomCall *call, const Port *port) {
-    const Program *program = call->build ? call->build->program : NULL;
-    if (!program || port->view_of >= 0)
+    const Image *image = call->build ? &call->build->image : NULL;
+    if (!image || port->view_of >= 0)
         return false;
     if (port->result)
-        return program->backward_reads_output[port->result->output];
-    int input = port->argument->input;
-    for (int n = 0; n < program->graph->outputs.count && port->argument->is_written; n++)
-        if (program->graph->outputs.items[n].input == input && program->backward_reads_output[n])
-            return true;
-    FOR_EACH (scalar, program->scalars)
-        if (scalar->input == input && scalar->is_read_in[PHASE_BACKWARD])
-            return true;
-    return input >= 0 && program->backward_reads_input[input];
+        return image->backward_reads.items[image->header.input_count + port->result->output];
+    int reads = port->argument->input >= 0 ? image->backward_reads.items[port->argument->input] : 0;
+    return reads & READS_TENSOR || (reads & READS_NEW_VALUE && port->argument->is_written);
 }
 
 bool require_kernels(const Specialization *specialization, EinloomError **error) {

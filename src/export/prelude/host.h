@@ -1,7 +1,5 @@
 /* What an exported call needs around its kernels. `Call` is its struct. */
 
-#define HELPER static __attribute__((unused))
-
 HELPER int threads_of(const Call *call) {
     return call->threads > 1 ? call->threads : 1;
 }
@@ -22,8 +20,7 @@ static void run_in_team(Call *call) {
 
 static __attribute__((noinline)) void launch(Member *member, TeamKernel *kernel, void *const *buffers,
                                              const int64_t *integers, Division division) {
-    if (member->open_count < MOST_OPEN_LAUNCHES || team_wait(member))
-        team_launch(member, (Launch){.kernel = kernel, .buffers = buffers, .integers = integers}, division);
+    team_launch(member, (Launch){.kernel = kernel, .buffers = buffers, .integers = integers}, division);
 }
 
 #define WAIT(function)                                                                                                 \
@@ -57,9 +54,16 @@ HELPER void launch(Member *member, void (*kernel)(void *const *, const int64_t *
 #endif
 
 /* Rounded up, and with room for a vector that overhangs. A size that overflowed stays beyond any memory. */
-HELPER u64 padded(i64 bytes) {
-    const u64 beyond = (u64)1 << 48;
-    return (((u64)bytes < beyond ? (u64)bytes : beyond) + 127) / 64 * 64;
+HELPER uint64_t padded(int64_t bytes) {
+    const uint64_t beyond = (uint64_t)1 << 48;
+    return (((uint64_t)bytes < beyond ? (uint64_t)bytes : beyond) + 127) / 64 * 64;
+}
+
+HELPER uint64_t largest_padded(const int64_t *sizes, int count) {
+    uint64_t largest = padded(0);
+    for (int n = 0; n < count; n++)
+        largest = padded(sizes[n]) > largest ? padded(sizes[n]) : largest;
+    return largest;
 }
 
 /* Both add to the call's error, and return false. */
@@ -73,9 +77,9 @@ HELPER bool say(Call *call, const char *words) {
     return false;
 }
 
-HELPER bool say_number(Call *call, i64 number) {
+HELPER bool say_number(Call *call, int64_t number) {
     char digits[24], *start = digits + sizeof digits;
-    u64 rest = number < 0 ? -(u64)number : (u64)number;
+    uint64_t rest = number < 0 ? -(uint64_t)number : (uint64_t)number;
     *--start = 0;
     do
         *--start = (char)('0' + rest % 10);
@@ -86,9 +90,9 @@ HELPER bool say_number(Call *call, i64 number) {
 
 HELPER bool weights_fit(Call *call, size_t bytes) {
     const char *file = (const char *)call->weights;
-    if (!file || call->weights_bytes < 24 || AT(u64, file) != AT(u64, WEIGHTS_MAGIC))
+    if (!file || call->weights_bytes < 24 || bits_at(file, 8) != bits_at(WEIGHTS_MAGIC, 8))
         return say(call, "`weights` and `weights_bytes` do not hold a weights file");
-    if (AT(u64, file + 8) != WEIGHTS_VERSION || AT(u64, file + 16) != FINGERPRINT)
+    if (bits_at(file + 8, 8) != WEIGHTS_VERSION || bits_at(file + 16, 8) != FINGERPRINT)
         return say(call, "the weights were exported with other code");
     if (call->weights_bytes < bytes)
         return say(call, "the weights are cut short");
@@ -99,15 +103,15 @@ HELPER bool workspace_fits(Call *call, size_t bytes) {
     if (call->workspace && call->workspace_bytes >= bytes)
         return true;
     say(call, "the workspace needs ");
-    say_number(call, (i64)bytes);
+    say_number(call, (int64_t)bytes);
     return say(call, " bytes");
 }
 
 /* Copies a view into row-major order, and returns the end of the copy. */
-HELPER char *gather(char *to, const char *from, i64 bytes, int rank, const i64 *shape, const i64 *strides) {
-    for (i64 n = 0; rank == 0 && n < bytes; n++)
+HELPER char *gather(char *to, const char *from, int64_t bytes, int rank, const int64_t *shape, const int64_t *strides) {
+    for (int64_t n = 0; rank == 0 && n < bytes; n++)
         *to++ = from[n];
-    for (i64 n = 0; rank > 0 && n < shape[0]; n++)
+    for (int64_t n = 0; rank > 0 && n < shape[0]; n++)
         to = gather(to, from + n * strides[0] * bytes, bytes, rank - 1, shape + 1, strides + 1);
     return to;
 }

@@ -1,0 +1,16 @@
+#include "compile/executable.h"
+
+#include "compile/choose_target.h"
+#include "compile/image/writer.h"
+#include "stage_passes/assign_devices.h"
+
+Surroundings surroundings_for(Context *context, const Target *target) {
+    return (Surroundings){.device = device_for_target(context, target),
+                          .threads = side_target(target, SIDE_HOST)->threads};
+}
+
+Executable *executable_build(Context *context, const Program *program, const Target *target) {
+    ImageWriter writer = image_writer(&context->arena);
+    write_program(&writer, program, target, (Sources){0});
+    return executable_load(context, image_finish(&context->arena, &writer.image), surroundings_for(context, target));
+}

@@ -1,0 +1,40 @@
+/* Writes the results' tree: its root first, and each collection's items side by side. */
+#include "compile/image/writer.h"
+
+#include "compile/value.h"
+
+static int position_among(TensorArguments tensors, const Argument *argument) {
+    int position = 0;
+    while (tensors.items[position] != argument)
+        position++;
+    return position;
+}
+
+static void write_result(ImageWriter *writer, int place, const Result *result, TensorArguments tensors) {
+    ImageResult row = {.kind = value_kind(result->kind),
+                       .dtype = result->dtype,
+                       .items = {writer->image.results.count, result->items.count},
+                       .output = result->output,
+                       .seed = result->seed,
+                       .view_of = -1};
+    row.key = write_string(writer, result->key);
+    row.string = write_string(writer, result->string);
+    row.number = write_formula(writer, result->number);
+    row.shape = write_formulas(writer, result->shape);
+    if (result->kind == DATUM_VIEW) {
+        row.dtype = result->argument->dtype;
+        row.view_of = position_among(tensors, result->argument);
+        row.strides = write_formulas(writer, result->strides);
+        row.offset = write_formula(writer, result->offset);
+    }
+    writer->image.results.items[place] = row;
+    for (int n = 0; n < result->items.count; n++)
+        PUSH(writer->arena, &writer->image.results, (ImageResult){0});
+    for (int n = 0; n < result->items.count; n++)
+        write_result(writer, row.items.first + n, &result->items.items[n], tensors);
+}
+
+void write_results(ImageWriter *writer, const Result *root, TensorArguments tensors) {
+    PUSH(writer->arena, &writer->image.results, (ImageResult){0});
+    write_result(writer, 0, root, tensors);
+}
