@@ -29,7 +29,9 @@ typedef struct {
 static const Pass passes[] = {
     {"list_writes", .plan = list_writes},
     {"simplify_graph", .plan = simplify_graph},
+    {"integer_products", .plan = integer_products},
     {"order_contractions", .plan = order_contractions},
+    {"keep_weights_packed", .plan = keep_weights_packed},
     {"inline_producers", .plan = inline_producers},
     {"simplify_graph", .plan = simplify_graph},
     {"crop_definitions", .graph = crop_definitions},

@@ -5,6 +5,8 @@
 
 void list_writes(Plan *plan);
 void simplify_graph(Plan *plan);
+void integer_products(Plan *plan);
+void keep_weights_packed(Plan *plan);
 void inline_producers(Plan *plan);
 void writes_to_definitions(Plan *plan);
 void write_back_results(Plan *plan);

@@ -28,6 +28,10 @@ bool dtype_is_half(DType dtype) {
     return dtype == DTYPE_F16 || dtype == DTYPE_BF16;
 }
 
+bool dtype_is_byte(DType dtype) {
+    return dtype == DTYPE_I8 || dtype == DTYPE_U8;
+}
+
 DType dtype_for_arithmetic(DType dtype) {
     return dtype_is_half(dtype) ? DTYPE_F32 : dtype;
 }

@@ -40,5 +40,7 @@ int dtype_bytes(DType dtype);
 DTypeClass dtype_class(DType dtype);
 bool dtype_is_float(DType dtype);
 bool dtype_is_half(DType dtype);
+/* Whether it is i8 or u8. */
+bool dtype_is_byte(DType dtype);
 /* The dtype that arithmetic on this one is done in: f32 for f16 and bf16, else itself. */
 DType dtype_for_arithmetic(DType dtype);

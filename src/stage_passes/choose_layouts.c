@@ -8,14 +8,12 @@
 #include "cost/cycles.h"
 #include "cost/factors.h"
 #include "cost/knobs.h"
+#include "ir/estimate.h"
 #include "ir/index.h"
 #include "ir/loop.h"
 #include "ir/rewrite.h"
 #include "program/command.h"
 #include "program/fingerprint.h"
-#include "stage_passes/zero_points.h"
-
-#include <math.h>
 
 /* A block as it is being rebuilt. The outermost is the prepare phase, as if the others were a loop in it. */
 typedef struct Level {
@@ -54,6 +52,17 @@ static void lay_out_stores(Builder *builder, const Stage *stage, const Tile *til
 }
 
 /* Copies. */
+
+/* Whether packing the value for all calls would store weights of 8 bits or fewer wider than they came. */
+static bool widens_codes(Arena *arena, const Level *level, const Expr *value) {
+    Exprs loads = {0};
+    expr_collect_loads(arena, value, &loads);
+    double bytes = typical_points(value->variables) * dtype_bytes(value->dtype);
+    FOR_EACH (load, loads)
+        if (!level->outer && dtype_is_byte((*load)->dtype) && bytes > 1.5 * typical_points((*load)->variables))
+            return true;
+    return false;
+}
 
 /* The outermost level, if it is not this one, before whose inner loop `x` can be computed. */
 static Level *settling_level(const Arranger *arranger, Level *level, const Expr *x) {
@@ -151,6 +160,10 @@ static void pack_blocks(Arranger *arranger, Level *level, const Command *reader,
     Arena *arena = builder->arena;
     Stage *stage = only_stage(reader);
     const Expr *weight = factors->values[ROLE_WEIGHT], *flat[DIMENSION_COUNT], *places[DIMENSION_COUNT];
+    if (weight->op == OP_CAST && widens_codes(arena, level, weight))
+        weight = weight->operands.items[0];
+    if (widens_codes(arena, level, weight))
+        return;
     Exprs axes = {0}, subscripts = {0};
     for (Dimension dimension = DIMENSION_COLUMNS; dimension <= DIMENSION_DEPTH; dimension++) {
         Exprs indices = factors->dimensions[dimension];
@@ -183,6 +196,7 @@ static void pack_blocks(Arranger *arranger, Level *level, const Command *reader,
                                 unflatten(builder, places[dimension], factors->dimensions[dimension]).items);
     Tensor *packed = tensor_new(builder, "packed", weight->dtype, extents_of(arena, axes));
     packed->strides = row_major_strides(builder, packed->shape);
+    packed->is_cold = level->is_finished && !arranger->depth;
     Stage *copy = stage_map(builder, axes, expr_load(builder, packed, axes.items), value);
     drop_unit_axes(builder, copy);
     add_copy_stage(arranger, level, reader, copy);
@@ -194,42 +208,11 @@ static void pack_blocks(Arranger *arranger, Level *level, const Command *reader,
         sum->value = expr_select(builder, *guard, sum->value, expr_integer(builder, factor->dtype, 0));
 }
 
-/* Offsets a signed factor, if that lets an instruction beat both the tile and the other instructions. */
-static void offset_if_faster(Arranger *arranger, Level *level, const Command *command, const LayoutOptions *options,
-                             double least) {
-    Builder *builder = arranger->builder;
-    const Target *target = arranger->plan->target;
-    Stage *stage = only_stage(command);
-    Offsetting best = {0};
-    Level *best_level = NULL;
-    double cycles;
-    find_factors(builder, target, stage, options, &cycles);
-    least = fmin(least, cycles);
-    for (int side = 0; side < 2 && target->instructions.count; side++) {
-        Offsetting both = offset_factor(builder, stage, side);
-        if (!both.sums)
-            continue;
-        Level *settled = settling_level(arranger, level, both.sums->reductions.items[0].value);
-        find_factors(builder, target, both.product, options, &cycles);
-        cycles += settled ? 0 : plain_cycles(target, stage_operations(builder->arena, both.sums), 0);
-        if (cycles < least) {
-            least = cycles;
-            best = both;
-            best_level = settled ? settled : level;
-        }
-    }
-    if (!best.sums)
-        return;
-    add_copy_stage(arranger, best_level, command, best.sums);
-    *stage = *best.product;
-}
-
 /* Returns false if the tile is better. */
 static bool arrange_for_instruction(Arranger *arranger, Level *level, const Command *command,
                                     const LayoutOptions *options, const Tile *tile) {
     Builder *builder = arranger->builder;
     Stage *stage = only_stage(command);
-    offset_if_faster(arranger, level, command, options, tile->cycles);
     Factors factors = better_factors(builder, arranger->plan->target, stage, options, tile);
     if (!factors.instruction)
         return false;
@@ -303,7 +286,7 @@ static void arrange_reduction(Arranger *arranger, Level *level, const Command *c
                          exprs_find(stage->axes, tile.vector_axes.items[0]) >= 0;
         Level *settled = is_packed ? settling_level(arranger, level, operand) : NULL;
         if (settled)
-            pack(arranger, settled, command, &tile, operand);
+            pack(arranger, settled, command, &tile, widens_codes(builder->arena, settled, operand) ? *load : operand);
         else if (exprs_find(tile.transposed, *load) >= 0)
             transpose(arranger, level, command, &tile, *load);
     }

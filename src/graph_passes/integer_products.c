@@ -1,0 +1,232 @@
+/* Turns a sum of products of quantised values into one of their bare codes, in the dtypes that the target's dot
+ * instruction takes. Zero points and scales move to an epilogue. The integer sums are exact.
+ *   before: y[i, j] = sum(((a[i, k] - u) * s) * ((b[k, j] - v[j]) * t[j]))
+ *   after:  y[i, j] = (sum(a[i, k] * b[k, j]) - u * sum(b[k, j]) - v[j] * sum(a[i, k] - u)) * (s * t[j])
+ * A code of the wrong signedness has its top bit flipped, which moves it and its zero point by 128. */
+#include "graph_passes/passes.h"
+
+#include "graph_passes/edit.h"
+#include "graph_passes/quantized.h"
+#include "ir/estimate.h"
+#include "ir/loop.h"
+
+/* With fewer, most of an instruction would be padding. */
+enum { FEWEST_COLUMNS = 4, FEWEST_TERMS = 4 };
+
+/* Between these, neither a term nor the product of two scales overflows or is subnormal. */
+static const double least_scale = 0x1p-60, most_scale = 0x1p40;
+
+typedef struct {
+    Builder *builder;
+    const Instruction *instruction;
+    Recognizer recognizer;
+    Map frozen;
+} Rewriting;
+
+/* sum(scale * input * weight if guard) */
+typedef struct {
+    Quantized sides[2]; /* By role. */
+    const Expr *guard, *scale;
+} Term;
+
+/* The instruction with the narrowest operands that sums products of codes exactly, or NULL. */
+static const Instruction *dot_instruction(const Target *target) {
+    const Instruction *best = NULL;
+    FOR_EACH (instruction, target->instructions)
+        if (instruction->operands[ROLE_ACCUMULATOR].dtype == DTYPE_I32 &&
+            (!best ||
+             dtype_bytes(instruction->operands[ROLE_WEIGHT].dtype) < dtype_bytes(best->operands[ROLE_WEIGHT].dtype)))
+            best = instruction;
+    return best;
+}
+
+/* Matching. */
+
+/* An infinite scale makes NaN of some terms, so one that was written apart from the sum must be known to be moderate.
+ */
+static bool may_leave_sum(Rewriting *rewriting, const Expr *scale) {
+    if (!scale || rewriting->recognizer.plan->graph->fast_math)
+        return true;
+    Magnitudes known = known_magnitudes(&rewriting->recognizer, scale);
+    return known.are_finite && known.least >= least_scale && known.most <= most_scale;
+}
+
+static bool take_factors(Rewriting *rewriting, const Node *node, const Expr *product, Term *term) {
+    Builder *builder = rewriting->builder;
+    Exprs factors = {0};
+    expr_flatten(builder->arena, product, OP_MULTIPLY, &factors);
+    int count = 0;
+    FOR_EACH (factor, factors) {
+        const Expr *scale = *factor;
+        if (expr_uses_any(*factor, node->reduced)) {
+            Quantized form = count < 2 ? find_quantized(&rewriting->recognizer, *factor) : (Quantized){0};
+            if (!form.code || expr_uses_any(form.zero, node->reduced) || !may_leave_sum(rewriting, form.scale))
+                return false;
+            term->sides[count++] = form;
+            scale = form.scale;
+        }
+        if (scale)
+            term->scale = expr_binary(builder, OP_MULTIPLY, term->scale, scale);
+    }
+    return count == 2 && !expr_uses_any(term->scale, node->reduced);
+}
+
+/* The points of those indices that move `first`, and that do or do not move `second`. */
+static double points_of(Exprs indices, const Expr *first, const Expr *second, bool is_shared) {
+    double points = 1;
+    FOR_EACH (index, indices)
+        if (expr_uses(first, *index) && expr_uses(second, *index) == is_shared)
+            points *= typical_value((*index)->extent);
+    return points;
+}
+
+/* How well a side would serve as the instruction's weight. A frozen one is packed once. */
+static int merit_as_weight(const Rewriting *rewriting, const Node *node, const Expr *code, const Expr *other) {
+    if (reads_only(rewriting->builder->arena, code, &rewriting->frozen))
+        return 4;
+    if (points_of(node->axes, code, other, false) < FEWEST_COLUMNS)
+        return 0;
+    return 1 + (code->dtype == rewriting->instruction->operands[ROLE_WEIGHT].dtype) +
+           expr_uses(code, node->axes.items[node->axes.count - 1]);
+}
+
+/* Returns false unless it is a product of matrices. A depthwise convolution, for one, is quicker in floats. */
+static bool assign_roles(const Rewriting *rewriting, const Node *node, Term *term) {
+    Quantized first = term->sides[0], second = term->sides[1];
+    bool is_first_weight = merit_as_weight(rewriting, node, first.code, second.code) >
+                           merit_as_weight(rewriting, node, second.code, first.code);
+    term->sides[ROLE_WEIGHT] = is_first_weight ? first : second;
+    term->sides[ROLE_INPUT] = is_first_weight ? second : first;
+    const Expr *weight = term->sides[ROLE_WEIGHT].code, *input = term->sides[ROLE_INPUT].code;
+    return points_of(node->axes, weight, input, false) >= FEWEST_COLUMNS &&
+           points_of(node->reduced, weight, input, true) >= FEWEST_TERMS;
+}
+
+/* A sum in i32 wraps round in the same way before and after. Any other must be known to fit. */
+static bool fits_totals(const Node *node, const Term *term) {
+    double most = largest_steps(term->sides[0]) * largest_steps(term->sides[1]);
+    FOR_EACH (index, node->reduced)
+        most *= (double)(*index)->extent->max;
+    return node->value->dtype == DTYPE_I32 || most <= INT32_MAX;
+}
+
+static bool match_term(Rewriting *rewriting, const Node *node, Term *term) {
+    Builder *builder = rewriting->builder;
+    const Expr *product = node->value;
+    if (node->kind != NODE_DEFINE || node->reducer != OP_ADD || dtype_bytes(product->dtype) < 4 ||
+        !have_fixed_extents(node->reduced))
+        return false;
+    *term = (Term){.guard = expr_bool(builder, true), .scale = expr_integer(builder, product->dtype, 1)};
+    if (product->op == OP_SELECT && expr_is(product->operands.items[2], 0)) {
+        term->guard = product->operands.items[0];
+        product = product->operands.items[1];
+    }
+    if (product->op != OP_MULTIPLY || !take_factors(rewriting, node, product, term))
+        return false;
+    /* Where a guard excludes every term, the scale may be anything. */
+    return (expr_is(term->guard, true) || !term->scale->has_load || !dtype_is_float(product->dtype)) &&
+           assign_roles(rewriting, node, term) && fits_totals(node, term);
+}
+
+/* Rewriting. */
+
+static void flip_sign(Builder *builder, Nodes *nodes, const Node *node, Quantized *form, DType dtype) {
+    const Expr *code = form->code, *top_bit = expr_integer(builder, dtype, 128);
+    if (code->op == OP_LOAD) {
+        Exprs axes = axes_for(builder, code->tensor->shape);
+        const Expr *same_bits = expr_cast(builder, expr_load(builder, code->tensor, axes.items), dtype);
+        Tensor *flipped = add_define(builder, nodes, node->span, code->tensor->name, axes,
+                                     expr_binary(builder, OP_XOR, same_bits, top_bit));
+        form->code = expr_load(builder, flipped, code->operands.items);
+    } else {
+        form->code = expr_binary(builder, OP_XOR, expr_cast(builder, code, dtype), top_bit);
+    }
+    form->zero =
+        expr_binary(builder, OP_ADD, form->zero, expr_integer(builder, DTYPE_I32, dtype == DTYPE_U8 ? 128 : -128));
+}
+
+/* Defines `x`, summed over `reduced` if there are any, at each point of the node's axes that it uses. */
+static const Expr *defined(Builder *builder, Nodes *nodes, const Node *node, const char *name, Exprs reduced,
+                           const Expr *x) {
+    Arena *arena = builder->arena;
+    Exprs used = exprs_without(arena, node->axes, exprs_without(arena, node->axes, x->variables));
+    Exprs axes = axes_for(builder, extents_of(arena, used)), terms = axes_for(builder, extents_of(arena, reduced));
+    x = expr_substitute(builder, x, exprs_join(arena, used, reduced), exprs_join(arena, axes, terms).items);
+    Tensor *tensor = reduced.count ? add_reduction(builder, nodes, node->span, name, axes, OP_ADD, terms, x)
+                                   : add_define(builder, nodes, node->span, name, axes, x);
+    return expr_load(builder, tensor, used.items);
+}
+
+static const Expr *summed(Builder *builder, Nodes *nodes, const Node *node, const Term *term, const char *name,
+                          const Expr *x) {
+    return defined(builder, nodes, node, name, node->reduced,
+                   expr_select(builder, term->guard, x, expr_integer(builder, DTYPE_I32, 0)));
+}
+
+/* The sums of one side come before the product, so that they can be read by its epilogue. */
+static void rewrite(Builder *builder, Nodes *nodes, Node *node, const Term *term) {
+    const Expr *input = expr_cast(builder, term->sides[ROLE_INPUT].code, DTYPE_I32);
+    const Expr *weight = expr_cast(builder, term->sides[ROLE_WEIGHT].code, DTYPE_I32);
+    const Expr *input_zero = term->sides[ROLE_INPUT].zero, *weight_zero = term->sides[ROLE_WEIGHT].zero;
+    const Expr *excess = expr_integer(builder, DTYPE_I32, 0), *scale = term->scale;
+    if (!expr_is(input_zero, 0)) {
+        excess = expr_binary(builder, OP_MULTIPLY, input_zero, summed(builder, nodes, node, term, "sums", weight));
+        excess = defined(builder, nodes, node, "excess", (Exprs){0}, excess);
+    }
+    if (!expr_is(weight_zero, 0)) {
+        const Expr *sums =
+            summed(builder, nodes, node, term, "sums", expr_binary(builder, OP_SUBTRACT, input, input_zero));
+        excess = expr_binary(builder, OP_ADD, excess, expr_binary(builder, OP_MULTIPLY, weight_zero, sums));
+    }
+    if (scale->has_load)
+        scale = defined(builder, nodes, node, "scale", (Exprs){0}, scale);
+    const Expr *total =
+        summed(builder, nodes, node, term, node->result->name, expr_binary(builder, OP_MULTIPLY, input, weight));
+    total = expr_cast(builder, expr_binary(builder, OP_SUBTRACT, total, excess), node->value->dtype);
+    node->value = expr_binary(builder, OP_MULTIPLY, total, scale);
+    node->reduced = (Exprs){0};
+    node->reducer = OP_NONE;
+}
+
+/* Appends to `nodes` what the new form of the node reads. */
+static void consider(Rewriting *rewriting, Nodes *nodes, Node *node) {
+    Builder *builder = rewriting->builder;
+    Term term;
+    rewriting->recognizer.added = (Nodes){0};
+    if (!match_term(rewriting, node, &term))
+        return;
+    Nodes added = rewriting->recognizer.added;
+    for (Role role = ROLE_INPUT; role <= ROLE_WEIGHT; role++) {
+        DType wanted = rewriting->instruction->operands[role].dtype;
+        if (dtype_is_byte(wanted) && wanted != term.sides[role].code->dtype)
+            flip_sign(builder, &added, node, &term.sides[role], wanted);
+    }
+    if (!added.count && node->value->dtype == DTYPE_I32 && expr_is(term.scale, 1) && expr_is(term.sides[0].zero, 0) &&
+        expr_is(term.sides[1].zero, 0))
+        return;
+    FOR_EACH (definition, added)
+        PUSH(builder->arena, nodes, *definition);
+    rewrite(builder, nodes, node, &term);
+}
+
+static void rewrite_block(Rewriting *rewriting, Nodes *block) {
+    Nodes nodes = *block;
+    *block = (Nodes){0};
+    FOR_EACH (node, nodes) {
+        rewrite_block(rewriting, &(*node)->body);
+        if ((*node)->reduced.count)
+            consider(rewriting, block, *node);
+        PUSH(rewriting->builder->arena, block, *node);
+    }
+}
+
+void integer_products(Plan *plan) {
+    Arena *arena = plan->builder->arena;
+    const Instruction *instruction = dot_instruction(plan->target);
+    if (!instruction || !has_codes(plan->graph))
+        return;
+    Rewriting rewriting = {
+        plan->builder, instruction, {plan, {.arena = arena}, {.arena = arena}, {0}}, frozen_tensors(plan->graph)};
+    rewrite_block(&rewriting, &plan->graph->nodes);
+    simplify_graph(plan);
+}
