@@ -178,6 +178,19 @@ static const char *saturated(Printer *printer, const char *operand, DType to, bo
                      : declare_constant(printer, value_type(printer, to, false), code);
 }
 
+/* For integers that f32 holds exactly. NaN fails every comparison, and so gives 0. */
+static const char *saturated_lanes(Printer *printer, const char *x, DType to) {
+    const char *words = value_type(printer, DTYPE_I32, true);
+    int low = (int)scalar_identity(OP_MAXIMUM, to).integer, high = (int)scalar_identity(OP_MINIMUM, to).integer;
+    const char *inside = convert_lanes(printer,
+                                       FORMAT(printer, "(%s)((%s)%s & (%s > %d.0f) & (%s < %d.0f))",
+                                              value_type(printer, DTYPE_F32, true), words, x, x, low, x, high),
+                                       words);
+    const char *code =
+        FORMAT(printer, "%s | ((%s <= %d.0f) & %d) | ((%s >= %d.0f) & %d)", inside, x, low, low, x, high, high);
+    return convert_lanes(printer, code, value_type(printer, to, true));
+}
+
 /* gcc 12 makes one instruction of a literal that widens each lane, and dozens of __builtin_convertvector. */
 static const char *widen_lanes(Printer *printer, const char *operand, DType to) {
     Text code = {.arena = printer->builder->arena};
@@ -192,6 +205,8 @@ const char *convert_operand(Printer *printer, const char *operand, DType from, D
         return operand;
     if (dtype_is_half(from) || dtype_is_half(to))
         return convert_half(printer, operand, from, to, is_vector);
+    if (is_vector && from == DTYPE_F32 && to != DTYPE_BOOL && dtype_bytes(to) <= 2)
+        return saturated_lanes(printer, operand, to);
     if (dtype_is_float(from) && !dtype_is_float(to) && to != DTYPE_BOOL)
         return saturated(printer, operand, to, is_vector);
     if (is_vector && from != DTYPE_BOOL && to != DTYPE_BOOL && dtype_bytes(from) <= 2 &&
