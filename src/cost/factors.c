@@ -122,6 +122,10 @@ bool has_operand(Arena *arena, const Expr *factor, const Expr *load) {
 
 /* Layouts. */
 
+bool may_overhang(const Factors *factors, Dimension dimension) {
+    return factors->dimensions[dimension].count == 1 && !dtype_is_float(factors->values[ROLE_WEIGHT]->dtype);
+}
+
 bool is_laid_out_for(Builder *builder, const Factors *factors, Role role) {
     const Expr *load = factors->values[role];
     if (load->op != OP_LOAD || !has_layout(load->tensor) ||
@@ -145,11 +149,17 @@ bool is_laid_out_for(Builder *builder, const Factors *factors, Role role) {
         const Expr *count = index_product(builder, extents_of(builder->arena, indices));
         if (size == 1 || dimension == unused_by(role))
             continue;
-        if (!expr_is(index_modulo(builder, count, size), 0))
+        bool is_whole = expr_is(index_modulo(builder, count, size), 0);
+        if (!is_whole && !(role == ROLE_WEIGHT && may_overhang(factors, dimension)))
             return false;
-        const Expr *block = index_variable(builder, "block", index_divide(builder, count, size));
+        const Expr *block = index_variable(builder, "block", index_divide_up(builder, count, size));
         const Expr *flat = index_add(builder, index_scale(builder, block, size), within[dimension]);
-        address = expr_substitute(builder, address, indices, unflatten(builder, flat, indices).items);
+        Exprs values = unflatten(builder, flat, indices);
+        address = expr_substitute(builder, address, indices, values.items);
+        if (!is_whole &&
+            !expr_is(bounds_condition(builder, expr_substitute(builder, load, indices, values.items), factors->guards),
+                     true))
+            return false;
     }
     const Expr *first = expr_substitute(builder, address, digits, zeros.items);
     return index_subtract(builder, address, first) == flatten(builder, digits);

@@ -32,5 +32,8 @@ Factors better_factors(Builder *builder, const Target *target, const Stage *stag
 
 /* Whether a factor reads through this load. */
 bool has_operand(Arena *arena, const Expr *factor, const Expr *load);
+/* Whether the weight's last block in that dimension may hold anything past the end. Extra columns are never stored, and
+ * extra depth meets zeros in the input, which gives 0 unless the weight is a float. */
+bool may_overhang(const Factors *factors, Dimension dimension);
 /* Whether the instruction can read the factor where it is, as whole blocks in its own layout. */
 bool is_laid_out_for(Builder *builder, const Factors *factors, Role role);

@@ -287,7 +287,10 @@ static double add_vector_operand(TileSearch *search, Tile *tile, const Expr *loa
     bool is_far = typical_bytes(load->tensor) > 4.0 * (double)target->memories.items[1].bytes;
     double needed_reuse = target->costs.panel_reuse;
     bool is_reused = reuse >= (is_far ? needed_reuse / 3 : needed_reuse) && !is_compact(search, tile, load);
-    is_reused |= reuse >= needed_reuse / 3 && dtype_is_half(load->dtype); /* The panel holds its values widened. */
+    /* The panel holds its values widened. */
+    is_reused |= reuse >= needed_reuse / 3 &&
+                 (dtype_is_half(load->dtype) ||
+                  (dtype_is_byte(load->dtype) && dtype_is_float(operand_around(arena, stage, load)->dtype)));
     if (is_shared && packed <= transposed && (packed <= direct || is_reused)) {
         tile->packs = true;
         tile->is_packing_free = is_settled;

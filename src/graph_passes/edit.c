@@ -50,6 +50,26 @@ void collect_nodes(Arena *arena, Nodes nodes, Nodes *all) {
     }
 }
 
+static Exprs fresh_indices(Builder *builder, Exprs indices) {
+    Exprs fresh = {0};
+    FOR_EACH (index, indices)
+        PUSH(builder->arena, &fresh, index_variable(builder, (*index)->name, (*index)->extent));
+    return fresh;
+}
+
+const Expr *define_beside(Builder *builder, Nodes *nodes, const Node *node, const char *name, Exprs reduced,
+                          const Expr *x) {
+    Arena *arena = builder->arena;
+    if (expr_is_constant(x) && !reduced.count)
+        return x;
+    Exprs used = exprs_without(arena, node->axes, exprs_without(arena, node->axes, x->variables));
+    Exprs axes = fresh_indices(builder, used), terms = fresh_indices(builder, reduced);
+    x = expr_substitute(builder, x, exprs_join(arena, used, reduced), exprs_join(arena, axes, terms).items);
+    Tensor *tensor = reduced.count ? add_reduction(builder, nodes, node->span, name, axes, OP_ADD, terms, x)
+                                   : add_define(builder, nodes, node->span, name, axes, x);
+    return expr_load(builder, tensor, used.items);
+}
+
 bool is_pointwise(const Node *node) {
     return node && node->kind == NODE_DEFINE && !node->reduced.count;
 }

@@ -11,6 +11,11 @@ void rename_operands(Builder *builder, Node *node, const Map *names);
 /* Every node, each loop before its body. */
 void collect_nodes(Arena *arena, Nodes nodes, Nodes *all);
 
+/* Appends a definition of `x`, summed over `reduced` if there are any, for each point of the node's axes that it uses.
+ * Returns the load that stands for it in the node. A constant stands for itself. */
+const Expr *define_beside(Builder *builder, Nodes *nodes, const Node *node, const char *name, Exprs reduced,
+                          const Expr *x);
+
 bool is_pointwise(const Node *node);
 /* Whether it defines a tensor without reading any. */
 bool is_fill(const Node *node);

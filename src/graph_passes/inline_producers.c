@@ -54,6 +54,7 @@ static Facts *facts_of(Inliner *inliner, const Tensor *tensor) {
     if (!facts) {
         map_put(&inliner->facts, tensor, facts = NEW(inliner->arena, Facts));
         facts->source = typical_elements(tensor);
+        facts->pinned = tensor->is_kept;
     }
     return facts;
 }

@@ -7,20 +7,20 @@
 
 #include "graph_passes/edit.h"
 #include "graph_passes/quantized.h"
+#include "graph_passes/requantization.h"
 #include "ir/estimate.h"
+#include "ir/index.h"
 #include "ir/loop.h"
 
 /* With fewer, most of an instruction would be padding. */
 enum { FEWEST_COLUMNS = 4, FEWEST_TERMS = 4 };
 
-/* Between these, neither a term nor the product of two scales overflows or is subnormal. */
-static const double least_scale = 0x1p-60, most_scale = 0x1p40;
-
 typedef struct {
     Builder *builder;
     const Instruction *instruction;
-    Recognizer recognizer;
-    Map frozen;
+    Recognizer *recognizer;
+    Requantizer requantizer;
+    bool has_rewritten;
 } Rewriting;
 
 /* sum(scale * input * weight if guard) */
@@ -42,15 +42,6 @@ static const Instruction *dot_instruction(const Target *target) {
 
 /* Matching. */
 
-/* An infinite scale makes NaN of some terms, so one that was written apart from the sum must be known to be moderate.
- */
-static bool may_leave_sum(Rewriting *rewriting, const Expr *scale) {
-    if (!scale || rewriting->recognizer.plan->graph->fast_math)
-        return true;
-    Magnitudes known = known_magnitudes(&rewriting->recognizer, scale);
-    return known.are_finite && known.least >= least_scale && known.most <= most_scale;
-}
-
 static bool take_factors(Rewriting *rewriting, const Node *node, const Expr *product, Term *term) {
     Builder *builder = rewriting->builder;
     Exprs factors = {0};
@@ -59,8 +50,10 @@ static bool take_factors(Rewriting *rewriting, const Node *node, const Expr *pro
     FOR_EACH (factor, factors) {
         const Expr *scale = *factor;
         if (expr_uses_any(*factor, node->reduced)) {
-            Quantized form = count < 2 ? find_quantized(&rewriting->recognizer, *factor) : (Quantized){0};
-            if (!form.code || expr_uses_any(form.zero, node->reduced) || !may_leave_sum(rewriting, form.scale))
+            Quantized form = count < 2 ? find_quantized(rewriting->recognizer, *factor) : (Quantized){0};
+            /* An infinite scale makes NaN of some terms, so it must not leave the sum. */
+            if (!form.code || expr_uses_any(form.zero, node->reduced) ||
+                (form.scale && !is_moderate(rewriting->recognizer, form.scale)))
                 return false;
             term->sides[count++] = form;
             scale = form.scale;
@@ -82,7 +75,7 @@ static double points_of(Exprs indices, const Expr *first, const Expr *second, bo
 
 /* How well a side would serve as the instruction's weight. A frozen one is packed once. */
 static int merit_as_weight(const Rewriting *rewriting, const Node *node, const Expr *code, const Expr *other) {
-    if (reads_only(rewriting->builder->arena, code, &rewriting->frozen))
+    if (reads_only(rewriting->builder->arena, code, &rewriting->recognizer->frozen))
         return 4;
     if (points_of(node->axes, code, other, false) < FEWEST_COLUMNS)
         return 0;
@@ -145,57 +138,98 @@ static void flip_sign(Builder *builder, Nodes *nodes, const Node *node, Quantize
         expr_binary(builder, OP_ADD, form->zero, expr_integer(builder, DTYPE_I32, dtype == DTYPE_U8 ? 128 : -128));
 }
 
-/* Defines `x`, summed over `reduced` if there are any, at each point of the node's axes that it uses. */
-static const Expr *defined(Builder *builder, Nodes *nodes, const Node *node, const char *name, Exprs reduced,
-                           const Expr *x) {
-    Arena *arena = builder->arena;
-    Exprs used = exprs_without(arena, node->axes, exprs_without(arena, node->axes, x->variables));
-    Exprs axes = axes_for(builder, extents_of(arena, used)), terms = axes_for(builder, extents_of(arena, reduced));
-    x = expr_substitute(builder, x, exprs_join(arena, used, reduced), exprs_join(arena, axes, terms).items);
-    Tensor *tensor = reduced.count ? add_reduction(builder, nodes, node->span, name, axes, OP_ADD, terms, x)
-                                   : add_define(builder, nodes, node->span, name, axes, x);
-    return expr_load(builder, tensor, used.items);
+/* The sum of `x` over the node's reduced indices, where the term's guard holds. */
+static const Expr *summed(Builder *builder, Nodes *nodes, const Node *node, const Term *term, const Expr *x) {
+    x = expr_select(builder, term->guard, x, expr_integer(builder, DTYPE_I32, 0));
+    return define_beside(builder, nodes, node, "sums", node->reduced, x);
 }
 
-static const Expr *summed(Builder *builder, Nodes *nodes, const Node *node, const Term *term, const char *name,
-                          const Expr *x) {
-    return defined(builder, nodes, node, name, node->reduced,
-                   expr_select(builder, term->guard, x, expr_integer(builder, DTYPE_I32, 0)));
+static const Expr *product_of_codes(Builder *builder, const Expr *input, const Expr *weight) {
+    return expr_binary(builder, OP_MULTIPLY, expr_cast(builder, input, DTYPE_I32),
+                       expr_cast(builder, weight, DTYPE_I32));
 }
 
-/* The sums of one side come before the product, so that they can be read by its epilogue. */
-static void rewrite(Builder *builder, Nodes *nodes, Node *node, const Term *term) {
-    const Expr *input = expr_cast(builder, term->sides[ROLE_INPUT].code, DTYPE_I32);
-    const Expr *weight = expr_cast(builder, term->sides[ROLE_WEIGHT].code, DTYPE_I32);
-    const Expr *input_zero = term->sides[ROLE_INPUT].zero, *weight_zero = term->sides[ROLE_WEIGHT].zero;
-    const Expr *excess = expr_integer(builder, DTYPE_I32, 0), *scale = term->scale;
-    if (!expr_is(input_zero, 0)) {
-        excess = expr_binary(builder, OP_MULTIPLY, input_zero, summed(builder, nodes, node, term, "sums", weight));
-        excess = defined(builder, nodes, node, "excess", (Exprs){0}, excess);
+/* A convolution of an image with 3 channels has no run of 4 terms. If its filters get zeros that make their rows whole
+ * runs, the instruction reads the image where it is. Returns the index along those rows, or NULL. */
+static const Expr *ragged_window(const Rewriting *rewriting, const Node *node, const Term *term) {
+    const Expr *input = term->sides[ROLE_INPUT].code, *window = NULL;
+    int64_t depth = rewriting->instruction->sizes[DIMENSION_DEPTH], longest = 0;
+    if (input->op != OP_LOAD || !expr_is(term->guard, true) || rewriting->recognizer->plan->target->scratchpads.count)
+        return NULL;
+    const Expr *last = input->operands.items[input->operands.count - 1];
+    FOR_EACH (index, node->reduced) {
+        if (!expr_is_constant((*index)->extent) || (*index)->extent->max % depth == 0)
+            return NULL;
+        longest = (*index)->extent->max > longest ? (*index)->extent->max : longest;
+        if (index_coefficient(last, *index) == 1 && expr_uses_any(last, node->axes))
+            window = *index;
     }
-    if (!expr_is(weight_zero, 0)) {
-        const Expr *sums =
-            summed(builder, nodes, node, term, "sums", expr_binary(builder, OP_SUBTRACT, input, input_zero));
-        excess = expr_binary(builder, OP_ADD, excess, expr_binary(builder, OP_MULTIPLY, weight_zero, sums));
+    return window && divide_up(window->extent->max, depth) * depth > longest ? window : NULL;
+}
+
+static const Expr *total_of_whole_runs(const Rewriting *rewriting, Nodes *nodes, const Node *node, const Term *term,
+                                       const Expr *window) {
+    Builder *builder = rewriting->builder;
+    const Expr *input = term->sides[ROLE_INPUT].code, *weight = term->sides[ROLE_WEIGHT].code;
+    int64_t depth = rewriting->instruction->sizes[DIMENSION_DEPTH], extra = depth - window->extent->max % depth;
+    Exprs shape = exprs_copy(builder->arena, input->tensor->shape);
+    const Expr *width = shape.items[shape.count - 1];
+    shape.items[shape.count - 1] = index_offset(builder, width, extra);
+    Exprs axes = axes_for(builder, shape);
+    const Expr *copy =
+        expr_select(builder, index_less(builder, axes.items[axes.count - 1], width),
+                    expr_load(builder, input->tensor, axes.items), expr_integer(builder, input->dtype, 0));
+    Tensor *wider = add_define(builder, nodes, node->span, input->tensor->name, axes, copy);
+    wider->is_kept = true;
+
+    const Expr *longer = index_variable(builder, window->name, index_offset(builder, window->extent, extra));
+    input = expr_substitute_one(builder, expr_load(builder, wider, input->operands.items), window, longer);
+    weight = expr_select(builder, index_less(builder, longer, window->extent),
+                         expr_substitute_one(builder, weight, window, longer), expr_integer(builder, weight->dtype, 0));
+    Exprs reduced = exprs_copy(builder->arena, node->reduced);
+    reduced.items[exprs_find(reduced, window)] = longer;
+    return define_beside(builder, nodes, node, node->result->name, reduced, product_of_codes(builder, input, weight));
+}
+
+/* What the zero points add to the sum of the bare codes' products. */
+static const Expr *excess_of(Builder *builder, Nodes *nodes, const Node *node, const Term *term) {
+    Quantized input = term->sides[ROLE_INPUT], weight = term->sides[ROLE_WEIGHT];
+    const Expr *excess = expr_integer(builder, DTYPE_I32, 0);
+    if (!expr_is(input.zero, 0)) {
+        const Expr *sums = summed(builder, nodes, node, term, expr_cast(builder, weight.code, DTYPE_I32));
+        excess = define_beside(builder, nodes, node, "excess", (Exprs){0},
+                               expr_binary(builder, OP_MULTIPLY, input.zero, sums));
     }
-    if (scale->has_load)
-        scale = defined(builder, nodes, node, "scale", (Exprs){0}, scale);
-    const Expr *total =
-        summed(builder, nodes, node, term, node->result->name, expr_binary(builder, OP_MULTIPLY, input, weight));
+    if (expr_is(weight.zero, 0))
+        return excess;
+    const Expr *steps = expr_binary(builder, OP_SUBTRACT, expr_cast(builder, input.code, DTYPE_I32), input.zero);
+    return expr_binary(builder, OP_ADD, excess,
+                       expr_binary(builder, OP_MULTIPLY, weight.zero, summed(builder, nodes, node, term, steps)));
+}
+
+/* All else is defined before the product, so that its epilogue can read it. */
+static void rewrite(Rewriting *rewriting, Nodes *nodes, Node *node, const Term *term) {
+    Builder *builder = rewriting->builder;
+    const Expr *excess = excess_of(builder, nodes, node, term), *window = ragged_window(rewriting, node, term);
+    const Expr *scale = define_beside(builder, nodes, node, "scale", (Exprs){0}, term->scale);
+    const Expr *product = product_of_codes(builder, term->sides[ROLE_INPUT].code, term->sides[ROLE_WEIGHT].code);
+    const Expr *total = window ? total_of_whole_runs(rewriting, nodes, node, term, window)
+                               : summed(builder, nodes, node, term, product);
     total = expr_cast(builder, expr_binary(builder, OP_SUBTRACT, total, excess), node->value->dtype);
     node->value = expr_binary(builder, OP_MULTIPLY, total, scale);
     node->reduced = (Exprs){0};
     node->reducer = OP_NONE;
+    note_scaled_total(&rewriting->requantizer, node, total, term->scale);
 }
 
 /* Appends to `nodes` what the new form of the node reads. */
 static void consider(Rewriting *rewriting, Nodes *nodes, Node *node) {
     Builder *builder = rewriting->builder;
     Term term;
-    rewriting->recognizer.added = (Nodes){0};
+    rewriting->recognizer->added = (Nodes){0};
     if (!match_term(rewriting, node, &term))
         return;
-    Nodes added = rewriting->recognizer.added;
+    Nodes added = rewriting->recognizer->added;
     for (Role role = ROLE_INPUT; role <= ROLE_WEIGHT; role++) {
         DType wanted = rewriting->instruction->operands[role].dtype;
         if (dtype_is_byte(wanted) && wanted != term.sides[role].code->dtype)
@@ -206,7 +240,8 @@ static void consider(Rewriting *rewriting, Nodes *nodes, Node *node) {
         return;
     FOR_EACH (definition, added)
         PUSH(builder->arena, nodes, *definition);
-    rewrite(builder, nodes, node, &term);
+    rewrite(rewriting, nodes, node, &term);
+    rewriting->has_rewritten = true;
 }
 
 static void rewrite_block(Rewriting *rewriting, Nodes *block) {
@@ -216,6 +251,8 @@ static void rewrite_block(Rewriting *rewriting, Nodes *block) {
         rewrite_block(rewriting, &(*node)->body);
         if ((*node)->reduced.count)
             consider(rewriting, block, *node);
+        else if (is_pointwise(*node))
+            fold_requantization(&rewriting->requantizer, block, *node);
         PUSH(rewriting->builder->arena, block, *node);
     }
 }
@@ -225,8 +262,12 @@ void integer_products(Plan *plan) {
     const Instruction *instruction = dot_instruction(plan->target);
     if (!instruction || !has_codes(plan->graph))
         return;
+    Recognizer recognizer = {plan, frozen_tensors(plan->graph), {.arena = arena}, {.arena = arena}, {0}};
     Rewriting rewriting = {
-        plan->builder, instruction, {plan, {.arena = arena}, {.arena = arena}, {0}}, frozen_tensors(plan->graph)};
+        plan->builder, instruction, &recognizer, {&recognizer, count_uses(plan->graph), {.arena = arena}}, false};
     rewrite_block(&rewriting, &plan->graph->nodes);
+    if (!rewriting.has_rewritten)
+        return;
     simplify_graph(plan);
+    keep_codes(plan->graph);
 }

@@ -9,7 +9,7 @@
 #include "graph_passes/prune.h"
 #include "graph_passes/quantized.h"
 
-/* Small tensors, such as depthwise filters, may be kept wide while they add no more than this share to the weights. */
+/* Small tensors, such as biases and depthwise filters, are decoded once while they add no more than this share. */
 static const double spare_share = 0.1;
 /* A formula with more operations than this is no decoding. That of an 8-bit float has about 40. */
 enum { LONGEST_DECODING = 100 };
@@ -18,7 +18,6 @@ typedef struct {
     Builder *builder;
     Map frozen;
     Map formulas; /* For an elementwise frozen tensor: its value, with those of any others that it reads put in. */
-    Map kept_wide;
     double spare_bytes, small_bytes;
 } Decoder;
 
@@ -44,16 +43,17 @@ static bool widens_codes(Arena *arena, const Expr *formula, const Tensor *result
 
 static const Expr *decode_load(Builder *builder, const Expr *load, void *data) {
     Decoder *decoder = data;
-    const Tensor *tensor = load->tensor;
+    Tensor *tensor = load->tensor;
     const Expr *formula = map_get(&decoder->formulas, tensor);
-    if (!formula || map_get(&decoder->kept_wide, tensor) || !widens_codes(builder->arena, formula, tensor))
+    if (!formula || !formula->has_load || tensor->is_kept)
         return load;
-    if (typical_bytes(tensor) <= decoder->small_bytes && typical_bytes(tensor) <= decoder->spare_bytes) {
-        decoder->spare_bytes -= typical_bytes(tensor);
-        map_add(&decoder->kept_wide, tensor);
+    double bytes = typical_bytes(tensor);
+    if (bytes <= decoder->small_bytes && bytes <= decoder->spare_bytes) {
+        decoder->spare_bytes -= bytes;
+        tensor->is_kept = true;
         return load;
     }
-    return formula_at(builder, load, decoder);
+    return widens_codes(builder->arena, formula, tensor) ? formula_at(builder, load, decoder) : load;
 }
 
 void keep_weights_packed(Plan *plan) {
@@ -68,8 +68,11 @@ void keep_weights_packed(Plan *plan) {
         }
     if (!has_frozen_codes)
         return;
-    Decoder decoder = {builder,          frozen_tensors(plan->graph), {.arena = arena},
-                       {.arena = arena}, spare_share * frozen_bytes,  (double)plan->target->memories.items[0].bytes};
+    Decoder decoder = {builder,
+                       frozen_tensors(plan->graph),
+                       {.arena = arena},
+                       spare_share * frozen_bytes,
+                       (double)plan->target->memories.items[0].bytes};
     Nodes all = {0};
     collect_nodes(arena, plan->graph->nodes, &all);
     FOR_EACH (item, all) {

@@ -41,10 +41,17 @@ static const Expr *expand_load(Builder *builder, const Expr *x, void *data) {
     return pointwise_producer(x) ? at_subscripts(builder, x->tensor->producer->value, x) : x;
 }
 
-Magnitudes known_magnitudes(Recognizer *recognizer, const Expr *x) {
+static Magnitudes known_magnitudes(Recognizer *recognizer, const Expr *x) {
     for (int depth = 0; depth < DEEPEST_SCALE; depth++)
         x = expr_rewrite(recognizer->plan->builder, x, expand_load, NULL);
     return frozen_magnitudes(recognizer->plan, &recognizer->magnitudes, x);
+}
+
+bool is_moderate(Recognizer *recognizer, const Expr *scale) {
+    /* Between these, neither a term nor the product of two scales overflows or is subnormal. */
+    const double least = 0x1p-60, most = 0x1p40;
+    Magnitudes known = known_magnitudes(recognizer, scale);
+    return recognizer->plan->graph->fast_math || (known.are_finite && known.least >= least && known.most <= most);
 }
 
 static double lowest_code(DType dtype) {

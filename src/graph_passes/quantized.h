@@ -10,9 +10,9 @@ typedef struct {
     const Expr *scale; /* Of the value's dtype, or NULL for 1. */
 } Quantized;
 
-/* Start one with the plan, and the plan's arena in each map. */
 typedef struct {
     const Plan *plan;
+    Map frozen;     /* From frozen_tensors. */
     Map formless;   /* The tensors that are known to have no such form. */
     Map magnitudes; /* For frozen_magnitudes. */
     Nodes added;    /* Definitions of padded codes, which the forms that were found read. */
@@ -23,8 +23,8 @@ bool has_codes(const Graph *graph);
 Quantized find_quantized(Recognizer *recognizer, const Expr *x);
 /* The largest size of code - zero. */
 double largest_steps(Quantized form);
-/* What the frozen values show of `x`, through the elementwise nodes that it reads. */
-Magnitudes known_magnitudes(Recognizer *recognizer, const Expr *x);
+/* Whether frozen values show a scale to be far from overflow and underflow, or fast_math says to assume so. */
+bool is_moderate(Recognizer *recognizer, const Expr *scale);
 
 /* The tensors that are the same in every call. */
 Map frozen_tensors(const Graph *graph);

@@ -131,6 +131,12 @@ static bool holds_every_value(DType to, DType from) {
     return dtype_bytes(to) > dtype_bytes(from) && dtype_class(to) != CLASS_UNSIGNED;
 }
 
+/* Whether it is masked to what both i8 and u8 hold, as a 4-bit weight is. */
+static bool is_small_field(const Expr *x) {
+    const Expr *mask = x->op == OP_AND ? x->operands.items[1] : x;
+    return x->op == OP_AND && expr_is_constant(mask) && mask->value.integer >= 0 && mask->value.integer <= INT8_MAX;
+}
+
 const Expr *expr_cast(Builder *builder, const Expr *x, DType dtype) {
     const Expr **operands = x->operands.items;
     if (x->dtype == dtype)
@@ -140,6 +146,8 @@ const Expr *expr_cast(Builder *builder, const Expr *x, DType dtype) {
     if (x->op == OP_UNDEFINED)
         return expr_undefined(builder, dtype);
     if (x->op == OP_CAST && holds_every_value(x->dtype, operands[0]->dtype))
+        return expr_cast(builder, operands[0], dtype);
+    if (x->op == OP_CAST && dtype_is_byte(x->dtype) && is_small_field(operands[0]))
         return expr_cast(builder, operands[0], dtype);
     if (x->op == OP_SELECT && expr_is_constant(operands[2]) && (dtype_is_half(x->dtype) || dtype == DTYPE_INDEX))
         return expr_select(builder, operands[0], expr_cast(builder, operands[1], dtype),

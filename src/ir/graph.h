@@ -27,6 +27,7 @@ struct Tensor {
     /* Set by planning. */
     Scope scope;
     int depth;    /* The number of loops around its definition. */
+    bool is_kept; /* It is to be stored, however cheap it is to compute where it is read. */
     bool is_cold; /* It is packed weights that a call reads once, so they will have left the nearer caches. */
     int buffer, device_buffer; /* In the host's memory and in a device's, if it is ever there. */
 };

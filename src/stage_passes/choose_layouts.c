@@ -175,9 +175,10 @@ static void pack_blocks(Arranger *arranger, Level *level, const Command *reader,
             }
         int64_t size = factors->instruction->sizes[dimension];
         const Expr *count = index_product(builder, extents_of(arena, indices));
-        if (!expr_is(index_modulo(builder, count, size), 0))
+        bool may_pad = may_overhang(factors, dimension) && !arranger->plan->target->scratchpads.count;
+        if (!expr_is(index_modulo(builder, count, size), 0) && !may_pad)
             return;
-        PUSH(arena, &axes, index_variable(builder, "block", index_divide(builder, count, size)));
+        PUSH(arena, &axes, index_variable(builder, "block", index_divide_up(builder, count, size)));
         places[dimension] = index_scale(builder, axes.items[axes.count - 1], size);
         flat[dimension] = flatten(builder, indices);
         PUSH(arena, &subscripts, index_divide(builder, flat[dimension], size));

@@ -5,6 +5,7 @@
 #include "stage_passes/passes.h"
 
 #include "cost/cycles.h"
+#include "cost/factors.h"
 #include "cost/knobs.h"
 #include "ir/index.h"
 #include "ir/prove.h"
@@ -223,6 +224,12 @@ static bool touch_same_tensor(Effects first, Effects second) {
 
 /* Beside a reduction, more code may cost more registers than it saves traffic. */
 static bool is_wanted(const Plan *plan, Stage *merged) {
+    /* A dot instruction computes a lone product, several times as fast as a shared tile computes two. */
+    Exprs terms = merged->reductions.count > 1 ? product_of(plan->builder->arena, merged).terms : (Exprs){0};
+    FOR_EACH (term, terms)
+        if (plan->target->instructions.count && (*term)->dtype == DTYPE_I32 &&
+            narrowed_value(plan->builder, (*term)->operands.items[0], DTYPE_I16))
+            return false;
     return !merged->reductions.count ||
            knob_flag(knobs_at(plan->program->advisor, plan->builder->arena, "merge", &merged, 1), "merges", true);
 }
