@@ -87,6 +87,8 @@ static const Expr *index_operation(Elaborator *self, Op op, const Expr *left, co
     const double modest = 0x1p40, first = (double)largest_coefficient(left),
                  second = (double)largest_coefficient(right);
     bool is_safe = first < modest && second < modest;
+    if (op == OP_MULTIPLY && is_safe && is_made_of_sizes(self, left) && is_made_of_sizes(self, right))
+        limit_product(self, (Exprs){(const Expr *[]){left, right}, 2, 2});
     if (op == OP_MULTIPLY)
         is_safe = first * second < modest && (expr_is_constant(left) || expr_is_constant(right) ||
                                               magnitude(left) * magnitude(right) < (double)INDEX_UNBOUNDED);

@@ -82,6 +82,8 @@ static void emit_check(Elaborator *self, Span span, const Expr *condition, const
 void require_that(Elaborator *self, Span span, const Expr *condition, const Expr *shown, const char *message) {
     if (expr_is(condition, true))
         return;
+    if (is_plain_size(self, condition) && size_now(self, condition) && decide_on_sizes(self, condition))
+        return;
     if (self->at.notation) {
         defer_requirement(self, span, condition, shown, message);
         return;
@@ -187,6 +189,24 @@ static const Expr *compare_as_indices(Builder *builder, const Expr *x, void *sel
     return expr_binary(builder, x->op, as_index(self, x->operands.items[0]), as_index(self, x->operands.items[1]));
 }
 
+/* x[3] is in bounds if len(x) > 3. Sizes for which no such condition is found become constants. */
+static bool is_kept_in_bounds_by_sizes(Elaborator *self, const Expr *subscript, Exprs indices, const Expr *lowest,
+                                       const Expr *extent) {
+    Builder *builder = self->builder;
+    const Expr *low = index_bound(builder, subscript, indices, false);
+    const Expr *high = index_bound(builder, subscript, indices, true);
+    const Expr *holds = low && high ? expr_and(builder, expr_binary(builder, OP_LESS_EQUAL, lowest, low),
+                                               index_less(builder, high, extent))
+                                    : expr_bool(builder, false);
+    if (is_plain_size(self, holds) && size_now(self, holds))
+        return decide_on_sizes(self, holds);
+    Exprs involved = exprs_join(self->arena, extents_of(self->arena, indices), (Exprs){(const Expr *[]){extent, subscript}, 2, 2});
+    FOR_EACH (x, involved)
+        if (expr_uses_any(*x, self->sizes.symbols))
+            fix_sizes(self, *x);
+    return false;
+}
+
 static void require_axis_in_bounds(Elaborator *self, const Access *access, int axis) {
     Builder *builder = self->builder;
     const Expr *subscript = access->subscripts.items[axis], *extent = access->shape.items[axis],
@@ -204,11 +224,9 @@ static void require_axis_in_bounds(Elaborator *self, const Access *access, int a
     bool is_worth_proving = !subscript->has_load || guard->has_load;
     if (is_worth_proving && is_provable(builder, expr_rewrite(builder, guard, compare_as_indices, self), claim))
         return;
-    /* One position on an axis of run-time length is checked, so that the length can stay unknown. */
-    bool holds_now = indices.count == 0 && is_made_of_sizes(self, claim) && size_now(self, claim);
-    if (!is_static(self, subscript) || holds_now)
+    if (!is_static(self, subscript))
         check_at_run_time(self, access, axis, lowest);
-    else
+    else if (!is_kept_in_bounds_by_sizes(self, subscript, indices, lowest, extent))
         reject_access(self, access, axis, prove(builder, guard, claim));
 }
 

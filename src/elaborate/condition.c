@@ -5,6 +5,7 @@
 #include "elaborate/arithmetic.h"
 #include "elaborate/notation/notation.h"
 #include "elaborate/view.h"
+#include "elaborate/fractions.h"
 
 Condition condition_of(Elaborator *self, Span span, Value value) {
     if (shape_of(value).count > 0)
@@ -12,8 +13,10 @@ Condition condition_of(Elaborator *self, Span span, Value value) {
                self->at.notation ? "give it a subscript for each axis"
                                  : "use where(condition, a, b), &, |, ~, any or all",
                "a condition must be one value, but this is %s", describe(self, value));
-    if (is_constant(self, value))
-        return (Condition){.holds = fixed(self, is_nonzero(self, value)), .is_known = true};
+    if (is_constant(self, value)) {
+        bool holds = decide_on_sizes(self, without_floats(self, is_nonzero(self, value)));
+        return (Condition){.holds = expr_bool(self->builder, holds), .is_known = true};
+    }
     if (value.kind == VALUE_TENSOR)
         value = tensor_value(self, materialize(self, value.view));
     if (is_numeric(value))

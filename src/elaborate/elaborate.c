@@ -1,5 +1,5 @@
 /* One call, from the outside: arguments become inputs and symbols, and results and written arguments become outputs.
- * The call is elaborated again, from nothing, whenever it turns out that a run-time size must be a constant or that
+ * The call is elaborated again, from nothing, whenever it has learned something about its run-time sizes or finds that
  * overlapping arguments are written. */
 #include "elaborate/evaluate.h"
 #include "elaborate/view.h"
@@ -26,7 +26,8 @@ typedef LIST(Outcome) Outcomes;
 
 typedef struct {
     Call call;
-    Integers fixed_groups, joined_groups; /* Of sizes, and of overlap. Both outlast a try. */
+    Builder *builder;
+    Integers joined_groups; /* Of overlap. It outlasts a try. */
     Elaborator self;
     LIST(TensorArgument) tensors;
     Outcomes outcomes;
@@ -54,20 +55,51 @@ static const Expr *add_symbol(Elaborator *self, const char *name, int64_t lowest
     return symbol;
 }
 
-static const Expr *leading_size(Job *job, Argument *argument, const char *name) {
-    Elaborator *self = &job->self;
-    int64_t length = argument->shape[0];
-    if (argument->size_group <= 0 || holds(job->fixed_groups, argument->size_group) || length < 2 || length > INT32_MAX)
-        return index_constant(self->builder, length);
-    const Expr *symbol = NULL;
-    FOR_EACH (size, self->sizes)
-        symbol = size->group == argument->size_group ? size->symbol : symbol;
-    if (!symbol) {
-        symbol = add_symbol(self, format_string(self->arena, "%s_length", name), 2, INT32_MAX);
-        PUSH(self->arena, &self->sizes, (RuntimeSize){symbol, argument->size_group, length});
+/* Whether the first axis lies inside the second in memory. Of two with one stride, the later does. */
+static bool lies_inside(const Argument *tensor, int first, int second) {
+    int64_t near = llabs(tensor->strides[first]), far = llabs(tensor->strides[second]);
+    return near < far || (near == far && first > second);
+}
+
+int dense_over(const Argument *tensor, int axis) {
+    int found = -1;
+    for (int other = 0; other < tensor->rank; other++) {
+        if (tensor->shape[other] == 0)
+            return axis + 1 < tensor->rank ? axis + 1 : -1;
+        int64_t span;
+        if (!__builtin_mul_overflow(tensor->strides[other], tensor->shape[other], &span) && span &&
+            span == tensor->strides[axis] && lies_inside(tensor, other, axis) &&
+            (found < 0 || lies_inside(tensor, found, other)))
+            found = other;
     }
-    argument->slot = symbol->slot;
-    return symbol;
+    return found;
+}
+
+static const Expr *stride_of(Elaborator *self, const Argument *argument, Exprs shape, int axis) {
+    Axis *varying = argument->axes ? &argument->axes[axis] : NULL;
+    if (!varying)
+        return index_constant(self->builder, argument->strides[axis]);
+    const Expr *own = argument_size_expression(self, &varying->stride, argument->strides[axis]);
+    int inner = varying->inner = expr_is_constant(own) ? dense_over(argument, axis) : -1;
+    return inner < 0 ? own : index_multiply(self->builder, stride_of(self, argument, shape, inner), shape.items[inner]);
+}
+
+static const char *item_symbol_name(Arena *arena, const char *name, const Argument *collection, int n) {
+    return collection->kind == DATUM_DICT ? format_string(arena, "%s_%s", name, collection->items.items[n].key)
+                                          : format_string(arena, "%s_%d", name, n);
+}
+
+static void declare_sizes(Arena *arena, Sizes *sizes, const Argument *argument, const char *name) {
+    if (argument->kind == DATUM_INTEGER)
+        declare_size(arena, sizes, &argument->size, argument->value.integer, name);
+    for (int axis = 0; argument->axes && axis < argument->rank; axis++) {
+        declare_size(arena, sizes, &argument->axes[axis].length, argument->shape[axis],
+                     format_string(arena, "%.20s_size%d", name, axis));
+        declare_size(arena, sizes, &argument->axes[axis].stride, argument->strides[axis],
+                     format_string(arena, "%.20s_stride%d", name, axis));
+    }
+    for (int n = 0; n < argument->items.count; n++)
+        declare_sizes(arena, sizes, &argument->items.items[n], item_symbol_name(arena, name, argument, n));
 }
 
 /* Whether strides, taken from the smallest, each step over all that the smaller ones reach. */
@@ -163,15 +195,21 @@ static Value tensor_argument(Job *job, Argument *argument, const char *name) {
     if (holds(job->joined_groups, argument->overlap_group))
         return joined_argument(job, argument, name);
     Exprs shape = {0}, strides = {0};
+    bool is_frozen = argument->is_frozen;
     for (int axis = 0; axis < argument->rank; axis++) {
-        PUSH(self->arena, &shape,
-             axis == 0 ? leading_size(job, argument, name) : index_constant(self->builder, argument->shape[axis]));
-        PUSH(self->arena, &strides, index_constant(self->builder, argument->strides[axis]));
+        Size *length = argument->axes ? &argument->axes[axis].length : NULL;
+        PUSH(self->arena, &shape, argument_size_expression(self, length, argument->shape[axis]));
+        is_frozen &= expr_is_constant(shape.items[axis]);
     }
     require_shape_within_limits(self, job->call.function->signature.span, shape);
+    for (int axis = 0; axis < argument->rank; axis++) {
+        PUSH(self->arena, &strides, stride_of(self, argument, shape, axis));
+        if (!expr_is_constant(strides.items[axis]))
+            limit_product(self, (Exprs){(const Expr *[]){strides.items[axis], shape.items[axis]}, 2, 2});
+    }
     Tensor *tensor = tensor_new(self->builder, name, argument->dtype, shape);
     tensor->strides = strides;
-    Cell *cell = input_cell(job, argument, tensor, argument->is_frozen && argument->slot < 0);
+    Cell *cell = input_cell(job, argument, tensor, is_frozen);
     View *view = arena_copy(self->arena, whole_view(self, cell), sizeof *view);
     view->argument = argument;
     return view_value(view);
@@ -180,6 +218,9 @@ static Value tensor_argument(Job *job, Argument *argument, const char *name) {
 static Value number_argument(Elaborator *self, Argument *argument, const char *name) {
     Builder *builder = self->builder;
     DType dtype = argument->kind == DATUM_BOOL ? DTYPE_BOOL : argument->kind == DATUM_INTEGER ? DTYPE_I64 : DTYPE_F64;
+    const Expr *size = argument_size_expression(self, &argument->size, argument->value.integer);
+    if (!argument->is_runtime && dtype == DTYPE_I64)
+        return size_value(self, size);
     if (!argument->is_runtime)
         return number_value(expr_constant(builder, dtype, argument->value));
     if (dtype == DTYPE_F64) {
@@ -201,6 +242,7 @@ static Value argument_value(Job *job, Argument *argument, const char *name) {
     Elaborator *self = &job->self;
     argument->slot = argument->input = argument->gradient = argument->seed = -1;
     argument->input_offset = 0;
+    argument->size.slot = -1;
     argument->is_written = false;
     if (argument->kind == DATUM_DEFAULT || argument->kind == DATUM_NONE)
         return argument->kind == DATUM_NONE ? NONE_VALUE : (Value){0};
@@ -217,12 +259,9 @@ static Value argument_value(Job *job, Argument *argument, const char *name) {
     descend(self);
     for (int n = 0; n < argument->items.count; n++) {
         Argument *item = &argument->items.items[n];
-        bool has_key = argument->kind == DATUM_DICT;
-        Value value = argument_value(job, item,
-                                     has_key ? format_string(self->arena, "%s_%s", name, item->key)
-                                             : format_string(self->arena, "%s_%d", name, n));
+        Value value = argument_value(job, item, item_symbol_name(self->arena, name, argument, n));
         PUSH(self->arena, &collection.collection->items, value);
-        if (has_key)
+        if (argument->kind == DATUM_DICT)
             PUSH(self->arena, &collection.collection->keys, item->key);
     }
     ascend(self);
@@ -236,7 +275,16 @@ static int add_output(Elaborator *self, Tensor *tensor, Phase phase, int input) 
     return self->graph->outputs.count - 1;
 }
 
+static bool may_share_with_argument(const Elaborator *self, const Cell *cell) {
+    FOR_EACH (doubt, self->doubtful_copies)
+        if (doubt->copy == cell)
+            return doubt->source->input || may_share_with_argument(self, doubt->source);
+    return false;
+}
+
 static bool describe_view(Elaborator *self, const View *view, Result *result) {
+    if (may_share_with_argument(self, view->cell))
+        settle_sharing(self, view->cell);
     if (!view->argument || view->argument->is_frozen)
         return false;
     Placement placement = view_placement(self, view);
@@ -411,18 +459,15 @@ static void try_call(Context *context, void *data) {
     Job *job = data;
     Elaborator *self = &job->self;
     const Signature *signature = &job->call.function->signature;
-    Builder *builder = NEW(&context->arena, Builder);
+    Builder *builder = job->builder;
     Graph *graph = NEW(&context->arena, Graph);
-    *builder = (Builder){.context = context, .arena = &context->arena};
+    builder->slot_count = builder->tensor_count = 0;
     *graph = (Graph){.builder = builder, .name = signature->name};
-    *self = (Elaborator){context,
-                         &context->arena,
-                         builder,
-                         graph,
-                         .fixed_groups = &job->fixed_groups,
+    *self = (Elaborator){context, &context->arena, builder, graph, .sizes = self->sizes,
                          .is_derivative = job->call.order > 0};
     self->at = (Place){.statement = signature->span, .nodes = &graph->nodes, .guard = expr_bool(builder, true)};
     job->tensors.count = job->outcomes.count = 0;
+    begin_sizes(self);
 
     int count = signature->parameters.count;
     Value *arguments = NEW_ARRAY(self->arena, Value, count + job->call.order);
@@ -434,6 +479,8 @@ static void try_call(Context *context, void *data) {
     }
     describe_result(job, inline_call(self, NOWHERE, job->call.function, arguments), &job->result);
     describe_writes(job);
+    if (self->sizes.has_learned)
+        return;
     for (int order = 0; order < job->call.order; order++) {
         Value gradients = take_derivative(job, order, arguments[count + order], tensors_before[count + order]);
         graph->outputs.count = job->outcomes.count = 0;
@@ -442,20 +489,33 @@ static void try_call(Context *context, void *data) {
         describe_result(job, gradients, &job->result);
     }
     add_backward_phase(job);
+    finish_sizes(self);
 }
 
 Elaboration elaborate(Context *context, Call call) {
+    enum { MOST_TRIES = 100 };
     Job *job = NEW(&context->arena, Job);
     job->call = call;
-    for (int earlier_errors = context->errors.count;; context->errors.count = earlier_errors) {
-        int decisions = job->fixed_groups.count + job->joined_groups.count;
-        if (attempt(context, try_call, job))
+    job->builder = NEW(&context->arena, Builder);
+    *job->builder = (Builder){.context = context, .arena = &context->arena};
+    const Signature *signature = &call.function->signature;
+    Sizes *sizes = &job->self.sizes;
+    for (int n = 0; n < signature->parameters.count + call.order; n++)
+        declare_sizes(&context->arena, sizes, &call.arguments[n],
+                      n < signature->parameters.count ? signature->parameters.items[n].name : "seed");
+
+    for (int earlier_errors = context->errors.count, tries = 1;; context->errors.count = earlier_errors, tries++) {
+        int joined = job->joined_groups.count;
+        if (attempt(context, try_call, job) && !sizes->has_learned)
             return (Elaboration){job->self.graph, job->result};
+        if (context->out_of_memory)
+            fail_again(context);
+        if (joined < job->joined_groups.count || (sizes->has_learned && tries < MOST_TRIES))
+            continue;
         /* An error is reported for constant sizes. It is clearer, and may even go away. */
-        if (decisions == job->fixed_groups.count + job->joined_groups.count && !context->out_of_memory)
-            FOR_EACH (size, job->self.sizes)
-                PUSH(&context->arena, &job->fixed_groups, size->group);
-        if (decisions == job->fixed_groups.count + job->joined_groups.count)
+        bool has_error = context->errors.count > earlier_errors;
+        Span span = has_error ? context->errors.items[earlier_errors].span : signature->span;
+        if (!fix_all_sizes(job->builder, sizes, span) && !sizes->has_learned)
             fail_again(context);
     }
 }

@@ -42,6 +42,23 @@ typedef enum {
     DATUM_DICT,
 } DatumKind;
 
+/* A length, a stride or an integer that the graph should take at run time, if its `group` is positive. */
+typedef struct {
+    int group;       /* Those of one group are equal in every call. */
+    int64_t typical; /* What to plan for, or 0 for the example's own value. */
+    bool may_be_zero;
+    char name[32]; /* An identifier, or empty. */
+
+    /* Set by `elaborate`. */
+    int slot; /* Or -1, if the graph is for the example's value only. */
+    int64_t min, max;
+} Size;
+
+typedef struct {
+    Size length, stride;
+    int inner; /* Set by `elaborate`: its stride is that axis's stride times that axis's length. Or -1. */
+} Axis;
+
 typedef struct Argument Argument;
 struct Argument {
     DatumKind kind;
@@ -50,19 +67,20 @@ struct Argument {
     const char *string;   /* STRING */
     Scalar value;         /* BOOL, INTEGER, REAL. Read only if it is a constant. */
     bool is_runtime;      /* BOOL, INTEGER, REAL: the graph must serve any value. */
+    Size size;            /* An INTEGER that is not. */
 
     DType dtype; /* TENSOR, DTYPE */
     int rank;
-    const int64_t *shape, *strides; /* Strides are in elements, and hold for any run-time leading size. */
+    const int64_t *shape, *strides; /* The example's. Strides are in elements. */
+    Axis *axes;                     /* For each axis, or NULL if all are constants. */
     bool is_read_only, is_frozen, wants_gradient, on_device;
     Magnitudes magnitudes; /* Of its elements, if it is frozen. */
-    int size_group;    /* Positive if the leading size should be a run-time one, of 2 or more: equal ones share it. */
     int overlap_group; /* Positive if its memory may overlap that of the others in the group. */
     int64_t offset;    /* In an overlap group: bytes from the group's lowest address to its element [0, 0, ...]. */
     unsigned differentiated; /* Bit k: derivative k + 1 of the function gives this tensor's gradient. See Call. */
 
     /* Set by `elaborate`. Each is -1 where it does not apply. */
-    int slot;  /* Takes a run-time BOOL or INTEGER, or a leading size. With -1, the graph is for this size only. */
+    int slot;  /* Takes a run-time BOOL or INTEGER. */
     int input; /* Takes a TENSOR, or the address of a double for a run-time REAL. Overlapping ones may share one. */
     int64_t input_offset; /* That input starts this many bytes before the argument's element [0, 0, ...]. */
     int gradient;         /* The PHASE_BACKWARD output that is its gradient. -1 if no result depends on it. */
@@ -110,5 +128,8 @@ typedef struct {
     Result result;
 } Elaboration;
 
-/* Where the program needs a run-time size to be a constant, it is made one: see Argument.slot. */
+/* The graph serves the sizes that are in range and pass its guards, as those of the example do. See sizes.h. */
 Elaboration elaborate(Context *context, Call call);
+
+/* The axis whose stride times its length is this axis's stride, or -1. No chain of such axes is a circle. */
+int dense_over(const Argument *tensor, int axis);

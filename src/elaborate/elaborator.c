@@ -79,53 +79,6 @@ int loop_depth(const Elaborator *self) {
     return self->at.loop ? self->at.loop->depth : 0;
 }
 
-/* Run-time sizes. */
-
-static const RuntimeSize *find_size(const Elaborator *self, const Expr *variable) {
-    FOR_EACH (size, self->sizes)
-        if (size->symbol == variable)
-            return size;
-    return NULL;
-}
-
-bool is_made_of_sizes(const Elaborator *self, const Expr *x) {
-    FOR_EACH (variable, x->variables)
-        if (!find_size(self, *variable))
-            return false;
-    return !x->has_load;
-}
-
-void fix_sizes(Elaborator *self, const Expr *x) {
-    FOR_EACH (size, self->sizes)
-        if (expr_uses(x, size->symbol))
-            PUSH(self->arena, self->fixed_groups, size->group);
-    self->must_stop = true;
-    fail_again(self->context);
-}
-
-const Expr *fixed(Elaborator *self, const Expr *x) {
-    if (!expr_is_constant(x))
-        fix_sizes(self, x);
-    return x;
-}
-
-bool same_size(Elaborator *self, const Expr *first, const Expr *second) {
-    return first == second || expr_is(fixed(self, index_equal(self->builder, first, second)), true);
-}
-
-bool same_shape(Elaborator *self, Exprs first, Exprs second) {
-    for (int axis = 0; first.count == second.count && axis < first.count; axis++)
-        if (!same_size(self, first.items[axis], second.items[axis]))
-            return false;
-    return first.count == second.count;
-}
-
-int64_t size_now(Elaborator *self, const Expr *x) {
-    FOR_EACH (size, self->sizes)
-        x = expr_substitute_one(self->builder, x, size->symbol, index_constant(self->builder, size->value));
-    return x->value.integer;
-}
-
 void require_shape_within_limits(Elaborator *self, Span span, Exprs shape) {
     if (shape.count > MAX_RANK)
         reject(self, span, NULL, "this tensor would have %d axes, and the limit is %d", shape.count, MAX_RANK);
@@ -137,6 +90,8 @@ void require_shape_within_limits(Elaborator *self, Span span, Exprs shape) {
                    describe_shape(self, shape));
         elements *= length > 0 ? length : 1;
     }
+    if (self->sizes.symbols.count)
+        limit_product(self, shape);
 }
 
 /* Nodes. */
@@ -194,7 +149,14 @@ Cell *new_cell(Elaborator *self, Tensor *tensor) {
     return cell;
 }
 
+void settle_sharing(Elaborator *self, const Cell *cell) {
+    FOR_EACH (doubt, self->doubtful_copies)
+        if ((doubt->copy == cell || doubt->source == cell) && decide_on_sizes(self, doubt->is_view))
+            fix_sizes(self, doubt->is_view);
+}
+
 void set_version(Elaborator *self, Cell *cell, Tensor *version, Span span) {
+    settle_sharing(self, cell);
     PUSH(self->arena, &self->writes, (Write){cell, cell->version, span});
     version->name = cell->version->name;
     cell->version = version;

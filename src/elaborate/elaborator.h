@@ -3,6 +3,7 @@
 #pragma once
 
 #include "elaborate/value.h"
+#include "elaborate/sizes.h"
 
 enum {
     MAX_CALL_DEPTH = 200,
@@ -67,11 +68,11 @@ typedef struct {
     Span span;
 } Write;
 
+/* A reshape that copied, although at some sizes it gives a view. Only a write or a result can tell the difference. */
 typedef struct {
-    const Expr *symbol;
-    int group;
-    int64_t value; /* In this call. */
-} RuntimeSize;
+    const Cell *copy, *source;
+    const Expr *is_view;
+} DoubtfulCopy;
 
 struct Elaborator {
     Context *context;
@@ -80,10 +81,10 @@ struct Elaborator {
     Graph *graph;
     Place at;
     LIST(Write) writes;
-    LIST(RuntimeSize) sizes;
-    Integers *fixed_groups; /* The size groups that must be constants. */
+    Sizes sizes;
+    LIST(DoubtfulCopy) doubtful_copies;
     bool is_derivative;     /* Writes to arguments do not reach the caller. */
-    bool must_stop;         /* No statement recovers: a size was fixed, or a limit was reached. */
+    bool must_stop;         /* No statement recovers: the sizes have changed, or a limit was reached. */
     int64_t steps;
     /* For a schedule: tables of further built-ins, and then NULL. Its ranges unroll, and its dicts have attributes. */
     const Builtin *const *dialect;
@@ -101,16 +102,6 @@ void descend(Elaborator *self);
 void ascend(Elaborator *self);
 int loop_depth(const Elaborator *self);
 
-/* Run-time sizes. */
-bool is_made_of_sizes(const Elaborator *self, const Expr *x);
-/* Abandons this elaboration, for one in which the sizes in `x` are constants. */
-_Noreturn void fix_sizes(Elaborator *self, const Expr *x);
-/* The constant that `x`, which is made of sizes, is or has to become. */
-const Expr *fixed(Elaborator *self, const Expr *x);
-bool same_size(Elaborator *self, const Expr *first, const Expr *second);
-bool same_shape(Elaborator *self, Exprs first, Exprs second);
-/* What `x`, which is made of sizes, is in this call. */
-int64_t size_now(Elaborator *self, const Expr *x);
 void require_shape_within_limits(Elaborator *self, Span span, Exprs shape);
 
 /* Nodes. Each gets indices of its own and the user's statement, and does nothing where the guard is false. */
@@ -121,4 +112,6 @@ Tensor *emit_update(Elaborator *self, Node update);
 Tensor *emit_cast(Elaborator *self, Tensor *tensor, DType dtype);
 
 Cell *new_cell(Elaborator *self, Tensor *tensor);
+/* Makes sure that what the cell shares its memory with is the same for all the sizes that the graph serves. */
+void settle_sharing(Elaborator *self, const Cell *cell);
 void set_version(Elaborator *self, Cell *cell, Tensor *version, Span span);

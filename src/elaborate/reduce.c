@@ -77,9 +77,13 @@ static Tensor *emit_position(Elaborator *self, const Reducer *reduction, const E
                                      expr_integer(builder, DTYPE_I64, INT64_MAX)));
 }
 
+static bool is_empty(Elaborator *self, const Expr *extent) {
+    return extent->max <= 0 || (is_plain_size(self, extent) && !is_positive_size(self, extent));
+}
+
 Tensor *emit_reduction(Elaborator *self, Reducer reduction) {
     FOR_EACH (index, reduction.reduced)
-        if (needs_an_element(reduction.kind) && (*index)->extent->max <= 0 && !expr_is(reduction.filter, false))
+        if (needs_an_element(reduction.kind) && !expr_is(reduction.filter, false) && is_empty(self, (*index)->extent))
             reject(self, reduction.span, NULL, "`%s` has no value: it reduces over an empty axis",
                    quote(self, reduction.span));
     Tensor *result = emit_filtered(self, &reduction, reducers[reduction.kind], reduction.term);
@@ -93,8 +97,6 @@ Value reduce_tensor(Elaborator *self, Span span, ReductionKind kind, const View 
     Reducer reduction = {.kind = kind, .span = span, .filter = expr_bool(self->builder, true)};
     for (int axis = 0; axis < view->axes.count; axis++) {
         bool is_reduced = axes >> axis & 1;
-        if (is_reduced && needs_an_element(kind) && view->shape.items[axis]->min <= 0)
-            fixed(self, view->shape.items[axis]);
         if (is_reduced)
             PUSH(self->arena, &reduction.reduced, view->axes.items[axis]);
         else

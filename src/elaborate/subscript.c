@@ -43,7 +43,7 @@ int count_spare_axes(Elaborator *self, const Syntax *subscript, const View *view
 }
 
 static const Expr *from_either_end(Elaborator *self, const Expr *position, const Expr *extent) {
-    bool is_negative = expr_is(fixed(self, index_nonnegative(self->builder, position)), false);
+    bool is_negative = !decide_on_sizes(self, index_nonnegative(self->builder, position));
     return is_negative ? index_add(self->builder, position, extent) : position;
 }
 

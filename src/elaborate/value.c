@@ -3,6 +3,7 @@
 #include "elaborate/arithmetic.h"
 #include "elaborate/view.h"
 #include "ir/index.h"
+#include "elaborate/fractions.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -97,7 +98,7 @@ const Expr *integer_index(Elaborator *self, Span span, Value value, const char *
         reject(self, span, NULL, "%s must be an integer, but it is %s", what, describe(self, value));
     if (value.kind == VALUE_TENSOR)
         return as_index(self, expr_load(self->builder, materialize(self, value.view), NULL));
-    return as_index(self, value.expr);
+    return as_index(self, is_constant(self, value) ? without_floats(self, value.expr) : value.expr);
 }
 
 const Expr *constant_size(Elaborator *self, Span span, Value value, const char *what) {
@@ -254,7 +255,7 @@ bool values_equal(Elaborator *self, Span span, Value first, Value second) {
         if (!is_constant(self, first) || !is_constant(self, second))
             reject(self, span, NULL, "only constants can be compared here, but one value is %s",
                    describe(self, is_constant(self, first) ? second : first));
-        return expr_is(fixed(self, binary(self, span, OP_EQUAL, first, second).expr), true);
+        return decide_on_sizes(self, without_floats(self, binary(self, span, OP_EQUAL, first, second).expr));
     }
     if (first.kind != second.kind)
         return false;

@@ -3,6 +3,8 @@
 #include "elaborate/arithmetic.h"
 #include "ir/index.h"
 #include "ir/rewrite.h"
+#include "ir/estimate.h"
+#include "ir/product.h"
 
 #include <assert.h>
 
@@ -87,6 +89,14 @@ Exprs shape_of(Value value) {
     return value.kind == VALUE_TENSOR ? value.view->shape : (Exprs){0};
 }
 
+/* Sizes that are equal in the example are taken to be equal, even if both are 1 there. */
+static bool spreads_to(Elaborator *self, const Expr *extent, const Expr *target) {
+    if (extent == target || expr_is(extent, 1))
+        return true;
+    return size_now(self, extent) == size_now(self, target) ? same_size(self, extent, target)
+                                                            : turns_out_one(self, extent);
+}
+
 Exprs broadcast_shapes(Elaborator *self, Span span, const Value *operands, int count) {
     Exprs shape = {0};
     for (int n = 0; n < count; n++) {
@@ -96,7 +106,7 @@ Exprs broadcast_shapes(Elaborator *self, Span span, const Value *operands, int c
             const Expr **extent = &joined.items[joined.count - shorter.count + axis], *other = shorter.items[axis];
             if (expr_is(*extent, 1))
                 *extent = other;
-            else if (!expr_is(other, 1) && !same_size(self, *extent, other))
+            else if (!spreads_to(self, other, *extent) && !turns_out_one(self, *extent))
                 reject(self, span, NULL, "the shapes %s and %s do not broadcast together", describe_shape(self, shape),
                        describe_shape(self, own));
         }
@@ -108,7 +118,8 @@ Exprs broadcast_shapes(Elaborator *self, Span span, const Value *operands, int c
 bool broadcasts_to(Elaborator *self, Exprs shape, Exprs target) {
     for (int back = 1; back <= shape.count; back++) {
         const Expr *extent = shape.items[shape.count - back];
-        if (!expr_is(extent, 1) && (back > target.count || !same_size(self, extent, target.items[target.count - back])))
+        if (back > target.count ? !turns_out_one(self, extent)
+                                : !spreads_to(self, extent, target.items[target.count - back]))
             return false;
     }
     return true;
@@ -133,25 +144,33 @@ Value broadcast_element(Elaborator *self, Value value, Exprs axes) {
 
 /* Strides. */
 
-static const Expr *address_at(Elaborator *self, const View *view, Exprs cell_strides, int moved_axis) {
-    const Expr *positions[MAX_RANK], *address = index_constant(self->builder, 0);
-    for (int axis = 0; axis < view->axes.count; axis++)
-        positions[axis] = index_constant(self->builder, axis == moved_axis);
-    Exprs subscripts = subscripts_at(self, view, positions);
+static const Expr *address_of_subscripts(Builder *builder, Exprs subscripts, Exprs strides) {
+    const Expr *address = index_constant(builder, 0);
     for (int axis = 0; axis < subscripts.count; axis++)
-        address = index_add(self->builder, address,
-                            index_multiply(self->builder, subscripts.items[axis], cell_strides.items[axis]));
+        address = index_add(builder, address, index_multiply(builder, subscripts.items[axis], strides.items[axis]));
     return address;
 }
 
-/* Subscripts may hold quotients and remainders, but a view's address is linear, so one step gives each stride. */
+static const Expr *address_at(Elaborator *self, const View *view, Exprs cell_strides, int moved_axis) {
+    const Expr *positions[MAX_RANK];
+    for (int axis = 0; axis < view->axes.count; axis++)
+        positions[axis] = index_constant(self->builder, axis == moved_axis);
+    return address_of_subscripts(self->builder, subscripts_at(self, view, positions), cell_strides);
+}
+
+/* Subscripts may hold quotients and remainders, but a view's address is linear, so one step gives each stride. A step
+ * along an axis whose length turns out to be 1 may give any stride. */
 Placement view_placement(Elaborator *self, const View *view) {
     const Cell *cell = view->cell;
     Exprs cell_strides = cell->input ? cell->input->strides : row_major_strides(self->builder, cell->version->shape);
     Placement placement = {.offset = address_at(self, view, cell_strides, -1)};
-    for (int axis = 0; axis < view->axes.count; axis++)
-        PUSH(self->arena, &placement.strides,
-             index_subtract(self->builder, address_at(self, view, cell_strides, axis), placement.offset));
+    const Expr *address = address_of_subscripts(self->builder, view->subscripts, cell_strides);
+    for (int axis = 0; axis < view->axes.count; axis++) {
+        const Expr *stride = index_is_size(address) ? NULL : index_stride(self->builder, address, view->axes.items[axis]);
+        if (!stride || expr_is_constant(stride) || expr_uses_any(stride, view->axes))
+            stride = index_subtract(self->builder, address_at(self, view, cell_strides, axis), placement.offset);
+        PUSH(self->arena, &placement.strides, stride);
+    }
     return placement;
 }
 
@@ -173,6 +192,12 @@ static void take_axis(Elaborator *self, Exprs shape, int *axis, Integers *group,
     PUSH(self->arena, group, (*axis)++);
 }
 
+/* Counts that differ as expressions may still be equal, if they are so both in the example and typically. */
+static bool are_counts_equal(Elaborator *self, const Expr *first, const Expr *second) {
+    return first == second || (typical_value(first) == typical_value(second) &&
+                               size_now(self, first) == size_now(self, second) && same_size(self, first, second));
+}
+
 static AxisGroups group_axes(Elaborator *self, Exprs from, Exprs to) {
     AxisGroups groups = {0};
     for (int old_axis = 0, new_axis = 0; old_axis < from.count || new_axis < to.count;) {
@@ -180,32 +205,51 @@ static AxisGroups group_axes(Elaborator *self, Exprs from, Exprs to) {
         const Expr *old_count = index_constant(self->builder, 1), *new_count = old_count;
         take_axis(self, from, &old_axis, &group.from, &old_count);
         take_axis(self, to, &new_axis, &group.to, &new_count);
-        for (int64_t excess; (excess = size_now(self, old_count) - size_now(self, new_count)) != 0;)
-            if (excess < 0)
+        while ((old_axis < from.count || new_axis < to.count) && !are_counts_equal(self, old_count, new_count))
+            if (new_axis == to.count || (old_axis < from.count && typical_value(old_count) < typical_value(new_count)))
                 take_axis(self, from, &old_axis, &group.from, &old_count);
             else
                 take_axis(self, to, &new_axis, &group.to, &new_count);
-        if (old_count != new_count)
-            fix_sizes(self, index_subtract(self->builder, old_count, new_count));
         PUSH(self->arena, &groups, group);
     }
     return groups;
 }
 
-static bool groups_are_contiguous(Elaborator *self, const View *view, AxisGroups groups) {
+/* The condition on sizes under which each group's old axes follow one another in memory. */
+static const Expr *contiguity(Elaborator *self, const View *view, AxisGroups groups) {
+    Builder *builder = self->builder;
+    const Expr *holds = expr_bool(builder, true), *one = index_constant(builder, 1);
     Exprs strides = {0};
-    FOR_EACH (group, groups)
-        for (int n = 1; n < group->from.count; n++) {
+    FOR_EACH (group, groups) {
+        const Expr *span = NULL; /* Of the nearest inner axis whose length is not 1. */
+        const Expr *has_span = expr_bool(builder, false);
+        for (int n = group->from.count - 1; n >= 0 && group->from.count > 1; n--) {
             strides = strides.count ? strides : view_placement(self, view).strides;
             assert(strides.items && "a group has two axes");
-            int64_t outer = group->from.items[n - 1], inner = group->from.items[n];
-            const Expr *span = index_multiply(self->builder, strides.items[inner], view->shape.items[inner]);
-            const Expr *gap = index_subtract(self->builder, strides.items[outer], span);
-            if (!is_made_of_sizes(self, gap) ||
-                !expr_is(fixed(self, index_equal(self->builder, strides.items[outer], span)), true))
-                return false;
+            const Expr *stride = strides.items[group->from.items[n]], *length = view->shape.items[group->from.items[n]];
+            const Expr *own = index_multiply(builder, stride, length), *is_unit = index_equal(builder, length, one);
+            if (span) {
+                const Expr *follows = index_equal(builder, stride, span);
+                follows = is_made_of_sizes(self, follows) ? follows : expr_bool(builder, false);
+                holds = expr_and(builder, holds,
+                                 expr_or(builder, expr_or(builder, is_unit, expr_not(builder, has_span)), follows));
+            }
+            bool is_dense = !span || expr_is(index_equal(builder, stride, span), true);
+            span = is_dense ? own : expr_select(builder, expr_and(builder, is_unit, has_span), span, own);
+            has_span = expr_or(builder, has_span, expr_not(builder, is_unit));
         }
-    return true;
+    }
+    return holds;
+}
+
+static const View *contiguous_view(Elaborator *self, const View *view, AxisGroups groups) {
+    const Expr *is_view = contiguity(self, view, groups);
+    if (expr_is(is_view, true))
+        return view;
+    const View *copy = tensor_value(self, copy_of(self, view)).view;
+    if (!expr_is(is_view, false))
+        PUSH(self->arena, &self->doubtful_copies, (DoubtfulCopy){copy->cell, view->cell, is_view});
+    return copy;
 }
 
 const View *reshape_view(Elaborator *self, const View *view, Exprs shape) {
@@ -214,7 +258,7 @@ const View *reshape_view(Elaborator *self, const View *view, Exprs shape) {
     for (int axis = 0; axis < view->shape.count; axis++)
         PUSH(self->arena, &positions, index_constant(builder, 0));
     const Expr *count = index_product(builder, shape);
-    if (size_now(self, count) == 0 && fixed(self, count)) {
+    if (expr_is(count, 0)) {
         /* A read keeps an index with no values, which shows that there is nothing to check. */
         for (int from = 0; from < view->shape.count; from++)
             for (int to = 0; to < shape.count; to++)
@@ -224,16 +268,17 @@ const View *reshape_view(Elaborator *self, const View *view, Exprs shape) {
     }
 
     AxisGroups groups = group_axes(self, view->shape, shape);
-    if (!groups_are_contiguous(self, view, groups))
-        view = tensor_value(self, copy_of(self, view)).view;
+    view = contiguous_view(self, view, groups);
     FOR_EACH (group, groups) {
         const Expr *rest = index_constant(builder, 0);
         FOR_EACH (axis, group->to)
             rest = index_add(builder, index_multiply(builder, rest, shape.items[*axis]), axes.items[*axis]);
         for (int n = group->from.count - 1; n > 0; n--) {
-            int64_t extent = fixed(self, view->shape.items[group->from.items[n]])->value.integer;
-            positions.items[group->from.items[n]] = index_modulo(builder, rest, extent);
-            rest = index_divide(builder, rest, extent);
+            const Expr *extent = view->shape.items[group->from.items[n]];
+            if (!is_positive_size(self, extent))
+                fixed(self, extent);
+            positions.items[group->from.items[n]] = expr_binary(builder, OP_MODULO, rest, extent);
+            rest = expr_binary(builder, OP_FLOOR_DIVIDE, rest, extent);
         }
         if (group->from.count > 0)
             positions.items[group->from.items[0]] = rest;

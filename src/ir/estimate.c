@@ -5,14 +5,10 @@
 
 #include <math.h>
 
-/* A run-time size is a leading axis, such as a batch or a number of boxes: larger than a window, smaller than most
- * tensors. */
-enum { TYPICAL_SIZE = 1024 };
-
 double typical_value(const Expr *x) {
     if (x->op == OP_CONSTANT && x->min == x->value.integer)
         return (double)x->min;
-    double value = TYPICAL_SIZE;
+    double value = x->op == OP_VARIABLE ? (double)x->typical : TYPICAL_UNKNOWN;
     if (x->op == OP_CONSTANT || x->op == OP_AFFINE) {
         value = (double)x->value.integer;
         for (int n = 0; n < x->operands.count; n++)

@@ -3,6 +3,9 @@
 
 #include "ir/graph.h"
 
+/* The guess for a run-time number, or one from data: larger than a window, smaller than most tensors. */
+enum { TYPICAL_UNKNOWN = 1024 };
+
 /* The value of an index when each run-time size is a typical one and each variable is in the middle of its range. */
 double typical_value(const Expr *x);
 /* The number of elements of that shape. */

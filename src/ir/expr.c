@@ -3,7 +3,12 @@
 #include "ir/graph.h"
 #include "ir/index.h"
 #include "ir/intern.h"
+<<<<<<< HEAD
 #include "scalar/scalar.h"
+=======
+#include "ir/scalar.h"
+#include "ir/product.h"
+>>>>>>> 65c151c (Keep products of sizes canonical, divide by sizes, and prove bounds through both)
 
 #include <assert.h>
 #include <math.h>
@@ -245,26 +250,36 @@ static const Expr *index_binary(Builder *builder, Op op, const Expr *left, const
     case OP_MODULO:
         if (expr_is_constant(right))
             return (op == OP_MODULO ? index_modulo : index_divide)(builder, left, right->value.integer);
-        if (expr_is(index_within(builder, left, right), true))
-            return op == OP_MODULO ? left : index_constant(builder, 0);
-        return NULL;
+        return index_divide_by(builder, op, left, right);
     default:
         return NULL;
     }
 }
 
-/* The index that an i64 value is, if it is small enough that one more operation cannot wrap. */
-static const Expr *as_small_index(Builder *builder, const Expr *x) {
-    if (!expr_is_constant(x) && !(x->op == OP_CAST && x->operands.items[0]->dtype == DTYPE_INDEX))
-        return NULL;
-    const Expr *index = expr_cast(builder, x, DTYPE_INDEX);
-    return index->min >= -INT32_MAX && index->max <= INT32_MAX ? index : NULL;
+/* The index that an i64 value is, or NULL. */
+static const Expr *as_known_index(Builder *builder, const Expr *x) {
+    bool is_index = expr_is_constant(x) || (x->op == OP_CAST && x->operands.items[0]->dtype == DTYPE_INDEX);
+    return is_index ? expr_cast(builder, x, DTYPE_INDEX) : NULL;
+}
+
+static double magnitude(const Expr *x) {
+    return fmax((double)x->max, -(double)x->min);
+}
+
+/* Integers wrap, and indices may not. A constant that is larger than any size is no index either. */
+static bool cannot_wrap(Op op, const Expr *left, const Expr *right) {
+    const Expr *operands[] = {left, right};
+    for (int n = 0; n < COUNT_OF(operands); n++)
+        if (magnitude(operands[n]) > (expr_is_constant(operands[n]) ? INT32_MAX : (double)INDEX_UNBOUNDED / 4))
+            return false;
+    return op != OP_MULTIPLY || magnitude(left) * magnitude(right) < (double)INDEX_UNBOUNDED;
 }
 
 /* Arithmetic on indices that are used as values stays index arithmetic, so `arange(n) < 3` is a guard like `i < 3`. */
 static const Expr *through_indices(Builder *builder, Op op, const Expr *left, const Expr *right) {
-    const Expr *first = as_small_index(builder, left), *second = as_small_index(builder, right);
-    const Expr *result = first && second ? index_binary(builder, op, first, second) : NULL;
+    const Expr *first = as_known_index(builder, left), *second = as_known_index(builder, right);
+    const Expr *result =
+        first && second && cannot_wrap(op, first, second) ? index_binary(builder, op, first, second) : NULL;
     return result && result->dtype == DTYPE_INDEX ? expr_cast(builder, result, DTYPE_I64) : result;
 }
 

@@ -39,6 +39,7 @@ struct Expr {
     const char *name;   /* VARIABLE */
     const Expr *extent; /* VARIABLE: it counts from 0 up to this. NULL for a symbol. */
     int slot;           /* VARIABLE: its place among the run-time integers, for a symbol or loop counter; else -1. */
+    int64_t typical;    /* VARIABLE: the value of a symbol that costs are estimated for. */
 };
 
 /* Start one with `Builder builder = {.context = context, .arena = &context->arena}`. */
@@ -51,6 +52,7 @@ typedef struct Builder {
     int table_size, table_count;
     int expr_count, tensor_count;
     int slot_count;
+    Exprs facts; /* Sums of products of sizes, each of which a guard keeps from being negative. */
 } Builder;
 
 /* A builder that also knows the expressions of `outer`, but keeps what it makes in another context, which can be freed
@@ -61,8 +63,9 @@ Builder *builder_within(Context *context, const Builder *outer);
 
 /* An index of a node. Its extent may use symbols, counters, loads and the node's earlier indices. */
 const Expr *index_variable(Builder *builder, const char *name, const Expr *extent);
-/* A run-time integer that the caller supplies: a size, or a number. */
+/* A run-time integer that the caller supplies: a number, of which nothing is known but its range, or a size. */
 const Expr *index_symbol(Builder *builder, const char *name, int64_t min, int64_t max);
+const Expr *index_size(Builder *builder, const char *name, int64_t min, int64_t max, int64_t typical);
 /* The counter of a loop node. */
 const Expr *index_counter(Builder *builder, const char *name, const Expr *trips);
 

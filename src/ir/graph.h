@@ -92,12 +92,29 @@ typedef struct {
     int input; /* The input that this is the last version of, and is stored in; or -1 for fresh row-major memory. */
 } Output;
 
+/* A condition on the run-time sizes of the calls that a graph serves, and the statement that needed it. */
+typedef struct {
+    const Expr *condition;
+    Span span;
+} SizeGuard;
+
+typedef LIST(SizeGuard) SizeGuards;
+
+/* A size that was to be a run-time one, and the statement that needed a constant. */
+typedef struct {
+    const char *name;
+    int64_t value;
+    Span span;
+} FixedSize;
+
 typedef struct {
     Builder *builder;
     const char *name;
     LIST(Input) inputs;
     LIST(Output) outputs;
     Exprs symbols;
+    SizeGuards guards; /* Beyond each symbol's range. */
+    LIST(FixedSize) fixed_sizes;
     Nodes nodes;
     const bool *inputs_on_device, *outputs_on_device; /* For each: the caller has it in the device's memory. Or NULL. */
     bool fast_math;     /* Passes may make rewrites that change more than the rounding of an output's own terms. */

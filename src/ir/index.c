@@ -1,6 +1,7 @@
 #include "ir/index.h"
 
 #include "ir/intern.h"
+#include "ir/product.h"
 #include "scalar/scalar.h"
 
 #include <assert.h>
@@ -100,7 +101,8 @@ static const Expr *recombine(Builder *builder, Linear sum) {
             return replace_pair(builder, sum, low, high, digits == upper ? whole : index_modulo(builder, whole, n * m));
         }
     }
-    return intern_sum(builder, sum);
+    const Expr *recombined = recombine_products(builder, sum);
+    return recombined ? recombined : intern_sum(builder, sum);
 }
 
 const Expr *index_sum(Builder *builder, int64_t constant, int count, const Expr *const *parts, const int64_t *factors) {
@@ -158,36 +160,7 @@ static const Expr *intern_commuting(Builder *builder, Op op, const Expr *left, c
     return intern_operation(builder, op, DTYPE_INDEX, 2, (const Expr *[]){swap ? right : left, swap ? left : right});
 }
 
-/* Products distribute, so that an address with run-time strides is still a sum with one term for each index. */
-const Expr *index_multiply(Builder *builder, const Expr *left, const Expr *right) {
-    if (expr_is_constant(left))
-        return index_scale(builder, right, left->value.integer);
-    if (expr_is_constant(right) || (right->op == OP_AFFINE && left->op != OP_AFFINE))
-        return index_multiply(builder, right, left);
-    if (left->op != OP_AFFINE)
-        return intern_commuting(builder, OP_MULTIPLY, left, right);
-    const Expr *product = index_scale(builder, right, left->value.integer);
-    for (int n = 0; n < left->operands.count; n++) {
-        const Expr *term = index_multiply(builder, left->operands.items[n], right);
-        product = index_add(builder, product, index_scale(builder, term, left->coefficients[n]));
-    }
-    return product;
-}
-
-const Expr *index_product(Builder *builder, Exprs factors) {
-    const Expr *product = index_constant(builder, 1);
-    FOR_EACH (factor, factors)
-        product = index_multiply(builder, product, *factor);
-    return product;
-}
-
 /* Quotients and remainders. */
-
-/* x = divisor * whole + rest. If `exact`, then 0 <= rest < divisor. */
-typedef struct {
-    const Expr *whole, *rest;
-    bool exact;
-} Division;
 
 static Division take_multiples(Builder *builder, const Expr *x, int64_t divisor) {
     Linear sum = index_linear(x);
@@ -274,59 +247,15 @@ const Expr *index_divide_up(Builder *builder, const Expr *x, int64_t divisor) {
 
 /* Conditions. */
 
-/* Whether intervals may have lost something that its variables' extents say. */
-static bool is_symbolic(const Expr *x) {
-    FOR_EACH (variable, x->variables)
-        if (!(*variable)->extent || !expr_is_constant((*variable)->extent))
-            return true;
-    return false;
-}
-
 static const Expr *with_term(Builder *builder, const Expr *x, const Expr *term, const Expr *value) {
     int64_t coefficient = index_coefficient(x, term);
     return index_sum(builder, 0, 3, (const Expr *[]){x, term, value}, (int64_t[]){1, -coefficient, coefficient});
 }
 
-/* Replaces the newest term by its worst case until intervals decide. Newest first, because an extent is older than
- * its variable, and so can still cancel. */
-static bool prove_nonnegative(Builder *builder, const Expr *x, int effort) {
-    if (x->min >= 0 || x->max < 0 || effort <= 0)
-        return x->min >= 0;
-    Linear sum = index_linear(x);
-    for (int n = sum.count - 1; n >= 0; n--) {
-        const Expr *term = sum.terms[n], **operands = term->operands.items;
-        int64_t coefficient = sum.coefficients[n], divisor = constant_divisor(term, OP_FLOOR_DIVIDE);
-        if (term->op == OP_VARIABLE && term->extent) {
-            const Expr *worst = coefficient > 0 ? index_constant(builder, 0) : index_offset(builder, term->extent, -1);
-            return prove_nonnegative(builder, with_term(builder, x, term, worst), effort - 1);
-        }
-        if (divisor > 0 && divisor < INT16_MAX && llabs(coefficient) < INT32_MAX) {
-            const Expr *worst = index_offset(builder, operands[0], coefficient > 0 ? 1 - divisor : 0);
-            const Expr *others = with_term(builder, x, term, index_constant(builder, 0));
-            const Expr *scaled =
-                index_sum(builder, divisor - 1, 2, (const Expr *[]){others, worst}, (int64_t[]){divisor, coefficient});
-            return prove_nonnegative(builder, scaled, effort - 4);
-        }
-        if (term->op == OP_MINIMUM || term->op == OP_MAXIMUM) {
-            bool needs_both = (term->op == OP_MINIMUM) == (coefficient > 0);
-            bool first = prove_nonnegative(builder, with_term(builder, x, term, operands[0]), effort - 4);
-            return first == needs_both
-                       ? prove_nonnegative(builder, with_term(builder, x, term, operands[1]), effort - 4)
-                       : first;
-        }
-    }
-    return false;
-}
-
-static bool is_nonnegative(Builder *builder, const Expr *x) {
-    enum { EFFORT = 20 };
-    return x->min >= 0 || (is_symbolic(x) && prove_nonnegative(builder, x, EFFORT));
-}
-
 const Expr *index_nonnegative(Builder *builder, const Expr *x) {
-    if (is_nonnegative(builder, x))
+    if (index_is_nonnegative(builder, x))
         return expr_bool(builder, true);
-    if (is_nonnegative(builder, index_offset(builder, index_scale(builder, x, -1), -1)))
+    if (index_is_nonnegative(builder, index_offset(builder, index_scale(builder, x, -1), -1)))
         return expr_bool(builder, false);
     Linear sum = index_linear(x);
     for (int n = 0; n < sum.count; n++) {
@@ -359,6 +288,9 @@ const Expr *index_equal(Builder *builder, const Expr *left, const Expr *right) {
         return expr_bool(builder, false);
     if (difference->min == difference->max)
         return expr_bool(builder, true);
+    const Expr *expanded = index_expand(builder, difference);
+    if (expr_is_constant(expanded))
+        return expr_bool(builder, expr_is(expanded, 0));
     return intern_operation(builder, OP_EQUAL, DTYPE_BOOL, 2,
                             (const Expr *[]){index_divide(builder, difference, divisor), index_constant(builder, 0)});
 }
@@ -368,9 +300,9 @@ const Expr *index_within(Builder *builder, const Expr *x, const Expr *extent) {
 }
 
 static const Expr *extreme(Builder *builder, Op op, const Expr *left, const Expr *right) {
-    if (is_nonnegative(builder, index_subtract(builder, right, left)))
+    if (index_is_nonnegative(builder, index_subtract(builder, right, left)))
         return op == OP_MINIMUM ? left : right;
-    if (is_nonnegative(builder, index_subtract(builder, left, right)))
+    if (index_is_nonnegative(builder, index_subtract(builder, left, right)))
         return op == OP_MINIMUM ? right : left;
     return intern_commuting(builder, op, left, right);
 }
@@ -390,7 +322,11 @@ static const Expr *bound_term(Builder *builder, const Expr *term, Exprs variable
     if (term->op == OP_VARIABLE && term->extent)
         return upper ? index_offset(builder, term->extent, -1) : index_constant(builder, 0);
     bool is_extreme = term->op == OP_MINIMUM || term->op == OP_MAXIMUM;
-    if (is_extreme || constant_divisor(term, OP_FLOOR_DIVIDE) > 0 ||
+    bool has_fixed_divisor = (term->op == OP_FLOOR_DIVIDE || term->op == OP_MODULO) && operands[1]->min >= 1 &&
+                             !expr_uses_any(operands[1], variables);
+    if (has_fixed_divisor && term->op == OP_MODULO && upper && !expr_is_constant(operands[1]))
+        return index_offset(builder, operands[1], -1);
+    if (is_extreme || (has_fixed_divisor && term->op == OP_FLOOR_DIVIDE) ||
         (term->op == OP_MULTIPLY && operands[0]->min >= 0 && operands[1]->min >= 0)) {
         const Expr *left = index_bound(builder, operands[0], variables, upper);
         const Expr *right = index_bound(builder, operands[1], variables, upper);

@@ -18,6 +18,9 @@ const Expr *index_min(Builder *builder, const Expr *left, const Expr *right);
 const Expr *index_max(Builder *builder, const Expr *left, const Expr *right);
 const Expr *index_product(Builder *builder, Exprs factors);
 
+/* Whether bounds, the extents of its variables and the builder's facts show that x >= 0. */
+bool index_is_nonnegative(Builder *builder, const Expr *x);
+
 /* Conditions. Each is a constant where bounds decide it, including bounds such as i < N from a variable's extent. */
 const Expr *index_nonnegative(Builder *builder, const Expr *x);
 const Expr *index_less(Builder *builder, const Expr *left, const Expr *right);

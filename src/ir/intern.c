@@ -2,6 +2,7 @@
 
 #include "ir/graph.h"
 #include "ir/index.h"
+#include "ir/estimate.h"
 
 /* Bounds. */
 
@@ -71,14 +72,16 @@ static Interval binary_bounds(Op op, const Expr *a, const Expr *b) {
                           greater(greater(corners[0], corners[1]), greater(corners[2], corners[3]))};
     }
     case OP_FLOOR_DIVIDE:
+        if (b->min == 0 && a->min >= 0)
+            return (Interval){0, a->max};
         if (b->min < 1)
             break;
         return (Interval){quotient_bound(a->min, a->min < 0 ? b->min : b->max),
                           quotient_bound(a->max, a->max < 0 ? b->max : b->min)};
     case OP_MODULO:
-        if (b->min < 1)
+        if (b->min < 0)
             break;
-        return (Interval){0, is_unbounded(b->max) ? infinite : b->max - 1};
+        return (Interval){0, is_unbounded(b->max) ? infinite : greater(b->max - 1, 0)};
     case OP_MINIMUM:
         return (Interval){lesser(a->min, b->min), lesser(a->max, b->max)};
     case OP_MAXIMUM:
@@ -143,10 +146,15 @@ const Expr *index_variable(Builder *builder, const char *name, const Expr *exten
     return new_counting_variable(builder, name, extent);
 }
 
-const Expr *index_symbol(Builder *builder, const char *name, int64_t min, int64_t max) {
+const Expr *index_size(Builder *builder, const char *name, int64_t min, int64_t max, int64_t typical) {
     Expr *x = new_variable(builder, name, min, max);
     x->slot = builder->slot_count++;
+    x->typical = typical;
     return x;
+}
+
+const Expr *index_symbol(Builder *builder, const char *name, int64_t min, int64_t max) {
+    return index_size(builder, name, min, max, TYPICAL_UNKNOWN);
 }
 
 const Expr *index_counter(Builder *builder, const char *name, const Expr *trips) {

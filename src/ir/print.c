@@ -394,6 +394,11 @@ void print_graph(Text *text, const Graph *graph) {
     text_format(text, "def %s(", graph->name ? graph->name : "main");
     print_list(&printer, graph->symbols, true);
     text_add(text, "):\n");
+    FOR_EACH (guard, graph->guards) {
+        text_add(text, "    guard ");
+        print_list(&printer, (Exprs){&guard->condition, 1, 1}, false);
+        text_add(text, "\n");
+    }
     FOR_EACH (input, graph->inputs) {
         print_port(&printer, "input", input->tensor, input->phase);
         print_subscripted(&printer, " strides", input->tensor->strides);

@@ -4,6 +4,7 @@
 #include "ir/counterexample.h"
 #include "ir/index.h"
 #include "ir/rewrite.h"
+#include "ir/intern.h"
 
 #include <isl/aff.h>
 #include <isl/ctx.h>
@@ -235,6 +236,8 @@ static Proof decide(Builder *builder, const Expr *assumption, const Expr *claim,
     if (!wants_values && has_counterexample(arena, assumption, claim))
         return (Proof){.verdict = VERDICT_UNKNOWN};
 
+    FOR_EACH (fact, builder->facts)
+        assumption = expr_and(builder, assumption, intern_operation(builder, OP_NONNEGATIVE, DTYPE_BOOL, 1, fact));
     Question question = {.arena = arena, .seen = {.arena = arena}};
     collect_unknowns(&question, claim);
     int claim_unknowns = question.unknowns.count;

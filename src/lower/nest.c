@@ -18,20 +18,29 @@ static Tensor *flat_name(Builder *builder, Nest *nest, NestArray *array) {
     return flat;
 }
 
+static void find_ends(Builder *builder, NestArray *array) {
+    const Tensor *tensor = array->tensor;
+    const Expr *zero = index_constant(builder, 0), *size = tensor_size(builder, tensor);
+    const Expr *begin = zero, *end = index_constant(builder, 1);
+    for (int axis = 0; axis < tensor->shape.count; axis++) {
+        const Expr *stride = tensor->strides.items[axis];
+        const Expr *last = index_multiply(builder, index_offset(builder, tensor->shape.items[axis], -1), stride);
+        const Expr **side = stride->min < 0 && stride->max <= 0 ? &begin : &end;
+        *side = index_add(builder, *side, last);
+    }
+    const Expr *has_elements = index_less(builder, zero, size);
+    array->begin = expr_select(builder, has_elements, begin, zero);
+    bool is_dense = expr_is(index_equal(builder, end, size), true);
+    array->end = is_dense ? size : expr_select(builder, has_elements, end, zero);
+}
+
 NestArray *nest_array(Builder *builder, Nest *nest, const Tensor *tensor) {
     NestArray *array = map_get(&nest->array_of, tensor);
     if (array)
         return array;
     array = NEW(builder->arena, NestArray);
-    *array = (NestArray){.tensor = tensor, .begin = index_constant(builder, 0), .end = index_constant(builder, 1)};
-    for (int axis = 0; axis < tensor->shape.count; axis++) {
-        const Expr *stride = tensor->strides.items[axis];
-        const Expr *last = index_multiply(builder, index_offset(builder, tensor->shape.items[axis], -1), stride);
-        const Expr **side = stride->max < 0 ? &array->begin : &array->end;
-        *side = index_add(builder, *side, last);
-    }
-    if (expr_is(tensor_size(builder, tensor), 0))
-        array->begin = array->end = index_constant(builder, 0);
+    *array = (NestArray){.tensor = tensor};
+    find_ends(builder, array);
     if (tensor->scope != SCOPE_GLOBAL) {
         array->has_slack = true;
         array->offset = nest->scratch_bytes;

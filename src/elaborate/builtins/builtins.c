@@ -6,6 +6,7 @@
 #include "elaborate/gradient.h"
 #include "elaborate/notation/notation.h"
 #include "elaborate/view.h"
+#include "ir/index.h"
 
 #include <math.h>
 #include <string.h>
@@ -86,7 +87,7 @@ bool constant_flag(Elaborator *self, Span span, Value value) {
 
 const Expr *checked_size(Elaborator *self, Span span, Value value) {
     const Expr *size = constant_size(self, span, value, "a size");
-    if (size->min < 0 && fixed(self, size))
+    if (!decide_on_sizes(self, index_nonnegative(self->builder, size)))
         reject(self, span, NULL, "a size cannot be negative, but this one is %s", describe_size(self, size));
     return size;
 }

@@ -6,6 +6,7 @@
 #include "elaborate/view.h"
 #include "ir/index.h"
 #include "scalar/scalar.h"
+#include "elaborate/fractions.h"
 
 #include <math.h>
 
@@ -61,13 +62,15 @@ static Value float_range(Elaborator *self, Span span, const Value *bounds, DType
         if (!is_constant(self, bounds[n]))
             reject(self, span, NULL, "a range of floats needs constants, but it is given %s",
                    describe(self, bounds[n]));
-        reals[n] = fixed(self, expr_cast(builder, bounds[n].expr, DTYPE_F64));
+        reals[n] = expr_cast(builder, bounds[n].expr, DTYPE_F64);
     }
-    double count = ceil((reals[1]->value.real - reals[0]->value.real) / reals[2]->value.real);
-    if (!(fabs(count) <= (double)MAX_ELEMENTS))
+    const Expr *span_covered = expr_binary(builder, OP_SUBTRACT, reals[1], reals[0]);
+    const Expr *count = expr_unary(builder, OP_CEIL, expr_binary(builder, OP_DIVIDE, span_covered, reals[2]));
+    if (expr_is_constant(count) && !(fabs(count->value.real) <= (double)MAX_ELEMENTS))
         reject(self, span, NULL, "`%s` has no end, or too many elements", quote(self, span));
+    count = without_floats(self, expr_cast(builder, count, DTYPE_INDEX));
     Exprs axes = {0};
-    PUSH(self->arena, &axes, index_variable(builder, "i", index_constant(builder, count > 0 ? (int64_t)count : 0)));
+    PUSH(self->arena, &axes, index_variable(builder, "i", index_max(builder, count, index_constant(builder, 0))));
     const Expr *distance = expr_binary(builder, OP_MULTIPLY, expr_cast(builder, axes.items[0], DTYPE_F64), reals[2]);
     return tensor_value(
         self, emit_define(self, axes, expr_cast(builder, expr_binary(builder, OP_ADD, distance, reals[0]), dtype)));
@@ -116,7 +119,10 @@ static Value concatenate(Elaborator *self, Span span, Values parts, int axis, DT
     FOR_EACH (joined, parts) {
         Exprs own = joined->view->shape;
         shape.items[axis] = own.count == shape.count ? own.items[axis] : length;
-        if (!same_shape(self, shape, own))
+        bool fits = own.count == shape.count;
+        for (int n = 0; n < own.count && fits; n++)
+            fits = same_size(self, shape.items[n], own.items[n]);
+        if (!fits)
             reject(self, span, NULL, "cannot join %s and %s along axis %d", describe(self, parts.items[0]),
                    describe(self, *joined), axis);
         length = index_add(builder, length, own.items[axis]);

@@ -19,19 +19,13 @@ static Values spread_arguments(Elaborator *self, const BuiltinCall *call) {
     return call->rest.count == 1 ? items_or_itself(self, call->rest.items[0]) : call->rest;
 }
 
-/* The length that -1 stands for, or NULL. Run-time sizes on both sides cancel. */
+/* The length that -1 stands for, or NULL. */
 static const Expr *remaining_length(Elaborator *self, Exprs old_shape, Exprs others) {
-    Exprs old = exprs_copy(self->arena, old_shape);
-    const Expr *one = index_constant(self->builder, 1), *divisor = one;
-    FOR_EACH (size, others) {
-        int match = expr_is_constant(*size) ? -1 : exprs_find(old, *size);
-        if (match >= 0 && (*size)->min > 0)
-            old.items[match] = one;
-        else
-            divisor = index_multiply(self->builder, divisor, fixed(self, *size));
-    }
-    return expr_is(divisor, 0) ? NULL
-                               : index_divide(self->builder, index_product(self->builder, old), divisor->value.integer);
+    FOR_EACH (size, others)
+        if (!is_positive_size(self, *size))
+            return NULL;
+    Builder *builder = self->builder;
+    return expr_binary(builder, OP_FLOOR_DIVIDE, index_product(builder, old_shape), index_product(builder, others));
 }
 
 static Value run_reshape(Elaborator *self, const BuiltinCall *call) {
@@ -193,7 +187,7 @@ static Value run_windows(Elaborator *self, const BuiltinCall *call) {
     int axis = constant_axis(self, call->span, call->arguments[1], view->shape.count);
     const Expr *size = checked_size(self, call->span, call->arguments[2]), *length = view->shape.items[axis];
     int64_t step = is_given(call->arguments[3]) ? positive_constant(self, call->span, call->arguments[3], "a step") : 1;
-    if (expr_is(fixed(self, index_less(builder, length, size)), true))
+    if (decide_on_sizes(self, index_less(builder, length, size)))
         reject(self, call->span, NULL, "a window of %s does not fit in an axis of length %s", describe_size(self, size),
                describe_size(self, length));
     Exprs axes = exprs_copy(self->arena, view->axes), positions = exprs_copy(self->arena, view->axes);

@@ -107,28 +107,21 @@ static const Expr *extent_allowed(Solver *solver, const Use *use, const Expr *in
         return NULL;
     const Expr *last = greatest_value(solver, use->subscript, index, index_offset(builder, use->length, -1), true);
     last = last ? last : greatest_value(solver, use->subscript, index, index_constant(builder, 0), false);
-    if (!last || expr_is(use->length, 0))
-        return last ? use->length : NULL;
-    return index_offset(builder, last, 1);
+    const Expr *extent = last ? index_offset(builder, last, 1) : NULL;
+    if (!extent || extent == use->length || is_positive_size(solver->self, use->length))
+        return extent;
+    return fixed(solver->self, use->length);
 }
 
 static const Expr *require_room(Solver *solver, const Use *use, const Index *index, const Expr *extent) {
     Elaborator *self = solver->self;
-    const Expr *one = index_constant(self->builder, 1);
-    const Expr *has_room = expr_not(self->builder, index_less(self->builder, extent, one));
-    if (extent == use->length || expr_is(has_room, true))
+    if (extent == use->length || is_positive_size(self, extent))
         return extent;
     self->at.activation = use->deferred->activation;
-    const char *message = format_string(self->arena, "`%s` has no room: %s is out of bounds even when it is 0",
-                                        quote(self, index->span), quote(self, use->deferred->span));
-    if (size_now(self, extent) < 1)
-        reject(self, use->deferred->span,
-               format_string(self->arena, "axis %d has length %s", use->axis, describe_size(self, use->length)), "%s",
-               message);
-    if (use->length->min < 1)
-        fix_sizes(self, use->length);
-    require_that(self, use->deferred->span, has_room, NULL, message);
-    return index_max(self->builder, extent, index_constant(self->builder, 0));
+    reject(self, use->deferred->span,
+           format_string(self->arena, "axis %d has length %s", use->axis, describe_size(self, use->length)),
+           "`%s` has no room: %s is out of bounds even when it is 0", quote(self, index->span),
+           quote(self, use->deferred->span));
 }
 
 static const Expr *find_extent(Solver *solver, Uses uses, const Index *index) {
