@@ -163,6 +163,17 @@ EinloomFunction *einloom_with_fast_math(const EinloomFunction *function, bool fa
 /* The same function, which does or does not give the same bits in every run. A function starts without that promise,
  * and only a GPU's atomic additions make use of the freedom. */
 EinloomFunction *einloom_with_determinism(const EinloomFunction *function, bool deterministic, EinloomError **error);
+/* A length, or an integer whose parameter is annotated, that will change from call to call. */
+typedef struct {
+    const char *argument; /* As an operand is named: `x`, or `cache[0]['key']`. */
+    int axis;             /* It may count from the end. An integer has none. */
+    const char *name;     /* Or NULL. Sizes of one name are expected to be equal. */
+} EinloomDynamic;
+
+/* The same function, whose first compile already serves every value of these sizes. Any other length becomes a
+ * run-time size when it first changes. */
+EinloomFunction *einloom_with_dynamic(const EinloomFunction *function, const EinloomDynamic *sizes, int count,
+                                      EinloomError **error);
 /* The same function without the parameters that these named arguments fill. Work on their tensors alone is done once
  * for each specialisation, so the elements must stay in place and unchanged while the new function, or any made from
  * it, lives. All else is copied. */

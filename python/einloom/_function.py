@@ -3,7 +3,7 @@
 import functools
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Generic, TypeVar
 
 from . import _native
@@ -117,6 +117,19 @@ class Function(_native.Function):
     def with_fast_math(self, fast_math: bool = True) -> "Function":
         """Return the same function, with or without the rewrites that change more than rounding."""
         return self._vary(lambda plain: plain._with_fast_math(fast_math))
+
+    def with_dynamic(self, /, **arguments: int | Sequence[int] | Mapping[int, str] | str) -> "Function":
+        """Return the same function, whose first compile already serves every value of these sizes.
+
+        Give each argument an axis, several axes, or a dict from axes to names. An integer gets just a name.
+        """
+        sizes: list[tuple[str, int, str | None]] = []
+        for argument, axes in arguments.items():
+            if isinstance(axes, str | Mapping):
+                sizes += [(argument, *item) for item in ({0: axes} if isinstance(axes, str) else axes).items()]
+            else:
+                sizes += [(argument, axis, None) for axis in ([axes] if isinstance(axes, int) else axes)]
+        return self._vary(lambda plain: plain._with_dynamic(*sizes))
 
     def on(self, target: Target) -> "Function":
         """Return the same function for a target's name or file. "reference" is the interpreter."""

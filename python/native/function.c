@@ -163,6 +163,20 @@ static PyObject *function_with_fast_math(FunctionObject *self, PyObject *given) 
     return wrap_variant(self, handle, error);
 }
 
+static PyObject *function_with_dynamic(FunctionObject *self, PyObject *given) {
+    Py_ssize_t count = PyTuple_Size(given);
+    EinloomDynamic *sizes = PyMem_Calloc((size_t)count + 1, sizeof *sizes);
+    if (!sizes)
+        return PyErr_NoMemory();
+    bool is_read = true;
+    for (Py_ssize_t n = 0; n < count && is_read; n++)
+        is_read = PyArg_ParseTuple(PyTuple_GetItem(given, n), "siz", &sizes[n].argument, &sizes[n].axis, &sizes[n].name);
+    EinloomError *error = NULL;
+    EinloomFunction *handle = is_read ? einloom_with_dynamic(self->handle, sizes, (int)count, &error) : NULL;
+    PyMem_Free(sizes);
+    return is_read ? wrap_variant(self, handle, error) : NULL;
+}
+
 static PyObject *function_differentiate(FunctionObject *self, PyObject *unused) {
     (void)unused;
     EinloomError *error = NULL;
@@ -205,6 +219,7 @@ static PyMethodDef methods[] = {
     {"_on", (PyCFunction)function_on, METH_VARARGS, NULL},
     {"_with_schedule", (PyCFunction)function_with_schedule, METH_VARARGS, NULL},
     {"_with_fast_math", (PyCFunction)function_with_fast_math, METH_VARARGS, NULL},
+    {"_with_dynamic", (PyCFunction)function_with_dynamic, METH_VARARGS, NULL},
     {"_differentiate", (PyCFunction)function_differentiate, METH_NOARGS, NULL},
     {"_freeze", (PyCFunction)function_freeze, METH_VARARGS, NULL},
     {"_describe", (PyCFunction)function_describe, METH_NOARGS, NULL},

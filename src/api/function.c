@@ -6,6 +6,7 @@
 #include "compile/specialization.h"
 #include "compile/value.h"
 #include "schedule/script.h"
+#include "base/diagnostic.h"
 
 #include <limits.h>
 #include <stdlib.h>
@@ -24,6 +25,8 @@ typedef struct {
     const char *schedule_text, *schedule_path; /* Of a file to add, or both NULL. */
     int order;
     bool fast_math, deterministic;
+    const EinloomDynamic *dynamic; /* To add. */
+    int dynamic_count;
     const EinloomValue *const *frozen; /* For each of the model's parameters. */
 } Recipe;
 
@@ -62,6 +65,38 @@ static void read_schedules(Context *context, EinloomFunction *function, const Re
             PUSH(&context->arena, &function->schedules, copy_schedules(context, *file));
 }
 
+static void add_dynamic(Context *context, EinloomFunction *function, EinloomDynamic size) {
+    size.argument = format_string(&context->arena, "%s", size.argument);
+    size.name = size.name ? format_string(&context->arena, "%s", size.name) : NULL;
+    PUSH(&context->arena, &function->dynamic, size);
+}
+
+static void require_open_parameter(Context *context, const EinloomFunction *function, const char *argument) {
+    if (!argument)
+        fail(context, NOWHERE, "a dynamic size names no argument");
+    Spelling spelling = {.name = arena_string(&context->arena, argument, strcspn(argument, "["))};
+    FOR_EACH (open, function->open) {
+        if (strcmp(function->parameters.items[*open].name, spelling.name) == 0)
+            return;
+        spelling_consider(&spelling, function->parameters.items[*open].name);
+    }
+    fail_with_help(context, NOWHERE, spelling_help(&context->arena, &spelling), "`%s` has no parameter `%s`",
+                   einloom_function_name(function), spelling.name);
+}
+
+static void list_dynamic(Context *context, EinloomFunction *function, const Recipe *recipe) {
+    if (recipe->model)
+        FOR_EACH (size, recipe->model->dynamic)
+            add_dynamic(context, function, *size);
+    else
+        FOR_EACH (size, recipe->module->dynamic)
+            add_dynamic(context, function, *size);
+    for (int n = 0; n < recipe->dynamic_count; n++) {
+        require_open_parameter(context, function, recipe->dynamic[n].argument);
+        add_dynamic(context, function, recipe->dynamic[n]);
+    }
+}
+
 static void follow_recipe(Context *context, void *data) {
     const Recipe *recipe = data;
     EinloomFunction *function = recipe->made;
@@ -76,6 +111,7 @@ static void follow_recipe(Context *context, void *data) {
     function->deterministic = recipe->deterministic;
     list_parameters(context, function);
     freeze_parameters(context, function, recipe);
+    list_dynamic(context, function, recipe);
     read_schedules(context, function, recipe);
     function->target_name = recipe->target ? format_string(&context->arena, "%s", recipe->target) : NULL;
     if (!recipe->target || strcmp(recipe->target, "reference") != 0)
@@ -142,6 +178,16 @@ EinloomFunction *einloom_with_determinism(const EinloomFunction *function, bool 
         return NULL;
     Recipe recipe = recipe_of(function);
     recipe.deterministic = deterministic;
+    return function_new(recipe, error);
+}
+
+EinloomFunction *einloom_with_dynamic(const EinloomFunction *function, const EinloomDynamic *sizes, int count,
+                                      EinloomError **error) {
+    if (!require(function, "function", error) || (count > 0 && !require(sizes, "array of sizes", error)))
+        return NULL;
+    Recipe recipe = recipe_of(function);
+    recipe.dynamic = sizes;
+    recipe.dynamic_count = count;
     return function_new(recipe, error);
 }
 

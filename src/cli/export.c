@@ -46,7 +46,8 @@ static void let_size_vary(Lister *lister, Argument *argument, const char *name) 
     if (!argument->rank || argument->shape[0] < 2 || argument->shape[0] > INT32_MAX)
         fail_with_help(&lister->session->context, NOWHERE, "give an example of the usual size",
                        "the leading size of `%s` can vary only if it is 2 or more", name);
-    argument->size_group = (int)argument->shape[0];
+    argument->axes = NEW_ARRAY(&lister->session->context.arena, Axis, argument->rank);
+    argument->axes[0].length.group = (int)argument->shape[0];
 }
 
 static void list_argument(Lister *lister, Argument *argument, const char *name) {
@@ -114,7 +115,7 @@ static Export plan_export(Session *session) {
     }
     Elaboration elaboration = elaborate(context, (Call){.function = function->definition, .arguments = arguments});
     FOR_EACH (exported, lister.arguments)
-        if (exported->argument->size_group && exported->argument->slot < 0)
+        if (exported->argument->axes && (leading_slot(exported->argument) < 0 || elaboration.graph->guards.count))
             fail_with_help(context, NOWHERE, "name every argument that shares the size, or export each size apart",
                            "`%s` needs the leading size of `%s` to be a constant", einloom_function_name(function),
                            exported->name);

@@ -6,6 +6,7 @@
 #include "program/program.h"
 #include "runtime/prepared.h"
 #include "target/target.h"
+#include "compile/call/drift.h"
 
 typedef struct Specialization Specialization;
 
@@ -20,6 +21,7 @@ struct EinloomFunction {
     ScheduleFiles schedules;
     bool fast_math, deterministic;
 
+    LIST(EinloomDynamic) dynamic;
     LIST(Parameter) parameters;
     const EinloomValue **frozen; /* For each parameter, its value or NULL. */
     LIST(int) open;              /* The parameters that are not frozen. */
@@ -29,6 +31,7 @@ struct EinloomFunction {
     /* A list that only grows, at its end, so that calls read it without the lock. */
     Specialization *_Atomic specializations;
     Lock specializing;
+    _Atomic int plans_made[OCCASION_COUNT]; /* For calls that were served already. */
 };
 
 /* Puts each argument in its parameter's place in `ordered`, and the frozen ones in theirs. Those left out are NULL. */

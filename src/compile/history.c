@@ -11,11 +11,11 @@ typedef enum {
     CHANGED_STRUCTURE,
     CHANGED_CONSTANT,
     CHANGED_DTYPE,
-    CHANGED_SHAPE,
+    CHANGED_RANK,
     CHANGED_STRIDES,
     CHANGED_GRADIENT,
     CHANGED_OVERLAP,
-    CHANGED_LEADING_SIZE,
+    CHANGED_SIZE,
 } Aspect;
 
 static const struct {
@@ -24,11 +24,11 @@ static const struct {
     [CHANGED_STRUCTURE] = {"the type or structure of", "pass the same kind of value each time"},
     [CHANGED_CONSTANT] = {"the constant", "a number whose parameter has no annotation never recompiles"},
     [CHANGED_DTYPE] = {"the dtype of", "convert it before the call"},
-    [CHANGED_SHAPE] = {"the shape of", "only a leading axis can change for free: move the axis first, or pad it"},
+    [CHANGED_RANK] = {"the number of axes of", "reshape it before the call"},
     [CHANGED_STRIDES] = {"the strides of", "pass a contiguous copy"},
     [CHANGED_GRADIENT] = {"the need for a gradient of", "ask for the same gradients each time"},
     [CHANGED_OVERLAP] = {"the overlap with other arguments of", "pass the whole tensor once, and slice it inside"},
-    [CHANGED_LEADING_SIZE] = {"the leading size of", "the function needs it to be a constant: pad it to a few sizes"},
+    [CHANGED_SIZE] = {"the size of", "`explain` shows the statement that needs it to be a constant"},
 };
 
 typedef struct {
@@ -46,18 +46,18 @@ static Aspect compare_tensors(const Argument *a, const Argument *b) {
     if (a->dtype != b->dtype)
         return CHANGED_DTYPE;
     if (a->rank != b->rank)
-        return CHANGED_SHAPE;
-    for (int axis = 1; axis < a->rank; axis++)
-        if (a->shape[axis] != b->shape[axis])
-            return CHANGED_SHAPE;
-    for (int axis = 0; axis < a->rank && has_elements(a) && has_elements(b); axis++)
-        if (a->strides[axis] != b->strides[axis] && a->shape[axis] > 1 && b->shape[axis] > 1)
-            return CHANGED_STRIDES;
+        return CHANGED_RANK;
     if (a->wants_gradient != b->wants_gradient || a->differentiated != b->differentiated)
         return CHANGED_GRADIENT;
     if (a->overlap_group != b->overlap_group || a->offset != b->offset)
         return CHANGED_OVERLAP;
-    return a->rank && a->shape[0] != b->shape[0] ? CHANGED_LEADING_SIZE : CHANGED_NOTHING;
+    for (int axis = 0; axis < a->rank; axis++)
+        if (a->shape[axis] != b->shape[axis])
+            return CHANGED_SIZE;
+    for (int axis = 0; axis < a->rank && has_elements(a); axis++)
+        if (a->strides[axis] != b->strides[axis] && a->shape[axis] > 1)
+            return CHANGED_STRIDES;
+    return CHANGED_NOTHING;
 }
 
 /* Looks at the two values themselves, and not into their items. */
@@ -81,56 +81,30 @@ static void compare_nested(Arena *arena, const Argument *a, const Argument *b, c
 }
 
 static void list_changes(Arena *arena, const Specialization *a, const Specialization *b, Changes *changes) {
-    for (int n = 0; n < a->function->parameters.count; n++)
-        compare_nested(arena, &a->arguments[n], &b->arguments[n], a->function->parameters.items[n].name, changes);
+    FOR_EACH (n, a->function->open)
+        compare_nested(arena, &a->arguments[*n], &b->arguments[*n], a->function->parameters.items[*n].name, changes);
 }
 
-typedef LIST(const Specialization *) Specializations;
+static bool is_dynamic_integer(const EinloomFunction *function, Change change) {
+    FOR_EACH (declared, function->dynamic)
+        if (change.aspect == CHANGED_CONSTANT && strcmp(declared->argument, change.name) == 0)
+            return true;
+    return false;
+}
 
-/* The earlier specialisations that differ from this one only in leading sizes. */
-static Specializations find_siblings(Arena *arena, const Specialization *specialization) {
+Specializations find_siblings(Arena *arena, const Specialization *specialization) {
     Specializations siblings = {0};
     for (const Specialization *other = specialization->function->specializations; other; other = other->next) {
         Changes changes = {0};
         list_changes(arena, specialization, other, &changes);
         bool is_sibling = true;
         FOR_EACH (change, changes)
-            is_sibling &= change->aspect == CHANGED_LEADING_SIZE;
+            is_sibling &= change->aspect == CHANGED_SIZE || change->aspect == CHANGED_STRIDES ||
+                          is_dynamic_integer(specialization->function, *change);
         if (is_sibling)
             PUSH(arena, &siblings, other);
     }
     return siblings;
-}
-
-static int64_t leading_size(const Specialization *specialization, int port) {
-    const Argument *tensor = specialization->ports.items[port].argument;
-    return tensor->rank ? tensor->shape[0] : 0;
-}
-
-static bool has_varied(const Specialization *specialization, Specializations siblings, int port) {
-    FOR_EACH (sibling, siblings)
-        if (leading_size(*sibling, port) != leading_size(specialization, port))
-            return true;
-    return false;
-}
-
-static bool have_always_agreed(const Specialization *specialization, Specializations siblings, int a, int b) {
-    FOR_EACH (sibling, siblings)
-        if (leading_size(*sibling, a) != leading_size(*sibling, b))
-            return false;
-    return leading_size(specialization, a) == leading_size(specialization, b);
-}
-
-void choose_runtime_sizes(Context *context, Specialization *specialization) {
-    Specializations siblings = find_siblings(&context->arena, specialization);
-    for (int port = 0; port < specialization->argument_count; port++) {
-        if (leading_size(specialization, port) < 2 || !has_varied(specialization, siblings, port))
-            continue;
-        int first = 0;
-        while (!have_always_agreed(specialization, siblings, first, port))
-            first++;
-        specialization->ports.items[port].argument->size_group = first + 1;
-    }
 }
 
 static int count_equal(Changes changes, Change change) {
@@ -141,8 +115,9 @@ static int count_equal(Changes changes, Change change) {
 }
 
 const char *churn_warning(Context *context, const Specialization *specialization) {
-    const Specialization *first = specialization->function->specializations;
-    int count = 1;
+    const EinloomFunction *function = specialization->function;
+    const Specialization *first = function->specializations;
+    int count = 1 - function->plans_made[OCCASION_DRIFT] - function->plans_made[OCCASION_FREQUENT];
     for (const Specialization *other = first; other; other = other->next)
         count++;
     if (count != SPECIALIZATIONS_BEFORE_WARNING)

@@ -3,7 +3,9 @@
 
 #include "compile/specialization.h"
 
-/* Gives a `size_group` to each leading size that has changed while all else stayed the same. */
-void choose_runtime_sizes(Context *context, Specialization *specialization);
+typedef LIST(const Specialization *) Specializations;
+
+/* The earlier specialisations that differ from this one only in lengths, strides and dynamic integers. */
+Specializations find_siblings(Arena *arena, const Specialization *specialization);
 /* If the function has just reached too many specialisations, a warning that names what keeps changing. Else NULL. */
 const char *churn_warning(Context *context, const Specialization *specialization);

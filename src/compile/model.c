@@ -20,6 +20,8 @@ const char *model_load(Context *context, EinloomModule *module, const char *path
     }
     module->weights = (EinloomValue){.kind = EINLOOM_DICT, .collection = {items, model.weights.count}};
     module->model_signature = model.signature;
+    FOR_EACH (open, model.open_dimensions)
+        PUSH(&context->arena, &module->dynamic, (EinloomDynamic){open->parameter, open->axis, open->name});
     return model.text;
 }
 

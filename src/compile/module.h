@@ -19,6 +19,7 @@ struct EinloomModule {
     LIST(Link) links;
     const char *model_signature; /* NULL unless it was imported from ONNX. */
     EinloomValue weights;
+    LIST(EinloomDynamic) dynamic; /* The dimensions that a model leaves open. */
 };
 
 EinloomModule *module_retain(EinloomModule *module);

@@ -10,6 +10,7 @@
 #include "compile/sources.h"
 #include "compile/value.h"
 #include "target/offload.h"
+#include "compile/generalize.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -17,6 +18,7 @@
 typedef struct {
     Specialization *specialization;
     const EinloomValue *const *ordered;
+    Occasion occasion;
     LIST(void *) addresses; /* Of each argument port. */
     Draft *draft;
     Result result;
@@ -151,14 +153,14 @@ static void build_graph(Context *context, void *data) {
     Specialization *specialization = specializer->specialization;
     const Target *target = specialization->function->target;
     if (!target || !target->offload || !target->offload->operator_count) /* Those are prepared for fixed sizes. */
-        choose_runtime_sizes(context, specialization);
+        choose_runtime_sizes(context, specialization, specializer->occasion);
     elaborate_once(context, specializer);
     if (mark_overlaps(&context->arena, specializer)) {
-        FOR_EACH (port, specialization->ports)
-            port->argument->size_group = 0; /* Other sizes would overlap in other ways. */
+        drop_runtime_sizes(specialization); /* Other sizes would overlap in other ways. */
         elaborate_once(context, specializer);
     }
-    specializer->warning = churn_warning(context, specialization);
+    if (specializer->occasion == OCCASION_UNSERVED)
+        specializer->warning = churn_warning(context, specialization);
 }
 
 /* Keeping the results, in the specialisation's own context again. */
@@ -187,6 +189,10 @@ static void write_outline(Context *context, void *data) {
         /* Room for the zeros that a rounded result sends. */
         header->output_count += port->argument->wants_gradient && port->argument->gradient < 0;
     }
+    Exprs guards = {0};
+    FOR_EACH (guard, graph->guards)
+        PUSH(&context->arena, &guards, guard->condition);
+    header->guards = write_formulas(&writer, guards);
     write_results(&writer, &specializer->result, tensors);
     specializer->outline = writer.image;
 }
@@ -199,6 +205,7 @@ static void keep_outline(Context *context, void *data) {
         digest_sources(&(Digester){.arena = &context->arena}, specialization->function->module->parsed);
     FOR_EACH (port, specialization->ports)
         specialization->writes |= port->argument->is_written;
+    list_runtime_sizes(&context->arena, specialization);
     add_result_ports(&context->arena, specialization, specialization->outline.results.items);
     if (specializer->warning)
         specialization->warning = format_string(&context->arena, "%s", specializer->warning);
@@ -210,7 +217,7 @@ static void find_seeds(Context *context, void *data) {
     find_seeded_ports(specializer->specialization, specializer->draft->graph);
 }
 
-Specialization *specialize(EinloomFunction *function, const EinloomValue *const *ordered, EinloomError **error) {
+Specialization *specialize(EinloomFunction *function, const EinloomValue *const *ordered, Occasion occasion, EinloomError **error) {
     Specialization *specialization = calloc(1, sizeof *specialization);
     if (!specialization) {
         report_no_memory(error);
@@ -218,7 +225,7 @@ Specialization *specialize(EinloomFunction *function, const EinloomValue *const 
     }
     specialization->function = function;
     Draft *draft = draft_new(error);
-    Specializer specializer = {.specialization = specialization, .ordered = ordered, .draft = draft};
+    Specializer specializer = {.specialization = specialization, .ordered = ordered, .occasion = occasion, .draft = draft};
     bool is_elaborated = draft &&
                          attempt_or_report(&specialization->context, describe_arguments, &specializer, error) &&
                          attempt_or_report(&draft->context, build_graph, &specializer, error) &&
@@ -247,8 +254,11 @@ void specialization_free(Specialization *specialization) {
 
 static Argument *copy_arguments(Arena *arena, const Argument *arguments, int count) {
     Argument *copies = arena_copy(arena, arguments, sizeof *arguments * (size_t)count);
-    for (int n = 0; n < count; n++)
+    for (int n = 0; n < count; n++) {
         copies[n].items.items = copy_arguments(arena, arguments[n].items.items, arguments[n].items.count);
+        if (arguments[n].axes)
+            copies[n].axes = arena_copy(arena, arguments[n].axes, sizeof(Axis) * (size_t)arguments[n].rank);
+    }
     return copies;
 }
 

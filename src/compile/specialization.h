@@ -26,10 +26,12 @@ struct Specialization {
     LIST(Port) ports; /* In the order of einloom_operands. */
     int argument_count;
     Image outline;   /* The results, and how many inputs, outputs and slots a call has. */
+    LIST(Size) sizes; /* Its run-time lengths and integers. */
     Sources sources; /* Those that its checks can point into. */
     bool writes, results_on_device;
     const char *warning; /* For the call that it was made for, or NULL. */
 
+    Drift drift;
     Variant *_Atomic variants; /* A list that only grows, at its end. The first expects every seed. */
 
     /* So that a search in the background has the machine to itself while it measures. */
@@ -39,7 +41,7 @@ struct Specialization {
 };
 
 /* Adds a specialisation for these arguments, one for each parameter. The caller holds the function's lock. */
-Specialization *specialize(EinloomFunction *function, const EinloomValue *const *ordered, EinloomError **error);
+Specialization *specialize(EinloomFunction *function, const EinloomValue *const *ordered, Occasion occasion, EinloomError **error);
 void specialization_free(Specialization *specialization);
 
 /* A new graph for the specialisation, as the elaborator first gave it. */

@@ -102,21 +102,20 @@ static void declare_sizes(Arena *arena, Sizes *sizes, const Argument *argument, 
         declare_sizes(arena, sizes, &argument->items.items[n], item_symbol_name(arena, name, argument, n));
 }
 
-/* Whether strides, taken from the smallest, each step over all that the smaller ones reach. */
-static bool has_distinct_elements(const Argument *argument) {
+bool has_distinct_elements(int rank, const int64_t *shape, const int64_t *strides) {
     int64_t reach = 0;
     uint64_t taken = 0;
-    for (int round = 0; round < argument->rank; round++) {
+    for (int round = 0; round < rank; round++) {
         int next = -1;
-        for (int axis = 0; axis < argument->rank; axis++)
-            if (!(taken >> axis & 1) && (next < 0 || llabs(argument->strides[axis]) < llabs(argument->strides[next])))
+        for (int axis = 0; axis < rank; axis++)
+            if (!(taken >> axis & 1) && (next < 0 || llabs(strides[axis]) < llabs(strides[next])))
                 next = axis;
         taken |= (uint64_t)1 << next;
-        if (argument->shape[next] == 0)
+        if (shape[next] == 0)
             return true;
-        if (argument->shape[next] > 1 && llabs(argument->strides[next]) <= reach)
+        if (shape[next] > 1 && llabs(strides[next]) <= reach)
             return false;
-        reach += llabs(argument->strides[next]) * (argument->shape[next] - 1);
+        reach += llabs(strides[next]) * (shape[next] - 1);
     }
     return true;
 }
@@ -182,7 +181,7 @@ static Value joined_argument(Job *job, Argument *argument, const char *name) {
         address =
             index_add(self->builder, address, index_scale(self->builder, axes.items[axis], argument->strides[axis]));
     View *view = derive_view(self, whole_view(self, cell), axes, (Exprs){&address, 1, 1});
-    view->may_overlap = !has_distinct_elements(argument);
+    view->may_overlap = !has_distinct_elements(argument->rank, argument->shape, argument->strides);
     view->argument = argument;
     return view_value(view);
 }
@@ -359,7 +358,7 @@ static void describe_writes(Job *job) {
             PUSH(self->arena, &job->joined_groups, argument->overlap_group);
             fail_again(self->context);
         }
-        if (!has_distinct_elements(argument) && !tensor->value.view->may_overlap)
+        if (!has_distinct_elements(argument->rank, argument->shape, argument->strides) && !tensor->value.view->may_overlap)
             reject(self, cell->version->producer->span, "pass a copy",
                    "cannot write to `%s`: some of the argument's elements are the same element", tensor->name);
         if (map_add(&stored_cells, cell))

@@ -133,3 +133,5 @@ Elaboration elaborate(Context *context, Call call);
 
 /* The axis whose stride times its length is this axis's stride, or -1. No chain of such axes is a circle. */
 int dense_over(const Argument *tensor, int axis);
+/* Whether strides, taken from the smallest, each step over all that the smaller ones reach. */
+bool has_distinct_elements(int rank, const int64_t *shape, const int64_t *strides);

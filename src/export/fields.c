@@ -54,7 +54,7 @@ static void add_field(Exporter *exporter, const char *prefix, const char *name, 
 
 const Field *field_at_slot(const Exporter *exporter, int64_t slot) {
     FOR_EACH (field, exporter->fields)
-        if ((field->kind == FIELD_SIZE || field->kind == FIELD_NUMBER) && field->argument->slot == slot)
+        if ((field->kind == FIELD_SIZE || field->kind == FIELD_NUMBER) && leading_slot(field->argument) == slot)
             return field;
     return NULL;
 }
@@ -70,7 +70,7 @@ static void add_argument(Exporter *exporter, const ExportedArgument *exported) {
         add_field(exporter, "in", exported->name, (Field){FIELD_NUMBER, .type = type, .argument = argument});
         return;
     }
-    if (argument->slot >= 0 && !field_at_slot(exporter, argument->slot))
+    if (leading_slot(argument) >= 0 && !field_at_slot(exporter, leading_slot(argument)))
         add_field(exporter, "size", exported->name, (Field){FIELD_SIZE, .type = "int64_t ", .argument = argument});
     const char *type =
         format_string(exporter->arena, "%s%s *", argument->is_written ? "" : "const ", c_type_name(argument->dtype));

@@ -31,8 +31,8 @@ static void describe_argument(const Exporter *exporter, Text *text, const Argume
         is_row_major &= argument->strides[axis] == packed || !argument_size(argument);
     text_format(text, "%s[", dtype_name(argument->dtype));
     for (int axis = 0; axis < argument->rank; axis++)
-        if (axis == 0 && argument->slot >= 0)
-            text_add(text, field_at_slot(exporter, argument->slot)->name);
+        if (axis == 0 && leading_slot(argument) >= 0)
+            text_add(text, field_at_slot(exporter, leading_slot(argument))->name);
         else
             text_format(text, "%s%" PRId64, axis ? ", " : "", argument->shape[axis]);
     text_add(text, "]");

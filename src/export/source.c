@@ -136,8 +136,10 @@ static void print_refusal(HostPrinter *printer, const char *condition, const cha
 
 static void print_field_check(HostPrinter *printer, const Field *field) {
     if (field->kind == FIELD_SIZE) {
-        print_refusal(printer, HOST_FORMAT(printer, "call->%s < 2 || call->%s > INT32_MAX", field->name, field->name),
-                      field->name, "must be from 2 to 2147483647");
+        Size size = field->argument->axes[0].length;
+        long long min = size.min > 2 ? size.min : 2, max = size.max;
+        print_refusal(printer, HOST_FORMAT(printer, "call->%s < %lld || call->%s > %lld", field->name, min, field->name, max),
+                      field->name, HOST_FORMAT(printer, "must be from %lld to %lld", min, max));
     } else if (field->kind == FIELD_RESULT) {
         const char *conditions = print_has_elements(printer, field->result->shape);
         print_refusal(printer, HOST_FORMAT(printer, "%s!call->%s", conditions, field->name), field->name, "is NULL");

@@ -3,6 +3,8 @@
 #include "ir/estimate.h"
 #include "ir/index.h"
 #include "ir/rewrite.h"
+#include "ir/product.h"
+#include "ir/intern.h"
 
 #include <assert.h>
 #include <math.h>
@@ -79,14 +81,19 @@ static void make_rectangular(System *system, Exprs variables) {
 
 /* Quotients and remainders. */
 
+static bool divides_unknown(const System *system, const Expr *x) {
+    return (x->op == OP_FLOOR_DIVIDE || x->op == OP_MODULO) && index_is_size(x->operands.items[1]) &&
+           x->operands.items[1]->min >= 1 && !x->has_load && expr_uses_any(x, system->unknowns);
+}
+
 static const Expr *find_division(const System *system) {
     FOR_EACH (equation, system->equations) {
         Linear sum = index_linear(*equation);
         for (int n = 0; n < sum.count; n++) {
-            const Expr *term = sum.terms[n];
-            if ((term->op == OP_FLOOR_DIVIDE || term->op == OP_MODULO) && expr_is_constant(term->operands.items[1]) &&
-                !term->has_load && expr_uses_any(term, system->unknowns))
-                return term;
+            Monomial product = index_monomial(system->builder, sum.terms[n]);
+            for (int m = 0; m < product.count; m++)
+                if (divides_unknown(system, product.factors[m]))
+                    return product.factors[m];
         }
     }
     return NULL;
@@ -103,7 +110,6 @@ static const Expr *add_unknown(System *system, const char *name, const Expr *ext
 static bool name_digits(System *system, const Expr *division) {
     Builder *builder = system->builder;
     const Expr *x = division->operands.items[0], *divisor = division->operands.items[1];
-    int64_t n = divisor->value.integer;
     const Expr *low = index_bound(builder, x, system->unknowns, false),
                *high = index_bound(builder, x, system->unknowns, true);
     FOR_EACH (variable, x->variables)
@@ -111,20 +117,21 @@ static bool name_digits(System *system, const Expr *division) {
             return false;
     if (!low || !high)
         return false;
-    low = index_divide(builder, low, n);
-    const Expr *count = index_offset(builder, index_subtract(builder, index_divide(builder, high, n), low), 1);
+    low = expr_binary(builder, OP_FLOOR_DIVIDE, low, divisor);
+    high = expr_binary(builder, OP_FLOOR_DIVIDE, high, divisor);
+    const Expr *count = index_offset(builder, index_subtract(builder, high, low), 1);
     const Expr *quotient = index_add(builder, low, add_unknown(system, "q", count));
     const Expr *remainder = add_unknown(system, "r", divisor);
 
     Map digits = {.arena = builder->arena};
-    map_put(&digits, index_divide(builder, x, n), quotient);
-    map_put(&digits, index_modulo(builder, x, n), remainder);
+    map_put(&digits, expr_binary(builder, OP_FLOOR_DIVIDE, x, divisor), quotient);
+    map_put(&digits, expr_binary(builder, OP_MODULO, x, divisor), remainder);
     map_put(&digits, division, division->op == OP_MODULO ? remainder : quotient);
     FOR_EACH (equation, system->equations)
         *equation = expr_replace(builder, *equation, &digits);
     system->guard = expr_replace(builder, system->guard, &digits);
     system->value = expr_replace(builder, system->value, &digits);
-    const Expr *whole = index_add(builder, index_scale(builder, quotient, n), remainder);
+    const Expr *whole = index_add(builder, index_multiply(builder, quotient, divisor), remainder);
     PUSH(builder->arena, &system->equations, index_subtract(builder, x, whole));
     return true;
 }
@@ -277,6 +284,71 @@ static bool solve_simplest(System *system) {
     return true;
 }
 
+/* Equations in which a run-time size multiplies an unknown. */
+
+static const Expr *unknown_terms(const System *system, const Expr *zero) {
+    Linear sum = index_linear(zero);
+    int64_t kept[sum.count + 1];
+    for (int n = 0; n < sum.count; n++)
+        kept[n] = expr_uses_any(sum.terms[n], system->unknowns) ? sum.coefficients[n] : 0;
+    return index_sum(system->builder, 0, sum.count, sum.terms, kept);
+}
+
+/* W * h + w = a becomes h = a // W and w = a % W, if w stays within W. */
+static bool split_at_radix(System *system, const Expr **zero, const Expr *radix) {
+    Builder *builder = system->builder;
+    const Expr *terms = unknown_terms(system, *zero);
+    Division digits = index_take_multiples(builder, terms, radix);
+    const Expr *low = digits.exact ? index_constant(builder, 0) : index_bound(builder, digits.rest, system->unknowns, false);
+    if (!low || !expr_uses_any(digits.whole, system->unknowns))
+        return false;
+    const Expr *rest = index_subtract(builder, digits.rest, low);
+    if (!expr_is(index_within(builder, rest, radix), true))
+        return false;
+    const Expr *target = index_subtract(builder, index_subtract(builder, terms, *zero), low);
+    *zero = index_subtract(builder, digits.whole, expr_binary(builder, OP_FLOOR_DIVIDE, target, radix));
+    PUSH(builder->arena, &system->equations,
+         index_subtract(builder, rest, expr_binary(builder, OP_MODULO, target, radix)));
+    return true;
+}
+
+/* i = W * q + r is solved for i, which leaves fewer points to visit than solving for r would. */
+static bool solve_with_sizes(System *system, int position) {
+    Builder *builder = system->builder;
+    const Expr *zero = system->equations.items[position], *longest_unit = NULL;
+    double widest = 0;
+    FOR_EACH (unknown, system->unknowns) {
+        const Expr *stride = index_stride(builder, zero, *unknown);
+        if (!stride)
+            return false;
+        stride = stride->max <= 0 ? index_scale(builder, stride, -1) : stride;
+        if (!expr_is_constant(stride) && index_is_size(stride) && stride->min >= 1 &&
+            split_at_radix(system, &system->equations.items[position], stride))
+            return true;
+        widest = fmax(widest, typical_value(stride));
+        if (expr_is(stride, 1) &&
+            (!longest_unit || typical_value((*unknown)->extent) > typical_value(longest_unit->extent)))
+            longest_unit = *unknown;
+    }
+    if (!longest_unit || typical_value(longest_unit->extent) <= widest || !index_is_linear_in(zero, longest_unit))
+        return false;
+    remove_item(&system->equations, position);
+    const Expr *solution =
+        index_subtract(builder, longest_unit, index_scale(builder, zero, index_coefficient(zero, longest_unit)));
+    eliminate(system, longest_unit, solution, NULL);
+    return true;
+}
+
+static bool take_step(System *system) {
+    const Expr *division = find_division(system);
+    if (division)
+        return name_digits(system, division);
+    bool has_solved = solve_simplest(system);
+    for (int n = 0; n < system->equations.count && !has_solved; n++)
+        has_solved = solve_with_sizes(system, n);
+    return has_solved;
+}
+
 /* The result. */
 
 /* Drops the conditions on indices that follow from the others, and puts those on data last. */
@@ -319,11 +391,9 @@ bool solve_gather(Builder *builder, Region region, const Expr *value, Exprs shap
     }
     make_rectangular(&system, region.variables);
     /* Solving can make new quotients, and naming those new equations, so this need not end by itself. */
-    for (int steps = 0; system.equations.count; steps++) {
-        const Expr *division = find_division(&system);
-        if (steps > MOST_STEPS || !(division ? name_digits(&system, division) : solve_simplest(&system)))
+    for (int steps = 0; system.equations.count; steps++)
+        if (steps > MOST_STEPS || !take_step(&system))
             return false;
-    }
     FOR_EACH (unknown, system.unknowns)
         if (is_unbounded(*unknown))
             return false;

@@ -4,6 +4,7 @@
 #include "graph_passes/prune.h"
 #include "ir/index.h"
 #include "ir/rename.h"
+#include "ir/product.h"
 
 typedef struct {
     Nodes readers;
@@ -13,7 +14,7 @@ typedef struct {
 typedef struct {
     const Tensor *whole;
     Tensor *part;
-    int64_t starts[MAX_RANK];
+    const Expr *starts[MAX_RANK];
 } Crop;
 
 static Uses *uses_of(Map *uses, const Tensor *tensor) {
@@ -51,9 +52,43 @@ static int64_t aligned_start(Arena *arena, const Node *define, const Expr *axis,
     return start;
 }
 
+static const Expr *bound_of(Builder *builder, const Expr *subscript, bool upper) {
+    Exprs moving = {0};
+    FOR_EACH (variable, subscript->variables)
+        if (!index_is_size(*variable))
+            PUSH(builder->arena, &moving, *variable);
+    const Expr *bound = subscript->has_load ? NULL : index_bound(builder, subscript, moving, upper);
+    return bound && index_is_size(bound) ? bound : NULL;
+}
+
+/* A run-time length is cropped only to a constant, as for the last token, since a new size would agree with no other. */
+static const Expr *needed_of_size(Builder *builder, const Node *define, Exprs loads, int axis, const Expr **start) {
+    const Expr *extent = define->axes.items[axis]->extent, *first = NULL, *last = NULL;
+    FOR_EACH (load, loads) {
+        if ((*load)->tensor != define->result)
+            continue;
+        const Expr *low = bound_of(builder, (*load)->operands.items[axis], false);
+        const Expr *high = bound_of(builder, (*load)->operands.items[axis], true);
+        if (!low || !high)
+            return extent;
+        first = first ? index_min(builder, first, low) : low;
+        last = last ? index_max(builder, last, high) : high;
+    }
+    if (!first || !index_is_nonnegative(builder, first) || !expr_is(index_less(builder, last, extent), true))
+        return extent;
+    const Expr *length = index_offset(builder, index_subtract(builder, last, first), 1);
+    if (!expr_is_constant(length) || length->min < 1)
+        return extent;
+    *start = first;
+    return length;
+}
+
 /* The extent that the loads need along one axis, from `*start` on. */
-static const Expr *needed_extent(Builder *builder, const Node *define, Exprs loads, int axis, int64_t *start) {
+static const Expr *needed_extent(Builder *builder, const Node *define, Exprs loads, int axis, const Expr **start) {
     const Expr *variable = define->axes.items[axis];
+    *start = index_constant(builder, 0);
+    if (!expr_is_constant(variable->extent))
+        return needed_of_size(builder, define, loads, axis, start);
     int64_t first = INDEX_UNBOUNDED, last = -INDEX_UNBOUNDED;
     FOR_EACH (load, loads) {
         const Expr *subscript = (*load)->operands.items[axis];
@@ -62,10 +97,11 @@ static const Expr *needed_extent(Builder *builder, const Node *define, Exprs loa
     }
     first = first < 0 ? 0 : first;
     last = last > variable->max ? variable->max : last;
-    if (!expr_is_constant(variable->extent) || first > last)
+    if (first > last)
         return variable->extent;
-    *start = aligned_start(builder->arena, define, variable, first);
-    return index_constant(builder, last + 1 - *start);
+    first = aligned_start(builder->arena, define, variable, first);
+    *start = index_constant(builder, first);
+    return index_constant(builder, last + 1 - first);
 }
 
 static const Expr *read_part(Builder *builder, const Expr *load, void *data) {
@@ -74,7 +110,7 @@ static const Expr *read_part(Builder *builder, const Expr *load, void *data) {
         return load;
     Exprs subscripts = exprs_copy(builder->arena, load->operands);
     for (int axis = 0; axis < subscripts.count; axis++)
-        subscripts.items[axis] = index_offset(builder, subscripts.items[axis], -crop->starts[axis]);
+        subscripts.items[axis] = index_subtract(builder, subscripts.items[axis], crop->starts[axis]);
     return expr_load(builder, crop->part, subscripts.items);
 }
 
@@ -98,7 +134,7 @@ static void crop_definition(Builder *builder, Node *define, Nodes readers) {
     for (int axis = 0; axis < shape.count; axis++) {
         const Expr *old = define->axes.items[axis], *extent = shape.items[axis];
         PUSH(builder->arena, &axes, index_variable(builder, old->name, extent));
-        map_put(&renaming.variables, old, index_offset(builder, axes.items[axis], crop.starts[axis]));
+        map_put(&renaming.variables, old, index_add(builder, axes.items[axis], crop.starts[axis]));
     }
     define->axes = (Exprs){0};
     rename_node(&renaming, define);

@@ -247,7 +247,7 @@ static bool is_header(const Image *image) {
     const ImageHeader *header = &image->header;
     if (!is_below(header->input_count, MOST_OF_A_KIND) || !is_below(header->output_count, MOST_OF_A_KIND) ||
         !is_below(header->slot_count, MOST_OF_A_KIND) || !image->bytes.count ||
-        image->bytes.items[image->bytes.count - 1])
+        image->bytes.items[image->bytes.count - 1] || !are_formulas(image, header->guards, of_symbols(image)))
         return false;
     for (Side side = 0; side < SIDE_COUNT; side++)
         if (!is_formula(image, header->saved_bytes[side], of_steps(image, false)) ||

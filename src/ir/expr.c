@@ -3,12 +3,8 @@
 #include "ir/graph.h"
 #include "ir/index.h"
 #include "ir/intern.h"
-<<<<<<< HEAD
-#include "scalar/scalar.h"
-=======
-#include "ir/scalar.h"
 #include "ir/product.h"
->>>>>>> 65c151c (Keep products of sizes canonical, divide by sizes, and prove bounds through both)
+#include "scalar/scalar.h"
 
 #include <assert.h>
 #include <math.h>

@@ -7,10 +7,24 @@ bool is_onnx_path(const char *path) {
     return extension && strcasecmp(extension, ".onnx") == 0;
 }
 
+static void list_open_dimensions(Arena *arena, const OnnxValue *input, ImportedModel *imported) {
+    bool is_tensor = input->type && input->type->value_case == ONNX__TYPE_PROTO__VALUE_TENSOR_TYPE;
+    const Onnx__TensorShapeProto *shape = is_tensor && !input->decides_shape ? input->type->tensor_type->shape : NULL;
+    for (size_t axis = 0; shape && axis < shape->n_dim; axis++) {
+        const Onnx__TensorShapeProto__Dimension *size = shape->dim[axis];
+        bool is_named = size->value_case == ONNX__TENSOR_SHAPE_PROTO__DIMENSION__VALUE_DIM_PARAM;
+        if (size->value_case != ONNX__TENSOR_SHAPE_PROTO__DIMENSION__VALUE_DIM_VALUE || size->dim_value < 0)
+            PUSH(arena, &imported->open_dimensions,
+                 (OpenDimension){input->identifier, (int)axis, is_named ? size->dim_param : NULL});
+    }
+}
+
 ImportedModel onnx_import(Context *context, const char *path, Names fed) {
     OnnxModel model = onnx_read(context, path, fed);
     onnx_find_shape_deciders(&context->arena, &model);
     ImportedModel imported = onnx_print(context, &model);
+    FOR_EACH (input, model.graphs.items[0]->inputs)
+        list_open_dimensions(&context->arena, *input, &imported);
     imported.signature = onnx_signature(context, &model);
     imported.users_file = model.users_file;
     return imported;

@@ -18,8 +18,16 @@
 /* The module, in a file beside the model, in which a user defines more operators. */
 #define ONNX_USERS_MODULE "operators"
 
+/* An axis of an input whose length the model does not state. */
+typedef struct {
+    const char *parameter;
+    int axis;
+    const char *name; /* Or NULL. */
+} OpenDimension;
+
 typedef struct {
     const char *text;
+    LIST(OpenDimension) open_dimensions;
     Arrays weights;
     const char *signature;  /* JSON: see einloom_model_signature. */
     const char *users_file; /* The path of the user's operators, or NULL if the model uses none of them. */

@@ -290,7 +290,7 @@ void lay_out_along(Builder *builder, const Expr *access, Exprs order) {
     Tensor *tensor = access->tensor;
     double places[MAX_RANK + 1] = {0};
     for (int axis = 0; axis < tensor->shape.count; axis++)
-        for (int n = 0; n < order.count && expr_is_constant(tensor->shape.items[axis]); n++)
+        for (int n = 0; n < order.count; n++)
             if (expr_uses(access->operands.items[axis], order.items[n]))
                 places[axis] = n + 1;
     if (!has_layout(tensor))

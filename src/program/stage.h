@@ -75,8 +75,7 @@ const Expr *value_under(Builder *builder, const Reduction *reduction, Exprs guar
 /* Whether memory can be sized by the extent's `max`. The bound of a run-time size may be astronomical. */
 bool has_close_bound(const Expr *extent);
 bool has_layout(const Tensor *tensor);
-/* If the access's tensor has no strides yet, orders its axes as `order` orders the indices in their subscripts.
- * Axes of run-time size stay outermost, which keeps strides constant. */
+/* If the access's tensor has no strides yet, orders its axes as `order` orders the indices in their subscripts. */
 void lay_out_along(Builder *builder, const Expr *access, Exprs order);
 /* The conditions, beyond the facts, under which an access is in bounds. */
 const Expr *bounds_condition(Builder *builder, const Expr *access, Exprs facts);

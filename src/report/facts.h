@@ -41,6 +41,12 @@ typedef struct {
     Place statement, reader;
 } WriteFacts;
 
+/* A symbol's range, a guard, or a size that had to be a constant. */
+typedef struct {
+    const char *kind, *text;
+    Place statement;
+} SizeFacts;
+
 typedef struct {
     const Explanation *explanation;
     bool is_measured;
@@ -49,6 +55,7 @@ typedef struct {
     LIST(KernelFacts) kernels;
     LIST(Group) groups; /* Those with the most to gain first. */
     LIST(WriteFacts) writes;
+    LIST(SizeFacts) sizes;
     Totals totals, on_device, transfers; /* Without the prepare phase. */
     double busy_share;                   /* Of the device's time. */
     LineMark last_line;

@@ -71,11 +71,15 @@ static json_t *call_json(const void *data) {
         json_array_append_new(writes, json_pack("{s:s, s:o, s:b, s:o}", "name", facts->write->name, "statement",
                                                 place_json(facts->statement), "in_place", facts->write->in_place,
                                                 "reader", place_json(facts->reader)));
-    return json_pack("{s:i, s:s, s:s, s:I, s:I, s:I, s:o, s:o, s:o, s:o}", "version", JSON_VERSION, "function",
+    json_t *sizes = json_array();
+    FOR_EACH (size, all->sizes)
+        json_array_append_new(sizes, json_pack("{s:s, s:s, s:o}", "kind", size->kind, "text", size->text, "statement",
+                                               place_json(size->statement)));
+    return json_pack("{s:i, s:s, s:s, s:I, s:I, s:I, s:o, s:o, s:o, s:o, s:o}", "version", JSON_VERSION, "function",
                      all->explanation->program->graph->name, "target", all->explanation->target->name,
                      "workspace_bytes", (json_int_t)all->workspace_bytes, "saved_bytes", (json_int_t)all->saved_bytes,
                      "prepared_bytes", (json_int_t)all->prepared_bytes, "device", device_json(all), "kernels", kernels,
-                     "groups", groups, "writes", writes);
+                     "groups", groups, "writes", writes, "sizes", sizes);
 }
 
 const char *explain_as_json(const Explanation *explanation) {

@@ -70,6 +70,11 @@ const char *explain_as_table(const Explanation *explanation) {
             add_row(&text, &all, facts);
     FOR_EACH (write, all.writes)
         add_write(&text, write);
+    FOR_EACH (size, all.sizes) {
+        text_format(&text, "\n%s %s%s", size->kind, size->text, size->statement.file ? ", for " : "");
+        if (size->statement.file)
+            add_place(&text, size->statement);
+    }
     const char *sentences[] = {describe_device(arena, &all), describe_advice(arena, &all)};
     for (int n = 0; n < COUNT_OF(sentences); n++)
         if (sentences[n])

@@ -12,6 +12,7 @@
 #include "ir/rewrite.h"
 #include "program/command.h"
 #include "program/product.h"
+#include "ir/product.h"
 
 enum {
     REACH = 32,       /* How many commands back to look, which keeps the pass linear. */
@@ -51,12 +52,17 @@ static const Expr *row_major_position(Builder *builder, const Expr *access) {
     return position;
 }
 
+static double place_value(Builder *builder, const Expr *position, const Expr *digit) {
+    const Expr *stride = index_stride(builder, position, digit);
+    return stride ? typical_value(stride) : 0;
+}
+
 /* The axes, outermost first, if `position` counts through their points from 0. */
 static bool as_digits(Builder *builder, const Expr *position, Exprs axes, Exprs *digits) {
     *digits = exprs_copy(builder->arena, axes);
     for (int n = 1; n < digits->count; n++)
-        for (int m = n;
-             m > 0 && index_coefficient(position, digits->items[m]) > index_coefficient(position, digits->items[m - 1]);
+        for (int m = n; m > 0 && place_value(builder, position, digits->items[m]) >
+                                     place_value(builder, position, digits->items[m - 1]);
              m--) {
             const Expr *outer = digits->items[m];
             digits->items[m] = digits->items[m - 1];

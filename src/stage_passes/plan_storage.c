@@ -6,6 +6,7 @@
 #include "program/command.h"
 #include "stage_passes/assign_devices.h"
 #include "stage_passes/occupancy.h"
+#include "ir/estimate.h"
 
 #include <stdlib.h>
 
@@ -17,6 +18,7 @@ typedef struct {
     Phase first_phase, last_phase;
     int start, end;
     const Expr *bytes, *offset;
+    double typical_bytes;
 } Life;
 
 typedef LIST(Life *) Lives;
@@ -120,30 +122,54 @@ static int by_falling_size(const void *left, const void *right) {
     const Life *a = *(Life *const *)left, *b = *(Life *const *)right;
     if (expr_is_constant(a->bytes) != expr_is_constant(b->bytes))
         return expr_is_constant(a->bytes) ? -1 : 1;
-    if (a->bytes->min != b->bytes->min)
-        return a->bytes->min > b->bytes->min ? -1 : 1;
+    if (a->typical_bytes != b->typical_bytes)
+        return a->typical_bytes > b->typical_bytes ? -1 : 1;
     return a->tensor->id - b->tensor->id;
 }
 
-/* Memory of a run-time size, and the tensors that take turns in it. */
+/* Tensors of run-time size take turns in places, each of which is as large as its largest tensor. */
 typedef struct {
-    const Expr *bytes, *offset;
     Lives lives;
-    int end; /* The latest of theirs. */
+    Exprs sizes; /* Those that none of the others is known to cover. */
+    int end;     /* The latest of the lives'. */
 } Place;
 
 typedef LIST(Place) Places;
 
-/* A tensor of run-time size takes the place of one of the same size, if that is free for all its life. */
-static Place *free_place(Places places, const Life *life) {
-    FOR_EACH (place, places) {
-        bool is_free = place->bytes == life->bytes;
-        for (int n = place->lives.count - 1; n >= 0 && is_free && life->start <= place->end; n--)
-            is_free = !lives_meet(place->lives.items[n], life);
-        if (is_free)
-            return place;
+static bool is_free(const Place *place, const Life *life) {
+    for (int n = place->lives.count - 1; n >= 0 && life->start <= place->end; n--)
+        if (lives_meet(place->lives.items[n], life))
+            return false;
+    return true;
+}
+
+static bool covers(Builder *builder, const Place *place, const Expr *bytes) {
+    FOR_EACH (size, place->sizes)
+        if (*size == bytes || index_is_nonnegative(builder, index_subtract(builder, *size, bytes)))
+            return true;
+    return false;
+}
+
+/* A place that is large enough at every size is best. The later ones are the smaller. */
+static void take_place(Builder *builder, Places *places, Life *life) {
+    enum { MOST_SIZES = 8 }; /* Each is evaluated in every call. */
+    Place *chosen = NULL;
+    bool is_covered = false;
+    for (int n = places->count - 1; n >= 0 && !is_covered; n--) {
+        Place *place = &places->items[n];
+        if (!is_free(place, life))
+            continue;
+        is_covered = covers(builder, place, life->bytes);
+        chosen = is_covered || (!chosen && place->sizes.count < MOST_SIZES) ? place : chosen;
     }
-    return NULL;
+    if (!chosen) {
+        PUSH(builder->arena, places, (Place){0});
+        chosen = &places->items[places->count - 1];
+    }
+    PUSH(builder->arena, &chosen->lives, life);
+    chosen->end = life->end > chosen->end ? life->end : chosen->end;
+    if (!is_covered)
+        PUSH(builder->arena, &chosen->sizes, life->bytes);
 }
 
 /* Sets the offsets, and returns the size of the area. */
@@ -162,18 +188,20 @@ static const Expr *pack(Storage *storage, Lives lives) {
             life->offset = index_constant(builder, occupancy_take(occupancy, life->start, life->end, life->bytes->min));
             size = index_max(builder, size, index_add(builder, life->offset, life->bytes));
         } else {
-            Place *place = free_place(places, life);
-            if (!place) {
-                PUSH(scratch, &places, (Place){.bytes = life->bytes, .offset = size});
-                place = &places.items[places.count - 1];
-                size = index_add(builder, size, life->bytes);
-            }
-            PUSH(scratch, &place->lives, life);
-            place->end = life->end > place->end ? life->end : place->end;
-            life->offset = place->offset;
+            take_place(builder, &places, life);
         }
-        Buffer *buffer = &storage->plan->program->buffers.items[life->buffer];
-        buffer->offset = buffer->offset ? index_add(builder, buffer->offset, life->offset) : life->offset;
+    }
+    FOR_EACH (place, places) {
+        const Expr *bytes = place->sizes.items[0];
+        FOR_EACH (other, place->sizes)
+            bytes = index_max(builder, bytes, *other);
+        FOR_EACH (life, place->lives)
+            (*life)->offset = size;
+        size = index_add(builder, size, bytes);
+    }
+    FOR_EACH (life, lives) {
+        Buffer *buffer = &storage->plan->program->buffers.items[(*life)->buffer];
+        buffer->offset = buffer->offset ? index_add(builder, buffer->offset, (*life)->offset) : (*life)->offset;
     }
     return size;
 }
@@ -218,6 +246,7 @@ static AreaSizes fill_areas(Storage *storage, Side side) {
             is_mirror ? mirror_bytes(builder, life->tensor, &buffer.offset) : aligned_bytes(builder, life->tensor);
         buffer.bytes = life->bytes;
         buffer.origin = buffer.offset;
+        life->typical_bytes = typical_value(life->bytes);
         life->buffer = program->buffers.count;
         *(side == SIDE_HOST ? &life->tensor->buffer : &life->tensor->device_buffer) = life->buffer;
         PUSH(builder->arena, &program->buffers, buffer);

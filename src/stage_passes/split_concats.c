@@ -8,25 +8,41 @@
 #include "ir/index.h"
 #include "ir/rewrite.h"
 #include "program/command.h"
+#include "ir/product.h"
 
 /* A shorter piece, with what lies inside it, would not fill a few vectors. */
 enum { SHORTEST_PIECE = 32, MOST_PIECES = 64 };
 
-/* The first position past where `condition` changes along `axis`, or 0 if it is not such a condition. */
-static int64_t boundary(const Expr *condition, const Expr *axis) {
-    Linear sum = condition->op == OP_NONNEGATIVE ? index_linear(condition->operands.items[0]) : (Linear){0};
-    if (sum.count != 1 || sum.terms[0] != axis)
-        return 0;
-    return sum.coefficients[0] > 0 ? -sum.constant : sum.constant + 1;
+/* The first position past where `condition` changes along `axis`, or NULL if it is not such a condition. */
+static const Expr *boundary(Builder *builder, const Expr *condition, const Expr *axis) {
+    int64_t sign = condition->op == OP_NONNEGATIVE ? index_coefficient(condition->operands.items[0], axis) : 0;
+    if (sign != 1 && sign != -1)
+        return NULL;
+    const Expr *rest = index_subtract(builder, condition->operands.items[0], index_scale(builder, axis, sign));
+    return !index_is_size(rest) ? NULL : sign > 0 ? index_scale(builder, rest, -1) : index_offset(builder, rest, 1);
 }
 
-static int64_t next_boundary(Exprs parts, const Expr *axis, int64_t after) {
-    int64_t next = axis->extent->max;
+static bool comes_before(Builder *builder, const Expr *first, const Expr *second) {
+    return typical_value(first) < typical_value(second) &&
+           index_is_nonnegative(builder, index_subtract(builder, second, first));
+}
+
+/* Where each piece starts, and then where the last one ends. */
+static Exprs find_edges(Builder *builder, Exprs parts, const Expr *axis) {
+    Exprs places = {0}, edges = {0};
     FOR_EACH (part, parts) {
-        int64_t place = boundary(*part, axis);
-        next = place > after && place < next ? place : next;
+        const Expr *place = boundary(builder, *part, axis);
+        if (place)
+            PUSH(builder->arena, &places, place);
     }
-    return next;
+    for (const Expr *edge = index_constant(builder, 0), *next;; edge = next) {
+        PUSH(builder->arena, &edges, edge);
+        if (edge == axis->extent || edges.count > MOST_PIECES + 1)
+            return edges;
+        next = axis->extent;
+        FOR_EACH (place, places)
+            next = comes_before(builder, edge, *place) && comes_before(builder, *place, next) ? *place : next;
+    }
 }
 
 /* Padding has one such side. It is cheap as it is, and whole it can share a kernel with its reader. */
@@ -40,27 +56,27 @@ static int count_loading_sides(Exprs parts, const Expr *axis) {
     return sides;
 }
 
-static bool is_worth_cutting(const Stage *stage, Exprs parts, int position) {
+static bool is_worth_cutting(Builder *builder, const Stage *stage, Exprs parts, int position) {
     const Expr *axis = stage->axes.items[position];
-    if (!expr_is_constant(axis->extent) || count_loading_sides(parts, axis) < 2)
+    if (!index_is_size(axis->extent) || count_loading_sides(parts, axis) < 2)
         return false;
-    int inner = stage->axes.count - position - 1, pieces = 0;
+    int inner = stage->axes.count - position - 1;
     double inside = typical_points((Exprs){stage->axes.items + position + 1, inner, inner});
-    for (int64_t start = 0, end; start < axis->extent->max; start = end, pieces++) {
-        end = next_boundary(parts, axis, start);
-        if ((double)(end - start) * inside < SHORTEST_PIECE)
+    Exprs edges = find_edges(builder, parts, axis);
+    for (int n = 1; n < edges.count; n++)
+        if ((typical_value(edges.items[n]) - typical_value(edges.items[n - 1])) * inside < SHORTEST_PIECE)
             return false;
-    }
-    return pieces > 1 && pieces <= MOST_PIECES;
+    return edges.count > 2 && edges.count <= MOST_PIECES + 1;
 }
 
 static void cut(Builder *builder, Commands *block, const Command *whole, Exprs parts, int position) {
     const Expr *axis = only_stage(whole)->axes.items[position];
-    for (int64_t start = 0, end; start < axis->extent->max; start = end) {
-        end = next_boundary(parts, axis, start);
+    Exprs edges = find_edges(builder, parts, axis);
+    for (int n = 1; n < edges.count; n++) {
+        const Expr *start = edges.items[n - 1];
         Stage *piece = stage_copy(builder->arena, only_stage(whole));
-        piece->axes.items[position] = index_variable(builder, axis->name, index_constant(builder, end - start));
-        stage_replace(builder, piece, axis, index_offset(builder, piece->axes.items[position], start));
+        piece->axes.items[position] = index_variable(builder, axis->name, index_subtract(builder, edges.items[n], start));
+        stage_replace(builder, piece, axis, index_add(builder, piece->axes.items[position], start));
         drop_unit_axes(builder, piece);
         PUSH(builder->arena, block, launch_for(builder->arena, piece, whole));
     }
@@ -75,7 +91,7 @@ static void cut_block(Builder *builder, Commands *block) {
         bool is_map = stage && !stage->reductions.count && !stage->collides;
         Exprs parts = is_map ? stage_parts(builder->arena, stage) : (Exprs){0};
         int position = 0;
-        while (is_map && position < stage->axes.count && !is_worth_cutting(stage, parts, position))
+        while (is_map && position < stage->axes.count && !is_worth_cutting(builder, stage, parts, position))
             position++;
         if (is_map && position < stage->axes.count)
             cut(builder, block, command, parts, position);

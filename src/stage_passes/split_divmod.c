@@ -1,4 +1,4 @@
-/* Splits an index that is divided by a constant into its quotient and remainder, so that subscripts become sums.
+/* Splits an index that is divided by a size into its quotient and remainder, so that subscripts become sums.
  *   before: y[i] = x[i // 2, i % 2] for i < 8
  *   after:  y[2 * i + j] = x[i, j] for i < 4, j < 2
  * This is also what lets the gradient of a strided convolution treat each residue as a dense convolution. */
@@ -6,6 +6,7 @@
 
 #include "ir/index.h"
 #include "program/command.h"
+#include "ir/product.h"
 
 /* The period with which `part`, if it divides `index`, repeats; or else 0. */
 static int64_t period_in(const Expr *part, const Expr *index) {
@@ -17,29 +18,45 @@ static int64_t period_in(const Expr *part, const Expr *index) {
     return coefficient ? divisor / greatest_common_divisor(divisor, coefficient) : 0;
 }
 
-static bool divides(Builder *builder, int64_t period, const Expr *index) {
-    return expr_is(index_modulo(builder, index->extent, period), 0);
+/* The run-time size that `part` divides `index` by, or NULL. */
+static const Expr *size_dividing(const Expr *part, const Expr *index) {
+    bool is_division = part->dtype == DTYPE_INDEX && (part->op == OP_FLOOR_DIVIDE || part->op == OP_MODULO);
+    const Expr *divisor = is_division ? part->operands.items[1] : NULL;
+    bool is_by_size = divisor && !expr_is_constant(divisor) && index_is_size(divisor);
+    return is_by_size && index_coefficient(part->operands.items[0], index) ? divisor : NULL;
 }
 
-static int64_t choose_period(Builder *builder, const Stage *stage, Exprs parts, const Expr *index) {
+static bool divides(Builder *builder, const Expr *period, const Expr *index) {
+    return index_is_multiple(builder, index->extent, period);
+}
+
+/* The longest constant period, or else a run-time size; or NULL. */
+static const Expr *choose_period(Builder *builder, const Stage *stage, Exprs parts, const Expr *index) {
     bool may_overhang = exprs_find(stage->axes, index) >= 0 && stage->reductions.count;
     int64_t chosen = 0;
+    const Expr *size = NULL;
     FOR_EACH (part, parts) {
         int64_t period = period_in(*part, index);
         if (period > 1 && period < index->extent->max && period > chosen &&
-            (divides(builder, period, index) || (may_overhang && period <= UNROLLED_EXTENT)))
+            (divides(builder, index_constant(builder, period), index) || (may_overhang && period <= UNROLLED_EXTENT)))
             chosen = period;
+        const Expr *divisor = size_dividing(*part, index);
+        if (!size && divisor && divides(builder, divisor, index))
+            size = divisor;
     }
-    return chosen;
+    return chosen ? index_constant(builder, chosen) : size;
 }
 
-static void split(Builder *builder, Stage *stage, Exprs *indices, int position, int64_t period) {
+static void split(Builder *builder, Stage *stage, Exprs *indices, int position, const Expr *period) {
     const Expr *index = indices->items[position];
-    const Expr *quotient = index_variable(builder, index->name, index_divide_up(builder, index->extent, period));
-    const Expr *remainder = index_variable(builder, index->name, index_constant(builder, period));
-    const Expr *whole = index_add(builder, index_scale(builder, quotient, period), remainder);
+    bool is_even = divides(builder, period, index);
+    const Expr *count = is_even ? expr_binary(builder, OP_FLOOR_DIVIDE, index->extent, period)
+                                : index_divide_up(builder, index->extent, period->max);
+    const Expr *quotient = index_variable(builder, index->name, count);
+    const Expr *remainder = index_variable(builder, index->name, period);
+    const Expr *whole = index_add(builder, index_multiply(builder, quotient, period), remainder);
     stage_replace(builder, stage, index, whole);
-    if (!divides(builder, period, index))
+    if (!is_even)
         FOR_EACH (store, stage->stores)
             store->guard = expr_and(builder, store->guard, index_less(builder, whole, index->extent));
     PUSH(builder->arena, indices, remainder);
@@ -54,7 +71,7 @@ static bool split_one(Builder *builder, Stage *stage) {
     Exprs *lists[] = {&stage->axes, &stage->reduced};
     for (int list = 0; list < COUNT_OF(lists); list++)
         for (int n = 0; n < lists[list]->count; n++) {
-            int64_t period = choose_period(builder, stage, parts, lists[list]->items[n]);
+            const Expr *period = choose_period(builder, stage, parts, lists[list]->items[n]);
             if (period) {
                 split(builder, stage, lists[list], n, period);
                 return true;

@@ -10,6 +10,7 @@ static void wire_argument(Wire *wire, Argument *argument) {
     wire_string(wire, &argument->string);
     wire_block(wire, &argument->shape, sizeof(int64_t) * (size_t)argument->rank);
     wire_block(wire, &argument->strides, sizeof(int64_t) * (size_t)argument->rank);
+    wire_block(wire, &argument->axes, sizeof(Axis) * (size_t)argument->rank);
     WIRE_ITEMS(wire, argument->items);
     FOR_EACH (item, argument->items)
         wire_argument(wire, item);

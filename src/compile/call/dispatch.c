@@ -1,26 +1,21 @@
 /* Finds the specialisation that serves a call's arguments. This is on the path of every call: when there is one, it
- * takes no lock and allocates nothing. The oldest that fits is chosen, so a call always runs the same code. */
+ * takes no lock and allocates nothing. Of those that fit, the one that was planned for the nearest sizes is chosen. A
+ * deterministic function takes the oldest, so that a call always runs the same code. */
 #include "compile/call/dispatch.h"
 
 #include "compile/call/call.h"
 #include "compile/error.h"
 #include "compile/value.h"
+#include "image/formula.h"
 
 #include <assert.h>
 #include <string.h>
+#include <math.h>
 
 /* Whether a value fits. Those that do are well formed, because the one that was described was. */
 
-static bool fits_strides(const Argument *argument, const EinloomTensor *tensor) {
-    int64_t packed = 1;
-    for (int axis = tensor->rank - 1; axis >= 0; axis--) {
-        int64_t stride = tensor->strides ? tensor->strides[axis] : packed;
-        if (stride != argument->strides[axis] && tensor->shape[axis] != 1)
-            return tensor_is_empty(tensor);
-        if (__builtin_mul_overflow(packed, tensor->shape[axis], &packed))
-            return false;
-    }
-    return true;
+static bool is_in_range(const Size *size, int64_t value) {
+    return value >= size->min && value <= size->max;
 }
 
 static bool fits_tensor(const Argument *argument, const EinloomTensor *tensor, int order) {
@@ -31,13 +26,11 @@ static bool fits_tensor(const Argument *argument, const EinloomTensor *tensor, i
     unsigned gradients = argument->differentiated | (unsigned)argument->wants_gradient << order;
     if ((tensor->gradients & ((2U << order) - 1)) != gradients || (tensor->read_only && argument->is_written))
         return false;
-    bool has_runtime_size = argument->slot >= 0;
-    if (has_runtime_size && (tensor->shape[0] < 2 || tensor->shape[0] > INT32_MAX))
-        return false;
-    for (int axis = has_runtime_size; axis < tensor->rank; axis++)
-        if (tensor->shape[axis] != argument->shape[axis])
+    for (int axis = 0; axis < tensor->rank; axis++)
+        if (argument->axes ? !is_in_range(&argument->axes[axis].length, tensor->shape[axis])
+                           : tensor->shape[axis] != argument->shape[axis])
             return false;
-    return fits_strides(argument, tensor);
+    return true;
 }
 
 static bool fits(const Argument *argument, const EinloomValue *value, int order);
@@ -65,6 +58,7 @@ static bool fits(const Argument *argument, const EinloomValue *value, int order)
     case EINLOOM_BOOLEAN:
         return argument->is_runtime || value->boolean == argument->value.integer;
     case EINLOOM_INTEGER:
+        return argument->is_runtime || is_in_range(&argument->size, value->integer);
     case EINLOOM_REAL: /* By its bits, so that NaN fits itself and -0.0 does not fit 0.0. */
         return argument->is_runtime || value->integer == argument->value.integer;
     case EINLOOM_STRING:
@@ -78,12 +72,54 @@ static bool fits(const Argument *argument, const EinloomValue *value, int order)
     }
 }
 
-/* Filling a call in with values that fit. It fails if sizes that share a slot differ. */
+/* Filling a call in with values that fit. It fails if strides do not fit, or sizes that share a slot differ. */
 
 typedef struct {
     EinloomCall *call;
     int port;
 } Filler;
+
+static bool fill_slot(EinloomCall *call, const Size *size, int64_t value) {
+    if (size->slot < 0)
+        return true;
+    int64_t *slot = &call->frame.slots[size->slot], earlier = *slot;
+    *slot = value;
+    return earlier < 0 || earlier == value;
+}
+
+static int64_t planned_stride(const Argument *argument, const int64_t *shape, const int64_t *given, int axis) {
+    const Axis *varying = &argument->axes[axis];
+    if (varying->inner >= 0)
+        return (int64_t)((uint64_t)planned_stride(argument, shape, given, varying->inner) *
+                         (uint64_t)shape[varying->inner]);
+    return is_in_range(&varying->stride, given[axis]) ? given[axis] : argument->strides[axis];
+}
+
+static bool fill_axes(EinloomCall *call, const Argument *argument, EinloomTensor *tensor, const EinloomTensor *given) {
+    int64_t *shape = (int64_t *)tensor->shape, *strides = (int64_t *)tensor->strides, normal[MAX_RANK];
+    tensor_normal_strides(given, normal);
+    for (int axis = 0; axis < tensor->rank; axis++) {
+        shape[axis] = given->shape[axis];
+        strides[axis] = planned_stride(argument, given->shape, normal, axis);
+        if (!fill_slot(call, &argument->axes[axis].length, shape[axis]) ||
+            !fill_slot(call, &argument->axes[axis].stride, strides[axis]))
+            return false;
+    }
+    return !argument->is_written || has_distinct_elements(tensor->rank, shape, strides);
+}
+
+/* A stride does not matter on an axis of length 1, or if there is no element. */
+static bool has_strides(const EinloomTensor *tensor, const int64_t *strides) {
+    int64_t packed = 1;
+    for (int axis = tensor->rank - 1; axis >= 0; axis--) {
+        int64_t stride = tensor->strides ? tensor->strides[axis] : packed;
+        if (stride != strides[axis] && tensor->shape[axis] != 1)
+            return tensor_is_empty(tensor);
+        if (__builtin_mul_overflow(packed, tensor->shape[axis], &packed))
+            return false;
+    }
+    return true;
+}
 
 static bool fill_tensor(Filler *filler, const Argument *argument, const EinloomTensor *given) {
     EinloomCall *call = filler->call;
@@ -92,17 +128,15 @@ static bool fill_tensor(Filler *filler, const Argument *argument, const EinloomT
     tensor->read_only = given->read_only;
     tensor->gradients = given->gradients;
     tensor->owner = given->owner;
-    if (argument->slot < 0)
-        return true;
-    int64_t *slot = &call->frame.slots[argument->slot], earlier = *slot;
-    *slot = *(int64_t *)tensor->shape = given->shape[0];
-    return earlier == 0 || earlier == *slot;
+    return (!argument->axes || fill_axes(call, argument, tensor, given)) && has_strides(given, tensor->strides);
 }
 
 static bool fill(Filler *filler, const Argument *argument, const EinloomValue *value) {
     EinloomCall *call = filler->call;
     if (argument->kind == DATUM_TENSOR)
         return fill_tensor(filler, argument, &value->tensor);
+    if (argument->kind == DATUM_INTEGER && !argument->is_runtime)
+        return fill_slot(call, &argument->size, value->integer);
     if (argument->is_runtime && argument->slot >= 0)
         call->frame.slots[argument->slot] = value->kind == EINLOOM_BOOLEAN ? value->boolean : value->integer;
     if (argument->is_runtime && argument->input >= 0) {
@@ -129,6 +163,14 @@ static bool overlaps_as_described(EinloomCall *call) {
     return true;
 }
 
+static bool passes_guards(const EinloomCall *call) {
+    const Image *outline = &call->specialization->outline;
+    FOR_ROWS (guard, outline->formulas, outline->header.guards)
+        if (!formula_value(outline, *guard, call->frame.slots))
+            return false;
+    return true;
+}
+
 typedef enum { BOUND, UNFIT, NO_MEMORY } Outcome;
 
 static Outcome bind_to(Specialization *specialization, const EinloomValue *const *ordered, EinloomCall **bound) {
@@ -139,30 +181,38 @@ static Outcome bind_to(Specialization *specialization, const EinloomValue *const
     EinloomCall *call = call_take(specialization);
     if (!call)
         return NO_MEMORY;
-    memset(call->frame.slots, 0, sizeof(int64_t) * (size_t)specialization->outline.header.slot_count);
+    memset(call->frame.slots, -1, sizeof(int64_t) * (size_t)specialization->outline.header.slot_count);
     Filler filler = {.call = call};
     bool is_filled = true;
     for (int n = 0; n < function->parameters.count && is_filled; n++)
         is_filled = fill(&filler, &specialization->arguments[n], ordered[n]);
-    if (!is_filled || !overlaps_as_described(call)) {
+    if (!is_filled || !passes_guards(call) || !overlaps_as_described(call)) {
         call_give(call);
         return UNFIT;
     }
-    call_describe_results(call);
     *bound = call;
     return BOUND;
 }
 
 static Outcome bind_to_any(EinloomFunction *function, const EinloomValue *const *ordered, EinloomCall **bound) {
-    Outcome outcome = UNFIT;
-    for (Specialization *next = function->specializations; next && outcome == UNFIT; next = next->next)
-        outcome = bind_to(next, ordered, bound);
-    return outcome;
+    double least = INFINITY;
+    for (Specialization *next = function->specializations; next && least > 0; next = next->next) {
+        EinloomCall *call = NULL;
+        if (bind_to(next, ordered, &call) == NO_MEMORY)
+            return *bound ? BOUND : NO_MEMORY;
+        if (!call)
+            continue;
+        double distance = function->deterministic ? 0 : distance_from_plan(next, call->frame.slots);
+        einloom_call_free(distance < least ? *bound : call);
+        *bound = distance < least ? call : *bound;
+        least = fmin(least, distance);
+    }
+    return *bound ? BOUND : UNFIT;
 }
 
-static Outcome bind_to_new(EinloomFunction *function, const EinloomValue *const *ordered, EinloomCall **bound,
-                           EinloomError **error) {
-    Specialization *specialization = specialize(function, ordered, error);
+static Outcome bind_to_new(EinloomFunction *function, const EinloomValue *const *ordered, Occasion occasion,
+                           EinloomCall **bound, EinloomError **error) {
+    Specialization *specialization = specialize(function, ordered, occasion, error);
     if (!specialization)
         return UNFIT;
     Outcome outcome = bind_to(specialization, ordered, bound);
@@ -172,17 +222,36 @@ static Outcome bind_to_new(EinloomFunction *function, const EinloomValue *const 
     return outcome;
 }
 
+/* The call is served already, so a failure to do better is no error. */
+static void improve(EinloomFunction *function, const EinloomValue *const *ordered, EinloomCall **bound) {
+    Occasion occasion;
+    if (function->deterministic || !deserves_plan((*bound)->specialization, (*bound)->frame.slots, &occasion))
+        return;
+    EinloomCall *better = NULL;
+    lock_take(&function->specializing);
+    bind_to_new(function, ordered, occasion, &better, NULL);
+    lock_release(&function->specializing);
+    if (better) {
+        einloom_call_free(*bound);
+        *bound = better;
+    }
+}
+
 EinloomCall *dispatch(EinloomFunction *function, const EinloomValue *const *ordered, EinloomError **error) {
     EinloomCall *call = NULL;
     Outcome outcome = bind_to_any(function, ordered, &call);
+    if (outcome == BOUND)
+        improve(function, ordered, &call);
     if (outcome == UNFIT) {
         lock_take(&function->specializing);
         outcome = bind_to_any(function, ordered, &call); /* Another thread may have just added it. */
         if (outcome == UNFIT)
-            outcome = bind_to_new(function, ordered, &call, error);
+            outcome = bind_to_new(function, ordered, OCCASION_UNSERVED, &call, error);
         lock_release(&function->specializing);
     }
     if (outcome == NO_MEMORY)
         report_no_memory(error);
+    if (call)
+        call_describe_results(call);
     return call;
 }

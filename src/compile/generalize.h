@@ -1,0 +1,11 @@
+/* Chooses which of a new specialisation's lengths, strides and integers are run-time sizes: those that the caller has
+ * said will vary, and those that have varied while all else stayed the same. */
+#pragma once
+
+#include "compile/specialization.h"
+
+void choose_runtime_sizes(Context *context, Specialization *specialization, Occasion occasion);
+/* Makes them all constants again. */
+void drop_runtime_sizes(Specialization *specialization);
+/* Lists the lengths and integers that elaboration has left as run-time sizes, each slot once. */
+void list_runtime_sizes(Arena *arena, Specialization *specialization);
