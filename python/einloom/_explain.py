@@ -67,8 +67,15 @@ class Write:
     reader: Statement | None
 
 
+@dataclasses.dataclass(frozen=True)
+class Size:
+    kind: str
+    text: str
+    statement: Statement | None
+
+
 def _record(fields: dict[str, Any]) -> Any:
-    for kind in (Statement, Kernel, Group, DeviceUse, Write):
+    for kind in (Statement, Kernel, Group, DeviceUse, Write, Size):
         if fields.keys() == kind.__annotations__.keys():
             return kind(**fields)
     return fields
@@ -86,6 +93,7 @@ class Explanation:
         self.groups: list[Group] = report["groups"]
         self.device: DeviceUse | None = report["device"]
         self.writes: list[Write] = report["writes"]
+        self.sizes: list[Size] = report["sizes"]
         self.workspace_bytes: int = report["workspace_bytes"]
         self.saved_bytes: int = report["saved_bytes"]
         self.prepared_bytes: int = report["prepared_bytes"]

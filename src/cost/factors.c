@@ -185,7 +185,7 @@ static Exprs fill_dimension(Exprs indices, int64_t size) {
     FOR_EACH (index, indices)
         if (!longest.count || typical_value((*index)->extent) >= typical_points(longest))
             longest = (Exprs){index, 1, 0};
-    while (merged.count < indices.count && (!merged.count || expr_is_constant(merged.items[0]->extent)))
+    while (merged.count < indices.count && (!merged.count || can_merge_inside(merged.items[0])))
         merged = (Exprs){merged.items - 1, merged.count + 1, 0};
     double waste = padded(longest, size) / typical_points(longest);
     return waste > 1.25 * padded(merged, size) / typical_points(merged) ? merged : longest;

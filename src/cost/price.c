@@ -6,6 +6,7 @@
 #include "cost/lanes.h"
 #include "ir/index.h"
 #include "ir/rewrite.h"
+#include "ir/product.h"
 
 #include <math.h>
 
@@ -24,15 +25,18 @@ typedef struct {
 
 /* Accesses. */
 
-/* The constant by which one step of the merged `axes` moves an address, or INT64_MAX. */
-static int64_t merged_stride(const Expr *address, Exprs axes) {
-    int64_t stride = index_coefficient(address, axes.items[axes.count - 1]), expected = stride;
-    for (int n = axes.count - 1; n >= 0; n--) {
-        if (!index_is_linear_in(address, axes.items[n]) || index_coefficient(address, axes.items[n]) != expected)
+/* How far one step of the merged `axes` moves an address, or INT64_MAX. Shuffles need a constant, so a run-time stride
+ * counts as a long one. */
+static int64_t merged_stride(Builder *builder, const Expr *address, Exprs axes) {
+    const Expr *stride = index_stride(builder, address, axes.items[axes.count - 1]), *expected = stride;
+    if (!stride || !index_is_size(stride))
+        return INT64_MAX;
+    for (int n = axes.count - 1; n > 0; n--) {
+        expected = index_multiply(builder, expected, axes.items[n]->extent);
+        if (index_stride(builder, address, axes.items[n - 1]) != expected)
             return INT64_MAX;
-        expected *= n ? axes.items[n]->extent->max : 1;
     }
-    return stride;
+    return expr_is_constant(stride) ? stride->value.integer : (int64_t)fmax(MAX_LANES, fabs(typical_value(stride)));
 }
 
 typedef struct {
@@ -49,7 +53,7 @@ static const Probe *probe(TileSearch *search, const Tile *tile, const Expr *acce
     map_put(&search->patterns, access, found = NEW(builder->arena, Probe));
     found->address = address_of(builder, access);
     Exprs axes = tile->vector_axes;
-    int64_t stride = axes.count ? merged_stride(found->address, axes) : 0;
+    int64_t stride = axes.count ? merged_stride(builder, found->address, axes) : 0;
     if (stride != INT64_MAX) {
         found->lanes = (LanePattern){.is_regular = true, .is_strided = true, .stride = stride};
         return found;
@@ -77,7 +81,7 @@ static bool is_batch_axis(const TileSearch *search, const Tile *tile, const Expr
 }
 
 static bool are_rows_adjacent(TileSearch *search, const Tile *tile, const Expr *access) {
-    return tile->row_axes.count && merged_stride(probe(search, tile, access)->address, tile->row_axes) == 1;
+    return tile->row_axes.count && merged_stride(search->builder, probe(search, tile, access)->address, tile->row_axes) == 1;
 }
 
 static bool is_interleaved(TileSearch *search, const Tile *tile, const Expr *access) {
@@ -194,8 +198,7 @@ static void add_operation(const Tile *tile, const Expr *part, Counts *counts) {
 static bool can_transpose(const TileSearch *search, const Tile *tile, const Expr *load) {
     FOR_EACH (axis, tile->vector_axes) {
         int position = exprs_find(load->operands, *axis);
-        if (position < 0 || load->tensor->shape.items[position] != (*axis)->extent ||
-            !expr_is_constant((*axis)->extent))
+        if (position < 0 || load->tensor->shape.items[position] != (*axis)->extent)
             return false;
         for (int n = 0; n < load->operands.count; n++)
             if (n != position && expr_uses(load->operands.items[n], *axis))
@@ -363,16 +366,39 @@ static double shape_cycles(const TileSearch *search, const Tile *tile, const Pri
                : cycles + costs->tile_cycles + tile_cycles(search, tile, &pricing->finish, vectors, rows);
 }
 
+/* The tiles that cover one side: how many there are of each length. */
+typedef struct {
+    int kinds;
+    struct {
+        double count, length;
+    } tiles[8];
+} Cover;
+
+/* What is left of a run-time length goes in tiles of 1, 2, 4 and so on, and may be anything. */
+static Cover cover(Exprs axes, double points, int tile) {
+    bool varies = false;
+    FOR_EACH (axis, axes)
+        varies |= index_is_size((*axis)->extent) && !expr_is_constant((*axis)->extent);
+    if (!varies)
+        return (Cover){2, {{floor(points / tile), tile}, {fmod(points, tile) > 0, fmod(points, tile)}}};
+    double left = fmin(points, (tile - 1) / 2.0), lengths = 0;
+    Cover found = {1, {{(points - left) / tile, tile}}};
+    for (int length = 1; length < tile; length *= 2)
+        lengths += found.tiles[found.kinds++].length = length;
+    for (int n = 1; n < found.kinds; n++)
+        found.tiles[n].count = left / lengths;
+    return found;
+}
+
 static double stage_cycles(const TileSearch *search, const Tile *tile, const Pricing *pricing) {
-    double vectors = ceil(pricing->vector_points / tile->lanes), cycles = 0;
-    double vector_shapes[2][2] = {{floor(vectors / tile->vectors), tile->vectors}, {1, fmod(vectors, tile->vectors)}};
-    double row_shapes[2][2] = {{floor(pricing->row_points / tile->rows), tile->rows},
-                               {1, fmod(pricing->row_points, tile->rows)}};
-    for (int v = 0; v < 2; v++)
-        for (int r = 0; r < 2; r++)
-            if (vector_shapes[v][1] > 0 && row_shapes[r][1] > 0)
-                cycles += vector_shapes[v][0] * row_shapes[r][0] *
-                          shape_cycles(search, tile, pricing, vector_shapes[v][1], row_shapes[r][1]);
+    Cover vectors = cover(tile->vector_axes, ceil(pricing->vector_points / tile->lanes), tile->vectors);
+    Cover rows = cover(tile->row_axes, pricing->row_points, tile->rows);
+    double cycles = 0;
+    for (int v = 0; v < vectors.kinds; v++)
+        for (int r = 0; r < rows.kinds; r++)
+            if (vectors.tiles[v].count > 0 && rows.tiles[r].count > 0)
+                cycles += vectors.tiles[v].count * rows.tiles[r].count *
+                          shape_cycles(search, tile, pricing, vectors.tiles[v].length, rows.tiles[r].length);
     if (fmod(pricing->vector_points, tile->lanes) > 0)
         cycles += pricing->row_points * (pricing->reduces_lanes ? pricing->reduced_points : 1) *
                   search->target->costs.tail_cycles;

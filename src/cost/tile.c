@@ -110,7 +110,7 @@ static void add_groups(const TileSearch *search, Exprs order, Groups *groups) {
         for (int n = last; n >= 0 && group.count < LONGEST_GROUP; n--) {
             const Expr *index = order.items[n];
             if (!may_tile(search->stage, index) ||
-                (group.count && (search->stage->collides || !expr_is_constant(group.items[0]->extent))))
+                (group.count && (search->stage->collides || !can_merge_inside(group.items[0]))))
                 break;
             if (search->is_contraction && !are_read_alike(search, index, order.items[last]))
                 continue;

@@ -98,6 +98,16 @@ static const Expr *whole_steps(const Lowering *lowering, int position, const Loo
     return index_add(builder, offset, index_scale(builder, trips, step));
 }
 
+/* A reduction loads less for each row in a larger tile, so the 7 rows that 8 leave of a run-time count go as 4, 2 and 1.
+ * Anything else goes one copy at a time. */
+static int64_t largest_tail(const Lowering *lowering, const Loop *copies) {
+    int64_t step = copies->step;
+    while (lowering->stage->reductions.count && !loop_is_reduced(lowering->schedule, copies) &&
+           !lowering->nest->thread && 2 * step < copies->reach)
+        step *= 2;
+    return step;
+}
+
 static void lower_tiles(const Lowering *lowering, int position, const Loop *inner, Statements *statements) {
     Builder *builder = lowering->builder;
     const Loop *loop = &lowering->schedule->loops.items[position];
@@ -114,8 +124,10 @@ static void lower_tiles(const Lowering *lowering, int position, const Loop *inne
             return;
     }
     if (!expr_is_constant(rest) && !expr_is_constant(known) && inner->kind == LOOP_UNROLLED) {
-        offset = whole_steps(lowering, position, &(Loop){.name = loop->name}, offset, rest, inner->step, statements);
-        rest = index_modulo(builder, count, inner->step);
+        for (int64_t step = largest_tail(lowering, inner); step >= inner->step; step /= 2) {
+            offset = whole_steps(lowering, position, &(Loop){.name = loop->name}, offset, rest, step, statements);
+            rest = index_modulo(builder, rest, step);
+        }
     }
     Statements *tail = add_branch(builder->arena, statements, index_less(builder, zero, rest));
     if (tail)

@@ -5,6 +5,7 @@
 #include "ir/print.h"
 #include "ir/rewrite.h"
 #include "scalar/scalar.h"
+#include "ir/product.h"
 
 #include <math.h>
 
@@ -216,6 +217,10 @@ bool is_rectangular(Arena *arena, const Stage *stage) {
     return true;
 }
 
+bool can_merge_inside(const Expr *index) {
+    return expr_is_constant(index->extent) || (index_is_size(index->extent) && index->extent->min >= 1);
+}
+
 static bool depends_on_axis_alone(const Stage *stage, const Expr *subscript, const Expr *axis) {
     FOR_EACH (other, stage->axes)
         if (*other != axis && expr_uses(subscript, *other))
@@ -317,12 +322,25 @@ const Expr *address_of(Builder *builder, const Expr *load) {
     return address;
 }
 
+/* The typical size that a subscript multiplies the index by, as in W * h + w; or 0. */
+static double typical_multiplier(const Expr *subscript, const Expr *index) {
+    Linear sum = index_linear(subscript);
+    for (int n = 0; n < sum.count; n++) {
+        const Expr *const *factors = sum.terms[n]->operands.items;
+        if (sum.terms[n]->op == OP_MULTIPLY && factors[1] == index && index_is_size(factors[0]))
+            return (double)sum.coefficients[n] * typical_value(factors[0]);
+    }
+    return 0;
+}
+
 double stride_along(const Expr *load, const Expr *index) {
     double stride = 0, later_elements = 1;
     for (int axis = load->operands.count - 1; axis >= 0; axis--) {
         const Expr *subscript = load->operands.items[axis];
         const Tensor *tensor = load->tensor;
         double step = (double)index_coefficient(subscript, index);
+        if (!step && expr_uses(subscript, index))
+            step = typical_multiplier(subscript, index);
         if (expr_uses(subscript, index))
             stride += fabs((step ? step : 1) *
                            (tensor->strides.items ? typical_value(tensor->strides.items[axis]) : later_elements));

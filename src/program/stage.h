@@ -65,6 +65,8 @@ bool stage_writes(const Stage *stage, const Tensor *tensor);
 /* Whether some index's extent depends on this one, whose values must then be taken one at a time. */
 bool bounds_another(const Stage *stage, const Expr *index);
 bool is_rectangular(Arena *arena, const Stage *stage);
+/* Whether an index can be the inner part of a merged one, which is then divided by its extent. */
+bool can_merge_inside(const Expr *index);
 /* Whether points that differ in this axis write different elements. */
 bool separates_points(const Stage *stage, const Expr *axis);
 /* The conditions on indices outside which every reduction takes in nothing. */

@@ -5,9 +5,11 @@
 #include "report/format.h"
 #include "schedule/script.h"
 #include "stage_passes/assign_devices.h"
+#include "ir/print.h"
 
 #include <math.h>
 #include <stdlib.h>
+#include <inttypes.h>
 
 const char *const phase_names[PHASE_COUNT] = {"prepare", "forward", "backward"};
 
@@ -170,6 +172,27 @@ static void add_kernel(Arena *arena, Facts *all, Work work, Map *firsts) {
     join_group(arena, all, facts);
 }
 
+static void add_sizes(Arena *arena, Facts *all) {
+    const Graph *graph = all->explanation->program->graph;
+    FOR_EACH (item, graph->symbols) {
+        const Expr *symbol = *item;
+        if (symbol->min >= 0 && symbol->max > 1)
+            PUSH(arena, &all->sizes,
+                 (SizeFacts){.kind = "size",
+                             .text = format_string(arena, "%s from %" PRId64 " to %" PRId64 ", planned as %" PRId64,
+                                                   symbol->name, symbol->min, symbol->max, symbol->typical)});
+    }
+    FOR_EACH (guard, graph->guards) {
+        Text text = {.arena = arena};
+        print_expr(&text, guard->condition);
+        PUSH(arena, &all->sizes, (SizeFacts){"guard", text_string(&text), place_of(all, guard->span)});
+    }
+    FOR_EACH (size, graph->fixed_sizes)
+        PUSH(arena, &all->sizes,
+             (SizeFacts){"constant", format_string(arena, "%s = %" PRId64, size->name, size->value),
+                         place_of(all, size->span)});
+}
+
 Facts gather_facts(const Explanation *explanation) {
     Arena *arena = &explanation->context->arena;
     const Program *program = explanation->program;
@@ -191,6 +214,7 @@ Facts gather_facts(const Explanation *explanation) {
         PUSH(arena, &all.writes,
              (WriteFacts){write, place_of(&all, write->span),
                           place_of(&all, write->in_place ? NOWHERE : write->reader)});
+    add_sizes(arena, &all);
     all.busy_share = all.is_measured ? busy_share(explanation) : 0;
     return all;
 }

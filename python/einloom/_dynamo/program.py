@@ -129,6 +129,20 @@ def _tuner(seconds: float) -> Callable[..., None]:
     return start
 
 
+def _dynamic_sizes(tensors: list[Value], numbers: list[str]) -> dict[str, Any]:
+    """Return what Dynamo has found to vary, as `with_dynamic` takes it."""
+    axes = {
+        value.name: {
+            axis: python_expression(size)
+            for axis, size in enumerate(value.shape)
+            if isinstance(size, torch.SymInt) and not size.node.expr.is_number
+        }
+        for value in tensors
+    }
+    integers = [number.removesuffix(": int") for number in numbers if number.endswith(": int")]
+    return {name: named for name, named in axes.items() if named} | {name: name for name in integers}
+
+
 class _Writer:
     """The Python function's text, and the objects that it names."""
 
@@ -237,6 +251,8 @@ class _Writer:
         opening = [f"{symbol} = {sizes[symbol]}" for symbol in symbols if symbol in sizes]
         main = segment.function(header, returned, opening)
         function = source.load(main, segment.definitions, self.options.target, self.options.fast_math)
+        if dynamic := _dynamic_sizes([x for x in segment.parameters if x not in weights], annotated):
+            function = function.with_dynamic(**dynamic)
         if self.options.schedule is not None:
             function = function.with_schedule(self.options.schedule)
 
