@@ -170,7 +170,8 @@ static PyObject *function_with_dynamic(FunctionObject *self, PyObject *given) {
         return PyErr_NoMemory();
     bool is_read = true;
     for (Py_ssize_t n = 0; n < count && is_read; n++)
-        is_read = PyArg_ParseTuple(PyTuple_GetItem(given, n), "siz", &sizes[n].argument, &sizes[n].axis, &sizes[n].name);
+        is_read =
+            PyArg_ParseTuple(PyTuple_GetItem(given, n), "siz", &sizes[n].argument, &sizes[n].axis, &sizes[n].name);
     EinloomError *error = NULL;
     EinloomFunction *handle = is_read ? einloom_with_dynamic(self->handle, sizes, (int)count, &error) : NULL;
     PyMem_Free(sizes);

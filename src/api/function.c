@@ -1,12 +1,12 @@
 #include "compile/function.h"
 
+#include "base/diagnostic.h"
 #include "compile/choose_target.h"
 #include "compile/error.h"
 #include "compile/model.h"
 #include "compile/specialization.h"
 #include "compile/value.h"
 #include "schedule/script.h"
-#include "base/diagnostic.h"
 
 #include <limits.h>
 #include <stdlib.h>

@@ -2,11 +2,11 @@
 #pragma once
 
 #include "base/os/lock.h"
+#include "compile/call/drift.h"
 #include "compile/module.h"
 #include "program/program.h"
 #include "runtime/prepared.h"
 #include "target/target.h"
-#include "compile/call/drift.h"
 
 typedef struct Specialization Specialization;
 

@@ -46,8 +46,8 @@ static void require_declared_axes(const Chooser *chooser, const Argument *tensor
     FOR_EACH (declared, function->dynamic)
         if (strcmp(declared->argument, name) == 0 && !function->module->model_signature &&
             (declared->axis >= tensor->rank || declared->axis < -tensor->rank))
-            fail(chooser->context, NOWHERE, "axis %d of `%s` is dynamic, but that argument has %d ax%ss", declared->axis,
-                 name, tensor->rank, tensor->rank == 1 ? "i" : "e");
+            fail(chooser->context, NOWHERE, "axis %d of `%s` is dynamic, but that argument has %d ax%ss",
+                 declared->axis, name, tensor->rank, tensor->rank == 1 ? "i" : "e");
 }
 
 static void name_size(Size *size, const char *name) {

@@ -2,6 +2,7 @@
 
 #include "compile/call/call.h"
 #include "compile/error.h"
+#include "compile/generalize.h"
 #include "compile/history.h"
 #include "compile/image/writer.h"
 #include "compile/overlap.h"
@@ -10,7 +11,6 @@
 #include "compile/sources.h"
 #include "compile/value.h"
 #include "target/offload.h"
-#include "compile/generalize.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -217,7 +217,8 @@ static void find_seeds(Context *context, void *data) {
     find_seeded_ports(specializer->specialization, specializer->draft->graph);
 }
 
-Specialization *specialize(EinloomFunction *function, const EinloomValue *const *ordered, Occasion occasion, EinloomError **error) {
+Specialization *specialize(EinloomFunction *function, const EinloomValue *const *ordered, Occasion occasion,
+                           EinloomError **error) {
     Specialization *specialization = calloc(1, sizeof *specialization);
     if (!specialization) {
         report_no_memory(error);
@@ -225,7 +226,8 @@ Specialization *specialize(EinloomFunction *function, const EinloomValue *const 
     }
     specialization->function = function;
     Draft *draft = draft_new(error);
-    Specializer specializer = {.specialization = specialization, .ordered = ordered, .occasion = occasion, .draft = draft};
+    Specializer specializer = {
+        .specialization = specialization, .ordered = ordered, .occasion = occasion, .draft = draft};
     bool is_elaborated = draft &&
                          attempt_or_report(&specialization->context, describe_arguments, &specializer, error) &&
                          attempt_or_report(&draft->context, build_graph, &specializer, error) &&

@@ -41,7 +41,8 @@ struct Specialization {
 };
 
 /* Adds a specialisation for these arguments, one for each parameter. The caller holds the function's lock. */
-Specialization *specialize(EinloomFunction *function, const EinloomValue *const *ordered, Occasion occasion, EinloomError **error);
+Specialization *specialize(EinloomFunction *function, const EinloomValue *const *ordered, Occasion occasion,
+                           EinloomError **error);
 void specialization_free(Specialization *specialization);
 
 /* A new graph for the specialisation, as the elaborator first gave it. */

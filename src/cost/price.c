@@ -5,8 +5,8 @@
 #include "cost/cycles.h"
 #include "cost/lanes.h"
 #include "ir/index.h"
-#include "ir/rewrite.h"
 #include "ir/product.h"
+#include "ir/rewrite.h"
 
 #include <math.h>
 
@@ -81,7 +81,8 @@ static bool is_batch_axis(const TileSearch *search, const Tile *tile, const Expr
 }
 
 static bool are_rows_adjacent(TileSearch *search, const Tile *tile, const Expr *access) {
-    return tile->row_axes.count && merged_stride(search->builder, probe(search, tile, access)->address, tile->row_axes) == 1;
+    return tile->row_axes.count &&
+           merged_stride(search->builder, probe(search, tile, access)->address, tile->row_axes) == 1;
 }
 
 static bool is_interleaved(TileSearch *search, const Tile *tile, const Expr *access) {

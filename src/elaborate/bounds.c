@@ -200,7 +200,8 @@ static bool is_kept_in_bounds_by_sizes(Elaborator *self, const Expr *subscript, 
                                     : expr_bool(builder, false);
     if (is_plain_size(self, holds) && size_now(self, holds))
         return decide_on_sizes(self, holds);
-    Exprs involved = exprs_join(self->arena, extents_of(self->arena, indices), (Exprs){(const Expr *[]){extent, subscript}, 2, 2});
+    Exprs involved =
+        exprs_join(self->arena, extents_of(self->arena, indices), (Exprs){(const Expr *[]){extent, subscript}, 2, 2});
     FOR_EACH (x, involved)
         if (expr_uses_any(*x, self->sizes.symbols))
             fix_sizes(self, *x);

@@ -3,9 +3,9 @@
 #include "elaborate/evaluate.h"
 
 #include "elaborate/arithmetic.h"
+#include "elaborate/fractions.h"
 #include "elaborate/notation/notation.h"
 #include "elaborate/view.h"
-#include "elaborate/fractions.h"
 
 Condition condition_of(Elaborator *self, Span span, Value value) {
     if (shape_of(value).count > 0)

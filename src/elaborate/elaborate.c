@@ -358,7 +358,8 @@ static void describe_writes(Job *job) {
             PUSH(self->arena, &job->joined_groups, argument->overlap_group);
             fail_again(self->context);
         }
-        if (!has_distinct_elements(argument->rank, argument->shape, argument->strides) && !tensor->value.view->may_overlap)
+        if (!has_distinct_elements(argument->rank, argument->shape, argument->strides) &&
+            !tensor->value.view->may_overlap)
             reject(self, cell->version->producer->span, "pass a copy",
                    "cannot write to `%s`: some of the argument's elements are the same element", tensor->name);
         if (map_add(&stored_cells, cell))
@@ -462,8 +463,8 @@ static void try_call(Context *context, void *data) {
     Graph *graph = NEW(&context->arena, Graph);
     builder->slot_count = builder->tensor_count = 0;
     *graph = (Graph){.builder = builder, .name = signature->name};
-    *self = (Elaborator){context, &context->arena, builder, graph, .sizes = self->sizes,
-                         .is_derivative = job->call.order > 0};
+    *self = (Elaborator){context, &context->arena,      builder,
+                         graph,   .sizes = self->sizes, .is_derivative = job->call.order > 0};
     self->at = (Place){.statement = signature->span, .nodes = &graph->nodes, .guard = expr_bool(builder, true)};
     job->tensors.count = job->outcomes.count = 0;
     begin_sizes(self);

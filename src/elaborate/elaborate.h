@@ -75,8 +75,8 @@ struct Argument {
     Axis *axes;                     /* For each axis, or NULL if all are constants. */
     bool is_read_only, is_frozen, wants_gradient, on_device;
     Magnitudes magnitudes; /* Of its elements, if it is frozen. */
-    int overlap_group; /* Positive if its memory may overlap that of the others in the group. */
-    int64_t offset;    /* In an overlap group: bytes from the group's lowest address to its element [0, 0, ...]. */
+    int overlap_group;     /* Positive if its memory may overlap that of the others in the group. */
+    int64_t offset;        /* In an overlap group: bytes from the group's lowest address to its element [0, 0, ...]. */
     unsigned differentiated; /* Bit k: derivative k + 1 of the function gives this tensor's gradient. See Call. */
 
     /* Set by `elaborate`. Each is -1 where it does not apply. */

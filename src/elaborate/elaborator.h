@@ -2,8 +2,8 @@
  * Calls are inlined and collections vanish. This is the run's state, its errors and the nodes that it emits. */
 #pragma once
 
-#include "elaborate/value.h"
 #include "elaborate/sizes.h"
+#include "elaborate/value.h"
 
 enum {
     MAX_CALL_DEPTH = 200,
@@ -83,8 +83,8 @@ struct Elaborator {
     LIST(Write) writes;
     Sizes sizes;
     LIST(DoubtfulCopy) doubtful_copies;
-    bool is_derivative;     /* Writes to arguments do not reach the caller. */
-    bool must_stop;         /* No statement recovers: the sizes have changed, or a limit was reached. */
+    bool is_derivative; /* Writes to arguments do not reach the caller. */
+    bool must_stop;     /* No statement recovers: the sizes have changed, or a limit was reached. */
     int64_t steps;
     /* For a schedule: tables of further built-ins, and then NULL. Its ranges unroll, and its dicts have attributes. */
     const Builtin *const *dialect;

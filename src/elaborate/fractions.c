@@ -129,7 +129,8 @@ static const Expr *leave_floats(Builder *builder, const Expr *x, void *self) {
 /* Models compute shapes in i32 too. Such a number is the size itself while it fits. */
 static const Expr *leave_narrow_integers(Builder *builder, const Expr *x, void *self) {
     const Expr *narrow = x->op == OP_CAST ? x->operands.items[0] : x;
-    if (narrow == x || narrow->op != OP_CAST || narrow->dtype != DTYPE_I32 || narrow->operands.items[0]->dtype != DTYPE_INDEX)
+    if (narrow == x || narrow->op != OP_CAST || narrow->dtype != DTYPE_I32 ||
+        narrow->operands.items[0]->dtype != DTYPE_INDEX)
         return leave_floats(builder, x, self);
     const Expr *size = narrow->operands.items[0];
     const Expr *fits = index_within(builder, size, index_constant(builder, (int64_t)INT32_MAX + 1));

@@ -238,8 +238,8 @@ static void learn_nonnegative(Elaborator *self, const Expr *condition) {
     } else if (is_alone && is_extreme(term)) {
         const Expr *first = index_nonnegative(builder, with_side(builder, x, term, 0));
         const Expr *second = index_nonnegative(builder, with_side(builder, x, term, 1));
-        learn(self, (term->op == OP_MINIMUM) == rises ? expr_and(builder, first, second)
-                                                      : expr_or(builder, first, second));
+        learn(self,
+              (term->op == OP_MINIMUM) == rises ? expr_and(builder, first, second) : expr_or(builder, first, second));
     } else if (is_alone && term->op == OP_MULTIPLY && rises && sum.constant == -1 &&
                term->operands.items[0]->min >= 0) {
         FOR_EACH (factor, term->operands)
@@ -340,7 +340,8 @@ static bool is_index_equation(const Expr *x) {
 static void learn(Elaborator *self, const Expr *condition) {
     Builder *builder = self->builder;
     const Expr *const *operands = condition->operands.items;
-    const Expr *nonzero = condition->op == OP_NOT && is_index_equation(operands[0]) ? operands[0]->operands.items[0] : NULL;
+    const Expr *nonzero =
+        condition->op == OP_NOT && is_index_equation(operands[0]) ? operands[0]->operands.items[0] : NULL;
     if (condition->op == OP_AND) {
         learn(self, operands[0]);
         learn(self, operands[1]);
@@ -400,7 +401,8 @@ void limit_product(Elaborator *self, Exprs factors) {
     FOR_EACH (size, self->sizes.list)
         FOR_EACH (factor, factors)
             if (!size->definition && expr_uses(*factor, size->symbol))
-                narrow(self, size, 0, size->symbol->max >> shift > size->value ? size->symbol->max >> shift : size->value);
+                narrow(self, size, 0,
+                       size->symbol->max >> shift > size->value ? size->symbol->max >> shift : size->value);
     if (!self->sizes.has_learned)
         FOR_EACH (factor, factors)
             fixed(self, *factor);

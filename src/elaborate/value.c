@@ -1,9 +1,9 @@
 #include "elaborate/value.h"
 
 #include "elaborate/arithmetic.h"
+#include "elaborate/fractions.h"
 #include "elaborate/view.h"
 #include "ir/index.h"
-#include "elaborate/fractions.h"
 
 #include <inttypes.h>
 #include <string.h>

@@ -1,10 +1,10 @@
 #include "elaborate/view.h"
 
 #include "elaborate/arithmetic.h"
-#include "ir/index.h"
-#include "ir/rewrite.h"
 #include "ir/estimate.h"
+#include "ir/index.h"
 #include "ir/product.h"
+#include "ir/rewrite.h"
 
 #include <assert.h>
 
@@ -166,7 +166,8 @@ Placement view_placement(Elaborator *self, const View *view) {
     Placement placement = {.offset = address_at(self, view, cell_strides, -1)};
     const Expr *address = address_of_subscripts(self->builder, view->subscripts, cell_strides);
     for (int axis = 0; axis < view->axes.count; axis++) {
-        const Expr *stride = index_is_size(address) ? NULL : index_stride(self->builder, address, view->axes.items[axis]);
+        const Expr *stride =
+            index_is_size(address) ? NULL : index_stride(self->builder, address, view->axes.items[axis]);
         if (!stride || expr_is_constant(stride) || expr_uses_any(stride, view->axes))
             stride = index_subtract(self->builder, address_at(self, view, cell_strides, axis), placement.offset);
         PUSH(self->arena, &placement.strides, stride);

@@ -2,9 +2,9 @@
 
 #include "ir/estimate.h"
 #include "ir/index.h"
-#include "ir/rewrite.h"
-#include "ir/product.h"
 #include "ir/intern.h"
+#include "ir/product.h"
+#include "ir/rewrite.h"
 
 #include <assert.h>
 #include <math.h>
@@ -299,7 +299,8 @@ static bool split_at_radix(System *system, const Expr **zero, const Expr *radix)
     Builder *builder = system->builder;
     const Expr *terms = unknown_terms(system, *zero);
     Division digits = index_take_multiples(builder, terms, radix);
-    const Expr *low = digits.exact ? index_constant(builder, 0) : index_bound(builder, digits.rest, system->unknowns, false);
+    const Expr *low =
+        digits.exact ? index_constant(builder, 0) : index_bound(builder, digits.rest, system->unknowns, false);
     if (!low || !expr_uses_any(digits.whole, system->unknowns))
         return false;
     const Expr *rest = index_subtract(builder, digits.rest, low);

@@ -3,8 +3,8 @@
 #include "graph_passes/edit.h"
 #include "graph_passes/prune.h"
 #include "ir/index.h"
-#include "ir/rename.h"
 #include "ir/product.h"
+#include "ir/rename.h"
 
 typedef struct {
     Nodes readers;
@@ -61,7 +61,8 @@ static const Expr *bound_of(Builder *builder, const Expr *subscript, bool upper)
     return bound && index_is_size(bound) ? bound : NULL;
 }
 
-/* A run-time length is cropped only to a constant, as for the last token, since a new size would agree with no other. */
+/* A run-time length is cropped only to a constant, as for the last token, since a new size would agree with no other.
+ */
 static const Expr *needed_of_size(Builder *builder, const Node *define, Exprs loads, int axis, const Expr **start) {
     const Expr *extent = define->axes.items[axis]->extent, *first = NULL, *last = NULL;
     FOR_EACH (load, loads) {

@@ -1,8 +1,8 @@
 #include "ir/intern.h"
 
+#include "ir/estimate.h"
 #include "ir/graph.h"
 #include "ir/index.h"
-#include "ir/estimate.h"
 
 /* Bounds. */
 

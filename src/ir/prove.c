@@ -3,8 +3,8 @@
 
 #include "ir/counterexample.h"
 #include "ir/index.h"
-#include "ir/rewrite.h"
 #include "ir/intern.h"
+#include "ir/rewrite.h"
 
 #include <isl/aff.h>
 #include <isl/ctx.h>

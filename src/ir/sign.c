@@ -44,7 +44,8 @@ static bool proves_step(Builder *builder, Step step, int effort) {
                            effort - 1);
     case OP_MODULO:
         return proves_with(builder, step,
-                           step.rises ? index_constant(builder, 0) : index_offset(builder, operands[1], -1), effort - 1);
+                           step.rises ? index_constant(builder, 0) : index_offset(builder, operands[1], -1),
+                           effort - 1);
     case OP_FLOOR_DIVIDE:
         return proves_with_quotient(builder, step, effort);
     default: {

@@ -98,8 +98,8 @@ static const Expr *whole_steps(const Lowering *lowering, int position, const Loo
     return index_add(builder, offset, index_scale(builder, trips, step));
 }
 
-/* A reduction loads less for each row in a larger tile, so the 7 rows that 8 leave of a run-time count go as 4, 2 and 1.
- * Anything else goes one copy at a time. */
+/* A reduction loads less for each row in a larger tile, so the 7 rows that 8 leave of a run-time count go as 4, 2
+ * and 1. Anything else goes one copy at a time. */
 static int64_t largest_tail(const Lowering *lowering, const Loop *copies) {
     int64_t step = copies->step;
     while (lowering->stage->reductions.count && !loop_is_reduced(lowering->schedule, copies) &&

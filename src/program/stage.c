@@ -3,9 +3,9 @@
 #include "ir/estimate.h"
 #include "ir/index.h"
 #include "ir/print.h"
+#include "ir/product.h"
 #include "ir/rewrite.h"
 #include "scalar/scalar.h"
-#include "ir/product.h"
 
 #include <math.h>
 

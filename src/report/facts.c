@@ -2,14 +2,14 @@
 
 #include "cost/knobs.h"
 #include "ir/index.h"
+#include "ir/print.h"
 #include "report/format.h"
 #include "schedule/script.h"
 #include "stage_passes/assign_devices.h"
-#include "ir/print.h"
 
+#include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
-#include <inttypes.h>
 
 const char *const phase_names[PHASE_COUNT] = {"prepare", "forward", "backward"};
 

@@ -174,8 +174,8 @@ static void merge(Schedule *schedule, const Step *step) {
     if (outer == inner || loop_is_reduced(schedule, outer) != loop_is_reduced(schedule, inner))
         REFUSE(schedule, step->span, "only two reduced loops, or two that are not reduced, can merge");
     Exprs pair = {(const Expr *[]){outer->index, inner->index}, 2, 2};
-    if (!can_merge_inside(inner->index) || bounds_another(stage, outer->index) ||
-        bounds_another(stage, inner->index) || stage->collides)
+    if (!can_merge_inside(inner->index) || bounds_another(stage, outer->index) || bounds_another(stage, inner->index) ||
+        stage->collides)
         REFUSE(schedule, step->span, "%s and %s do not form a rectangle of independent points", outer->name,
                inner->name);
 

@@ -8,11 +8,11 @@
 #include "cost/factors.h"
 #include "cost/knobs.h"
 #include "ir/index.h"
+#include "ir/product.h"
 #include "ir/prove.h"
 #include "ir/rewrite.h"
 #include "program/command.h"
 #include "program/product.h"
-#include "ir/product.h"
 
 enum {
     REACH = 32,       /* How many commands back to look, which keeps the pass linear. */

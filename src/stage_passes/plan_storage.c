@@ -2,11 +2,11 @@
  * Tensors whose lives do not meet share workspace. One that is both on the host and on a device has a life on each. */
 #include "stage_passes/passes.h"
 
+#include "ir/estimate.h"
 #include "ir/index.h"
 #include "program/command.h"
 #include "stage_passes/assign_devices.h"
 #include "stage_passes/occupancy.h"
-#include "ir/estimate.h"
 
 #include <stdlib.h>
 

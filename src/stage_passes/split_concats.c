@@ -6,9 +6,9 @@
 
 #include "ir/estimate.h"
 #include "ir/index.h"
+#include "ir/product.h"
 #include "ir/rewrite.h"
 #include "program/command.h"
-#include "ir/product.h"
 
 /* A shorter piece, with what lies inside it, would not fill a few vectors. */
 enum { SHORTEST_PIECE = 32, MOST_PIECES = 64 };
@@ -75,7 +75,8 @@ static void cut(Builder *builder, Commands *block, const Command *whole, Exprs p
     for (int n = 1; n < edges.count; n++) {
         const Expr *start = edges.items[n - 1];
         Stage *piece = stage_copy(builder->arena, only_stage(whole));
-        piece->axes.items[position] = index_variable(builder, axis->name, index_subtract(builder, edges.items[n], start));
+        piece->axes.items[position] =
+            index_variable(builder, axis->name, index_subtract(builder, edges.items[n], start));
         stage_replace(builder, piece, axis, index_add(builder, piece->axes.items[position], start));
         drop_unit_axes(builder, piece);
         PUSH(builder->arena, block, launch_for(builder->arena, piece, whole));

@@ -5,8 +5,8 @@
 #include "stage_passes/passes.h"
 
 #include "ir/index.h"
-#include "program/command.h"
 #include "ir/product.h"
+#include "program/command.h"
 
 /* The period with which `part`, if it divides `index`, repeats; or else 0. */
 static int64_t period_in(const Expr *part, const Expr *index) {

@@ -86,7 +86,7 @@ def test_a_leading_size_compiles_once_more(ops, plans):
         x = np.arange(3.0 * rows).reshape(rows, 3)
         np.testing.assert_array_equal(ops.affine(x, 2.0), 2 * x)
         planned.append(plans())
-    assert planned == [True, True, False, False, False, True, True, False, False]
+    assert planned == [True, True, False, False, False, False, True, False, False]
 
 
 def test_sizes_that_agreed_by_chance_part_again(ops, plans):
@@ -114,7 +114,10 @@ def test_an_error_after_run_time_sizes_shows_real_ones():
 
 @pytest.mark.parametrize(
     ("arguments", "culprit"),
-    [(lambda n: (ones(2), 1.0, n), "the constant `shift`"), (lambda n: (ones(2, n + 2),), "the shape of `x`")],
+    [
+        (lambda n: (ones(2), 1.0, n), "the constant `shift`"),
+        (lambda n: (ones(*[2] + [1] * n),), "the number of axes of `x`"),
+    ],
 )
 def test_one_warning_names_what_keeps_changing(ops, arguments, culprit):
     with warnings.catch_warnings(record=True) as caught:

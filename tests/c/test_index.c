@@ -19,6 +19,7 @@ typedef struct {
     const Expr *variables[VARIABLES];
     int64_t points[MOST_POINTS][VARIABLES];
     int point_count;
+    const Expr *height, *width;
 } Fuzzer;
 
 /* An expression from the constructors, and the value that it ought to have at each point. */
@@ -120,6 +121,60 @@ static Sample random_condition(Fuzzer *fuzzer, int depth) {
 
 /* Trials. */
 
+/* Two sizes, digits h < H and w < W of sizes made from them, and a flat index f < H * W. */
+static void choose_sizes(Fuzzer *fuzzer) {
+    Builder *builder = &fuzzer->builder;
+    builder->slot_count = fuzzer->point_count = 0;
+    const Expr **variables = fuzzer->variables;
+    const Expr *n = variables[0] = index_symbol(builder, "n", 1, 1000);
+    const Expr *m = variables[1] = index_symbol(builder, "m", choose(fuzzer, 0, 1), 1000);
+    const Expr *sizes[] = {n, m, index_offset(builder, m, 1), index_divide_up(builder, n, 2),
+                           index_scale(builder, n, 2)};
+    fuzzer->height = sizes[choose(fuzzer, 0, COUNT_OF(sizes) - 1)];
+    fuzzer->width = sizes[choose(fuzzer, 0, COUNT_OF(sizes) - 1)];
+    variables[2] = index_counter(builder, "w", fuzzer->width);
+    variables[3] = index_counter(builder, "f", index_multiply(builder, fuzzer->height, fuzzer->width));
+    for (int tries = 0; tries < 200; tries++) {
+        int64_t *point = fuzzer->points[fuzzer->point_count];
+        point[0] = choose(fuzzer, 1, 4);
+        point[1] = choose(fuzzer, (int)m->min, 4);
+        int count = (int)index_evaluate(variables[3]->extent, point);
+        if (!count)
+            continue;
+        point[2] = choose(fuzzer, 0, (int)index_evaluate(fuzzer->width, point) - 1);
+        point[3] = tries % 2 ? choose(fuzzer, 0, count - 1) : tries % 4 ? 0 : count - 1;
+        fuzzer->point_count++;
+    }
+}
+
+static Sample measured(Fuzzer *fuzzer, const Expr *x) {
+    Sample sample = {x, NEW_ARRAY(fuzzer->builder.arena, int64_t, fuzzer->point_count)};
+    for (int n = 0; n < fuzzer->point_count; n++)
+        sample.values[n] = value_at(fuzzer, x, n);
+    return sample;
+}
+
+/* Addresses, their digits and their bounds, with near misses of each. */
+static void try_products(Fuzzer *fuzzer) {
+    choose_sizes(fuzzer);
+    Sample height = measured(fuzzer, fuzzer->height), width = measured(fuzzer, fuzzer->width);
+    Sample sizes[] = {height, width, apply(fuzzer, OP_MULTIPLY, height, width), constant(fuzzer, 2)};
+    Sample x = random_index(fuzzer, choose(fuzzer, 0, 1));
+    for (int step = 0; step < 4; step++) {
+        Sample size = sizes[choose(fuzzer, 0, 3)], other = sizes[choose(fuzzer, 0, 3)];
+        Sample near = apply(fuzzer, OP_ADD, x, constant(fuzzer, choose(fuzzer, 0, 1) * choose(fuzzer, -1, 1)));
+        Sample high = apply(fuzzer, OP_FLOOR_DIVIDE, near, size), low = apply(fuzzer, OP_MODULO, x, size);
+        Sample choices[] = {
+            high, low, apply(fuzzer, OP_ADD, apply(fuzzer, OP_MULTIPLY, x, size), random_index(fuzzer, 0)),
+            apply(fuzzer, OP_ADD, apply(fuzzer, OP_MULTIPLY, apply(fuzzer, OP_MULTIPLY, high, size), other),
+                  apply(fuzzer, OP_MULTIPLY, low, other))};
+        x = choices[choose(fuzzer, 0, 3)];
+        apply(fuzzer, choose(fuzzer, 0, 1) ? OP_LESS : OP_LESS_EQUAL, x,
+              choose(fuzzer, 0, 1) ? other : apply(fuzzer, OP_MULTIPLY, size, other));
+        apply(fuzzer, OP_EQUAL, x, near);
+    }
+}
+
 static void try_condition(Fuzzer *fuzzer) {
     random_condition(fuzzer, choose(fuzzer, 1, 5));
 }
@@ -197,6 +252,7 @@ static void run_trials(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         {"simplifying keeps values", run_trials, NULL, NULL, &(Trials){.trial = try_condition, .count = 5000}},
+        {"products of sizes keep values", run_trials, NULL, NULL, &(Trials){.trial = try_products, .count = 3000}},
         {"symbolic bounds hold", run_trials, NULL, NULL, &(Trials){.trial = try_bounds, .count = 2000}},
         {"proofs and counterexamples are true", run_trials, NULL, NULL, &(Trials){.trial = try_proof, .count = 500}},
         {"regions are judged safely", run_trials, NULL, NULL, &(Trials){.trial = try_regions, .count = 100}},

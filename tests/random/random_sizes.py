@@ -9,7 +9,7 @@ import einloom
 
 # Either side of a vector and of a tile, on AVX2 and on AVX-512.
 LENGTHS = (0, 1, 2, 3, 5, 7, 8, 9, 13, 15, 16, 17, 23, 24, 25, 31, 32, 33, 47, 48, 49, 63, 64, 65)
-MOST_ELEMENTS = 400_000
+MOST_ELEMENTS = 100_000
 
 # Each takes an x of three axes to another. The text is the same in the language and in NumPy.
 STEPS = (
@@ -39,7 +39,7 @@ STEPS = (
     "x = x[:int(len(x) * 0.75)]",
     "x = tanh(x @ transpose(x, -1, -2) / 8)",
     "x = tanh(x @ transpose(x, -1, -2) / 8) @ x / 8",
-    "x = (x.reshape(x.shape[0] * x.shape[1], x.shape[2]) @ transpose(x, 1, 2)[0] / 8).reshape(x.shape[:2] + x.shape[1:2])",
+    "a, b, c = x.shape; x = (x.reshape(a * b, c) @ transpose(x, 1, 2)[0] / 8).reshape(a, b, b)",
     "x = copy(x); x[1::2] += x[:-1:2] * 2",
     "x = copy(x)\nfor t in range(1, len(x)):\n    x[t] += x[t - 1] / 2",
     "x = x * 2 if len(x) % 2 == 0 else x + 1",

@@ -9,8 +9,8 @@
 #include "image/formula.h"
 
 #include <assert.h>
-#include <string.h>
 #include <math.h>
+#include <string.h>
 
 /* Whether a value fits. Those that do are well formed, because the one that was described was. */
 

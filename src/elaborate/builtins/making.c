@@ -2,11 +2,11 @@
 #include "elaborate/builtins/builtins.h"
 
 #include "elaborate/arithmetic.h"
+#include "elaborate/fractions.h"
 #include "elaborate/subscript.h"
 #include "elaborate/view.h"
 #include "ir/index.h"
 #include "scalar/scalar.h"
-#include "elaborate/fractions.h"
 
 #include <math.h>
 
