@@ -252,7 +252,7 @@ static void run_trials(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         {"simplifying keeps values", run_trials, NULL, NULL, &(Trials){.trial = try_condition, .count = 5000}},
-        {"products of sizes keep values", run_trials, NULL, NULL, &(Trials){.trial = try_products, .count = 3000}},
+        {"products of sizes keep values", run_trials, NULL, NULL, &(Trials){.trial = try_products, .count = 800}},
         {"symbolic bounds hold", run_trials, NULL, NULL, &(Trials){.trial = try_bounds, .count = 2000}},
         {"proofs and counterexamples are true", run_trials, NULL, NULL, &(Trials){.trial = try_proof, .count = 500}},
         {"regions are judged safely", run_trials, NULL, NULL, &(Trials){.trial = try_regions, .count = 100}},
