@@ -25,9 +25,9 @@ struct Specialization {
     Argument *arguments;
     LIST(Port) ports; /* In the order of einloom_operands. */
     int argument_count;
-    Image outline;   /* The results, and how many inputs, outputs and slots a call has. */
+    Image outline;    /* The results, and how many inputs, outputs and slots a call has. */
     LIST(Size) sizes; /* Its run-time lengths and integers. */
-    Sources sources; /* Those that its checks can point into. */
+    Sources sources;  /* Those that its checks can point into. */
     bool writes, results_on_device;
     const char *warning; /* For the call that it was made for, or NULL. */
 

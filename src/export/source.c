@@ -138,7 +138,8 @@ static void print_field_check(HostPrinter *printer, const Field *field) {
     if (field->kind == FIELD_SIZE) {
         Size size = field->argument->axes[0].length;
         long long min = size.min > 2 ? size.min : 2, max = size.max;
-        print_refusal(printer, HOST_FORMAT(printer, "call->%s < %lld || call->%s > %lld", field->name, min, field->name, max),
+        print_refusal(printer,
+                      HOST_FORMAT(printer, "call->%s < %lld || call->%s > %lld", field->name, min, field->name, max),
                       field->name, HOST_FORMAT(printer, "must be from %lld to %lld", min, max));
     } else if (field->kind == FIELD_RESULT) {
         const char *conditions = print_has_elements(printer, field->result->shape);

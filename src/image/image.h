@@ -207,7 +207,7 @@ typedef struct {
     Formula saved_bytes[SIDE_COUNT];
     ImageToolchain toolchains[SIDE_COUNT];
     unsigned is_tuned : 1; /* Some tuning record changed the plan. */
-    Rows guards; /* Formulas that must hold for a call's sizes. */
+    Rows guards;           /* Formulas that must hold for a call's sizes. */
 } ImageHeader;
 
 /* `sizes` is one formula, of all that steps and buffers compute from symbols alone. A phase evaluates it once, and the
