@@ -1,9 +1,11 @@
 """A deep-learning compiler for index expressions. See docs/python.md."""
 
+import importlib as _importlib
 import json as _json
+import typing as _typing
 from typing import Any as _Any
 
-from . import _native, onnx
+from . import _native
 from ._einsum import einsum
 from ._explain import Explanation
 from ._function import Function
@@ -11,6 +13,17 @@ from ._jit import jit
 from ._module import Module, compile, load
 from ._native import DeviceArray, Error
 from ._tuning import Tuning
+
+if _typing.TYPE_CHECKING:
+    from . import onnx
+else:
+
+    def __getattr__(name: str) -> _Any:
+        """`einloom.onnx` is imported at its first use, since it takes longer to import than all the rest."""
+        if name != "onnx":
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return _importlib.import_module(".onnx", __name__)
+
 
 __all__ = [
     "DeviceArray",

@@ -1,22 +1,19 @@
 """What `explain` returns. docs/python.md describes each field."""
 
-import dataclasses
 import json
-from typing import Any
+from typing import Any, NamedTuple
 
 from . import _native
 
 
-@dataclasses.dataclass(frozen=True)
-class Statement:
+class Statement(NamedTuple):
     file: str
     line: int
     column: int
     text: str
 
 
-@dataclasses.dataclass(frozen=True)
-class Kernel:
+class Kernel(NamedTuple):
     phase: str
     loop_depth: int
     launches: float
@@ -39,8 +36,7 @@ class Kernel:
     floor_seconds: float | None
 
 
-@dataclasses.dataclass(frozen=True)
-class Group:
+class Group(NamedTuple):
     kernels: list[int]
     share: float
     seconds: float | None
@@ -49,8 +45,7 @@ class Group:
     schedule: str
 
 
-@dataclasses.dataclass(frozen=True)
-class DeviceUse:
+class DeviceUse(NamedTuple):
     name: str
     arithmetic_share: float
     transfer_bytes: float
@@ -59,8 +54,7 @@ class DeviceUse:
     busy_share: float | None
 
 
-@dataclasses.dataclass(frozen=True)
-class Write:
+class Write(NamedTuple):
     name: str
     statement: Statement | None
     in_place: bool

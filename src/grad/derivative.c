@@ -134,7 +134,8 @@ static Map find_paths(Arena *arena, Exprs parts, const Map *tensors) {
 }
 
 bool has_derivative(Arena *arena, const Expr *x, const Map *tensors) {
-    Map paths = find_paths(arena, expr_parts(arena, x), tensors);
+    LOCAL_ARENA(scratch, arena);
+    Map paths = find_paths(scratch, expr_parts(scratch, x), tensors);
     return map_get(&paths, x) != NULL;
 }
 
@@ -234,7 +235,7 @@ static void pass_to_operands(Chain *chain, const Expr *x, const Expr *y, Adjoint
 }
 
 LoadAdjoints derive(Builder *builder, const Expr *x, const Expr *stored, Adjoint adjoint, const Map *tensors) {
-    Arena *arena = builder->arena;
+    LOCAL_ARENA(arena, builder->arena);
     Exprs parts = expr_parts(arena, x);
     Chain chain = {.builder = builder, .paths = find_paths(arena, parts, tensors), .adjoints = {.arena = arena}};
     send(&chain, x, adjoint);
@@ -248,7 +249,7 @@ LoadAdjoints derive(Builder *builder, const Expr *x, const Expr *stored, Adjoint
     FOR_EACH (part, parts) {
         const Adjoint *reached = map_get(&chain.adjoints, *part);
         if (reached && (*part)->op == OP_LOAD)
-            PUSH(arena, &loads, (LoadAdjoint){*part, *reached});
+            PUSH(builder->arena, &loads, (LoadAdjoint){*part, *reached});
     }
     return loads;
 }

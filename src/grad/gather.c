@@ -380,6 +380,14 @@ static const char *axis_name(Region region, const Expr *subscript) {
     return "i";
 }
 
+/* Whether the region is x[i, j] for all i and j, as in elementwise work. There is nothing to solve then. */
+static bool is_whole_tensor(Region region, Exprs shape) {
+    bool is_whole = expr_is(region.guard, true) && exprs_equal(region.subscripts, region.variables);
+    for (int axis = 0; is_whole && axis < shape.count; axis++)
+        is_whole = region.variables.items[axis]->extent == shape.items[axis] && !expr_is(shape.items[axis], 1);
+    return is_whole;
+}
+
 bool solve_gather(Builder *builder, Region region, const Expr *value, Exprs shape, Gather *gather) {
     Arena *arena = builder->arena;
     System system = {
@@ -388,8 +396,13 @@ bool solve_gather(Builder *builder, Region region, const Expr *value, Exprs shap
     for (int axis = 0; axis < shape.count; axis++) {
         const Expr *subscript = region.subscripts.items[axis];
         PUSH(arena, &axes, index_variable(builder, axis_name(region, subscript), shape.items[axis]));
-        PUSH(arena, &system.equations, index_subtract(builder, subscript, axes.items[axis]));
     }
+    if (is_whole_tensor(region, shape)) {
+        *gather = (Gather){axes, {0}, region.guard, expr_substitute(builder, value, region.subscripts, axes.items)};
+        return true;
+    }
+    for (int axis = 0; axis < shape.count; axis++)
+        PUSH(arena, &system.equations, index_subtract(builder, region.subscripts.items[axis], axes.items[axis]));
     make_rectangular(&system, region.variables);
     /* Solving can make new quotients, and naming those new equations, so this need not end by itself. */
     for (int steps = 0; system.equations.count; steps++)

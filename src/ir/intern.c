@@ -132,7 +132,7 @@ static Expr *new_variable(Builder *builder, const char *name, int64_t min, int64
     x->tree_size = 1;
     x->min = (int64_t)saturate(min, INDEX_UNBOUNDED);
     x->max = (int64_t)saturate(max, INDEX_UNBOUNDED);
-    x->variables = exprs_copy(builder->arena, (Exprs){(const Expr *[]){x}, 1, 1});
+    x->variables = (Exprs){&x->itself, 1, 1};
     return x;
 }
 

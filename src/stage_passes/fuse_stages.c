@@ -109,9 +109,28 @@ static bool may_overlap(Builder *builder, const Stage *stage, const Expr *first,
                                (Region){indices, NULL, second->operands});
 }
 
+/* The position of the element at the first point, if every subscript is a sum of indices. Otherwise -1. */
+static int64_t first_position(const Expr *access) {
+    int64_t position = 0;
+    for (int axis = 0; axis < access->operands.count; axis++) {
+        const Expr *extent = access->tensor->shape.items[axis];
+        Linear sum = index_linear(access->operands.items[axis]);
+        for (int n = 0; n < sum.count; n++)
+            if (sum.terms[n]->op != OP_VARIABLE)
+                return -1;
+        if (!expr_is_constant(extent) || sum.constant < 0 || sum.constant >= extent->max)
+            return -1;
+        position = position * extent->max + sum.constant;
+    }
+    return position;
+}
+
 static bool same_element(Builder *builder, const Expr *first, const Expr *second) {
     if (first->tensor != second->tensor || first == second)
         return first == second;
+    int64_t starts[] = {first_position(first), first_position(second)};
+    if (starts[0] >= 0 && starts[1] >= 0 && starts[0] != starts[1])
+        return false;
     return row_major_position(builder, first) == row_major_position(builder, second);
 }
 

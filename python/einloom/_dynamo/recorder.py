@@ -10,7 +10,13 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode, unset_fake_temporarily
+from torch._dispatch.python import no_python_dispatcher
+from torch._subclasses.fake_tensor import (
+    FakeTensor,
+    FakeTensorMode,
+    in_kernel_invocation_manager,
+    unset_fake_temporarily,
+)
 from torch.fx.node import map_aggregate
 from torch.utils._pytree import tree_map
 
@@ -21,6 +27,10 @@ from .steps import DATA_DEPENDENT, Step, Symbolic, Unsupported, Untraceable, Val
 from .tape import Tape, is_same_view, shares_memory
 
 aten = torch.ops.aten
+_PLAIN_VIEWS = frozenset(
+    [aten.slice.Tensor, aten.select.int, aten.unsqueeze.default, aten.squeeze.dim, aten.permute.default]
+    + [aten.transpose.int, aten.t.default, aten.expand.default, aten.view.default, aten.unfold.default]
+)
 _IGNORED = re.compile(
     r"prim::|profiler::|aten::(sym_|is_|_assert_tensor_metadata|(size|stride|numel|dim|storage_offset)$)"
 )
@@ -141,7 +151,7 @@ class Recorder(Tape):
 
     def _record(self, operator: Any, args: Any, kwargs: Any, is_translated: bool) -> Any:
         step = self.begin(operator, args, kwargs)
-        result = operator(*args, **kwargs)
+        result = _run_on_fakes(operator, args, kwargs)
         outputs = list(leaves(result))
         if result is not None and not any(isinstance(item, Tensor) or _is_new_number(item) for item in outputs):
             return result
@@ -202,6 +212,17 @@ class Recorder(Tape):
             view = getattr(aten, name)(*args, **kwargs)
         self._values[id(args[0])] = args[0], self._value(view)
         return operator(*args, **kwargs)
+
+
+def _run_on_fakes(operator: Any, args: Any, kwargs: Any) -> Any:
+    """A plain view of fixed sizes goes straight to its C++ kernel, in a tenth of the time that FakeTensorMode takes."""
+    x: Any = args[0] if operator in _PLAIN_VIEWS else None
+    is_plain = type(x) is FakeTensor and x.constant is None and x.layout == torch.strided and not x.is_nested
+    if not is_plain or x._has_symbolic_sizes_strides or any(isinstance(n, Symbolic) for n in leaves((args, kwargs))):
+        return operator(*args, **kwargs)
+    with no_python_dispatcher(), in_kernel_invocation_manager(x.fake_mode):
+        view = operator(*args, **kwargs)
+    return FakeTensor(x.fake_mode, view, x.fake_device)
 
 
 def is_expressible(value: Value) -> bool:

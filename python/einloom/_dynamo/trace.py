@@ -14,7 +14,7 @@ from torch.fx import GraphModule, Interpreter, Node
 from torch.utils._python_dispatch import _pop_mode_temporarily
 from torch.utils._pytree import keystr, tree_leaves_with_path
 
-from .. import _graph_calls as calls
+from .._function import graph_calls
 from . import derivatives
 from .recorder import Recorder
 from .saved import unsaved_inputs
@@ -106,7 +106,7 @@ class _Interpreter(Interpreter):
         return result
 
     def call_function(self, target: Any, args: Any, kwargs: Any) -> Any:
-        if target is calls.call_in_graph:
+        if getattr(target, "__module__", None) == "einloom._graph_calls":  # Slow to import, and seldom needed.
             return self._language_function(*args)
         if target is _DATA:
             data = args[0].detach()
@@ -136,7 +136,7 @@ class _Interpreter(Interpreter):
         return result
 
     def _language_function(self, key: str, given: Any, named: Any) -> Any:
-        recorder = self.recorder
+        recorder, calls = self.recorder, graph_calls()
         site, tensors = calls.bind(key, given, named)
         step = recorder.begin(None, tuple(tensors), {})
         step.written = [step.operands[n] for n in site.call.written()]
