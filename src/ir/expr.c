@@ -284,6 +284,15 @@ static bool has_exact_reciprocal(double value) {
     return fabs(frexp(value, &exponent)) == 0.5 && exponent > -100 && exponent < 100;
 }
 
+/* Whether the mask keeps all of a byte that was shifted down, as 15 does for the upper of two 4-bit weights. */
+static bool keeps_shifted_byte(const Expr *x, int64_t mask) {
+    if (x->op != OP_SHIFT_RIGHT || dtype_bytes(x->dtype) == 1)
+        return false;
+    const Expr *wide = x->operands.items[0], *count = x->operands.items[1];
+    return wide->op == OP_CAST && wide->operands.items[0]->dtype == DTYPE_U8 && expr_is_constant(count) &&
+           count->value.integer >= 0 && count->value.integer < 8 && !(UINT8_MAX >> count->value.integer & ~mask);
+}
+
 static const Expr *with_constant(Builder *builder, Op op, const Expr *x, const Expr *constant) {
     bool exact = !dtype_is_float(x->dtype);
     if (expr_is(constant, 0)) {
@@ -299,6 +308,8 @@ static const Expr *with_constant(Builder *builder, Op op, const Expr *x, const E
         if (op == OP_OR && x->dtype == DTYPE_BOOL)
             return constant;
     }
+    if (op == OP_AND && keeps_shifted_byte(x, constant->value.integer))
+        return x;
     if (op == OP_MULTIPLY && expr_is(constant, -1))
         return expr_unary(builder, OP_NEGATE, x);
     if (op == OP_DIVIDE && has_exact_reciprocal(constant->value.real))
