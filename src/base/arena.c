@@ -11,14 +11,14 @@ struct ArenaBlock {
     alignas(max_align_t) char items[];
 };
 
-/* The first spare of each size leads to the other sizes. */
+/* Spares of one size are linked by `next`. The head of each such list links to the next size. */
 struct ArenaSpare {
     ArenaSpare *next, *next_size;
     size_t bytes;
 };
 
-/* An arena that has outgrown one large block takes large ones. Those are mapped apart from the heap, so they can have
- * huge pages, and the system gets them back as soon as the arena is freed. */
+/* Once an arena holds LARGE_BLOCK_BYTES, its new blocks are that large. Large blocks are mapped apart from the heap, so
+ * they can have huge pages, and the system gets them back as soon as the arena is freed. */
 enum { SMALL_BLOCK_BYTES = 64 << 10, LARGE_BLOCK_BYTES = 8 << 20, LEAST_MAPPED_BYTES = LARGE_BLOCK_BYTES / 4 };
 enum { LEAST_LOAN_BYTES = 16 << 10 };
 

@@ -14,9 +14,9 @@ typedef struct Arena {
     ArenaBlock *blocks;
     ArenaSpare *spares;
     char *next, *end;
-    size_t bytes;         /* About those of all its blocks. */
-    jmp_buf *escape;      /* Taken, with ESCAPE_NO_MEMORY, when memory runs out. */
-    struct Arena *lender; /* Of a LOCAL_ARENA, and otherwise NULL. */
+    size_t bytes;         /* Roughly the total size of its blocks. */
+    jmp_buf *escape;      /* Where to jump, with ESCAPE_NO_MEMORY, when memory runs out. */
+    struct Arena *lender; /* The arena that a LOCAL_ARENA borrows from. NULL in any other. */
 } Arena;
 
 enum { ESCAPE_FAILED = 1, ESCAPE_NO_MEMORY };
@@ -26,7 +26,7 @@ void *arena_allocate(Arena *arena, size_t bytes) __attribute__((returns_nonnull)
 void *arena_copy(Arena *arena, const void *from, size_t bytes) __attribute__((returns_nonnull));
 char *arena_string(Arena *arena, const char *from, size_t length);
 void arena_free(Arena *arena);
-/* Makes it take large blocks from now on, which have huge pages where the system allows. */
+/* Makes the arena take large blocks from now on, which have huge pages where the system allows. */
 void arena_expect_much(Arena *arena);
 
 /* For memory that is needed briefly, and in few sizes. What is given back serves the next loan of its size. */

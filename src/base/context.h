@@ -38,7 +38,7 @@ typedef struct {
 /* Runs work(context, data), and returns false if it failed or ran out of memory. Attempts nest. */
 bool attempt(Context *context, void (*work)(Context *context, void *data), void *data);
 
-/* Runs work(inner, data) in another context. After a failure it frees that, and fails with its first error. */
+/* Runs work(inner, data). If that fails, frees `inner` and fails in `context` with the first error's message. */
 void attempt_within(Context *context, Context *inner, void (*work)(Context *context, void *data), void *data);
 
 /* Record an error and unwind. */

@@ -150,7 +150,7 @@ void spelling_consider(Spelling *spelling, const char *candidate) {
     if (length > MAX_SPELLED_LENGTH || candidate_length > MAX_SPELLED_LENGTH)
         return;
     int distance = edit_distance(spelling->name, (int)length, candidate, (int)candidate_length);
-    /* One slip for every three characters. */
+    /* A name is close if it has at most one wrong character in every three. */
     bool is_close = distance > 0 && (distance == 1 || distance <= 2 * (int)(length / 3));
     if (is_close && (!spelling->best || distance < spelling->distance)) {
         spelling->best = candidate;

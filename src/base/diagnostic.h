@@ -16,7 +16,8 @@ typedef struct {
 /* Where a span starts. The span must have a source. */
 Position span_position(Span span);
 
-/* The same, for many spans in turn: it counts lines from the last one's. A mark starts zeroed. */
+/* A mark lets span_position_near count lines from the previous span, and not from the top of the file each time. A mark
+ * starts zeroed. */
 typedef struct {
     const Source *source;
     int start, line;

@@ -31,6 +31,6 @@ void *map_get(const Map *map, const void *key);
 void map_put(Map *map, const void *key, const void *value);
 /* Treats the map as a set: returns true if the key is new. */
 bool map_add(Map *map, const void *key);
-/* Treat the map as a tally: the first adds one for the key, and the second says how many it has. */
+/* These treat the map as a tally: map_count adds one for the key, and map_tally returns the key's count. */
 void map_count(Map *map, const void *key);
 int map_tally(const Map *map, const void *key);

@@ -23,7 +23,7 @@ void text_add(Text *text, const char *string) {
 }
 
 void text_format_list(Text *text, const char *format, va_list arguments) {
-    char usual[256]; /* Which spares most text from being formatted twice. */
+    char usual[256]; /* Most text fits here, and is then formatted only once. */
     va_list again;
     va_copy(again, arguments);
     int length = vsnprintf(usual, sizeof usual, format, again);

@@ -1,5 +1,5 @@
-/* Tries a claim at a few corners of its variables' ranges. Most false claims about subscripts fail at one of them,
- * which takes a hundredth of the time that isl needs to say so. */
+/* Tries a claim at a few corners of its variables' ranges. Most false claims about subscripts fail at one of them, and
+ * then isl need not be started. */
 #pragma once
 
 #include "ir/expr.h"

@@ -132,7 +132,7 @@ static bool holds_every_value(DType to, DType from) {
     return dtype_bytes(to) > dtype_bytes(from) && dtype_class(to) != CLASS_UNSIGNED;
 }
 
-/* Whether it is masked to what both i8 and u8 hold, as a 4-bit weight is. */
+/* Whether `x` is masked to a range that both i8 and u8 hold, as a 4-bit weight is by `w & 15`. */
 static bool is_small_field(const Expr *x) {
     const Expr *mask = x->op == OP_AND ? x->operands.items[1] : x;
     return x->op == OP_AND && expr_is_constant(mask) && mask->value.integer >= 0 && mask->value.integer <= INT8_MAX;
@@ -252,7 +252,7 @@ static const Expr *index_binary(Builder *builder, Op op, const Expr *left, const
     }
 }
 
-/* The index that an i64 value is, or NULL. */
+/* Returns the i64 value `x` as an index, if `x` is small enough that one more operation cannot wrap. Otherwise NULL. */
 static const Expr *as_known_index(Builder *builder, const Expr *x) {
     bool is_index = expr_is_constant(x) || (x->op == OP_CAST && x->operands.items[0]->dtype == DTYPE_INDEX);
     return is_index ? expr_cast(builder, x, DTYPE_INDEX) : NULL;

@@ -16,7 +16,7 @@ typedef struct Tensor Tensor;
 typedef LIST(const Expr *) Exprs;
 typedef LIST(Tensor *) Tensors;
 
-/* Bounds saturate here. One at this size means "none known". */
+/* Bounds saturate at this value, which means that no bound is known. */
 #define INDEX_UNBOUNDED ((int64_t)1 << 62)
 
 struct Expr {
@@ -24,12 +24,12 @@ struct Expr {
     DType dtype;
     int id; /* In order of creation. */
     bool has_load, has_detach;
-    uint8_t tree_size; /* Its parts, with a shared one counted at each use. It saturates at UINT8_MAX. */
+    uint8_t tree_size; /* The number of parts, counting a shared part at each use, up to UINT8_MAX. */
     Exprs operands;
-    Exprs variables; /* Every variable in it, by id. Those in a variable's own extent do not count. */
+    Exprs variables; /* The variables that it uses, sorted by id. Variables in another's extent do not count. */
     uint32_t hash;
     uint32_t pattern;   /* A hash that stays the same when variables are replaced by other variables. */
-    const Expr *itself; /* So that a lone term can be seen as a list of one. */
+    const Expr *itself; /* Points to this expression, so that `&x->itself` is a list of one item. */
 
     Scalar value;                /* CONSTANT, and the constant term of AFFINE. */
     const int64_t *coefficients; /* AFFINE. Its operands are never constant or affine, and are sorted by id. */
@@ -76,7 +76,7 @@ const Expr *expr_constant(Builder *builder, DType dtype, Scalar value);
 const Expr *expr_real(Builder *builder, DType dtype, double value);
 const Expr *expr_integer(Builder *builder, DType dtype, int64_t value);
 const Expr *expr_bool(Builder *builder, bool value);
-/* What a reduction starts from. It is zero for OP_NONE. */
+/* The value that a reduction starts from, such as 1 for OP_MULTIPLY. Zero for OP_NONE. */
 const Expr *expr_identity(Builder *builder, Op reducer, DType dtype);
 const Expr *expr_undefined(Builder *builder, DType dtype);
 /* Takes one INDEX for each axis. A subscript that comes from data is a cast of it to INDEX. */
@@ -97,7 +97,7 @@ const Expr *expr_rebuild(Builder *builder, const Expr *x, const Expr *const *ope
 /* Questions. */
 
 bool expr_is_constant(const Expr *x);
-/* Whether it is that constant, in any dtype. */
+/* Whether `x` is a constant, of any dtype, that equals `value`. */
 bool expr_is(const Expr *x, int64_t value);
 bool expr_uses(const Expr *x, const Expr *variable);
 bool expr_uses_any(const Expr *x, Exprs variables);

@@ -117,7 +117,7 @@ static void note_operand(Arena *arena, Tensor *tensor, Map *seen, Tensors *opera
         PUSH(arena, operands, tensor);
 }
 
-/* `seen` holds what is listed already, and what is made inside. */
+/* `seen` holds the tensors to skip: those already in `operands`, and those that the node's own body makes. */
 static void collect_operands(Arena *arena, const Node *node, Map *seen, Tensors *operands) {
     Exprs loads = {0};
     node_collect_loads(seen->arena, node, &loads);
@@ -156,7 +156,8 @@ Tensors node_results(Arena *arena, const Node *node) {
 
 /* Changing nodes. */
 
-/* Replaces, then renames the variables that have been renewed so far. */
+/* A replacement that changes an index's extent needs a new index. `old` and `renewed` pair those up, so that the node's
+ * later expressions use the new ones. */
 typedef struct {
     Builder *builder;
     Map *replacements;

@@ -19,7 +19,7 @@ struct Tensor {
     const char *name;
     DType dtype;
     Exprs shape;           /* Constants, or made of symbols. Never of counters or loads. */
-    Exprs strides;         /* In elements. An input has its caller's; other tensors get theirs from the planner. */
+    Exprs strides;         /* In elements. An input has the caller's strides, and the planner chooses the others. */
     const void *data;      /* A literal's elements, row-major. It has no producer. */
     Node *producer;        /* NULL for an input or a literal. The loop, for a carry's `current` and `result`. */
     Magnitudes magnitudes; /* Of a frozen input's elements. */
@@ -27,9 +27,11 @@ struct Tensor {
     /* Set by planning. */
     Scope scope;
     int depth;    /* The number of loops around its definition. */
-    bool is_kept; /* It is to be stored, however cheap it is to compute where it is read. */
-    bool is_cold; /* It is packed weights that a call reads once, so they will have left the nearer caches. */
-    int buffer, device_buffer; /* In the host's memory and in a device's, if it is ever there. */
+    bool is_kept; /* The tensor is never inlined, however cheap that would be. */
+    /* The tensor holds packed weights that each call reads once, so they will have left the nearer caches. */
+    bool is_cold;
+    /* Its places among the program's buffers: in the host's memory, and in a device's if it is ever there. */
+    int buffer, device_buffer;
 };
 
 typedef enum {
@@ -68,7 +70,7 @@ struct Node {
     const Expr *guard;
     bool may_collide; /* Two points may write one element. */
 
-    bool is_reported; /* The user wrote it, so `explain` says whether it is in place. */
+    bool is_reported; /* The user's text has this write, so `explain` says whether it is in place. */
 
     const Expr *counter; /* Its extent, the number of iterations, loads only tensors of rank 0 and may be negative. */
     LIST(Carry) carries;
@@ -89,7 +91,9 @@ typedef struct {
 typedef struct {
     Tensor *tensor; /* Any tensor, even an input or another output's: the planner adds the copies. */
     Phase phase;
-    int input; /* The input that this is the last version of, and is stored in; or -1 for fresh row-major memory. */
+    /* If the output is the last version of a written input, and so is stored there: that input. Otherwise -1, for fresh
+     * row-major memory. */
+    int input;
 } Output;
 
 /* A condition on the run-time sizes of the calls that a graph serves, and the statement that needed it. */
@@ -116,7 +120,8 @@ typedef struct {
     SizeGuards guards; /* Beyond each symbol's range. */
     LIST(FixedSize) fixed_sizes;
     Nodes nodes;
-    const bool *inputs_on_device, *outputs_on_device; /* For each: the caller has it in the device's memory. Or NULL. */
+    /* NULL, or a flag for each input and output that the caller keeps in the device's memory. */
+    const bool *inputs_on_device, *outputs_on_device;
     bool fast_math;     /* Passes may make rewrites that change more than the rounding of an output's own terms. */
     bool deterministic; /* Every run must give the same bits, so a grid may not add floats with atomic operations. */
 } Graph;

@@ -8,7 +8,7 @@
 
 __extension__ typedef __int128 Wide;
 
-/* Far enough out that no sum of finite terms brings it back. */
+/* Stands for an unknown bound. It is so large that adding finite terms cannot make it look finite. */
 static const Wide infinite = (Wide)1 << 100;
 
 static Wide saturate(Wide x, Wide limit) {
@@ -170,7 +170,8 @@ static uint64_t mix(uint64_t hash, uint64_t value) {
     return hash ^ (hash >> 29);
 }
 
-/* Operands that are sorted by age count in no order. */
+/* The operands of a sum or of a commuting operation are sorted by id, which renaming changes, so their order must not
+ * affect the pattern. */
 static uint32_t pattern_of(const Expr *x) {
     bool is_sorted = x->op == OP_AFFINE || op_info[x->op].flags & OP_COMMUTES;
     uint64_t sum = mix(mix(x->op, (uint64_t)x->value.integer), x->tensor ? (uint64_t)x->tensor->id : 0);

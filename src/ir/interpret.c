@@ -92,7 +92,7 @@ static void swap_elements(Storage *first, Storage *second) {
     second->elements = elements;
 }
 
-/* Gives `to` the elements of `from`, without copying them if `from` is finished with. */
+/* Gives `to` the elements of `from`. They are moved, and not copied, if nothing reads `from` later. */
 static void transfer(Interpreter *interpreter, const Tensor *to, const Tensor *from, bool finished) {
     Storage *source = array_of(interpreter, from);
     if (finished)

@@ -109,7 +109,7 @@ Node *loop_collecting_write(Builder *builder, const Node *loop, const Map *reade
     FOR_EACH (load, loads)
         if ((*load)->tensor == carry.current)
             return NULL;
-    /* A load would count as having the same value in every iteration. */
+    /* The prover takes a load to have one value throughout, but a load in the body may differ in each iteration. */
     FOR_EACH (x, place)
         if ((*x)->has_load)
             return NULL;
@@ -165,7 +165,7 @@ Tensor *loop_stack(Builder *builder, Nodes *nodes, Node *loop, Tensor *local, co
                                      .subscripts = exprs_prepend(arena, row, axes),
                                      .value = expr_load(builder, local, axes.items)});
     nodes_insert(arena, nodes, nodes_position(*nodes, loop), start);
-    /* At once, before any write in place that follows. */
+    /* The row is saved right after the local is computed, since a later write may change the local in place. */
     nodes_insert(arena, &loop->body, local->producer == loop ? 0 : nodes_position(loop->body, local->producer) + 1,
                  write);
     return loop_add_carry(builder, loop, initial, current, next);

@@ -11,7 +11,7 @@ Tensor *loop_add_carry(Builder *builder, Node *loop, Tensor *initial, Tensor *cu
 void loop_remove_carry(Node *loop, int position);
 /* The carries' `current` tensors and the results of the body's nodes, in the order that they are computed. */
 Tensors loop_locals(Arena *arena, const Node *loop);
-/* Whether a tensor that the body can read is one of those. */
+/* Whether `tensor`, which the body can read, is one of the loop's locals. */
 bool loop_defines(const Node *loop, const Tensor *tensor);
 /* Tallies, for each tensor, the body's nodes and the carries' `next` that read it. */
 Map loop_readers(Arena *arena, const Node *loop);
@@ -23,9 +23,10 @@ const Expr *loop_mirror(Builder *builder, const Expr *counter);
 
 /* An extent, made of symbols, that the loop's counter stays below. NULL if that depends on data. */
 const Expr *loop_trip_bound(Builder *builder, const Node *loop);
-/* The stack that holds one of the loop's locals in `row`, the counter or its mirror; or NULL. The loop has a bound. */
+/* The stack that saves the local in row `row` in each iteration, or NULL. `row` is the counter or its loop_mirror. The
+ * loop must have a loop_trip_bound. */
 Tensor *loop_find_stack(Builder *builder, const Node *loop, Tensor *local, const Expr *row);
-/* The same, but adds the stack if there is none. The loop is in `nodes`. */
+/* As loop_find_stack, but adds the stack if there is none. The loop must be in `nodes`. */
 Tensor *loop_stack(Builder *builder, Nodes *nodes, Node *loop, Tensor *local, const Expr *row);
 
 /* The tensor that `result[axes] = value` would be a plain copy of, or NULL. */

@@ -6,7 +6,8 @@
 #include <math.h>
 #include <string.h>
 
-/* Weights this large belong to sums so long that no work on their results shows, so reading them would not pay. */
+/* Larger weights are not measured. Their sums are so long that folding a scale into them saves less than reading them
+ * costs. */
 enum { MOST_MEASURED = 1 << 22 };
 
 static const Magnitudes of_nothing = {.are_finite = true, .least = INFINITY};
@@ -114,7 +115,8 @@ Magnitudes measure_magnitudes(const void *data, DType dtype, int rank, const int
 static Magnitudes of_sum(Magnitudes left, Magnitudes right, double epsilon) {
     Magnitudes sum = magnitudes_join(left, right);
     sum.most = left.most + right.most;
-    if (sum.has_negative) { /* Terms may cancel, but for the last bit of the smaller. */
+    /* Terms of opposite signs may cancel to zero, or to as little as the last bit of the smaller term. */
+    if (sum.has_negative) {
         sum.has_zero = true;
         sum.least *= epsilon / 2;
     } else if (!left.has_zero || !right.has_zero) {

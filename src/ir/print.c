@@ -127,7 +127,7 @@ static void print_constant(Text *text, const Expr *x) {
         text_format(text, "%" PRId64, x->value.integer);
 }
 
-/* Prints the sign of a term that is `first` in its sum or not, and returns its magnitude. */
+/* Prints the sign of a term of a sum, leaving out a leading plus, and returns the coefficient's magnitude. */
 static uint64_t print_sign(Text *text, int64_t coefficient, bool first) {
     text_add(text, coefficient < 0 ? (first ? "-" : " - ") : (first ? "" : " + "));
     return coefficient < 0 ? -(uint64_t)coefficient : (uint64_t)coefficient;

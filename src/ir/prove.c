@@ -34,7 +34,8 @@ static bool has_positive_divisor(const Expr *x) {
     return expr_is_constant(x->operands.items[1]) && x->operands.items[1]->value.integer > 0;
 }
 
-/* Whether isl can express `x` in terms of its operands. Sums of data wrap, so only those of indices qualify. */
+/* Whether isl can express `x` in terms of its operands. Integer data may wrap, which isl does not model, so a sum
+ * qualifies only if it is of indices. */
 static bool is_transparent(const Expr *x) {
     DType operand = x->operands.count ? x->operands.items[0]->dtype : x->dtype;
     switch (x->op) {
@@ -181,7 +182,8 @@ static isl_set *range_of(const Question *question, const Expr *x) {
 
 /* Solving. */
 
-/* Prefers the first point with no negative coordinate. Takes the set. */
+/* Finds a point of the set, and frees the set. For a readable error, the first point with no negative coordinate is
+ * preferred. */
 static bool find_point(const Question *question, isl_set *set, int64_t *coordinates) {
     isl_set *first = isl_set_lexmin(isl_set_intersect(isl_set_copy(set), isl_set_nat_universe(space_of(question))));
     bool has_first = isl_set_is_empty(first) == isl_bool_false;
@@ -197,7 +199,8 @@ static bool find_point(const Question *question, isl_set *set, int64_t *coordina
     return found;
 }
 
-/* Says REFUTED only if it has filled `coordinates`, which may be NULL. It uses no arena, so it cannot unwind. */
+/* Returns VERDICT_REFUTED only if it has filled `coordinates`, which may be NULL. Nothing here may unwind past isl's
+ * memory, so no arena is used. */
 static Verdict ask_isl(Question *question, const Expr *assumption, const Expr *claim, int64_t *coordinates) {
     question->isl = isl_ctx_alloc();
     if (!question->isl)

@@ -9,7 +9,9 @@
 typedef enum {
     VERDICT_PROVED,
     VERDICT_REFUTED,
-    VERDICT_UNKNOWN, /* It fails for some value of an opaque term, other than data in the assumption, or is too hard. */
+    /* The question is too hard, or the claim fails only for values of opaque terms, which may never occur. Data in the
+     * assumption does not count as opaque here. */
+    VERDICT_UNKNOWN,
 } Verdict;
 
 typedef struct {
@@ -33,7 +35,8 @@ typedef struct {
     Exprs subscripts;
 } Region;
 
-/* True if it is proved that no two points give the same element. */
+/* True if the region's points are proved to give distinct elements. */
 bool region_is_injective(Builder *builder, Region region);
-/* False if it is proved that they share no element. Each ranges over its own variables, even if both list one. */
+/* False if the regions are proved to share no element. Each region ranges over its own variables, even if both list the
+ * same one. */
 bool regions_may_overlap(Builder *builder, Region first, Region second);

@@ -3,7 +3,7 @@
 
 #include "ir/graph.h"
 
-/* What replaces a key must not be a key itself. Keys may be added at any time. */
+/* A replacement must not be a key itself. Keys may be added at any time. */
 typedef struct {
     Builder *builder;
     Map tensors;   /* To tensors of the same shape. */

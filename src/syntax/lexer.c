@@ -82,7 +82,8 @@ static void check_encoding(Lexer lexer) {
         length = character_length(&lexer);
         if (length > 0)
             continue;
-        /* The place is given in a copy that stops before the byte, so that the message is itself text. */
+        /* The error points into a copy of the source that ends before the bad byte, so that the quoted line is valid
+         * UTF-8. */
         Source *valid = arena_copy(&lexer.context->arena, lexer.source, sizeof *valid);
         valid->length = (size_t)lexer.at;
         fail_with_help(lexer.context, (Span){valid, lexer.at, lexer.at}, "save the file as UTF-8",

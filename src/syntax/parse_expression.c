@@ -153,7 +153,8 @@ static const Operator *find_operator(const char *text, size_t length, int lowest
 }
 
 static const Operator *take_operator(Parser *parser, int lowest, int highest) {
-    if (parser->token->kind != TOKEN_SYMBOL || strchr(",)]:", parser->token->text[0])) /* Most symbols are those. */
+    /* Most symbols close or separate something. */
+    if (parser->token->kind != TOKEN_SYMBOL || strchr(",)]:", parser->token->text[0]))
         return NULL;
     const Operator *found = find_operator(parser->token->text, strlen(parser->token->text), lowest, highest);
     parser->token += found != NULL;
@@ -312,7 +313,7 @@ static void add_format_pieces(Parser *parser, Syntax *format, Span rest) {
     add_text(parser, format, rest);
 }
 
-/* Neighbouring strings are one. */
+/* Neighbouring strings join into one, as in Python: "a" "b" is "ab". */
 static const Syntax *parse_strings(Parser *parser) {
     Syntax *string = start_syntax(parser, SYNTAX_STRING, NULL);
     Text joined = {.arena = parser->arena};

@@ -79,8 +79,8 @@ struct Syntax {
 
 typedef struct {
     const char *text;
-    int mentions;     /* Outside declarations. */
-    bool is_assigned; /* By a parameter, an annotation, a statement or a clause. */
+    int mentions;     /* How often the name appears, not counting declarations such as `x: [N]`. */
+    bool is_assigned; /* A parameter, an annotation, a statement or a clause binds the name. */
 } Name;
 
 typedef struct {

@@ -56,7 +56,8 @@ static bool write_to(FILE *file, Writer *write, const void *data) {
     return fclose(file) == 0 && is_whole;
 }
 
-/* A new file takes the old one's place once it is whole. A pipe or a device has nothing to lose, and must stay. */
+/* Writes a new file and renames it over the old one, so that a failure loses nothing. A pipe or a device, such as
+ * /dev/stdout, must not be replaced, and is written directly. */
 static bool replace(const char *path, Writer *write, const void *data) {
     struct stat status;
     char target[PATH_MAX], unfinished[PATH_MAX + sizeof ".4294967295"];

@@ -10,12 +10,13 @@
  * `length` may be NULL. */
 char *file_read(Context *context, const char *path, size_t *length);
 
-/* These replace a file, or fail and leave it as it was. The first returns false instead, with errno set. */
+/* Both replace a file, or leave it as it was. After a failure file_write returns false with errno set, and file_save
+ * unwinds with an error. */
 bool file_write(const char *path, const void *bytes, size_t length);
 void file_save(Context *context, const char *path, const void *bytes, size_t length);
 void file_save_with(Context *context, const char *path, void (*write)(FILE *file, const void *data), const void *data);
 
-/* Makes the folders before each slash. Whoever uses them finds out if that failed. */
+/* Makes the folders that lead to `path`. A failure is ignored here, since opening the file will report it. */
 void make_folders_above(Arena *arena, const char *path, mode_t mode);
 
 /* A place that the environment may name: the value of `variable`, and then `below`. */
@@ -23,5 +24,5 @@ typedef struct {
     const char *variable, *below;
 } PathChoice;
 
-/* By the first variable that is set, or NULL. */
+/* The path of the first choice whose variable is set, or NULL if none is. */
 const char *path_from_environment(Arena *arena, const PathChoice *choices, int count);

@@ -50,7 +50,7 @@ static uint64_t usable_features(void) {
     static _Atomic uint64_t known;
     if (known)
         return known;
-    uint64_t usable = (uint64_t)1 << COUNT_OF(features); /* So that it is never 0. */
+    uint64_t usable = (uint64_t)1 << COUNT_OF(features); /* A spare bit tells "no features" from "not asked yet". */
     unsigned saved = saved_registers(), words[4] = {0};
     for (int n = 0; n < COUNT_OF(features); n++) {
         bool is_new_leaf =
@@ -140,7 +140,7 @@ int64_t host_cache_bytes(Context *context, int level) {
     return known[level];
 }
 
-/* Version 2 has the quota and its period in one file, and version 1 in two. */
+/* Control groups of version 2 keep the quota and its period in one file, and those of version 1 in two. */
 static int own_quota(Context *context, const char *group) {
     const char *line = system_line(context, group, "cpu.max");
     if (!*line)
@@ -151,7 +151,8 @@ static int own_quota(Context *context, const char *group) {
     return quota > 0 && period > 0 && quota / period < MAX_THREADS ? (int)((quota - 1) / period + 1) : MAX_THREADS;
 }
 
-/* A group is bound by its ancestors too. A container may see only the last of them, as its root. */
+/* The quotas of a group's ancestors limit it too. Inside a container, only the innermost ancestors may be visible, with
+ * one of them mounted as the root. */
 static int inherited_quota(Context *context, const char *mount, char *path) {
     for (int least = MAX_THREADS;;) {
         int quota = own_quota(context, format_string(&context->arena, "%s%s", mount, path));

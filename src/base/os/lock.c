@@ -4,7 +4,8 @@
 #include <stdatomic.h>
 #include <unistd.h>
 
-/* The holder is either done within a microsecond or is compiling, so the naps grow. */
+/* A lock is held either for a microsecond or for a whole compile, so a waiter starts with short sleeps and lengthens
+ * them. */
 void lock_take(Lock *lock) {
     enum { LONGEST_NAP_MICROSECONDS = 2000 };
     pid_t process = getpid();
@@ -33,7 +34,7 @@ static void before_fork(void) {
     pthread_rwlock_wrlock(&forking);
 }
 
-/* The child's thread has another identity, and so cannot unlock what its parent's locked. */
+/* The thread in a forked child has a new identity, and so cannot unlock what the parent's thread locked. */
 static void in_child(void) {
     pthread_rwlock_init(&forking, NULL);
 }

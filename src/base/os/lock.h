@@ -3,8 +3,9 @@
 
 #include <sys/types.h>
 
-/* A zeroed Lock is free. So is one that a child inherits while it is held: what it guards must therefore be whole after
- * every single store, as a list is that gains finished items at its end. */
+/* A zeroed Lock is free. A child that is forked while the lock is held also finds it free, so the data that a lock
+ * guards must be consistent after every single store. A list that only gains finished items at its end is an
+ * example. */
 typedef struct {
     _Atomic pid_t holder;
 } Lock;

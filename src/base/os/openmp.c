@@ -71,8 +71,8 @@ static bool was_forked(bool resembles_parent) {
     return number_in(name_end, PAGE_FAULTS) ? number_in(name_end, FLAGS) & FORKED_WITHOUT_EXEC : resembles_parent;
 }
 
-/* A child that loaded the library itself has it where its parent does not. Once the parent is gone, as a daemon's is,
- * nothing shows which of them loaded it. */
+/* Compares this process with its parent: if the child loaded OpenMP itself, the parent does not have the library at the
+ * same address. If the parent is gone, as a daemon's is, there is nothing to compare with. */
 bool openmp_is_inherited(void) {
     uintptr_t entry = (uintptr_t)openmp_entry("GOMP_parallel");
     if (!entry)
