@@ -194,7 +194,7 @@ void command_explain(Session *session) {
         explain_call(session);
 }
 
-/* With seeds of zero, or NULL if no gradient is wanted. */
+/* Returns adjoints whose seeds are zero, or NULL if no gradient is wanted. */
 static const EinloomAdjoint *make_adjoints(Session *session) {
     Arena *arena = &session->context.arena;
     EinloomOperands operands = einloom_operands(session->call);
@@ -207,7 +207,7 @@ static const EinloomAdjoint *make_adjoints(Session *session) {
     return adjoints;
 }
 
-/* Seconds for each of that many calls. */
+/* Makes that many calls, and returns the mean seconds of one. */
 static double time_calls(Session *session, const EinloomAdjoint *adjoints, int calls) {
     double start = monotonic_seconds();
     for (int n = 0; n < calls; n++) {

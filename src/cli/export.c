@@ -13,7 +13,7 @@ typedef struct {
     Session *session;
     ExportedArguments arguments;
     int port;
-    bool is_stored, is_dynamic; /* Of the parameter in hand. */
+    bool is_stored, is_dynamic; /* What the flags say about the parameter that is being listed. */
 } Lister;
 
 /* For each parameter, whether the flag's list names it. */
@@ -76,7 +76,7 @@ static bool is_c_name(const char *name) {
     return !*end && isalpha((unsigned char)*name);
 }
 
-/* By default it is the function's name, or for `main` the file's. */
+/* The default name is the function's, or the file's if the function is `main`. */
 static const char *export_name(Session *session) {
     const char *name = session->flags[FLAG_NAME];
     if (name && !is_c_name(name))

@@ -56,7 +56,7 @@ static json_t *target_as_json(const Target *target) {
                      instructions, "costs", costs);
 }
 
-/* What is added to the description is a comment, so the output is a target file too. */
+/* Prints the target's file. Whatever is added is written as comments, so the output is a valid target file too. */
 static void show_target(Session *session, const char *name_or_path) {
     const Target *target = target_choose(&session->context, name_or_path);
     json_object_update_new(session->report, target_as_json(target));

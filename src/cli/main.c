@@ -14,7 +14,7 @@ enum { EXIT_USERS_ERROR = 1, EXIT_WRONG_CALL = 2 };
 
 typedef struct {
     const char *name, *short_name;
-    const char *value; /* What it takes, or NULL. */
+    const char *value; /* The name of the flag's value in the help, or NULL if the flag takes none. */
     const char *summary;
 } FlagInfo;
 
@@ -202,7 +202,7 @@ static void read_words(Session *session, const Subcommand *command, char **word)
     }
 }
 
-/* Both targets and OpenMP take their count from the environment, and neither has been loaded yet. */
+/* Sets OMP_NUM_THREADS. Targets and OpenMP both read it when they are loaded, which has not happened yet. */
 static void set_threads(Session *session, const char *threads) {
     char *end;
     long count = strtol(threads, &end, 10);

@@ -39,10 +39,10 @@ typedef enum {
 
 typedef struct {
     Context context;
-    const char *flags[FLAG_COUNT]; /* Each one's value, "" if it takes none, or NULL if it was not given. */
+    const char *flags[FLAG_COUNT]; /* Each flag's value: "" for a flag that takes none, or NULL if it was not given. */
     Words operands;
-    bool is_wrong_call;     /* The failure is in the form of the command line, and not in what it names. */
-    bool has_failed_checks; /* The report says which. */
+    bool is_wrong_call;     /* The command line itself is malformed, so the exit status is 2. */
+    bool has_failed_checks; /* Some check of `targets --test` failed. The report says which. */
     json_t *report;         /* What --json prints. */
 
     /* Released at the end. */

@@ -88,7 +88,7 @@ void array_read(Context *context, Array *array, const char *path, uint64_t offse
         bytes[at] = bytes[at] != 0; /* Kernels take a bool to be 0 or 1. */
 }
 
-/* The number of elements at a time that lie in order: those of the last axes that are dense. */
+/* How many elements in a row lie next to each other in memory: the product of the last axes that are dense. */
 static int64_t run_length(const Array *array) {
     int64_t length = 1;
     for (int axis = array->rank - 1; axis >= 0 && (array->strides[axis] == length || array->shape[axis] == 1); axis--)

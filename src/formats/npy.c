@@ -73,7 +73,7 @@ static void read_shape(Reader *reader) {
         require(reader, isdigit((unsigned char)*reader->next), "a size");
         char *end;
         reader->array.shape[reader->array.rank++] = strtoll(reader->next, &end, 10);
-        reader->next = end + (*end == 'L'); /* Python 2 wrote that after a long integer. */
+        reader->next = end + (*end == 'L'); /* Python 2 wrote an L after a long integer. */
     }
 }
 

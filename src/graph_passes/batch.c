@@ -8,19 +8,20 @@
 
 #include <math.h>
 
-/* Somebody who writes a loop may do so to save memory, so a stack's size is limited in three ways, of which the most
- * generous applies. A recurrent layer's gates are four times as wide as its state, and may be far wider than its input.
- */
+/* A user may have written the loop to save memory, so the size of a stack is limited. The most generous of three limits
+ * applies. The factors suit a recurrent layer, whose gates are four times as wide as its state, and may be far wider
+ * than its input. */
 enum {
-    ANY_SIZE_FACTOR = 4,  /* Times the rows that the loop already walks through. */
-    MODERATE_FACTOR = 64, /* The same, for a stack of no more than MODERATE_STACK elements. */
+    /* A stack's row may be this many times the largest row that the loop already reads or writes. */
+    ANY_SIZE_FACTOR = 4,
+    MODERATE_FACTOR = 64, /* That factor for a stack of at most MODERATE_STACK elements. */
     MODERATE_STACK = 1 << 26,
-    SMALL_STACK = 1 << 20, /* Elements that are always affordable. */
+    SMALL_STACK = 1 << 20, /* A stack of this many elements is always allowed. */
 };
 
 typedef struct {
     double streamed; /* Elements that one iteration reaches through its counter. */
-    int direction;   /* Subscripts that rise with the counter, less those that fall. */
+    int direction;   /* The number of subscripts that rise with the counter, minus the number that fall. */
 } Traffic;
 
 static void count_access(Traffic *traffic, const Expr *counter, Exprs subscripts, Exprs shape) {
@@ -85,7 +86,7 @@ Node *batch_spread(const Batch *batch, const Node *node, const Expr **index) {
     batch_read_rows(batch, &reading);
     *index = index_variable(builder, counter->name, batch->rows);
     Renaming renaming = renaming_new(builder);
-    /* Mirroring twice gives the index back. */
+    /* If `row` is the counter's mirror, T - 1 - t, the same formula turns a row back into the counter. */
     map_put(&renaming.variables, counter, expr_substitute_one(builder, batch->row, counter, *index));
     return clone_node(&renaming, &reading);
 }

@@ -8,7 +8,7 @@ typedef struct {
     Node *loop;
     const Expr *rows; /* The number of iterations. */
     const Expr *row;  /* The counter, or its mirror image if the loop walks its tensors backwards. */
-    Map stacks;       /* For a local: the tensor that holds it in that row. */
+    Map stacks;       /* From each batched local to its stack, which holds that local in row `row`. */
     double budget;    /* How many elements a row may have. */
 } Batch;
 
@@ -16,7 +16,7 @@ typedef struct {
 bool batch_start(Batch *batch, Builder *builder, Node *loop);
 /* Makes a definition or update read the rows of `stacks` in place of their locals. */
 void batch_read_rows(const Batch *batch, Node *node);
-/* A copy of the node that does so, for the row `*index`, a new variable. It does not use the counter. */
+/* Returns a copy of the node that reads the stacks at a new variable, `*index`, and does not use the loop's counter. */
 Node *batch_spread(const Batch *batch, const Node *node, const Expr **index);
 /* Appends a definition of the stack of `define`, and enters it in `stacks`. */
 void batch_define(Batch *batch, Nodes *nodes, const Node *define);

@@ -16,7 +16,7 @@ enum { FEW_ROWS = 4 };
 
 /* One term that the body adds to a carry, or one write to it, seen as an update. Its base is the version before. */
 typedef struct {
-    Node *link; /* The node that it is, or is a term of. */
+    Node *link; /* The node that makes the write, or that has the term. */
     Node update;
     const Expr *remainder; /* For a definition: its value without the term. */
 } Write;
@@ -81,7 +81,8 @@ static bool adds_terms(const Sinking *sinking, Carry carry, Node *define, Writes
     return false;
 }
 
-/* Whether `tensor` is the carry plus some terms, with no version on the way read for anything else. Appends those. */
+/* Whether `tensor` is the carry plus some terms, and nothing else reads the partial sums on the way. Appends those
+ * terms. */
 static bool is_version_of(const Sinking *sinking, Carry carry, Tensor *tensor, Writes *writes) {
     Node *node = tensor->producer;
     Arena *arena = sinking->batch.builder->arena;
@@ -112,8 +113,8 @@ static Writes find_writes(const Sinking *sinking, Carry carry) {
 
 typedef struct {
     bool summed;     /* Every iteration adds to the same elements, so they can be summed first. */
-    Nodes followers; /* Reductions that only this write reads, and that leave with it. */
-    Tensors stacked; /* The locals that it and they read. */
+    Nodes followers; /* Reductions that only this write reads. They leave the loop with it. */
+    Tensors stacked; /* The locals that the write and its followers read, each of which needs a stack. */
     double work;     /* The points of those reductions. */
 } Move;
 
@@ -125,7 +126,7 @@ static bool stays_in_place(const Sinking *sinking, const Node *update) {
     return update->reducer == OP_ADD && have_fixed_extents(update->axes);
 }
 
-/* The load that a term is, but for its sign, if that reads a whole sum in order. */
+/* If the term is a load, perhaps negated, that reads a whole sum in order: that load. */
 static const Expr *whole_sum(const Node *update) {
     const Expr *term = update->value->op == OP_NEGATE ? update->value->operands.items[0] : update->value;
     const Tensor *tensor = copied_tensor(update->axes, term);
@@ -168,7 +169,8 @@ static Move plan_move(const Sinking *sinking, Write write) {
     return move;
 }
 
-/* New stacks must be smaller than what leaves the loop: the reductions' work, or the traffic to a running sum. */
+/* Moving work out pays only if the new stacks are smaller than what the loop is spared: the points of the moved
+ * reductions, or the traffic to a running sum. */
 static bool is_worthwhile(const Sinking *sinking, Carry carry, Write write, Move move) {
     const Batch *batch = &sinking->batch;
     double added = 0, largest = 0;
@@ -282,7 +284,8 @@ static void sink_write(Sinking *sinking, int position, Write write, Move move) {
     nodes_insert(builder->arena, sinking->nodes, nodes_position(*sinking->nodes, loop) + 1, after);
 }
 
-/* Sinks one write, if there is one to sink. That changes which stacks exist, and who reads what. */
+/* Moves one write to after the loop, if any can move. Only one moves at a time, because that changes the stacks and
+ * their readers. */
 static bool sink_one(Sinking *sinking) {
     Builder *builder = sinking->batch.builder;
     const Node *loop = sinking->batch.loop;

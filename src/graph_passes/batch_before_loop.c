@@ -40,7 +40,8 @@ static bool reads_only(Arena *arena, const Node *node, const Map *frozen) {
     return operands.count > 0;
 }
 
-/* Whether data or a run-time number says how long it runs. That may be for ever, where the loop would not reach it. */
+/* Whether data or a run-time number sets one of the node's extents. Such a node must stay in the loop: the extent may
+ * be huge in just those calls where the loop would not reach the node. */
 static bool has_open_extent(Arena *arena, const Node *node) {
     Exprs indices = exprs_join(arena, node->axes, node->reduced);
     FOR_EACH (index, indices)
@@ -56,7 +57,8 @@ static bool may_run_early(Arena *arena, const Node *loop, const Node *node, cons
     return !has_open_extent(arena, node) && (trips->max > 1 || reads_only(arena, node, frozen));
 }
 
-/* A fill stays, since what the body writes into it would otherwise need a copy. */
+/* A fill such as zeros(n) stays in the loop. The body may write into it, and would otherwise need a copy in each
+ * iteration. */
 static void move_invariants(Arena *arena, Node *loop, const Map *frozen, Nodes *before) {
     Map varying = set_of_locals(arena, loop);
     int kept = 0;

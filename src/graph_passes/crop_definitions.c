@@ -8,7 +8,7 @@
 
 typedef struct {
     Nodes readers;
-    bool pinned; /* Something other than a load needs all of it. */
+    bool pinned; /* An output, a write or a carry needs the whole tensor. */
 } Uses;
 
 typedef struct {
@@ -40,7 +40,8 @@ static Map find_uses(const Graph *graph, Nodes all) {
     return uses;
 }
 
-/* Rounds down to a multiple of whatever the axis is divided by, so that its remainders keep their places. */
+/* Rounds `start` down to a multiple of each constant that the axis is divided by. Cropping t[p] = x[p % 2] at 3 would
+ * turn p % 2 into (p + 1) % 2, so it starts at 2. */
 static int64_t aligned_start(Arena *arena, const Node *define, const Expr *axis, int64_t start) {
     Exprs parts = start ? expr_parts(arena, define->value) : (Exprs){0};
     FOR_EACH (part, parts) {

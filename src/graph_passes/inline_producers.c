@@ -15,8 +15,11 @@
 #include <math.h>
 
 enum {
-    BROADCAST_RATIO = 8, /* A tensor this much larger than what it is made from is never stored. */
-    LARGE_READER = 128,  /* Operations. Rebuilding a larger reader for each producer would take quadratic time. */
+    /* A tensor with this many times the elements of its sources is a broadcast, and is not stored. */
+    BROADCAST_RATIO = 8,
+    /* A reader with more operations is rebuilt once for many producers, since once for each would take quadratic
+     * time. */
+    LARGE_READER = 128,
 };
 
 typedef struct {
@@ -35,10 +38,11 @@ typedef struct {
 
 typedef struct {
     LIST(Entry *) readers;
-    bool pinned;        /* Something other than a load needs it in memory. */
+    bool pinned;        /* An output, a write or a carry needs the tensor in memory. */
     int overwritten_at; /* The position of the first write to it, or 0. */
     double source;      /* The elements in the largest stored tensor that it is made from. */
-    bool is_finishing;  /* It is a reduction's result, or elementwise work on one that nothing else needs. */
+    /* The tensor is a reduction's result, or an epilogue: elementwise work on a result that nothing else needs. */
+    bool is_finishing;
 } Facts;
 
 typedef struct {
@@ -171,7 +175,8 @@ static double operand_bytes(const Entry *producer, const Entry *reader) {
     return bytes;
 }
 
-/* A reduction widens its operands as it packs them, or hands them to a tensor instruction as they are. */
+/* Whether `x` only widens a load of 8 or 16 bits. That is always inlined: a reduction widens its operands while it
+ * packs them, or hands them to a tensor instruction as they are. */
 static bool is_widening(const Expr *x) {
     const Expr *narrow = x->op == OP_CAST ? x->operands.items[0] : x;
     return narrow->op == OP_LOAD && dtype_bytes(narrow->dtype) <= 2 &&
@@ -215,7 +220,7 @@ static bool is_cheaper_inlined(Inliner *inliner, const Entry *producer, const Fa
     bool is_broadcast = typical_elements(tensor) >= BROADCAST_RATIO * facts->source;
     /* A mask or a ramp is as quick to compute as to load, and as a guard it can skip work. */
     bool is_pattern = is_fill(producer->node) && arithmetic_count(inliner->builder->arena, producer->node->value) <= 2;
-    /* A reduction must store something, so storing its epilogue instead is free. */
+    /* A reduction stores its result anyway, so storing its epilogue in place of that result costs nothing. */
     bool is_free_to_store = facts->is_finishing && most_repeated > 2;
     return (inlined <= stored && !is_free_to_store) || is_pattern || is_widening(producer->node->value) ||
            (is_broadcast && most_repeated <= 2);
@@ -245,7 +250,8 @@ static const Expr *inline_load(Builder *builder, const Expr *load, void *data) {
     return expr_substitute(builder, producer->value, producer->axes, load->operands.items);
 }
 
-/* Stores a padded copy of widened elements narrow, and leaves only the widening to inline. */
+/* For a producer such as pad(x.astype(f32)) with x of i8: stores the padded copy as i8, and inlines only the
+ * widening. */
 static void store_narrow(Inliner *inliner, Entry *producer) {
     Builder *builder = inliner->builder;
     Node *node = producer->node;

@@ -26,7 +26,7 @@ typedef struct {
     Nodes done, later;
     Map members;
     Map last_readers; /* From a tensor to the place, in the old list of nodes, of the last one that uses it. */
-    Ends ends;        /* What is used after it. */
+    Ends ends;        /* The tensors that are used after the block: outputs, or the next values of carries. */
 } Block;
 
 /* One write to `old`, as seen by a reader of the old values. */
@@ -80,7 +80,8 @@ static const void *start_of(Span span) {
     return span.source ? span.source->text + span.start : "";
 }
 
-/* A write that later passes absorb or drop has copied nothing, so each starts as in place. */
+/* Lists the user's writes for `explain`, each as in place. insert_copies corrects those that need a copy. A write that
+ * other passes absorb or drop copies nothing, and so stays as listed. */
 void list_writes(Plan *plan) {
     Nodes all = {0};
     collect_nodes(plan->builder->arena, plan->graph->nodes, &all);
@@ -221,7 +222,8 @@ static void place_block(Placer *placer, Nodes *nodes, Ends ends) {
     *nodes = block.done;
 }
 
-/* Each copy goes at the end of its phase. */
+/* Copies each fresh result that has no buffer of its own, such as an argument that is returned. The copy goes at the
+ * end of the result's phase. */
 static void separate_results(Builder *builder, Graph *graph) {
     Map taken = {.arena = builder->arena};
     Nodes nodes = {0};

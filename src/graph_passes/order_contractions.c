@@ -127,7 +127,8 @@ static double points_of(const Contraction *contraction, IndexSet set) {
     return points;
 }
 
-/* Both need the groupings of the set's subsets. `needed` holds the indices that something outside the product uses. */
+/* These two functions need the groupings of the set's subsets to be known. `needed` holds the indices that something
+ * outside the product uses. */
 static Grouping grouping_at(const Contraction *contraction, FactorSet set, FactorSet left, IndexSet kept) {
     Grouping first = contraction->groupings[left], second = contraction->groupings[set & ~left];
     IndexSet both = first.kept | second.kept;
@@ -149,8 +150,8 @@ static Grouping best_grouping(const Contraction *contraction, FactorSet set, Ind
     return best;
 }
 
-/* Counts of work miss how well each product suits the machine, so the tuner may choose among the last products that
- * are nearly as cheap. A value is the set of factors on one side. */
+/* Counting multiplications misses how well each product suits the machine, so the tuner may choose among the splits of
+ * the last product that are nearly as cheap. The knob's value is the set of factors on one side. */
 static Grouping choose_last_product(const Contraction *contraction, FactorSet whole) {
     Builder *builder = contraction->builder;
     const Node *node = contraction->node;

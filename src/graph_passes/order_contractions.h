@@ -10,8 +10,8 @@
 
 #include "graph_passes/passes.h"
 
-/* Before inlining: sums of floats, unless fast_math leaves them to the next. */
+/* Runs before inlining, on sums of floats. With fast_math it leaves those to order_inlined_contractions. */
 void order_contractions(Plan *plan);
-/* After inlining, which shows all the factors: sums of integers, whose order changes nothing, and with fast_math all.
- * Any other sum loses only its negations. */
+/* Runs after inlining, when all the factors show. It reorders sums of integers, which are exact in any order, and with
+ * fast_math sums of floats too. Other sums only have their negations moved out. */
 void order_inlined_contractions(Plan *plan);

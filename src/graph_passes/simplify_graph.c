@@ -15,10 +15,10 @@ typedef struct Definition {
 
 typedef struct {
     Builder *builder;
-    Map names;       /* A repeated tensor, to the first of its kind. */
-    Map standard;    /* An extent, to a variable of that extent for each position. */
-    Map patterns;    /* A value's pattern, to the Definition that has it, as long as there is only one. */
-    Map definitions; /* A value in standard variables, to its Definitions. */
+    Map names;       /* From a repeated tensor to the first tensor with the same definition. */
+    Map standard;    /* From an extent to its standard variables, one for each position among a node's indices. */
+    Map patterns;    /* From a value's pattern to the first Definition that has it. */
+    Map definitions; /* From a value, written in standard variables, to its Definitions. */
 } Simplifier;
 
 static const Expr *without_detach(Builder *builder, const Expr *x, void *data) {
@@ -94,7 +94,7 @@ static const Node *find_equal(Simplifier *simplifier, const Node *node, const No
     return NULL;
 }
 
-/* The same, but a definition is put into standard variables only once another has its pattern. */
+/* As find_equal, but most definitions have a pattern of their own, and are never rewritten in standard variables. */
 static const Node *find_twin(Simplifier *simplifier, const Node *node, const Nodes *block) {
     const void *key = hash_key((uint64_t)node->value->pattern << 1);
     Definition *first = map_get(&simplifier->patterns, key);
@@ -109,7 +109,7 @@ static const Node *find_twin(Simplifier *simplifier, const Node *node, const Nod
     return find_equal(simplifier, node, block);
 }
 
-/* `overwritten` tensors stay apart from their twins, which would otherwise have to be copied first. */
+/* A tensor in `overwritten` is not merged with an equal one, since the write would then need a copy. */
 static void simplify_block(Simplifier *simplifier, Nodes *block, const Map *overwritten) {
     Builder *builder = simplifier->builder;
     FOR_EACH (item, *block) {

@@ -1,4 +1,5 @@
-/* Makes the last version of a written argument, and the next value of a carry, descend by writes from the first.
+/* A written argument must end in the caller's memory, and a carry must end each iteration in the buffer where it began.
+ * Where the last value is some other tensor, this adds a write that copies it there.
  *   before: loop h: next = tanh(t)
  *   after:  loop h: u = tanh(t);  next = h with [i] = u[i] */
 #include "graph_passes/passes.h"

@@ -14,8 +14,8 @@
 enum { LONGEST_CHAIN = 8 };
 
 typedef struct {
-    Exprs values;          /* Of the update's indices, at the point that writes an element. */
-    const Expr *condition; /* That there is such a point. */
+    Exprs values;          /* The value of each of the update's indices at the point that writes a given element. */
+    const Expr *condition; /* Whether any point writes that element. */
 } Inverse;
 
 /* Solves `subscript == axis` for the one index in the subscript, if it has one. */
@@ -35,7 +35,8 @@ static bool solve(Builder *builder, const Node *update, const Expr *subscript, c
         const Expr *start = index_subtract(builder, subscript, index_scale(builder, index, step));
         const Expr *along = index_scale(builder, axis, step < 0 ? -1 : 1),
                    *origin = index_scale(builder, start, step < 0 ? -1 : 1);
-        /* Dividing each on its own gives interleaved writes the same quotient, so that they can share work. */
+        /* The axis and the start are divided separately. Interleaved writes, such as to t[2 * j] and t[2 * j + 1], then
+         * have the same quotient i // 2, and can share work. */
         const Expr *value = inverse->values.items[found] = index_subtract(
             builder, index_divide(builder, along, llabs(step)), index_divide(builder, origin, llabs(step)));
         condition = expr_and(

@@ -37,7 +37,7 @@ static Place place_of(Facts *all, Span span) {
 
 /* Kernels. */
 
-/* That of the stage with the most arithmetic, or NULL for a kernel that is not generated. */
+/* The schedule of the stage with the most arithmetic, or NULL for a kernel that is not generated. */
 static const Schedule *main_schedule(const Kernel *kernel) {
     return kernel->schedules.count ? kernel->schedules.items[kernel->busiest] : NULL;
 }
@@ -114,7 +114,8 @@ static void join_group(Arena *arena, Facts *all, const KernelFacts *facts) {
 
 static int most_to_gain_first(const void *left, const void *right) {
     const Group *a = left, *b = right;
-    /* Even at its floor, a large group may gain a little. Without measurements that is all that there is to go by. */
+    /* A group's gain is its time above its floor, but at least 5% of its time. Without measurements every group is at
+     * its floor, so the largest comes first. */
     double gains[] = {fmax(a->totals.seconds - a->totals.floor, a->totals.seconds / 20),
                       fmax(b->totals.seconds - b->totals.floor, b->totals.seconds / 20)};
     return gains[0] != gains[1] ? (gains[0] < gains[1]) - (gains[0] > gains[1]) : a->heaviest - b->heaviest;

@@ -19,12 +19,13 @@ typedef struct {
     Work work;
     Totals own;
     LIST(Place) statements;
-    const char *where, *title; /* A device's name; and what it is, if no statement says. */
+    /* `where` names the device. `title` describes a transfer or a vendor's operator, and is otherwise NULL. */
+    const char *where, *title;
     const char *expression, *loops;
     const char *tuning; /* "tuned", "borrowed" or NULL. */
     int group;          /* Or -1. */
-    int first_alike;    /* The first kernel with the same code and phase, */
-    Totals alike;       /* which has the totals of them all. */
+    int first_alike;    /* The first kernel with the same code and phase. */
+    Totals alike;       /* In that first kernel: the totals of all that are like it. */
 } KernelFacts;
 
 /* Kernels that one schedule would serve. */
@@ -57,7 +58,7 @@ typedef struct {
     LIST(WriteFacts) writes;
     LIST(SizeFacts) sizes;
     Totals totals, on_device, transfers; /* Without the prepare phase. */
-    double busy_share;                   /* Of the device's time. */
+    double busy_share;                   /* The share of the device's time in which it works. */
     LineMark last_line;
 } Facts;
 

@@ -7,5 +7,6 @@
 
 /* Three digits and a decimal prefix, such as "1.25 MB". */
 const char *with_prefix(Arena *arena, double value, const char *unit);
-/* The text of what `make` returns. That must take no arena memory, so that no error unwinds past a json_t. */
+/* Returns the JSON that `make` builds, as text in the arena. `make` must not use the arena, since running out of memory
+ * would unwind past its json_t and leak it. */
 const char *json_in_arena(Context *context, json_t *(*make)(const void *data), const void *data);
