@@ -15,7 +15,7 @@
 #include <math.h>
 
 enum {
-    /* A tensor with this many times the elements of its sources is a broadcast, and is not stored. */
+    /* A tensor with this many times the elements of its sources is a broadcast, seldom worth storing. */
     BROADCAST_RATIO = 8,
     /* A reader with more operations is rebuilt once for many producers, since once for each would take quadratic
      * time. */

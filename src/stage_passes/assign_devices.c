@@ -56,7 +56,7 @@ static void bring(Placer *placer, Commands *block, Tensor *tensor, Side side) {
     PUSH(placer->arena, block, (Command){.kind = COMMAND_LAUNCH, .kernel = transfer});
 }
 
-/* What the command does by itself, without its body. */
+/* What the command reads and writes itself, not counting its body. */
 static Effects own_effects(Arena *arena, const Command *command) {
     return command_effects(arena, &(Command){.kernel = command->kernel, .node = command->node});
 }
@@ -109,7 +109,8 @@ static void place_block(Placer *placer, Commands commands, Commands *block, int 
         Side side = memory_side(placer->plan->program, command->kernel);
         Effects effects = own_effects(placer->arena, command);
         Tensors tensors = effects_tensors(placer->arena, effects);
-        FOR_EACH (tensor, tensors) /* A write too, since it may leave some elements as they are. */
+        /* A tensor that the command writes must be brought too, since the write may leave some elements as they are. */
+        FOR_EACH (tensor, tensors)
             bring(placer, block, *tensor, side);
         FOR_EACH (tensor, effects.writes)
             *presence_of(placer, *tensor) = (Presence){.sides = 1U << side};

@@ -15,13 +15,14 @@
 #include "program/command.h"
 #include "program/fingerprint.h"
 
-/* A block as it is being rebuilt. The outermost is the prepare phase, as if the others were a loop in it. */
+/* A block of commands that is being rebuilt. The outermost level is the prepare phase: it runs once for many calls,
+ * just as the code before a loop runs once for many iterations. */
 typedef struct Level {
     struct Level *outer;
     Commands *done;
     Map written; /* The tensors written anywhere in the block. */
     int depth;
-    bool is_finished; /* Its own commands are all in `done`. */
+    bool is_finished; /* The level's own commands are all in `done` already. */
 } Level;
 
 typedef struct {
@@ -64,7 +65,8 @@ static bool widens_codes(Arena *arena, const Level *level, const Expr *value) {
     return false;
 }
 
-/* The outermost level, if it is not this one, before whose inner loop `x` can be computed. */
+/* Finds how far out `x` can be computed: the outermost level such that nothing inside it changes `x`. Returns NULL if
+ * `x` cannot leave `level`. */
 static Level *settling_level(const Arranger *arranger, Level *level, const Expr *x) {
     Exprs loads = {0};
     expr_collect_loads(arranger->builder->arena, x, &loads);
@@ -228,7 +230,7 @@ static bool arrange_for_instruction(Arranger *arranger, Level *level, const Comm
 
 typedef struct {
     Tile tile;
-    Exprs parts; /* Of the fingerprint of the stage that it was chosen for. */
+    Exprs parts; /* The fingerprint's parts, for the stage that the tile was chosen for. */
 } ChosenTile;
 
 static Exprs corresponding(Arena *arena, Exprs list, Exprs from, Exprs to) {
@@ -318,7 +320,7 @@ static void arrange_block(Arranger *arranger, Level *outer, Commands *block, int
             lay_out_stores(builder, stage, NULL);
         PUSH(builder->arena, block, *command);
     }
-    FOR_EACH (tensor, written) /* Copies have been noted already. */
+    FOR_EACH (tensor, written) /* add_copy_stage has noted the copies. */
         if (outer && depth == 0)
             map_add(&arranger->changing, *tensor);
 }

@@ -12,8 +12,8 @@
 #include "program/command.h"
 #include "program/product.h"
 
-/* A scale makes a sum overflow that much sooner, and then to NaN if its terms differ in sign. Batch normalisation's is
- * at most 317 times its weight. */
+/* Folding a scale of s makes the terms overflow s times sooner, and infinite terms of both signs sum to NaN. So the
+ * scale is limited. That of batch normalisation is at most 317 times its weight, with an epsilon of 1e-5. */
 static const double largest_scale = 0x1p16;
 
 typedef struct {
@@ -44,7 +44,8 @@ static const Expr *only_user(Arena *arena, const Stage *stage, const Expr *x) {
     return uses == 1 ? user : NULL;
 }
 
-/* Takes in the operation around it, if that is affine and its other operand could be part of the weight. */
+/* Extends `affine` by the operation that uses it, such as `* scale[j]`. The other operand must be frozen, and use only
+ * indices of the weight. */
 static bool extend(const Folder *folder, const Stage *stage, const Expr *weight, Affine *affine) {
     Builder *builder = folder->builder;
     const Expr *user = only_user(builder->arena, stage, affine->whole);

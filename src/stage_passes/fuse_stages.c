@@ -18,7 +18,7 @@ enum {
     REACH = 32,       /* How many commands back to look, which keeps the pass linear. */
     MOST_STORES = 12, /* More streams than this overwhelm the first cache's ways and the prefetchers. */
     MOST_REDUCTIONS = 4,
-    MOST_PRODUCTS = 3, /* Their accumulators must fit one register tile. */
+    MOST_PRODUCTS = 3, /* The accumulators of all the products must fit one register tile. */
 };
 
 /* Matching points. Each of these gives `later`'s axes in terms of `earlier`'s, or returns false. */
@@ -32,7 +32,7 @@ static bool match_in_order(Exprs earlier, Exprs later, const Expr **values) {
     return earlier.count == later.count;
 }
 
-/* Where both accesses have a bare index in the same place. */
+/* Matches accesses whose subscripts are bare indices: t[i, j] and t[q, p] give q = i and p = j. */
 static bool match_subscripts(Exprs earlier, const Expr *first, Exprs later, const Expr *second, const Expr **values) {
     for (int n = 0; n < later.count && earlier.count == later.count; n++) {
         int axis = exprs_find(second->operands, later.items[n]);
@@ -71,7 +71,7 @@ static bool as_digits(Builder *builder, const Expr *position, Exprs axes, Exprs 
     return flatten(builder, *digits) == position;
 }
 
-/* Where one access is a reshaped view of the other. */
+/* Matches an access with a reshaped view of it: t[i, j] and t[p // 4, p % 4] give p = 4 * i + j. */
 static bool match_reshaped(Builder *builder, Exprs earlier, const Expr *first, Exprs later, const Expr *second,
                            const Expr **values) {
     Arena *arena = builder->arena;
@@ -134,7 +134,8 @@ static bool same_element(Builder *builder, const Expr *first, const Expr *second
     return row_major_position(builder, first) == row_major_position(builder, second);
 }
 
-/* Makes `later`, which has `merged`'s indices by now, take stored values directly. */
+/* Where `later` loads an element that `merged` stores, makes it use the stored value instead. `later` is written in the
+ * indices of `merged` by now. */
 static bool forward_stores(Builder *builder, const Stage *merged, Stage *later, bool *is_related) {
     LOCAL_ARENA(scratch, builder->arena);
     Exprs loads = stage_loads(scratch, later), reduced = reduction_loads(scratch, later);
@@ -177,7 +178,7 @@ static bool add_store(Builder *builder, Stage *merged, Exprs loads, Store store,
     return true;
 }
 
-/* Whether they read something alike that moves with every one of `indices`. */
+/* Whether both lists have the same load, and that load moves with every one of `indices`. */
 static bool share_a_stream(Exprs first, Exprs second, Exprs indices) {
     FOR_EACH (load, first) {
         bool moves_with_all = exprs_find(second, *load) >= 0;
@@ -222,7 +223,7 @@ static Stage *merge(Builder *builder, const Stage *earlier, const Stage *origina
             return NULL;
     FOR_EACH (reduction, later->reductions)
         PUSH(arena, &merged->reductions, *reduction);
-    /* Inlining stops at LARGEST_BODY, and two such bodies may still gain from meeting. */
+    /* The limit is twice that of inlining, since two bodies that reached LARGEST_BODY may still gain from merging. */
     if (!is_related || stage_parts(arena, merged).count > 2 * LARGEST_BODY)
         return NULL;
     return stage_copy(builder->arena, merged);
@@ -247,7 +248,8 @@ static bool touch_same_tensor(Effects first, Effects second) {
     return effects_conflict(first, second) || effects_conflict((Effects){.writes = first.reads}, second);
 }
 
-/* Beside a reduction, more code may cost more registers than it saves traffic. */
+/* A merged reduction may spill registers, which can cost more than the traffic that merging saves, so the tuner may
+ * refuse the merge. */
 static bool is_wanted(const Plan *plan, Stage *merged) {
     /* A dot instruction computes a lone product, several times as fast as a shared tile computes two. */
     Exprs terms = merged->reductions.count > 1 ? product_of(plan->builder->arena, merged).terms : (Exprs){0};

@@ -8,7 +8,7 @@
 
 typedef struct {
     Builder *builder;
-    Map buffers; /* From each later version to the first. */
+    Map buffers; /* From each later version of a tensor to the first version, whose buffer it shares. */
 } Former;
 
 static Tensor *buffer_of(const Former *former, Tensor *tensor) {

@@ -10,7 +10,8 @@
 
 #include <stdlib.h>
 
-/* Times count the waits so far: commands with one time may run at once. */
+/* When a tensor needs memory. Time advances at each command that waits, so commands with the same time may run at
+ * once. */
 typedef struct {
     Tensor *tensor;
     Side side;

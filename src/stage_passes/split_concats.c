@@ -10,7 +10,7 @@
 #include "ir/rewrite.h"
 #include "program/command.h"
 
-/* A shorter piece, with what lies inside it, would not fill a few vectors. */
+/* A piece must have SHORTEST_PIECE elements, counting the axes inside it, to fill a few vectors. */
 enum { SHORTEST_PIECE = 32, MOST_PIECES = 64 };
 
 /* The first position past where `condition` changes along `axis`, or NULL if it is not such a condition. */
@@ -45,7 +45,8 @@ static Exprs find_edges(Builder *builder, Exprs parts, const Expr *axis) {
     }
 }
 
-/* Padding has one such side. It is cheap as it is, and whole it can share a kernel with its reader. */
+/* Counts the branches along `axis` that load something. Padding has only one, and is not cut: it is cheap as it is, and
+ * can share a kernel with its reader only if it stays whole. */
 static int count_loading_sides(Exprs parts, const Expr *axis) {
     int sides = 0;
     FOR_EACH (part, parts) {

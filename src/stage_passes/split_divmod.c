@@ -8,7 +8,8 @@
 #include "ir/product.h"
 #include "program/command.h"
 
-/* The period with which `part`, if it divides `index`, repeats; or else 0. */
+/* If `part` is a quotient or a remainder that uses `index`: the number of steps of `index` after which the remainder
+ * repeats. Otherwise 0. */
 static int64_t period_in(const Expr *part, const Expr *index) {
     if (part->dtype != DTYPE_INDEX || (part->op != OP_FLOOR_DIVIDE && part->op != OP_MODULO) ||
         !expr_is_constant(part->operands.items[1]))

@@ -9,7 +9,7 @@
 #include "ir/index.h"
 #include "program/command.h"
 
-/* Leaves the parts in `first`, and returns the stage that adds them up. */
+/* Changes `first` to compute the partial results, and returns the stage that combines them. */
 static Stage *cut_stage(const Plan *plan, Stage *first, ReductionCut cut, int depth) {
     const Expr *index = cut.index;
     int64_t count = cut.parts;
@@ -52,7 +52,7 @@ static Stage *cut_stage(const Plan *plan, Stage *first, ReductionCut cut, int de
     return second;
 }
 
-/* The part, which is the stage's first axis, becomes the kernel's shared loop. */
+/* Makes the stage's first axis, which numbers the parts, the kernel's shared loop. */
 static void share_parts(Arena *arena, Kernel *kernel) {
     Stage *stage = kernel->stages.items[0];
     PUSH(arena, &kernel->shared, stage->axes.items[0]);

@@ -23,7 +23,7 @@ enum {
     SHORTEST_RUN = 512, /* Bytes that a tile must leave contiguous, for the sake of vectors and prefetching. */
 };
 
-/* One loop around the kernel: the axis of each stage that it takes over, and how much of it. */
+/* A loop over tiles around the whole kernel: the axis that it cuts in each stage, and the length of a tile. */
 typedef struct {
     const Expr *axes[MOST_STAGES];
     int64_t tile; /* 0 for all of it. */
@@ -32,7 +32,7 @@ typedef struct {
 typedef struct {
     Stage *stages[MOST_STAGES];
     Exprs accesses[MOST_STAGES];
-    double cycles; /* Of all the stages, roughly. */
+    double cycles; /* A rough estimate for all the stages together. */
     int count, shared_count;
     Shared shared[MAX_RANK];
 } Group;
@@ -156,7 +156,8 @@ static double operand_bytes_in_tile(const Group *group, int n, const Expr *opera
     return bytes;
 }
 
-/* Whether a tile takes whole panels of a packed operand; and, if they are prefetched, panels that follow each other. */
+/* Whether a tile of `axis` takes whole panels of a packed operand. Panels of cold weights are prefetched, so those of
+ * one tile must also be next to each other in memory. */
 static bool keeps_panels(const Expr *access, const Expr *axis, int64_t tile) {
     for (int n = 0; n < access->operands.count; n++) {
         const Expr *subscript = access->operands.items[n];
@@ -167,7 +168,8 @@ static bool keeps_panels(const Expr *access, const Expr *axis, int64_t tile) {
     return true;
 }
 
-/* Whether an access keeps `wanted` uses of each element, and, if it is large, its contiguous runs. */
+/* Whether tiling leaves an access efficient. A tile must still use each element `wanted` times, if the whole stage
+ * does. A large access must also keep contiguous runs of SHORTEST_RUN bytes. */
 static bool is_unharmed(const Group *group, int n, const Expr *access, bool is_large, double wanted) {
     double reuse = 1, whole_reuse = 1;
     FOR_EACH (axis, group->stages[n]->axes) {
@@ -184,7 +186,8 @@ static bool is_unharmed(const Group *group, int n, const Expr *access, bool is_l
     return reuse >= fmin(whole_reuse, wanted);
 }
 
-/* Every operand of a contraction must also keep `reuse`. */
+/* Whether tiling leaves every access efficient. Each element of a product's operands must be used at least `reuse`
+ * times in a tile. */
 static bool are_stages_unharmed(const Grouper *grouper, const Group *group, double reuse) {
     LOCAL_ARENA(arena, grouper->scratch);
     double largest = 0;
@@ -206,7 +209,7 @@ static bool are_stages_unharmed(const Grouper *grouper, const Group *group, doub
     return true;
 }
 
-/* The next smaller tile of an axis: one that divides it, if there is one nearby. */
+/* The next tile to try: about half of the present one, or a little less if that divides the axis. */
 static int64_t smaller_tile(const Shared *shared) {
     const Expr *extent = shared->axes[0]->extent;
     int64_t size = shared->tile ? shared->tile : (int64_t)whole_extent(shared), half = (size + 1) / 2;
@@ -216,7 +219,7 @@ static int64_t smaller_tile(const Shared *shared) {
     return half;
 }
 
-/* The same, but along an axis that is stored contiguously it ends with a whole vector. */
+/* As smaller_tile, but rounded up to whole vectors if some stage stores contiguously along the axis. */
 static int64_t smaller_tile_of_vectors(const Target *target, const Group *group, const Shared *shared) {
     enum { LEAST_VECTORS = 8 };
     int64_t tile = smaller_tile(shared), lanes = vector_lanes(target, DTYPE_F32);
@@ -240,7 +243,8 @@ static double points_in_tile(Arena *arena, const Group *group) {
     return most;
 }
 
-/* On a grid a tile is a block's, and gives each thread a few points. Products and scatters need the whole grid. */
+/* On a GPU each block takes one tile, sized to give each thread a few points. Products and scatters are not grouped,
+ * since they need the whole grid. */
 static bool choose_blocks(const Grouper *grouper, Group *group) {
     enum { USUAL_POINTS = 8, MOST_POINTS = 64 }; /* For each thread. */
     Builder *builder = grouper->builder;
@@ -266,9 +270,10 @@ static bool choose_blocks(const Grouper *grouper, Group *group) {
            points_in_tile(builder->arena, group) <= MOST_POINTS * target->block_threads;
 }
 
-/* Stages that are apart keep every thread busy, so a group with few tiles must save enough to be worth the idle ones.
- * Machines with few cores are the most common: 1% there is worth 16% on many. Brief products are let off, since many
- * threads would spend their gain on fetching operands and on waiting. */
+/* Whether the group has enough tiles for many threads. Separate stages keep every thread busy, so a group that leaves
+ * some idle must save enough memory traffic to pay for that. Idle time counts for a sixteenth, because most machines
+ * have few cores and never see it. Brief products always pass: many threads would lose their gain to fetching operands
+ * and to waiting. */
 static bool is_wide_enough(Arena *arena, const Target *target, const Group *group, double passed_bytes) {
     enum { BRIEF_LAUNCHES = 128 };
     double cycles = group->cycles, balance = balance_on(group, threads_worth(target, cycles));
@@ -293,7 +298,8 @@ static void shrink_tiles(const Grouper *grouper, Group *group, double bytes, dou
                 break;
             int64_t before = shared->tile;
             shared->tile = smaller_tile_of_vectors(grouper->plan->target, group, shared);
-            /* What is done only for many threads must cost a few threads nothing. */
+            /* A tile that shrinks only to serve many threads must keep more reuse, so that a machine with few loses
+             * nothing. */
             if (!are_stages_unharmed(grouper, group,
                                      is_needed ? 0 : grouper->plan->target->costs.reuse_for_packing / 2)) {
                 shared->tile = before;
@@ -303,7 +309,7 @@ static void shrink_tiles(const Grouper *grouper, Group *group, double bytes, dou
     }
 }
 
-/* Returns whether the group, with the tiles that this gives it, is at least as good as its stages are apart. */
+/* Chooses the group's tiles, and returns whether the group is then at least as quick as its stages are apart. */
 static bool choose_tiles(const Grouper *grouper, Group *group, Knobs *knobs) {
     LOCAL_ARENA(arena, grouper->scratch);
     const Target *target = grouper->plan->target;
@@ -319,7 +325,9 @@ static bool choose_tiles(const Grouper *grouper, Group *group, Knobs *knobs) {
         group->shared[n].tile = 0;
     double passed_bytes = footprint(arena, group);
     shrink_tiles(grouper, group, near, threads);
-    if (balance_on(group, threads) < 0.4) /* Smaller tiles would cost a few threads something, and not serve many. */
+    /* The tiles cannot keep many threads busy anyway, so choose them again for few threads, which prefer larger
+     * ones. */
+    if (balance_on(group, threads) < 0.4)
         shrink_tiles(grouper, group, near, few);
     /* Tiles that outgrow the cache still save memory, if there are many of them. */
     return balance_on(group, few) >= 0.8 && is_wide_enough(arena, target, group, passed_bytes) &&
@@ -382,7 +390,7 @@ static const Expr *rewrite_within_tile(Builder *builder, const Expr *x, void *ti
     return expr_rewrite(builder, x, within_tile, tiling);
 }
 
-/* Leaves the stage one tile of its axis at `position`. */
+/* Limits the stage's axis at `position` to the tile that begins at `start`. */
 static void narrow(Builder *builder, Stage *stage, int position, const Expr *start, int64_t tile) {
     const Expr *axis = stage->axes.items[position];
     const Expr *extent =
@@ -446,7 +454,8 @@ static bool expands(Effects effects) {
     return bytes >= 0;
 }
 
-/* Moves each such command down to just before the first that needs it. */
+/* Moves each command that `expands` down to just before the first command that needs it, so that the two can be
+ * grouped. */
 static void delay_expansions(Arena *arena, Commands block) {
     for (int start = block.count - 2; start >= 0; start--) {
         Command moved = block.items[start];
@@ -480,7 +489,7 @@ static bool take_next(const Grouper *grouper, Group *group, Command *start, cons
          command++) {
         Effects effects = command_effects(arena, command);
         Effects passed = command_effects(arena, &(Command){.body = {next, (int)(command - next), 0}});
-        /* A stage that the group has nothing to do with yet may still feed the one after it. */
+        /* A stage that is unrelated to the group may still join it, if the next stage reads them both. */
         Effects following =
             command + 1 < end && is_groupable(command + 1) ? command_effects(arena, command + 1) : (Effects){0};
         bool is_related =

@@ -13,7 +13,8 @@ static int host_input(const Graph *graph, const Tensor *tensor) {
     return -1;
 }
 
-/* Checks. One of the device's data becomes stores, in the kernel that computes what it looks at if that comes last.
+/* Checks. A check of data on the device becomes stores that report a failure. They join the kernel that computes the
+ * checked value, if that kernel is the last one before the check.
  *   before: worst = max(ids[i] if ids[i] >= 10);  check worst == nothing
  *   after:  total = max(ids[i] if ids[i] >= 10);  worst = total;  report[:] = (1, total) if total != nothing */
 
@@ -115,7 +116,7 @@ static bool can_pass(const Plan *plan, int input) {
     return !given->tensor->shape.count && given->phase != PHASE_PREPARE;
 }
 
-/* What stands for the input's load. `values` keeps that of each input so far. */
+/* The expression that replaces loads of the scalar input. `values` remembers it for each input. */
 static const Expr *passed_value(Plan *plan, Map *values, int input, Phase phase) {
     Builder *builder = plan->builder;
     const Tensor *tensor = plan->graph->inputs.items[input].tensor;

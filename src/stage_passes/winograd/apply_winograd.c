@@ -19,8 +19,9 @@
 #include <math.h>
 
 enum {
-    MOST_POINTS_IN_2D = 6, /* The errors of two dimensions multiply. */
-    LONGEST_EPILOGUE = 12, /* Instructions. A longer one is not repeated for each output of a tile. */
+    /* A tile of two dimensions has fewer points along each, since their rounding errors multiply. */
+    MOST_POINTS_IN_2D = 6,
+    LONGEST_EPILOGUE = 12, /* An epilogue of more instructions is not repeated for each output of a tile. */
     SKEW = 16,             /* Elements between a tile's points, which would otherwise share the cache's sets. */
 };
 
@@ -41,7 +42,7 @@ typedef struct {
     bool is_filter_frozen;
     Method method;
     Exprs tiles, chunks; /* An index for each slide. */
-    const Expr *point;   /* Through all of a tile's points, row-major. */
+    const Expr *point;   /* An index through all the points of a tile, row-major. */
 } Winograd;
 
 /* Choosing. */
@@ -149,7 +150,8 @@ static void add_stage(Winograd *winograd, Stage *stage, bool is_prepared) {
         PUSH(builder->arena, winograd->block, command);
 }
 
-/* Whether the access is contiguous along the channel, which it is made if its tensor has no layout yet. */
+/* Returns whether the access is contiguous along the channel. A tensor with no layout yet is given one that makes it
+ * so. */
 static bool make_contiguous(const Winograd *winograd, const Expr *access, const Expr *channel) {
     Builder *builder = winograd->builder;
     if (access->op != OP_LOAD || !expr_uses(access, channel))
@@ -216,7 +218,8 @@ static Exprs places_in_tile(Builder *builder, Exprs starts, const int *counts, i
     return places;
 }
 
-/* Past its end a filter is zero. An image may be anything finite, since no output that is kept depends on it. */
+/* Reads an operand for a tile that may pass its end. There a filter must be zero. An image may be any finite value,
+ * since only discarded outputs depend on it. */
 static const Expr *read_operand(Builder *builder, const Operand *operand, Exprs places, bool is_image) {
     const Expr *is_inside = expr_bool(builder, true);
     assert(places.count == operand->places.count);

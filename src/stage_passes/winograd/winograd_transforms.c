@@ -14,7 +14,8 @@ static int pair_count(Filtering filtering) {
     return filtering_points(filtering) / 2 - 1;
 }
 
-/* Points on both sides of 1 round several times less than 1 and 2 do. Their powers are exact in f32. */
+/* The positive point of a pair. Points on both sides of 1 give several times less rounding error than the usual 1 and
+ * 2, and their powers are exact in f32. */
 static double pair_point(Filtering filtering, int pair) {
     static const double points[MOST_PAIRS][MOST_PAIRS] = {{1}, {0.625, 1.5}, {0.5, 1, 2}};
     return points[pair_count(filtering) - 1][pair];
@@ -26,7 +27,7 @@ typedef struct {
     double coefficients[MOST_POINTS / 2];
 } Even;
 
-/* The one whose roots are all the pairs but `skipped`, which may be -1. */
+/* The polynomial whose roots are all the pairs of points but `skipped`, which may be -1. */
 static Even vanishing(Filtering filtering, int skipped) {
     Even product = {1, {1}};
     for (int pair = 0; pair < pair_count(filtering); pair++) {
@@ -74,7 +75,7 @@ Exprs transform_image(Builder *builder, Filtering filtering, Exprs values) {
     return points;
 }
 
-/* The interpolation's divisors are here, since a filter is often constant. */
+/* The interpolation's divisors are applied to the filter, which is often frozen and then transformed only once. */
 Exprs transform_filter(Builder *builder, Filtering filtering, Exprs values) {
     Exprs points = {0};
     PUSH(builder->arena, &points, add_term(builder, NULL, 1 / value_at(vanishing(filtering, -1), 0), values.items[0]));
