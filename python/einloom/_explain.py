@@ -61,8 +61,7 @@ class Write(NamedTuple):
     reader: Statement | None
 
 
-@dataclasses.dataclass(frozen=True)
-class Size:
+class Size(NamedTuple):
     kind: str
     text: str
     statement: Statement | None
