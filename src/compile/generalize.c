@@ -56,7 +56,7 @@ static void name_size(Size *size, const char *name) {
         size->name[length] = isalpha((unsigned char)name[length]) || (length && isdigit((unsigned char)name[length]))
                                  ? name[length]
                                  : '_';
-    size->name[length] = '\0';
+    size->name[strspn(size->name, "_") < length ? length : 0] = '\0';
 }
 
 static bool go_together(const Candidate *a, const Candidate *b) {

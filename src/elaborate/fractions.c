@@ -34,13 +34,19 @@ static Fraction constant_fraction(Builder *builder, double value) {
     return (Fraction){0};
 }
 
+/* Sees any float as a quotient with a positive divisor. */
+static bool as_quotient(Elaborator *self, const Expr *x, Fraction *top, Fraction *bottom) {
+    bool is_quotient = x->op == OP_DIVIDE;
+    *top = fraction_of(self, is_quotient ? x->operands.items[0] : x);
+    *bottom = is_quotient ? fraction_of(self, x->operands.items[1]) : constant_fraction(self->builder, 1);
+    return top->numerator && bottom->numerator && is_positive_size(self, bottom->numerator);
+}
+
 /* floor(sign * x). A quotient may be rounded, but never to a whole number while its dividend is exact. */
 static const Expr *floor_of(Elaborator *self, const Expr *x, int sign) {
     Builder *builder = self->builder;
-    bool is_quotient = x->op == OP_DIVIDE;
-    Fraction top = fraction_of(self, is_quotient ? x->operands.items[0] : x);
-    Fraction bottom = is_quotient ? fraction_of(self, x->operands.items[1]) : constant_fraction(builder, 1);
-    if (!top.numerator || !bottom.numerator || !is_positive_size(self, bottom.numerator))
+    Fraction top, bottom;
+    if (!as_quotient(self, x, &top, &bottom))
         return NULL;
     const Expr *dividend =
         exactly(self, x->dtype, index_scale(builder, top.numerator, sign * bottom.denominator), 1).numerator;
@@ -106,14 +112,22 @@ static const Expr *truncated(Elaborator *self, const Expr *x) {
     return up ? index_scale(self->builder, up, -1) : NULL;
 }
 
+/* A quotient's rounding cannot cross the other side, while what they are multiplied out to is exact. */
 static const Expr *compared(Elaborator *self, const Expr *x) {
     Builder *builder = self->builder;
-    Fraction left = fraction_of(self, x->operands.items[0]), right = fraction_of(self, x->operands.items[1]);
-    if (!left.numerator || !right.numerator)
-        return x;
-    const Expr *first = exactly(self, DTYPE_F64, index_scale(builder, left.numerator, right.denominator), 1).numerator;
-    const Expr *second = exactly(self, DTYPE_F64, index_scale(builder, right.numerator, left.denominator), 1).numerator;
-    return first && second ? expr_binary(builder, x->op, first, second) : x;
+    Fraction tops[2], bottoms[2];
+    for (int side = 0; side < 2; side++)
+        if (!as_quotient(self, x->operands.items[side], &tops[side], &bottoms[side]))
+            return x;
+    const Expr *sides[2];
+    for (int side = 0; side < 2; side++) {
+        int64_t scale = 4 * tops[!side].denominator * bottoms[side].denominator;
+        const Expr *factors[] = {tops[side].numerator, bottoms[!side].numerator, index_constant(builder, scale)};
+        limit_product(self, (Exprs){factors, 3, 3});
+        sides[side] =
+            exactly(self, x->operands.items[0]->dtype, index_product(builder, (Exprs){factors, 3, 3}), 1).numerator;
+    }
+    return sides[0] && sides[1] ? expr_binary(builder, x->op, sides[0], sides[1]) : x;
 }
 
 static const Expr *leave_floats(Builder *builder, const Expr *x, void *self) {

@@ -262,20 +262,35 @@ static double magnitude(const Expr *x) {
     return fmax((double)x->max, -(double)x->min);
 }
 
-/* Integers wrap, and indices may not. A constant that is larger than any size is no index either. */
+static const double far_out = (double)INDEX_UNBOUNDED / 4;
+
+/* Integers wrap, and indices may not. A constant that is larger than any size looks like hashing. */
 static bool cannot_wrap(Op op, const Expr *left, const Expr *right) {
     const Expr *operands[] = {left, right};
     for (int n = 0; n < COUNT_OF(operands); n++)
-        if (magnitude(operands[n]) > (expr_is_constant(operands[n]) ? INT32_MAX : (double)INDEX_UNBOUNDED / 4))
+        if (magnitude(operands[n]) > (expr_is_constant(operands[n]) ? INT32_MAX : far_out))
             return false;
     return op != OP_MULTIPLY || magnitude(left) * magnitude(right) < (double)INDEX_UNBOUNDED;
+}
+
+/* min(n, 2**63 - 1) is n, and n < 2**63 - 1 is true: bounds that do not meet settle an ordering. */
+static const Expr *ordered_by_bounds(Builder *builder, Op op, const Expr *left, const Expr *right) {
+    bool is_less = left->max<right->min, is_greater = left->min> right->max;
+    if (!is_less && !is_greater)
+        return NULL;
+    if (op == OP_MINIMUM || op == OP_MAXIMUM)
+        return is_less == (op == OP_MINIMUM) ? left : right;
+    return op_info[op].flags & OP_COMPARES ? expr_bool(builder, op == OP_NOT_EQUAL || (op != OP_EQUAL && is_less))
+                                           : NULL;
 }
 
 /* Arithmetic on indices that are used as values stays index arithmetic, so `arange(n) < 3` is a guard like `i < 3`. */
 static const Expr *through_indices(Builder *builder, Op op, const Expr *left, const Expr *right) {
     const Expr *first = as_known_index(builder, left), *second = as_known_index(builder, right);
-    const Expr *result =
-        first && second && cannot_wrap(op, first, second) ? index_binary(builder, op, first, second) : NULL;
+    if (!first || !second)
+        return NULL;
+    const Expr *result = cannot_wrap(op, first, second) ? index_binary(builder, op, first, second)
+                                                        : ordered_by_bounds(builder, op, first, second);
     return result && result->dtype == DTYPE_INDEX ? expr_cast(builder, result, DTYPE_I64) : result;
 }
 

@@ -394,6 +394,8 @@ void print_graph(Text *text, const Graph *graph) {
     text_format(text, "def %s(", graph->name ? graph->name : "main");
     print_list(&printer, graph->symbols, true);
     text_add(text, "):\n");
+    FOR_EACH (size, graph->fixed_sizes)
+        text_format(text, "    constant %s = %" PRId64 "\n", size->name, size->value);
     FOR_EACH (guard, graph->guards) {
         text_add(text, "    guard ");
         print_list(&printer, (Exprs){&guard->condition, 1, 1}, false);

@@ -138,6 +138,12 @@ static Value run_known(Elaborator *self, const BuiltinCall *call) {
     return collection_value(self, VALUE_TUPLE, numbers);
 }
 
+/* _is_fixed(x) says whether a number is the same at every run-time size. Asking leaves no guard, so the answer may
+ * choose only between ways to the same result. */
+static Value run_is_fixed(Elaborator *self, const BuiltinCall *call) {
+    return bool_value(self, call->arguments[0].kind == VALUE_NUMBER && expr_is_constant(call->arguments[0].expr));
+}
+
 /* _characters("ij") is ["i", "j"]. */
 static Value run_characters(Elaborator *self, const BuiltinCall *call) {
     Value text = call->arguments[0];
@@ -167,6 +173,7 @@ static Value run_sum_of_products(Elaborator *self, const BuiltinCall *call) {
 
 const Builtin private_builtins[] = {
     {"_known", "x", run_known, 0, BUILTIN_WHOLE},
+    {"_is_fixed", "x", run_is_fixed, 0, 0},
     {"_characters", "text", run_characters, 0, 0},
     {"_call_if", "condition function arguments", run_call_if, 0, BUILTIN_WHOLE},
     {"_sum_of_products", "factors count", run_sum_of_products, 0, BUILTIN_WHOLE},
