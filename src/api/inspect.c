@@ -9,12 +9,14 @@
 #include "schedule/script.h"
 
 #include <jansson.h>
+#include <stdatomic.h>
 
 typedef const char *Writer(const Explanation *explanation);
 
 typedef struct {
     const EinloomCall *call;
     const Build *build; /* What the plan must repeat, or NULL. */
+    Graph *graph;       /* The one that binding made, if nothing has planned it yet. */
     Writer *writer;
     const char *text;
 } Inspection;
@@ -24,7 +26,9 @@ static void plan_and_write(Context *context, void *data) {
     const Specialization *specialization = inspection->call->specialization;
     Advice *advice = inspection->build ? advice_repeating(&context->arena, inspection->build->records)
                                        : advice_from_database(context, specialization->function->target);
-    Graph *graph = variant_elaborate(context, specialization, inspection->call->variant);
+    Graph *graph = inspection->graph;
+    if (!graph)
+        graph = variant_elaborate(context, specialization, inspection->call->variant);
     Program *program = specialization_plan(specialization, graph, advice);
     inspection->text = inspection->writer(&(Explanation){.context = context,
                                                          .program = program,
@@ -37,13 +41,15 @@ static void plan_and_write(Context *context, void *data) {
 static char *inspect(const EinloomCall *call, Writer *writer, EinloomError **error) {
     if (!require(call, "call", error) || !require_kernels(call->specialization, error))
         return NULL;
-    Context context = {0};
+    Draft *draft = atomic_exchange(&call->variant->draft, NULL);
+    if (!draft && !(draft = draft_new(error)))
+        return NULL;
     Build *build = call->seconds ? build_retain(call->build) : build_current(call->variant);
-    Inspection inspection = {.call = call, .build = build, .writer = writer};
-    bool succeeded = attempt_or_report(&context, plan_and_write, &inspection, error);
+    Inspection inspection = {.call = call, .build = build, .graph = draft->graph, .writer = writer};
+    bool succeeded = attempt_or_report(&draft->context, plan_and_write, &inspection, error);
     char *text = succeeded ? export_text(inspection.text, error) : NULL;
     build_release(build);
-    arena_free(&context.arena);
+    draft_free(draft);
     return text;
 }
 

@@ -1,9 +1,10 @@
 #include "base/arena.h"
 
+#include "base/os/pages.h"
+
 #include <stdalign.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 
 struct ArenaBlock {
     ArenaBlock *previous;
@@ -22,19 +23,11 @@ struct ArenaSpare {
 enum { SMALL_BLOCK_BYTES = 64 << 10, LARGE_BLOCK_BYTES = 8 << 20, LEAST_MAPPED_BYTES = LARGE_BLOCK_BYTES / 4 };
 enum { LEAST_LOAN_BYTES = 16 << 10 };
 
-static ArenaBlock *map_block(size_t bytes) {
-    void *block = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (block == MAP_FAILED)
-        return NULL;
-    (void)madvise(block, bytes, MADV_HUGEPAGE);
-    return block;
-}
-
 static char *add_block(Arena *arena, size_t bytes) {
     size_t whole = sizeof(ArenaBlock) + bytes;
-    ArenaBlock *block = bytes >= PTRDIFF_MAX / 2     ? NULL
-                        : whole < LEAST_MAPPED_BYTES ? calloc(1, whole)
-                                                     : map_block(whole);
+    ArenaBlock *block = NULL;
+    if (bytes < PTRDIFF_MAX / 2)
+        block = whole < LEAST_MAPPED_BYTES ? calloc(1, whole) : pages_map_large(whole);
     if (!block)
         longjmp(*arena->escape, ESCAPE_NO_MEMORY);
     *block = (ArenaBlock){arena->blocks, whole};
@@ -141,7 +134,7 @@ void arena_free(Arena *arena) {
         if (block->bytes < LEAST_MAPPED_BYTES)
             free(block);
         else
-            (void)munmap(block, block->bytes);
+            pages_unmap(block, block->bytes);
     }
     *arena = (Arena){.escape = arena->escape};
 }

@@ -2,6 +2,7 @@
 
 #include "base/diagnostic.h"
 #include "base/embedded.h"
+#include "base/os/pages.h"
 #include "cli/session.h"
 #include "compile/choose_target.h"
 #include "runtime/runtime.h"
@@ -10,7 +11,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -186,8 +186,8 @@ static bool run_check(Session *session, const char *name, Child child) {
 
 void test_target(Session *session, const char *choice) {
     Arena *arena = &session->context.arena;
-    Outcome *outcome = mmap(NULL, sizeof *outcome, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-    if (outcome == MAP_FAILED)
+    Outcome *outcome = pages_map_shared(sizeof *outcome);
+    if (!outcome)
         fail(&session->context, NOWHERE, "out of memory");
     record(session->report, "checks", json_array());
     session->module = programs();
@@ -203,6 +203,6 @@ void test_target(Session *session, const char *choice) {
     for (int n = 0; is_open && einloom_defined_name(session->module, n); n++)
         passes &= run_check(session, format_string(arena, "program `%s`", einloom_defined_name(session->module, n)),
                             (Child){check_program, {choice, .number = n}, outcome});
-    munmap(outcome, sizeof *outcome);
+    pages_unmap(outcome, sizeof *outcome);
     session->has_failed_checks = !passes;
 }
