@@ -11,10 +11,12 @@
 #include "ir/verify.h"
 #include "lower/schedule_kernels.h"
 #include "program/command.h"
+#include "program/verify.h"
 #include "stage_passes/assign_devices.h"
 #include "stage_passes/passes.h"
 #include "stage_passes/vendor/use_operators.h"
 
+#include <assert.h>
 #include <time.h>
 
 /* A pass has one of the three functions. */
@@ -23,47 +25,51 @@ typedef struct {
     void (*plan)(Plan *plan);
     void (*graph)(Graph *graph);
     void (*program)(Program *program, const Target *target);
-    bool ends_graph; /* From here on, the host program is the IR. */
+    PlanFacts needs, gives, ends;
 } Pass;
 
 static const Pass passes[] = {
-    {"list_writes", .plan = list_writes},
-    {"simplify_graph", .plan = simplify_graph},
-    {"integer_products", .plan = integer_products},
-    {"order_contractions", .plan = order_contractions},
-    {"keep_weights_packed", .plan = keep_weights_packed},
-    {"inline_producers", .plan = inline_producers},
-    {"simplify_graph", .plan = simplify_graph},
-    {"crop_definitions", .graph = crop_definitions},
-    {"order_inlined_contractions", .plan = order_inlined_contractions},
-    {"batch_after_loop", .graph = batch_after_loop}, /* First, so that no term of a running sum is batched. */
-    {"batch_before_loop", .graph = batch_before_loop},
-    {"batch_after_loop", .graph = batch_after_loop},
-    {"writes_to_definitions",
-     .plan = writes_to_definitions}, /* After inlining, so that it sees what each write reads. */
-    {"simplify_graph", .plan = simplify_graph},
-    {"write_back_results", .plan = write_back_results},
-    {"inline_producers", .plan = inline_producers},
-    {"simplify_graph", .plan = simplify_graph},
-    {"delay_writes", .plan = delay_writes},
-    {"assign_phases", .plan = assign_phases},
-    {"recompute_large", .plan = recompute_large},
-    {"insert_copies", .plan = insert_copies},
-    {"graph_to_stages", .plan = graph_to_stages, .ends_graph = true},
-    {"use_operators", .plan = use_operators},
-    {"fuse_stages", .plan = fuse_stages},
-    {"split_concats", .plan = split_concats},
-    {"fuse_stages", .plan = fuse_stages},
-    {"split_divmod", .plan = split_divmod},
-    {"fold_scales", .plan = fold_scales},
-    {"apply_winograd", .plan = apply_winograd},
-    {"choose_layouts", .plan = choose_layouts}, /* After merging, so that a conversion is part of an epilogue. */
-    {"split_reductions", .plan = split_reductions},
-    {"tile_and_fuse", .plan = tile_and_fuse},
-    {"assign_devices", .plan = assign_devices},
-    {"plan_storage", .plan = plan_storage},
-    {"schedule_kernels", .program = schedule_kernels},
-    {"emit_kernels", .program = emit_kernels},
+    {"list_writes", .plan = list_writes, .needs = HAS_GRAPH},
+    {"simplify_graph", .plan = simplify_graph, .needs = HAS_GRAPH},
+    {"integer_products", .plan = integer_products, .needs = HAS_GRAPH},
+    {"order_contractions", .plan = order_contractions, .needs = HAS_GRAPH},
+    {"keep_weights_packed", .plan = keep_weights_packed, .needs = HAS_GRAPH},
+    {"inline_producers", .plan = inline_producers, .needs = HAS_GRAPH},
+    {"simplify_graph", .plan = simplify_graph, .needs = HAS_GRAPH},
+    {"crop_definitions", .graph = crop_definitions, .needs = HAS_GRAPH},
+    {"order_inlined_contractions", .plan = order_inlined_contractions, .needs = HAS_GRAPH},
+    /* First, so that no term of a running sum is batched. */
+    {"batch_after_loop", .graph = batch_after_loop, .needs = HAS_GRAPH},
+    {"batch_before_loop", .graph = batch_before_loop, .needs = HAS_GRAPH},
+    {"batch_after_loop", .graph = batch_after_loop, .needs = HAS_GRAPH},
+    /* After inlining, so that it sees what each write reads. */
+    {"writes_to_definitions", .plan = writes_to_definitions, .needs = HAS_GRAPH},
+    {"simplify_graph", .plan = simplify_graph, .needs = HAS_GRAPH},
+    {"write_back_results", .plan = write_back_results, .needs = HAS_GRAPH, .gives = HAS_WRITE_BACKS},
+    {"inline_producers", .plan = inline_producers, .needs = HAS_GRAPH},
+    {"simplify_graph", .plan = simplify_graph, .needs = HAS_GRAPH},
+    {"delay_writes", .plan = delay_writes, .needs = HAS_GRAPH},
+    {"assign_phases", .plan = assign_phases, .needs = HAS_GRAPH, .gives = HAS_PHASES},
+    {"recompute_large", .plan = recompute_large, .needs = HAS_GRAPH | HAS_PHASES},
+    {"insert_copies", .plan = insert_copies, .needs = HAS_GRAPH | HAS_WRITE_BACKS | HAS_PHASES,
+     .gives = HAS_SAFE_WRITES},
+    {"graph_to_stages", .plan = graph_to_stages, .needs = HAS_GRAPH | HAS_PHASES | HAS_SAFE_WRITES,
+     .gives = HAS_STAGES | HAS_LONE_STAGES, .ends = HAS_GRAPH},
+    {"use_operators", .plan = use_operators, .needs = HAS_LONE_STAGES},
+    {"fuse_stages", .plan = fuse_stages, .needs = HAS_LONE_STAGES},
+    {"split_concats", .plan = split_concats, .needs = HAS_LONE_STAGES},
+    {"fuse_stages", .plan = fuse_stages, .needs = HAS_LONE_STAGES},
+    {"split_divmod", .plan = split_divmod, .needs = HAS_LONE_STAGES},
+    {"fold_scales", .plan = fold_scales, .needs = HAS_LONE_STAGES},
+    {"apply_winograd", .plan = apply_winograd, .needs = HAS_LONE_STAGES},
+    /* After fuse_stages, so that a conversion is part of an epilogue. */
+    {"choose_layouts", .plan = choose_layouts, .needs = HAS_LONE_STAGES, .gives = HAS_STRIDES},
+    {"split_reductions", .plan = split_reductions, .needs = HAS_LONE_STAGES | HAS_STRIDES},
+    {"tile_and_fuse", .plan = tile_and_fuse, .needs = HAS_LONE_STAGES | HAS_STRIDES, .ends = HAS_LONE_STAGES},
+    {"assign_devices", .plan = assign_devices, .needs = HAS_STRIDES, .gives = HAS_DEVICES},
+    {"plan_storage", .plan = plan_storage, .needs = HAS_STRIDES | HAS_DEVICES, .gives = HAS_BUFFERS},
+    {"schedule_kernels", .program = schedule_kernels, .needs = HAS_BUFFERS, .gives = HAS_SCHEDULES},
+    {"emit_kernels", .program = emit_kernels, .needs = HAS_SCHEDULES},
 };
 
 static const char *source_with_names(const Program *program, const Target *target) {
@@ -112,8 +118,10 @@ Program *pipeline_compile(Graph *graph, const Target *target, ScheduleFiles sche
     plan.program->graph = graph;
     plan.program->schedule_files = schedules;
     plan.program->advisor = advisor;
-    bool is_graph = true, verifies = is_verifying();
+    bool verifies = is_verifying();
+    PlanFacts facts = HAS_GRAPH;
     for (const Pass *pass = passes; pass < passes + COUNT_OF(passes); pass++) {
+        assert((facts & pass->needs) == pass->needs);
         clock_t start = dump_folder ? clock() : 0;
         if (pass->plan)
             pass->plan(&plan);
@@ -121,10 +129,12 @@ Program *pipeline_compile(Graph *graph, const Target *target, ScheduleFiles sche
             pass->graph(graph);
         else
             run_on_kernels(pass, plan.program, target);
-        is_graph &= !pass->ends_graph;
+        facts = (facts & ~pass->ends) | pass->gives;
         if (dump_folder)
-            dump(&plan, dump_folder, pass, is_graph, (double)(clock() - start) / CLOCKS_PER_SEC);
-        const char *fault = verifies && is_graph ? verify_graph(graph) : NULL;
+            dump(&plan, dump_folder, pass, facts & HAS_GRAPH, (double)(clock() - start) / CLOCKS_PER_SEC);
+        if (!verifies)
+            continue;
+        const char *fault = facts & HAS_GRAPH ? verify_graph(graph) : verify_program(&plan, facts);
         if (fault)
             fail(graph->builder->context, NOWHERE, "internal error: after the pass \"%s\", %s", pass->name, fault);
     }

@@ -205,7 +205,7 @@ static void consider(Best *best, const Problem *problem, BlockTile tile) {
     best->count += best->count < CHOICES;
 }
 
-static void consider_all(Best *best, const Problem *problem, const Factors *factors) {
+static void consider_all(Best *best, const Problem *problem, const Factors *factors, TileLimits limits) {
     const Target *target = problem->target;
     const Instruction *instruction = factors->instruction;
     int64_t units = target->block_threads / (instruction ? instruction_threads(target, instruction) : 1);
@@ -217,23 +217,24 @@ static void consider_all(Best *best, const Problem *problem, const Factors *fact
     for (int64_t across = least_across; across <= units / least_across; across *= 2)
         for (int64_t height = 1; height <= MOST_COPIES; height *= 2)
             for (int64_t width = 1; width <= MOST_COPIES && (double)(height * width) <= fmax(1, most); width *= 2)
-                consider(best, problem, (BlockTile){*factors, {units / across, across}, {height, width}, 0, 0, 0});
+                if ((!limits.rows || height <= limits.rows) && (!limits.vectors || width <= limits.vectors))
+                    consider(best, problem, (BlockTile){*factors, {units / across, across}, {height, width}, 0, 0, 0});
 }
 
 BlockTile choose_block_tile(Builder *builder, const Target *target, const Stage *stage, const Factors *dimensions,
-                            bool may_use_instruction, double parts) {
+                            TileLimits limits, double parts) {
     Best best = {0};
     FOR_EACH (instruction, target->instructions) {
         Factors factors = *dimensions;
         factors.instruction = instruction;
-        if (!may_use_instruction || split_factors(builder, stage, &factors))
+        if (limits.is_scalar || split_factors(builder, stage, &factors))
             continue;
         Problem problem = describe(builder, target, stage, &factors, parts);
-        consider_all(&best, &problem, &factors);
+        consider_all(&best, &problem, &factors, limits);
     }
     if (!best.count) {
         Problem problem = describe(builder, target, stage, dimensions, parts);
-        consider_all(&best, &problem, dimensions);
+        consider_all(&best, &problem, dimensions, limits);
     }
     static const int64_t ranks[CHOICES] = {0, 1, 2, 3};
     return best.tiles[knob_choose(stage->knobs, "block_tile", ranks, best.count)];

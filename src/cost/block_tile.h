@@ -13,9 +13,9 @@ typedef struct {
 } BlockTile;
 
 /* Prices every tile for the dimensions that find_block_product gave, with the depth cut into that many parts, and
- * returns the cheapest. */
+ * returns the cheapest. The limits count one thread's copies, and `is_scalar` rules out tensor instructions. */
 BlockTile choose_block_tile(Builder *builder, const Target *target, const Stage *stage, const Factors *dimensions,
-                            bool may_use_instruction, double parts);
+                            TileLimits limits, double parts);
 
 /* The loads of the reduction that the rows, or the columns, of a block share. */
 Exprs shared_operands(Arena *arena, const Stage *stage, const Factors *dimensions, Role role);

@@ -86,6 +86,10 @@ double plain_cycles(const Target *target, double operations, double bytes) {
            streaming_cycles(target, bytes);
 }
 
+int64_t even_block(double count, double wanted) {
+    return (int64_t)ceil(count / ceil(count / fmax(1, floor(wanted))));
+}
+
 int planned_threads(const Target *target) {
     /* Equal tasks for 16 threads also suit 2, 4 and 8. Most kernels can be cut finer when they are launched. */
     enum { PLANNED_THREADS = 16 };

@@ -25,6 +25,8 @@ double arithmetic_count(Arena *arena, const Expr *x);
 double streaming_cycles(const Target *target, double bytes);
 /* The time for that arithmetic in full vectors, plus the time to stream those bytes. */
 double plain_cycles(const Target *target, double operations, double bytes);
+/* A block size near `wanted` that cuts `count` into nearly equal parts. */
+int64_t even_block(double count, double wanted);
 /* The threads that passes plan for. On the CPU it is a constant, so that no code or result depends on the host. */
 int planned_threads(const Target *target);
 /* Whether this much work gains from threads, and from how many of the planned ones. */

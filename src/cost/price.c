@@ -222,7 +222,7 @@ static bool is_compact(const TileSearch *search, const Tile *tile, const Expr *l
 }
 
 /* The cycles that a contraction waits for an operand that is not a vector, which it reads once for each block of
- * panels. See schedule/contraction.c. */
+ * panels. See schedule/vector_product.c. */
 static double rereading_cycles(TileSearch *search, const Tile *tile, const Expr *load) {
     const Stage *stage = search->stage;
     const Target *target = search->target;
@@ -282,7 +282,7 @@ static double add_vector_operand(TileSearch *search, Tile *tile, const Expr *loa
     double direct = shuffles / target->arithmetic_per_cycle * used / lanes * (is_shared ? fmax(1, reuse / 4) : reuse);
     double packed = packing_cycles(search, tile, load, shuffles) * used / lanes;
     double transposed =
-        can_transpose(search, tile, load)
+        shuffles && can_transpose(search, tile, load)
             ? 2 * target->costs.transpose_cycles * typical_elements(load->tensor) / lanes + target->launch_cycles / 4
             : INFINITY;
     bool is_settled = search->options && tensors_find(search->options->settled, load->tensor) >= 0;

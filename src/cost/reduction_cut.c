@@ -73,13 +73,13 @@ static double parts_for_precision(const Stage *stage, double chain, double longe
 static double parts_for_product(Builder *builder, const Target *target, const Stage *stage, const Factors *factors) {
     enum { LEAST_DEPTH = 32 };
     double depth = typical_points(stage->reduced), best = 1, least = INFINITY;
-    BlockTile whole = choose_block_tile(builder, target, stage, factors, true, 1);
+    BlockTile whole = choose_block_tile(builder, target, stage, factors, (TileLimits){0}, 1);
     int64_t parts = (int64_t)parts_for_precision(
         stage, depth, whole.factors.instruction ? LONGEST_CHAIN_IN_INSTRUCTION : LONGEST_CHAIN);
     double bandwidth = target->threads * target->memories.items[1].bytes_per_cycle;
     for (; least == INFINITY || (depth >= LEAST_DEPTH * (double)parts && parts <= 2 * (int64_t)target->threads);
          parts += (parts + 1) / 2) {
-        double cycles = choose_block_tile(builder, target, stage, factors, true, (double)parts).cycles;
+        double cycles = choose_block_tile(builder, target, stage, factors, (TileLimits){0}, (double)parts).cycles;
         if (parts > 1)
             cycles +=
                 target->launch_cycles + 2 * (double)parts * typical_points(stage->axes) * sizeof(float) / bandwidth;

@@ -82,6 +82,48 @@ Exprs reduction_order(Arena *arena, const Stage *stage, const Tile *tile) {
     return exprs_join(arena, outer, inner);
 }
 
+bool is_row_operand(const Stage *stage, const Tile *tile, const Expr *load) {
+    return !expr_uses_any(load, tile->vector_axes) && expr_uses_any(load, tile->row_axes) &&
+           expr_uses_any(load, stage->reduced);
+}
+
+bool packs_rows(Arena *arena, const Stage *stage, const Tile *tile, const Expr *innermost) {
+    enum { FAR_STRIDE = 128 }; /* Elements between steps, from which rows are packed. */
+    Exprs loads = reduction_loads(arena, stage);
+    bool is_costly = false;
+    FOR_EACH (load, loads)
+        is_costly |= is_row_operand(stage, tile, *load) &&
+                     (stride_along(*load, innermost) >= FAR_STRIDE || operand_around(arena, stage, *load) != *load);
+    return is_costly && typical_points(tile->vector_axes) > 3.0 * tile->lanes * tile->vectors &&
+           !reduction_guards(arena, stage).count;
+}
+
+bool reuses_vectors(Arena *arena, const Stage *stage, const Tile *tile) {
+    bool sums_lanes = tile->vector_axes.count && exprs_find(stage->reduced, tile->vector_axes.items[0]) >= 0;
+    return !sums_lanes && (tile->packs || product_of(arena, stage).is_contraction) && is_rectangular(arena, stage);
+}
+
+Exprs axis_order(Arena *arena, const Stage *stage, const Expr *vector_axis) {
+    Exprs axes = stage->axes;
+    if (stage->collides) {
+        /* Threads need an axis that separates points outermost, and vectors need theirs innermost. */
+        Exprs separate = {0};
+        FOR_EACH (axis, axes)
+            if (separates_points(stage, *axis) && !expr_uses_any((*axis)->extent, axes) && *axis != vector_axis)
+                PUSH(arena, &separate, *axis);
+        axes = exprs_join(arena, separate, exprs_without(arena, axes, separate));
+    } else if (is_rectangular(arena, stage)) {
+        const Expr *leader =
+            product_of(arena, stage).is_contraction ? stage->stores.items[0].target : main_access(arena, stage);
+        Exprs unused = {0};
+        FOR_EACH (axis, axes)
+            if (!expr_uses(leader, *axis))
+                PUSH(arena, &unused, *axis);
+        axes = exprs_join(arena, unused, sort_by_stride(arena, exprs_without(arena, axes, unused), leader));
+    }
+    return axes;
+}
+
 const Expr *unit_axis(const Stage *stage) {
     FOR_EACH (axis, stage->axes)
         if (stride_along(stage->stores.items[0].target, *axis) == 1)

@@ -35,6 +35,14 @@ Tile tile_to_schedule(Builder *builder, const Target *target, const Stage *stage
 
 /* Whether a load of a reduction is read as vectors that every row shares. */
 bool is_vector_operand(const Stage *stage, const Tile *tile, const Expr *load);
+/* Whether each row of the tile reads its own values from this load, and uses them in every lane. */
+bool is_row_operand(const Stage *stage, const Tile *tile, const Expr *load);
+/* Whether the row operands are worth staging: they are far apart or need arithmetic, and serve several panels. */
+bool packs_rows(Arena *arena, const Stage *stage, const Tile *tile, const Expr *innermost);
+/* Whether the stage, with this tile, is a product whose operands are worth keeping in a cache. */
+bool reuses_vectors(Arena *arena, const Stage *stage, const Tile *tile);
+/* The axes, outermost first, as memory would have them. `vector_axis` may be NULL. */
+Exprs axis_order(Arena *arena, const Stage *stage, const Expr *vector_axis);
 /* The largest part of the stage's reductions that holds this load and depends on no further index. */
 const Expr *operand_around(Arena *arena, const Stage *stage, const Expr *load);
 /* The reduced indices, outermost first: those that guards test, then as an operand lies in memory. */

@@ -12,6 +12,7 @@ typedef struct {
     Exprs scope;          /* Counters and indices. */
     const Node *node;
     const char *problem;
+    bool checks_only_types;
 } Verifier;
 
 static bool require(Verifier *verifier, bool holds, const char *invariant) {
@@ -34,7 +35,7 @@ static bool same_type(const Tensor *first, const Tensor *second) {
 }
 
 static void verify_read(Verifier *verifier, const Tensor *tensor) {
-    if (!tensor->data && !map_get(&verifier->visible, tensor))
+    if (!verifier->checks_only_types && !tensor->data && !map_get(&verifier->visible, tensor))
         require(verifier, false,
                 format_string(verifier->arena, "%s.%d is read but not defined here", tensor->name, tensor->id));
 }
@@ -84,6 +85,14 @@ static void verify_expr(Verifier *verifier, const Expr *x, DType dtype) {
     Exprs parts = expr_parts(verifier->arena, x);
     FOR_EACH (part, parts)
         verify_operation(verifier, *part);
+}
+
+const char *verify_types(Arena *arena, const Expr *x) {
+    Verifier verifier = {.arena = arena, .checks_only_types = true};
+    Exprs parts = expr_parts(arena, x);
+    FOR_EACH (part, parts)
+        verify_operation(&verifier, *part);
+    return verifier.problem;
 }
 
 static void verify_host_expr(Verifier *verifier, const Expr *x, DType dtype) {

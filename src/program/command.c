@@ -161,19 +161,18 @@ static void print_kernel(Text *text, const Kernel *kernel) {
         text_add(text, kernel->schedule);
 }
 
-static void print_commands(Text *text, Commands commands) {
-    FOR_EACH (command, commands) {
-        if (command->kind == COMMAND_LAUNCH) {
-            print_kernel(text, command->kernel);
-        } else if (command->kind == COMMAND_CHECK) {
-            print_node(text, command->node);
-        } else {
-            text_format(text, "loop %s < ", command->node->counter->name);
-            print_expr(text, command->node->counter->extent);
-            text_add(text, "\n");
-            print_commands(text, command->body);
-            text_add(text, "end of loop\n");
-        }
+void print_command(Text *text, const Command *command) {
+    if (command->kind == COMMAND_LAUNCH) {
+        print_kernel(text, command->kernel);
+    } else if (command->kind == COMMAND_CHECK) {
+        print_node(text, command->node);
+    } else {
+        text_format(text, "loop %s < ", command->node->counter->name);
+        print_expr(text, command->node->counter->extent);
+        text_add(text, "\n");
+        FOR_EACH (inner, command->body)
+            print_command(text, inner);
+        text_add(text, "end of loop\n");
     }
 }
 
@@ -181,6 +180,7 @@ void print_program(Text *text, const Program *program) {
     static const char *const names[PHASE_COUNT] = {"prepare", "forward", "backward"};
     for (Phase phase = 0; phase < PHASE_COUNT; phase++) {
         text_format(text, "# %s\n", names[phase]);
-        print_commands(text, program->phases[phase]);
+        FOR_EACH (command, program->phases[phase])
+            print_command(text, command);
     }
 }

@@ -15,14 +15,15 @@ typedef struct {
 } Effects;
 
 Effects command_effects(Arena *arena, const Command *command);
-/* Both kinds, each tensor once. */
+/* What is read or written, each tensor once. */
 Tensors effects_tensors(Arena *arena, Effects effects);
 /* Whether the order of two commands matters. */
 bool effects_conflict(Effects first, Effects second);
 bool conflicts_with(Arena *arena, Effects effects, const Command *command);
-/* Adds the command just after the last one that it depends on, so that what that wrote is soon dead. */
+/* Adds the command just after the last one that it depends on, so that the tensors between the two are soon dead. */
 void insert_early(Arena *arena, Commands *block, Command command);
 /* Every command of the program, each loop before its body. */
 typedef LIST(Command *) CommandList;
 CommandList all_commands(Arena *arena, const Program *program);
+void print_command(Text *text, const Command *command);
 void print_program(Text *text, const Program *program);

@@ -1,42 +1,31 @@
-/* The default scheduler. The tile model chooses the register tile. A contraction then goes to contraction.c; in any
- * other stage nothing is reused for long, so the loops simply follow memory. */
+/* The default scheduler. It takes every step on tensors, chooses the innermost tile, and hands the stage to one of five
+ * parts, by the machine and by whether the stage is a product. */
 #include "schedule/scheduler.h"
 
 #include "cost/cycles.h"
 #include "cost/grid.h"
-#include "cost/knobs.h"
-#include "schedule/script.h"
 
-#include <math.h>
+/* The same as library/schedules/product.ein. */
+static const TensorSteps every_step = {
+    .has_innermost = true, .tiles = {true, true, true, true}, .keeps = {true, true, true}, .overlaps = true};
 
-enum {
-    ENOUGH_TASKS = 256, /* They keep 16 threads busy to within 6%. */
-    UNROLLED_STEPS = 9, /* A window up to 3 x 3 is unrolled. */
-};
+/* A core's vectors. */
 
-/* The register tile. */
-
-static const char *merge_all(Scheduler *scheduler, Exprs *axes) {
-    if (!axes->count)
-        return NULL;
-    const char *merged = loop_of(scheduler, axes->items[0]);
-    for (int n = 1; n < axes->count; n++)
-        take_step(scheduler, STEP_MERGE, merged, loop_of(scheduler, axes->items[n]), 0);
-    *axes = loop_index(scheduler, merged)->variables;
-    return merged;
-}
-
-static void make_tile(Scheduler *scheduler) {
+static void make_vector_tile(Scheduler *scheduler) {
     Tile *tile = &scheduler->tile;
     const Expr *unit = unit_axis(scheduler->schedule->stage);
     bool is_row = exprs_find(tile->row_axes, unit) >= 0, is_vector = exprs_find(tile->vector_axes, unit) >= 0;
-    scheduler->vector = merge_all(scheduler, &tile->vector_axes);
-    scheduler->row = merge_all(scheduler, &tile->row_axes);
-    scheduler->unit = is_row ? scheduler->row : is_vector ? NULL : loop_of(scheduler, unit);
-    if (scheduler->row)
+    scheduler->vector = merge_indices(scheduler, tile->vector_axes);
+    scheduler->row = merge_indices(scheduler, tile->row_axes);
+    if (!is_vector)
+        scheduler->unit = is_row ? scheduler->row : loop_of(scheduler, unit);
+    if (scheduler->row) {
+        tile->row_axes = loop_index(scheduler, scheduler->row)->variables;
         PUSH(scheduler->arena, &scheduler->unrolled, unroll_loop(scheduler, scheduler->row, tile->rows));
+    }
     if (!scheduler->vector)
         return;
+    tile->vector_axes = loop_index(scheduler, scheduler->vector)->variables;
     const char *lane = split_loop(scheduler, scheduler->vector, "lane", tile->lanes);
     take_step(scheduler, STEP_VECTORIZE, lane, NULL, 0);
     if (tile->vectors > 1)
@@ -44,136 +33,78 @@ static void make_tile(Scheduler *scheduler) {
     PUSH(scheduler->arena, &scheduler->unrolled, lane);
 }
 
-Exprs axis_order(Arena *arena, const Stage *stage, const Expr *vector_axis) {
-    Exprs axes = stage->axes;
-    if (stage->collides) {
-        /* Threads need an axis that separates points outermost, and vectors need theirs innermost. */
-        Exprs separate = {0};
-        FOR_EACH (axis, axes)
-            if (separates_points(stage, *axis) && !expr_uses_any((*axis)->extent, axes) && *axis != vector_axis)
-                PUSH(arena, &separate, *axis);
-        axes = exprs_join(arena, separate, exprs_without(arena, axes, separate));
-    } else if (is_rectangular(arena, stage)) {
-        const Expr *leader =
-            product_of(arena, stage).is_contraction ? stage->stores.items[0].target : main_access(arena, stage);
-        Exprs unused = {0};
-        FOR_EACH (axis, axes)
-            if (!expr_uses(leader, *axis))
-                PUSH(arena, &unused, *axis);
-        axes = exprs_join(arena, unused, sort_by_stride(arena, exprs_without(arena, axes, unused), leader));
-    }
-    return axes;
+/* Near the break-even, the tuner may decide otherwise. */
+static bool wants_threads(const Scheduler *scheduler) {
+    const Target *target = scheduler->schedule->target;
+    bool is_worth = is_worth_threads(target, scheduler->cycles);
+    bool is_doubtful =
+        is_worth_threads(target, 16 * scheduler->cycles) && !is_worth_threads(target, scheduler->cycles / 4);
+    return is_doubtful ? knob_flag(scheduler->schedule->given->knobs, "threaded", is_worth) : is_worth;
 }
 
-static void list_loops(Scheduler *scheduler) {
+static void schedule_vectors(Scheduler *scheduler, bool is_product) {
     Arena *arena = scheduler->arena;
-    const Stage *stage = scheduler->schedule->stage;
-    Exprs axes = axis_order(arena, stage, scheduler->vector ? loop_index(scheduler, scheduler->vector) : NULL);
-    Exprs reduced = reduction_order(arena, stage, &scheduler->tile);
-    FOR_EACH (axis, axes)
-        PUSH(arena, &scheduler->outer, loop_of(scheduler, *axis));
-    FOR_EACH (index, reduced)
-        PUSH(arena, &scheduler->inner, loop_of(scheduler, *index));
+    const Schedule *schedule = scheduler->schedule;
+    scheduler->cycles =
+        scheduler->tile.cycles + streaming_cycles(schedule->target, stage_bytes(arena, schedule->given));
+    if (scheduler->threads > 1 && !wants_threads(scheduler))
+        scheduler->threads = 1;
+    make_vector_tile(scheduler);
+    const Expr *vector_index = scheduler->vector ? loop_index(scheduler, scheduler->vector) : NULL;
+    scheduler->outer = loops_of(scheduler, axis_order(arena, schedule->stage, vector_index));
+    scheduler->inner = loops_of(scheduler, reduction_order(arena, schedule->stage, &scheduler->tile));
+    if (is_product && scheduler->vector && scheduler->row)
+        schedule_vector_product(scheduler);
+    else
+        schedule_streaming(scheduler);
 }
 
-/* Threads. */
+/* The two kinds of machine. Each returns false, and takes no step, if it may only schedule a product and has none. */
 
-static bool can_share(const Scheduler *scheduler, const char *loop) {
-    const Stage *stage = scheduler->schedule->stage;
-    const Expr *index = loop_index(scheduler, loop);
-    return separates_points(stage, index) && !expr_uses_any(index->extent, stage->axes);
-}
-
-/* Binds the first few of `loops` and spreads the next, so that each thread gets one run of memory. */
-static void distribute(Scheduler *scheduler, Words *loops) {
-    if (scheduler->threads == 1 || !loops->count || !can_share(scheduler, loops->items[0]))
-        return;
-    double tasks = 1;
-    for (int n = 0;; n++) {
-        const char *loop = loops->items[n];
-        tasks *= trips_of(scheduler, loop);
-        bool is_enough = expr_is_constant(loop_index(scheduler, loop)->extent) &&
-                         (tasks >= ENOUGH_TASKS || fmod(tasks, 4 * scheduler->threads) == 0);
-        if (is_enough || scheduler->cycles / tasks < scheduler->schedule->target->costs.task_cycles ||
-            n + 1 == loops->count || schedule_find(scheduler->schedule, loops->items[n + 1])->reach ||
-            !can_share(scheduler, loops->items[n + 1])) {
-            take_step(scheduler, STEP_SPREAD, loop, NULL, 1);
-            return;
-        }
-        if (is_tiled(scheduler, loop)) { /* What holds tiles must be serial, so a loop of one trip does that. */
-            words_insert(scheduler->arena, loops, n + 2, split_loop(scheduler, loop, "part", 1));
-        }
-        take_step(scheduler, STEP_BIND, loop, NULL, 0);
+static bool schedule_for_cores(Scheduler *scheduler, bool only_products) {
+    Schedule *schedule = scheduler->schedule;
+    scheduler->tile =
+        tile_to_schedule(schedule->builder, schedule->target, schedule->given, limits_of(scheduler->asked));
+    Factors factors = wished_factors(schedule, scheduler->asked, &scheduler->tile);
+    if (factors.instruction) {
+        TileAdvice advice = advise_instruction(schedule, scheduler->asked, &factors);
+        schedule_instruction_product(scheduler, &advice);
+        return true;
     }
+    bool is_product = reuses_vectors(scheduler->arena, schedule->given, &scheduler->tile);
+    if (only_products && !is_product)
+        return false;
+    schedule_vectors(scheduler, is_product);
+    return true;
 }
 
-/* Whether the innermost outer loop steps across vectors that the reduction then follows down many rows. */
-static bool walks_columns(const Scheduler *scheduler, Words outer) {
-    const Loop *last =
-        outer.count && scheduler->vector ? schedule_find(scheduler->schedule, outer.items[outer.count - 1]) : NULL;
-    return last && last->kind == LOOP_SERIAL && last->index == loop_index(scheduler, scheduler->vector) &&
-           expr_is_constant(last->index->extent) && trips_of(scheduler, last->name) > 1 &&
-           all_trips(scheduler, scheduler->inner) > 64 && is_rectangular(scheduler->arena, scheduler->schedule->stage);
-}
-
-static void schedule_streaming(Scheduler *scheduler) {
-    Words outer = scheduler->outer, blocks = {0};
-    distribute(scheduler, &outer);
-    if (scheduler->schedule->stage->reductions.count) {
-        unroll_window(scheduler, KNOB(scheduler->schedule->stage->knobs, "window", UNROLLED_STEPS, 3, 1));
-        double root = sqrt(all_trips(scheduler, scheduler->inner));
-        /* Down a column, each step is on another page: a few rows at a time keep the prefetcher's streams alive. */
-        bool is_by_rows =
-            walks_columns(scheduler, outer) && knob_flag(scheduler->schedule->stage->knobs, "by_rows", true);
-        blocks = block_reduction(scheduler, is_by_rows ? fmax(16, root / 2) : fmax(LONGEST_SUM, root));
-        if (blocks.count && is_by_rows)
-            PUSH(scheduler->arena, &blocks, outer.items[--outer.count]);
+static bool schedule_for_blocks(Scheduler *scheduler, bool only_products) {
+    if (find_block_product(scheduler->arena, scheduler->schedule->given, &(Factors){0})) {
+        TileAdvice advice = advise_tile(scheduler->schedule, scheduler->asked);
+        schedule_block_product(scheduler, &advice);
+        return true;
     }
-    nest_loops(scheduler, words_join(scheduler->arena, outer, blocks));
-    if (blocks.count)
-        take_step(scheduler, STEP_ACCUMULATE, blocks.items[0], NULL, 0);
+    if (!only_products)
+        schedule_block_streaming(scheduler);
+    return !only_products;
 }
 
-/* The library's schedule for products serves every tensor instruction, and every grid. */
-static Schedule *schedule_product(Builder *builder, const Target *target, const Stage *stage, int threads) {
-    const Module *file = load_schedules(builder->context, NULL, "product");
-    Schedule *schedule = run_schedules(&(ScheduleContext){builder, target, stage, .is_alone = threads > 1},
-                                       (ScheduleFiles){&file, 1, 1});
-    schedule->origin = NULL;
+static Schedule *run_scheduler(Schedule *schedule, int threads, const TensorSteps *asked, bool only_products) {
+    Scheduler scheduler = {schedule, schedule->builder->arena, asked,
+                           .threads = asked->tiles[TILE_CORES] ? threads : 1};
+    bool is_done = schedule->target->block_threads ? schedule_for_blocks(&scheduler, only_products)
+                                                   : schedule_for_cores(&scheduler, only_products);
+    if (!is_done)
+        return NULL;
+    schedule_check(schedule);
     return schedule;
 }
 
-static Schedule *schedule_for_grid(Builder *builder, const Target *target, const Stage *stage, int threads) {
-    if (threads > 1 && find_block_product(builder->arena, stage, &(Factors){0}))
-        return schedule_product(builder, target, stage, threads);
-    Scheduler scheduler = {
-        .schedule = schedule_new(builder, target, stage), .arena = builder->arena, .threads = threads};
-    schedule_on_grid(&scheduler);
-    schedule_check(scheduler.schedule);
-    return scheduler.schedule;
+Schedule *default_schedule(Builder *builder, const Target *target, const Stage *stage, int threads) {
+    return run_scheduler(schedule_new(builder, target, stage), threads, &every_step, false);
 }
 
-Schedule *default_schedule(Builder *builder, const Target *target, const Stage *stage, int threads) {
-    if (target->block_threads)
-        return schedule_for_grid(builder, target, stage, threads);
-    Scheduler scheduler = {.schedule = schedule_new(builder, target, stage), .arena = builder->arena};
-    scheduler.tile = tile_to_schedule(builder, target, stage, (TileLimits){0});
-    if (better_factors(builder, target, stage, NULL, &scheduler.tile).instruction)
-        return schedule_product(builder, target, stage, threads);
-    scheduler.cycles = scheduler.tile.cycles + streaming_cycles(target, stage_bytes(builder->arena, stage));
-    bool is_worth = is_worth_threads(target, scheduler.cycles);
-    bool is_doubtful = threads > 1 && is_worth_threads(target, 16 * scheduler.cycles) &&
-                       !is_worth_threads(target, scheduler.cycles / 4);
-    scheduler.threads = (is_doubtful ? knob_flag(stage->knobs, "threaded", is_worth) : is_worth) ? threads : 1;
-    make_tile(&scheduler);
-    list_loops(&scheduler);
-    stage = scheduler.schedule->stage;
-    bool has_columns = scheduler.vector && exprs_find(stage->axes, loop_index(&scheduler, scheduler.vector)) >= 0;
-    if (has_columns && scheduler.row && is_rectangular(builder->arena, stage) &&
-        (scheduler.tile.packs || product_of(builder->arena, stage).is_contraction))
-        schedule_contraction(&scheduler);
-    else
-        schedule_streaming(&scheduler);
-    schedule_check(scheduler.schedule);
-    return scheduler.schedule;
+Schedule *schedule_product(Builder *builder, const Target *target, const Stage *stage, int threads,
+                           const TensorSteps *steps) {
+    return run_scheduler(schedule_new(builder, target, stage), threads, steps, true);
 }

@@ -24,7 +24,7 @@ typedef enum {
     STEP_KIND_COUNT,
 } StepKind;
 
-/* A merge of one loop makes it: a loop of one trip, which is reduced if `number` is 1. */
+/* A merge that names just one loop creates that loop, with one trip. It is a reduced loop if `number` is 1. */
 typedef struct {
     StepKind kind;
     Words loops;
@@ -47,7 +47,7 @@ typedef struct {
 
 typedef struct {
     const char *name;
-    const Expr *index; /* Of the stage. */
+    const Expr *index; /* One of the stage's indices. */
     int64_t step;      /* How far one trip moves the index. */
     int64_t reach;     /* How far all its trips do, or 0 for the index's outermost loop. */
     LoopKind kind;
@@ -55,7 +55,7 @@ typedef struct {
     LIST(Staging) staged;
     const Expr *prefetched; /* A load, or NULL. */
     bool accumulates;
-    int buffers; /* For what is staged or accumulated at it, if there are more than one; else 0. */
+    int buffers; /* For what is staged or accumulated here. 0 stands for a single one. */
     Span span;   /* The last step that changed it. */
 } Loop;
 
@@ -88,6 +88,8 @@ Schedule *schedule_new(Builder *builder, const Target *target, const Stage *stag
 void schedule_apply(Schedule *schedule, Step step);
 /* Fails unless the loops, as the steps have left them, can be lowered. Only lowering finds that a memory overflows. */
 void schedule_check(const Schedule *schedule);
+/* Removes the loop of a vector with one lane, which is what `vectorize` makes on a target without vectors. */
+void drop_single_lane(Schedule *schedule);
 
 /* Returns NULL if there is none. */
 Loop *schedule_find(const Schedule *schedule, const char *name);
@@ -96,6 +98,9 @@ const Loop *inner_loop(const Schedule *schedule, int position, const Expr *index
 /* `wanted`, changed if need be into a name that no loop has and that the language lets a loop have. */
 const char *fresh_loop_name(const Schedule *schedule, const char *wanted);
 double typical_trips(const Loop *loop);
+/* A bound on the loop's trips, of at least 1. Without a close one it is UNBOUNDED_TRIPS, which exceeds any block. */
+int64_t most_trips(const Loop *loop);
+enum { UNBOUNDED_TRIPS = 1 << 30 };
 bool loop_is_reduced(const Schedule *schedule, const Loop *loop);
 /* Whether the next loop of its index is unrolled or a vector, so that its last trip is lowered apart. */
 bool holds_tiles(const Schedule *schedule, const Loop *loop);

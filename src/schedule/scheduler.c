@@ -5,11 +5,34 @@
 #include <math.h>
 
 void take_step(Scheduler *scheduler, StepKind kind, const char *first, const char *second, int64_t number) {
-    Step step = {.kind = kind, .number = number};
+    Step step = {.kind = kind, .number = number, .span = scheduler->asked->span};
     PUSH(scheduler->arena, &step.loops, first);
     if (second)
         PUSH(scheduler->arena, &step.loops, second);
     schedule_apply(scheduler->schedule, step);
+}
+
+void keep_by_role(Scheduler *scheduler, Role role, const char *loop, int64_t operand) {
+    Step step = {role == ROLE_ACCUMULATOR ? STEP_ACCUMULATE : STEP_COMPUTE,
+                 {0},
+                 operand,
+                 role_names[role],
+                 scheduler->asked->span};
+    PUSH(scheduler->arena, &step.loops, loop);
+    schedule_apply(scheduler->schedule, step);
+}
+
+const char *merge_indices(Scheduler *scheduler, Exprs indices) {
+    Words loops = loops_of(scheduler, indices);
+    for (int n = 1; n < loops.count; n++)
+        take_step(scheduler, STEP_MERGE, loops.items[0], loops.items[n], 0);
+    return loops.count ? loops.items[0] : NULL;
+}
+
+const char *add_one_trip(Scheduler *scheduler, const char *name) {
+    name = fresh_loop_name(scheduler->schedule, name);
+    take_step(scheduler, STEP_MERGE, name, NULL, 0);
+    return name;
 }
 
 const char *split_loop(Scheduler *scheduler, const char *loop, const char *role, int64_t factor) {
@@ -25,6 +48,13 @@ const char *loop_of(const Scheduler *scheduler, const Expr *index) {
     return NULL;
 }
 
+Words loops_of(const Scheduler *scheduler, Exprs indices) {
+    Words loops = {0};
+    FOR_EACH (index, indices)
+        PUSH(scheduler->arena, &loops, loop_of(scheduler, *index));
+    return loops;
+}
+
 const Expr *loop_index(const Scheduler *scheduler, const char *loop) {
     return schedule_find(scheduler->schedule, loop)->index;
 }
@@ -38,6 +68,11 @@ double all_trips(const Scheduler *scheduler, Words loops) {
     FOR_EACH (loop, loops)
         product *= trips_of(scheduler, *loop);
     return product;
+}
+
+double within_memory_limit(const Scheduler *scheduler, Dimension dimension, double size) {
+    int limit = scheduler->asked->in_memory[dimension];
+    return limit ? fmin(size, limit) : size;
 }
 
 Words words_join(Arena *arena, Words first, Words second) {
@@ -56,15 +91,11 @@ void words_insert(Arena *arena, Words *words, int position, const char *word) {
     words->items[position] = word;
 }
 
-int64_t even_block(double count, double wanted) {
-    return (int64_t)ceil(count / ceil(count / fmax(1, floor(wanted))));
-}
-
 void nest_loops(Scheduler *scheduler, Words outer) {
     Words all =
         words_join(scheduler->arena, words_join(scheduler->arena, outer, scheduler->inner), scheduler->unrolled);
     if (all.count > 1)
-        schedule_apply(scheduler->schedule, (Step){.kind = STEP_REORDER, .loops = all});
+        schedule_apply(scheduler->schedule, (Step){.kind = STEP_REORDER, .loops = all, .span = scheduler->asked->span});
 }
 
 bool is_tiled(const Scheduler *scheduler, const char *loop) {
@@ -75,20 +106,21 @@ bool is_bounded(const Scheduler *scheduler, const char *loop) {
     return has_close_bound(loop_index(scheduler, loop)->extent);
 }
 
-Words block_reduction(Scheduler *scheduler, double depth) {
-    Words blocks = {0}, *inner = &scheduler->inner;
-    int n = inner->count - 1;
-    for (; n >= 0 && trips_of(scheduler, inner->items[n]) <= depth && is_bounded(scheduler, inner->items[n]); n--)
-        depth /= trips_of(scheduler, inner->items[n]);
+static double most_trips_of(const Scheduler *scheduler, const char *loop) {
+    return (double)most_trips(schedule_find(scheduler->schedule, loop));
+}
+
+Words block_loops(Scheduler *scheduler, Words *loops, const char *role, double most) {
+    int n = loops->count - 1;
+    for (; n >= 0 && most_trips_of(scheduler, loops->items[n]) <= most; n--)
+        most /= most_trips_of(scheduler, loops->items[n]);
     if (n < 0)
-        return blocks;
-    for (int outer = 0; outer <= n; outer++)
-        PUSH(scheduler->arena, &blocks, inner->items[outer]);
-    const char *cut = inner->items[n];
-    int64_t steps = is_bounded(scheduler, cut) ? even_block(trips_of(scheduler, cut), depth) : (int64_t)fmax(1, depth);
-    inner->items[n] = split_loop(scheduler, cut, "step", steps);
-    *inner = (Words){inner->items + n, inner->count - n, 0};
-    return blocks;
+        return (Words){0};
+    Words outside = words_join(scheduler->arena, (Words){loops->items, n + 1, 0}, (Words){0});
+    const char *cut = loops->items[n];
+    loops->items[n] = split_loop(scheduler, cut, role, even_block(most_trips_of(scheduler, cut), most));
+    *loops = (Words){loops->items + n, loops->count - n, 0};
+    return outside;
 }
 
 const char *unroll_loop(Scheduler *scheduler, const char *loop, int64_t copies) {
@@ -97,7 +129,7 @@ const char *unroll_loop(Scheduler *scheduler, const char *loop, int64_t copies) 
     return inner;
 }
 
-void unroll_window(Scheduler *scheduler, int64_t most_steps) {
+void unroll_short_reduction(Scheduler *scheduler, int64_t most_steps) {
     enum { MOST_OPERATIONS = 192 }; /* More code than this costs more to compile than it gains. */
     const Stage *stage = scheduler->schedule->stage;
     double body = (1 + arithmetic_count(scheduler->arena, stage->reductions.items[0].value)) * scheduler->tile.rows *
@@ -114,4 +146,58 @@ void unroll_window(Scheduler *scheduler, int64_t most_steps) {
             return;
         words_insert(scheduler->arena, &scheduler->unrolled, 0, unroll_loop(scheduler, loop->name, extent->max));
     }
+}
+
+/* Products. */
+
+static Integers numbers_of(const Scheduler *scheduler, Exprs loads) {
+    Integers numbers = {0};
+    for (int n = 0; n < scheduler->schedule->operands.count; n++)
+        if (exprs_find(loads, scheduler->schedule->operands.items[n]) >= 0)
+            PUSH(scheduler->arena, &numbers, n);
+    return numbers;
+}
+
+static void require_kept(const Scheduler *scheduler, const TileAdvice *advice) {
+    const Schedule *schedule = scheduler->schedule;
+    for (Role role = 0; role < ROLE_COUNT; role++) {
+        bool is_needed = role == ROLE_ACCUMULATOR ? !advice->holds_totals : advice->staged[role].count;
+        if (is_needed && !scheduler->asked->keeps[role])
+            fail_with_help(schedule->builder->context, scheduler->asked->span,
+                           format_string(scheduler->arena, "add keep(\"%s\")", role_names[role]),
+                           "on the target %s, the instruction %s needs its %s kept in a memory", schedule->target->name,
+                           advice->instruction, role_names[role]);
+    }
+}
+
+ProductLoops make_product_tile(Scheduler *scheduler, const TileAdvice *advice) {
+    Arena *arena = scheduler->arena;
+    ProductLoops loops = {.batch = loops_of(scheduler, advice->batch),
+                          .outer = loops_of(scheduler, advice->outer),
+                          .steps = loops_of(scheduler, advice->steps),
+                          .cold = numbers_of(scheduler, advice->cold)};
+    for (Role role = ROLE_INPUT; role <= ROLE_WEIGHT; role++)
+        loops.staged[role] = numbers_of(scheduler, advice->staged[role]);
+    for (Dimension dimension = 0; dimension < DIMENSION_COUNT; dimension++) {
+        Exprs indices = advice->dimensions[dimension];
+        loops.sides[dimension] = indices.count ? merge_indices(scheduler, indices) : add_one_trip(scheduler, "unit");
+    }
+    if (advice->instruction) {
+        require_kept(scheduler, advice);
+        for (Dimension dimension = 0; dimension < DIMENSION_COUNT; dimension++)
+            PUSH(arena, &loops.innermost,
+                 split_loop(scheduler, loops.sides[dimension], "inner", advice->shape[dimension]));
+        schedule_apply(scheduler->schedule,
+                       (Step){STEP_USE, loops.innermost, 0, advice->instruction, scheduler->asked->span});
+    }
+    PUSH(arena, &loops.copies, unroll_loop(scheduler, loops.sides[DIMENSION_ROWS], advice->height));
+    PUSH(arena, &loops.copies, unroll_loop(scheduler, loops.sides[DIMENSION_COLUMNS], advice->width));
+    return loops;
+}
+
+void keep_operands(Scheduler *scheduler, const ProductLoops *loops, const char *before) {
+    for (Role role = ROLE_INPUT; role <= ROLE_WEIGHT; role++)
+        FOR_EACH (operand, loops->staged[role])
+            if (scheduler->asked->keeps[role])
+                keep_by_role(scheduler, role, before, *operand);
 }

@@ -7,7 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-static const Builtin *const dialect[] = {step_builtins, fact_builtins, NULL};
+static const Builtin *const dialect[] = {step_builtins, tensor_builtins, fact_builtins, NULL};
 
 bool is_script_word(const char *name) {
     return is_keyword(name) || find_in_dialect(dialect, name);
@@ -84,9 +84,11 @@ static void run_script(Context *context, void *data) {
     for (int n = 0; n < script->schedule->operands.count; n++)
         PUSH(&context->arena, &script->operands, n);
     run_function(&script->elaborator, NOWHERE, script->function, NULL);
+    finish_tensor_steps(script);
     FOR_EACH (loop, script->schedule->loops)
         loop->span = loop->span.source ? loop->span : script->function->signature.span;
     schedule_check(script->schedule);
+    drop_single_lane(script->schedule);
 }
 
 static Schedule *try_function(const ScheduleContext *schedule_context, const Function *function, bool is_lenient) {

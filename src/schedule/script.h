@@ -25,7 +25,7 @@ const Module *copy_schedules(Context *context, const Module *file);
 /* Runs the functions of these files in turn, and returns the checked schedule of the first that applies, or NULL. */
 Schedule *run_schedules(const ScheduleContext *schedule_context, ScheduleFiles files);
 
-/* Appends a function that takes the same steps on the same occasion, and applies to no other. */
+/* Appends a function that takes the same steps on the same stage of the same kernel, and applies to no other. */
 void print_schedule(Text *text, const ScheduleContext *schedule_context, const Schedule *schedule);
 /* A file with these steps for any kernel of the same structure, in which the sizes of blocks are left open. */
 const char *print_starting_schedule(const Schedule *schedule, int number);

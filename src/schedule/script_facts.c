@@ -4,13 +4,9 @@
 #include "cost/cycles.h"
 #include "ir/index.h"
 #include "ir/rewrite.h"
-#include "schedule/scheduler.h"
 #include "schedule/tile_advice.h"
 
 #include <math.h>
-
-/* The trips of a loop whose extent has no bound. It is larger than any block, so such a loop is always split. */
-enum { MANY_TRIPS = 1 << 30 };
 
 static Value new_record(Elaborator *self) {
     return collection_value(self, VALUE_DICT, (Values){0});
@@ -29,38 +25,27 @@ static Value integers_value(Elaborator *self, const int64_t *integers, int count
 
 /* The target. */
 
-static int64_t room_for(const Target *target, Role role) {
-    const Memory *scratchpad = target_scratchpad(target, role_names[role]);
-    if (!scratchpad)
-        return target->memories.items[1].bytes;
-    int sharers = __builtin_popcount(scratchpad->roles);
-    return scratchpad->bytes / (sharers ? sharers : 1);
-}
-
 static Value run_target(Elaborator *self, const BuiltinCall *call) {
     (void)call;
     const Target *target = script_of(self)->schedule->target;
     Value record = new_record(self), bytes = new_record(self);
     Integers levels = {0}, caches = {0};
-    bool has_dma = false;
     FOR_EACH (level, target->levels)
         PUSH(self->arena, &levels,
              level == target->levels.items && target->is_elastic ? planned_threads(target) : level->count);
     for (int n = 0; n < target->memories.count - 1; n++)
         PUSH(self->arena, &caches, target->memories.items[n].bytes);
-    FOR_EACH (memory, target->scratchpads) {
+    FOR_EACH (memory, target->scratchpads)
         put(self, bytes, memory->name, integer_value(self, memory->bytes));
-        has_dma |= memory->copies == COPIES_DMA;
-    }
     for (Role role = 0; role < ROLE_COUNT; role++)
-        put(self, bytes, role_names[role], integer_value(self, room_for(target, role)));
+        put(self, bytes, role_names[role], integer_value(self, target_bytes_for(target, role)));
     put(self, record, "lanes", integer_value(self, vector_lanes(target, DTYPE_F32)));
     put(self, record, "registers", integer_value(self, target->vector_registers));
     put(self, record, "levels", integers_value(self, levels.items, levels.count));
     put(self, record, "caches", integers_value(self, caches.items, caches.count));
     put(self, record, "bytes", bytes);
     put(self, record, "is_grid", bool_value(self, target->block_threads));
-    put(self, record, "has_dma", bool_value(self, has_dma));
+    put(self, record, "has_dma", bool_value(self, target->has_dma));
     return record;
 }
 
@@ -96,11 +81,8 @@ static Value run_loops(Elaborator *self, const BuiltinCall *call) {
 static Value run_trips(Elaborator *self, const BuiltinCall *call) {
     int64_t product = 1;
     FOR_EACH (value, call->rest) {
-        const Loop *loop = loop_argument(script_of(self), call, *value);
-        const Expr *extent = loop->index->extent;
-        int64_t most = has_close_bound(extent) ? extent->max : MANY_TRIPS * loop->step;
-        int64_t trips = divide_up(loop->reach && loop->reach < most ? loop->reach : most, loop->step);
-        product = (int64_t)fmin(MANY_TRIPS, (double)product * fmax(1, (double)trips));
+        int64_t trips = most_trips(loop_argument(script_of(self), call, *value));
+        product = (int64_t)fmin(UNBOUNDED_TRIPS, (double)product * (double)trips);
     }
     return integer_value(self, product);
 }
@@ -112,7 +94,7 @@ static Value run_stride(Elaborator *self, const BuiltinCall *call) {
                              : script->schedule->stage->stores.items[0].target;
     const Loop *loop = loop_argument(script, call, call->arguments[0]);
     double stride = expr_uses(access, loop->index) ? fmax(1, stride_along(access, loop->index)) : 0;
-    return integer_value(self, (int64_t)fmin(MANY_TRIPS, stride * (double)loop->step));
+    return integer_value(self, (int64_t)fmin(UNBOUNDED_TRIPS, stride * (double)loop->step));
 }
 
 /* The tile. */
@@ -125,34 +107,13 @@ static Value operand_numbers(Script *script, Exprs loads) {
     return integers_value(&script->elaborator, numbers.items, numbers.count);
 }
 
-/* The other axes: `outer` are those along which the columns' operands stay the same. */
-static void put_other_axes(Script *script, Value record, const TileAdvice *advice) {
-    Arena *arena = script->elaborator.arena;
-    const Schedule *schedule = script->schedule;
-    Exprs rows = advice->dimensions[DIMENSION_ROWS], columns = advice->dimensions[DIMENSION_COLUMNS];
-    Exprs others = exprs_without(arena, axis_order(arena, schedule->stage, NULL), exprs_join(arena, rows, columns));
-    Exprs batch = {0};
-    FOR_EACH (axis, others) {
-        bool moves = !schedule->operands.count;
-        FOR_EACH (load, schedule->operands)
-            moves |= expr_uses(*load, *axis) && expr_uses_any(*load, columns) &&
-                     expr_uses_any(*load, schedule->stage->reduced);
-        if (moves)
-            PUSH(arena, &batch, *axis);
-    }
-    put(&script->elaborator, record, "batch", loop_values(script, batch));
-    put(&script->elaborator, record, "outer", loop_values(script, exprs_without(arena, others, batch)));
-}
-
 static Value run_tile(Elaborator *self, const BuiltinCall *call) {
-    static const char *const dimension_names[DIMENSION_COUNT] = {"rows", "columns", "depth"};
     Script *script = script_of(self);
     const Schedule *schedule = script->schedule;
     const Stage *stage = schedule->stage;
-    Wish wish = !is_given(call->arguments[0])                         ? WISH_NONE
-                : constant_flag(self, call->span, call->arguments[0]) ? WISH_INSTRUCTION
-                                                                      : WISH_NO_INSTRUCTION;
-    TileAdvice advice = advise_tile(schedule, wish);
+    TensorSteps asked = {
+        .has_innermost = true, .wish = wish_argument(self, call, call->arguments[0]), .tiles[TILE_REGISTERS] = true};
+    TileAdvice advice = advise_tile(schedule, &asked);
     Exprs columns = advice.dimensions[DIMENSION_COLUMNS];
     bool sums_columns = columns.count && exprs_find(stage->reduced, columns.items[0]) >= 0;
 
@@ -160,19 +121,15 @@ static Value run_tile(Elaborator *self, const BuiltinCall *call) {
     put(self, record, "instruction", advice.instruction ? string_value(advice.instruction) : NONE_VALUE);
     for (Dimension dimension = 0; dimension < DIMENSION_COUNT; dimension++)
         put(self, record, dimension_names[dimension], loop_values(script, advice.dimensions[dimension]));
-    put_other_axes(script, record, &advice);
+    put(self, record, "batch", loop_values(script, advice.batch));
+    put(self, record, "outer", loop_values(script, advice.outer));
     put(self, record, "steps", loop_values(script, exprs_without(self->arena, advice.steps, columns)));
     put(self, record, "shape", integers_value(self, advice.shape, DIMENSION_COUNT));
     put(self, record, "height", integer_value(self, advice.height));
     put(self, record, "width", integer_value(self, advice.width));
     put(self, record, "inputs", operand_numbers(script, advice.staged[ROLE_INPUT]));
     put(self, record, "weights", operand_numbers(script, advice.staged[ROLE_WEIGHT]));
-    Exprs cold = {0};
-    FOR_EACH (load, schedule->operands)
-        if ((*load)->tensor->is_cold && expr_uses_any(*load, columns) &&
-            exprs_find(advice.staged[ROLE_WEIGHT], *load) < 0)
-            PUSH(self->arena, &cold, *load);
-    put(self, record, "cold", operand_numbers(script, cold));
+    put(self, record, "cold", operand_numbers(script, advice.cold));
     for (Role role = 0; role < ROLE_COUNT; role++)
         put(self, bytes, role_names[role], integer_value(self, advice.bytes[role]));
     put(self, record, "bytes", bytes);

@@ -144,12 +144,18 @@ static Value run_require(Elaborator *self, const BuiltinCall *call) {
     return NONE_VALUE;
 }
 
+const Step *first_step_on_loops(const Script *script) {
+    FOR_EACH (step, script->schedule->steps)
+        if (step->kind != STEP_MERGE || step->loops.count > 1)
+            return step;
+    return NULL;
+}
+
 static Value run_default(Elaborator *self, const BuiltinCall *call) {
     Script *script = script_of(self);
     const ScheduleContext *schedule_context = script->schedule_context;
-    FOR_EACH (step, script->schedule->steps)
-        if (step->kind != STEP_MERGE || step->loops.count > 1)
-            reject(self, call->span, NULL, "`default` takes all the steps itself, so none can come before it");
+    if (first_step_on_loops(script))
+        reject(self, call->span, NULL, "`default` takes all the steps itself, so none can come before it");
     script->schedule = default_schedule(schedule_context->builder, schedule_context->target, schedule_context->stage,
                                         schedule_context->is_alone ? planned_threads(schedule_context->target) : 1);
     return NONE_VALUE;

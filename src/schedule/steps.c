@@ -51,6 +51,14 @@ double typical_trips(const Loop *loop) {
     return ceil((loop->reach ? fmin(extent, (double)loop->reach) : extent) / (double)loop->step);
 }
 
+int64_t most_trips(const Loop *loop) {
+    const Expr *extent = loop->index->extent;
+    if (!loop->reach && !has_close_bound(extent))
+        return UNBOUNDED_TRIPS;
+    int64_t reach = loop->reach && loop->reach < extent->max ? loop->reach : extent->max;
+    return (int64_t)fmin(fmax(1, (double)divide_up(reach, loop->step)), UNBOUNDED_TRIPS);
+}
+
 int64_t thread_loop_trips(const Loop *loop) {
     return loop->reach / loop->step;
 }
@@ -297,11 +305,18 @@ static void unroll(Schedule *schedule, const Step *step) {
 static void vectorize(Schedule *schedule, const Step *step) {
     Loop *loop = tile_loop(schedule, step, 0);
     int narrow = vector_lanes(schedule->target, DTYPE_F32), wide = vector_lanes(schedule->target, DTYPE_F64);
-    if (narrow == 1)
-        REFUSE(schedule, step->span, "this target has no vectors");
+    if (narrow == 1 && (loop->step != 1 || loop->reach != 1))
+        fail_with_help(schedule->builder->context, step->span, "split by `target.lanes`, which is 1 here",
+                       "this target has no vectors");
     if (loop->step != 1 || (loop->reach != narrow && loop->reach != wide))
         REFUSE(schedule, step->span, "a vector takes %d or %d consecutive values on this target", narrow, wide);
     loop->kind = LOOP_VECTOR;
+}
+
+void drop_single_lane(Schedule *schedule) {
+    const Loop *last = schedule->loops.count ? &schedule->loops.items[schedule->loops.count - 1] : NULL;
+    if (last && last->kind == LOOP_VECTOR && last->reach == 1)
+        schedule->loops.count--;
 }
 
 static const Instruction *named_instruction(const Schedule *schedule, const Step *step) {

@@ -3,7 +3,6 @@
 #include "cost/block_tile.h"
 #include "cost/cycles.h"
 #include "cost/grid.h"
-#include "schedule/scheduler.h"
 
 #include <math.h>
 #include <string.h>
@@ -15,6 +14,29 @@ static int widest_bytes(Arena *arena, const Stage *stage, Exprs loads) {
     return bytes;
 }
 
+static bool moves_columns_operand(const Schedule *schedule, Exprs columns, const Expr *axis) {
+    FOR_EACH (load, schedule->operands)
+        if (expr_uses(*load, axis) && expr_uses_any(*load, columns) && expr_uses_any(*load, schedule->stage->reduced))
+            return true;
+    return !schedule->operands.count;
+}
+
+/* Sets what follows from the dimensions and from the staged operands. */
+static void complete(const Schedule *schedule, TileAdvice *advice) {
+    Arena *arena = schedule->builder->arena;
+    Exprs rows = advice->dimensions[DIMENSION_ROWS], columns = advice->dimensions[DIMENSION_COLUMNS];
+    Exprs others = exprs_without(arena, axis_order(arena, schedule->stage, NULL), exprs_join(arena, rows, columns));
+    advice->batch = advice->cold = (Exprs){0};
+    FOR_EACH (axis, others)
+        if (moves_columns_operand(schedule, columns, *axis))
+            PUSH(arena, &advice->batch, *axis);
+    advice->outer = exprs_without(arena, others, advice->batch);
+    FOR_EACH (load, schedule->operands)
+        if ((*load)->tensor->is_cold && expr_uses_any(*load, columns) &&
+            exprs_find(advice->staged[ROLE_WEIGHT], *load) < 0)
+            PUSH(arena, &advice->cold, *load);
+}
+
 static TileAdvice advise_vectors(const Schedule *schedule, const Tile *tile) {
     Arena *arena = schedule->builder->arena;
     const Stage *stage = schedule->stage;
@@ -22,7 +44,10 @@ static TileAdvice advise_vectors(const Schedule *schedule, const Tile *tile) {
                          .steps = reduction_order(arena, stage, tile),
                          .shape = {1, tile->lanes, 1},
                          .height = tile->rows,
-                         .width = tile->vectors};
+                         .width = tile->vectors,
+                         .units = {1, 1},
+                         .slice = 1,
+                         .buffers = 2};
     FOR_EACH (load, schedule->operands) {
         if (tile->packs && is_vector_operand(stage, tile, *load))
             PUSH(arena, &advice.staged[ROLE_WEIGHT], *load);
@@ -33,13 +58,19 @@ static TileAdvice advise_vectors(const Schedule *schedule, const Tile *tile) {
     advice.bytes[ROLE_INPUT] = advice.bytes[ROLE_WEIGHT] = widest_bytes(arena, stage, schedule->operands);
     FOR_EACH (reduction, stage->reductions)
         advice.bytes[ROLE_ACCUMULATOR] += dtype_bytes(reduction->total->dtype);
+    complete(schedule, &advice);
     return advice;
 }
 
-static TileAdvice advise_instruction(const Schedule *schedule, const Factors *factors) {
+TileAdvice advise_instruction(const Schedule *schedule, const TensorSteps *asked, const Factors *factors) {
     Builder *builder = schedule->builder;
     const Instruction *instruction = factors->instruction;
-    TileAdvice advice = {.instruction = instruction->name, .holds_totals = instruction->totals.source};
+    TileAdvice advice = {.instruction = instruction->name,
+                         .is_product = true,
+                         .holds_totals = instruction->totals.source,
+                         .units = {1, 1},
+                         .slice = 1,
+                         .buffers = 2};
     double blocks[DIMENSION_COUNT];
     for (Dimension dimension = 0; dimension < DIMENSION_COUNT; dimension++) {
         advice.dimensions[dimension] = factors->dimensions[dimension];
@@ -48,8 +79,11 @@ static TileAdvice advise_instruction(const Schedule *schedule, const Factors *fa
     }
     /* Rows outnumber columns by about half, which leaves registers for a row of weights. */
     int accumulators = instruction->accumulators;
-    advice.width = even_block(blocks[DIMENSION_COLUMNS], sqrt(accumulators / 1.5));
-    advice.height = even_block(blocks[DIMENSION_ROWS], floor(accumulators / (double)advice.width));
+    TileLimits limits = limits_of(asked);
+    double widest = limits.vectors ? fmin(limits.vectors, accumulators) : sqrt(accumulators / 1.5);
+    advice.width = even_block(blocks[DIMENSION_COLUMNS], widest);
+    double tallest = fmin(accumulators / (double)advice.width, limits.rows ? limits.rows : accumulators);
+    advice.height = even_block(blocks[DIMENSION_ROWS], tallest);
     advice.steps = exprs_without(builder->arena, schedule->stage->reduced, advice.dimensions[DIMENSION_DEPTH]);
     for (Role role = 0; role < ROLE_COUNT; role++)
         advice.bytes[role] = dtype_bytes(instruction->operands[role].dtype);
@@ -58,51 +92,61 @@ static TileAdvice advise_instruction(const Schedule *schedule, const Factors *fa
             if (!advice.staged[role].count && has_operand(builder->arena, factors->values[role], *load) &&
                 (target_scratchpad(schedule->target, role_names[role]) || !is_laid_out_for(builder, factors, role)))
                 PUSH(builder->arena, &advice.staged[role], *load);
+    complete(schedule, &advice);
     return advice;
 }
 
-static TileAdvice advise_grid(const Schedule *schedule, bool may_use_instruction) {
+static TileAdvice advise_block(const Schedule *schedule, const TensorSteps *asked) {
     Builder *builder = schedule->builder;
     const Stage *stage = schedule->stage;
+    const Tile scalar = {.lanes = 1, .vectors = 1, .rows = 1};
     Factors factors;
-    bool is_product = find_block_product(builder->arena, stage, &factors);
-    BlockTile tile = is_product ? choose_block_tile(builder, schedule->target, stage, &factors, may_use_instruction, 1)
-                                : (BlockTile){.units = {1, 1}, .copies = {1, 1}, .slice = 1, .buffers = 2};
-    TileAdvice advice = tile.factors.instruction
-                            ? advise_instruction(schedule, &tile.factors)
-                            : advise_vectors(schedule, &(Tile){.lanes = 1, .vectors = 1, .rows = 1});
+    if (!find_block_product(builder->arena, stage, &factors))
+        return advise_vectors(schedule, &scalar);
+    TileLimits limits = limits_of(asked);
+    limits.is_scalar |= asked->wish == WISH_NO_INSTRUCTION;
+    BlockTile tile = choose_block_tile(builder, schedule->target, stage, &factors, limits, 1);
+    TileAdvice advice = tile.factors.instruction ? advise_instruction(schedule, asked, &tile.factors)
+                                                 : advise_vectors(schedule, &scalar);
+    advice.is_product = true;
     memcpy(advice.units, tile.units, sizeof advice.units);
     advice.height = tile.copies[0];
     advice.width = tile.copies[1];
     advice.slice = tile.slice;
     advice.buffers = tile.buffers;
-    if (!(advice.is_product = is_product))
-        return advice;
     memcpy(advice.dimensions, factors.dimensions, sizeof advice.dimensions);
     advice.steps = exprs_without(builder->arena, stage->reduced, advice.dimensions[DIMENSION_DEPTH]);
     for (Role role = ROLE_INPUT; role <= ROLE_WEIGHT && !tile.factors.instruction; role++)
         advice.staged[role] = shared_operands(builder->arena, stage, &factors, role);
+    complete(schedule, &advice);
     return advice;
 }
 
-TileAdvice advise_tile(const Schedule *schedule, Wish wish) {
-    const Stage *stage = schedule->stage;
-    bool may_use_instruction = wish != WISH_NO_INSTRUCTION;
-    Factors factors = {0};
+TileLimits limits_of(const TensorSteps *asked) {
+    if (!asked->tiles[TILE_REGISTERS])
+        return (TileLimits){1, 1, !asked->has_innermost};
+    return (TileLimits){asked->in_registers[DIMENSION_ROWS], asked->in_registers[DIMENSION_COLUMNS],
+                        !asked->has_innermost};
+}
+
+Factors wished_factors(const Schedule *schedule, const TensorSteps *asked, const Tile *tile) {
+    if (!asked->has_innermost || asked->wish == WISH_NO_INSTRUCTION)
+        return (Factors){0};
+    if (asked->wish == WISH_INSTRUCTION)
+        return find_factors(schedule->builder, schedule->target, schedule->stage, NULL, &(double){0});
+    return better_factors(schedule->builder, schedule->target, schedule->stage, NULL, tile);
+}
+
+TileAdvice advise_tile(const Schedule *schedule, const TensorSteps *asked) {
     if (schedule->target->block_threads)
-        return advise_grid(schedule, may_use_instruction);
-    Tile tile = tile_to_schedule(schedule->builder, schedule->target, schedule->steps.count ? stage : schedule->given,
-                                 (TileLimits){0});
-    if (wish == WISH_NONE)
-        factors = better_factors(schedule->builder, schedule->target, stage, NULL, &tile);
-    else if (may_use_instruction)
-        factors = find_factors(schedule->builder, schedule->target, stage, NULL, &(double){0});
-    TileAdvice advice = factors.instruction ? advise_instruction(schedule, &factors) : advise_vectors(schedule, &tile);
-    bool sums_vectors = tile.vector_axes.count && exprs_find(stage->reduced, tile.vector_axes.items[0]) >= 0;
-    advice.units[0] = advice.units[1] = advice.slice = 1;
-    advice.buffers = 2;
-    advice.is_product =
-        factors.instruction || (!sums_vectors && !stage->collides && is_rectangular(schedule->builder->arena, stage) &&
-                                (tile.packs || product_of(schedule->builder->arena, stage).is_contraction));
+        return advise_block(schedule, asked);
+    /* A step may have changed the stage that the kept tile belongs to. */
+    const Stage *stage = schedule->steps.count ? schedule->stage : schedule->given;
+    Tile tile = tile_to_schedule(schedule->builder, schedule->target, stage, limits_of(asked));
+    Factors factors = wished_factors(schedule, asked, &tile);
+    if (factors.instruction)
+        return advise_instruction(schedule, asked, &factors);
+    TileAdvice advice = advise_vectors(schedule, &tile);
+    advice.is_product = reuses_vectors(schedule->builder->arena, stage, &tile);
     return advice;
 }

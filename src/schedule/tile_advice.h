@@ -1,20 +1,30 @@
-/* The tile that suits a kernel and its target, as the schedule language shows it. */
+/* The tile that suits a stage and its target, in the terms of a product. The schedule language shows it as `tile()`. */
 #pragma once
 
-#include "schedule/schedule.h"
+#include "schedule/tensor_steps.h"
 
-/* Either kind of tile, in the terms of a product. */
 typedef struct {
-    const char *instruction;
+    const char *instruction; /* Or NULL. */
     bool is_product;
     bool holds_totals; /* The threads know which of the instruction's totals they hold. */
-    Exprs dimensions[DIMENSION_COUNT], steps;
-    int64_t shape[DIMENSION_COUNT], height, width, bytes[ROLE_COUNT];
-    int64_t units[2]; /* On a grid: the threads, or an instruction's warps, side by side in the rows and the columns. */
-    int64_t slice, buffers; /* On a grid: the steps to stage at once, and how many such slices to hold. */
-    Exprs staged[2];        /* The loads that are worth staging, as inputs and as weights. */
+    Exprs dimensions[DIMENSION_COUNT];
+    Exprs batch, outer;             /* The other axes that move the columns' operands, and those that do not. */
+    Exprs steps;                    /* The other reduced indices. */
+    int64_t shape[DIMENSION_COUNT]; /* Of one instruction or vector. */
+    int64_t height, width;          /* How many of those the registers hold. */
+    int64_t bytes[ROLE_COUNT];      /* Of an element. */
+    Exprs staged[2];                /* The loads that are worth staging, as inputs and as weights. */
+    Exprs cold;                     /* The loads that are worth prefetching. */
+
+    /* For a block of threads. */
+    int64_t units[2];       /* The threads, or an instruction's warps, side by side in the rows and the columns. */
+    int64_t slice, buffers; /* The steps to stage at once, and how many such slices to hold. */
 } TileAdvice;
 
-typedef enum { WISH_NONE, WISH_INSTRUCTION, WISH_NO_INSTRUCTION } Wish;
+TileAdvice advise_tile(const Schedule *schedule, const TensorSteps *asked);
 
-TileAdvice advise_tile(const Schedule *schedule, Wish wish);
+/* The parts of advise_tile for a core, which the default scheduler takes one at a time. */
+TileLimits limits_of(const TensorSteps *asked);
+/* The instruction to use in place of that tile. Its `instruction` is NULL if there is none. */
+Factors wished_factors(const Schedule *schedule, const TensorSteps *asked, const Tile *tile);
+TileAdvice advise_instruction(const Schedule *schedule, const TensorSteps *asked, const Factors *factors);

@@ -11,6 +11,7 @@
 enum { LONGEST_AXIS = 256, MOST_ELEMENTS = 1 << 16 };
 
 const char *const role_names[ROLE_COUNT] = {"input", "weight", "accumulator"};
+const char *const dimension_names[DIMENSION_COUNT] = {"rows", "columns", "depth"};
 
 typedef struct {
     Context *context;

@@ -8,7 +8,7 @@
 typedef enum { ROLE_INPUT, ROLE_WEIGHT, ROLE_ACCUMULATOR, ROLE_COUNT } Role;
 typedef enum { DIMENSION_ROWS, DIMENSION_COLUMNS, DIMENSION_DEPTH, DIMENSION_COUNT } Dimension;
 
-extern const char *const role_names[ROLE_COUNT];
+extern const char *const role_names[ROLE_COUNT], *const dimension_names[DIMENSION_COUNT];
 
 /* A spelling is a statement of C, in which these follow each `$`. */
 #define PLACEHOLDER_LETTERS "abcdefghijklmnopqrstuvwxyz_"

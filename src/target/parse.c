@@ -462,6 +462,7 @@ static void separate_scratchpads(Context *context, Target *target, Span start) {
         if (memory->copies == COPIES_DMA && !target->transfers.load)
             fail(context, start, "[memory %s] is filled by DMA, so the target needs a [transfer] section",
                  memory->name);
+        target->has_dma |= memory->copies == COPIES_DMA;
         PUSH(&context->arena, &target->scratchpads, *memory);
     }
     target->memories.count = kept;

@@ -70,6 +70,14 @@ const Memory *target_scratchpad(const Target *target, const char *name_or_role) 
     return NULL;
 }
 
+int64_t target_bytes_for(const Target *target, Role role) {
+    const Memory *scratchpad = target_scratchpad(target, role_names[role]);
+    if (!scratchpad)
+        return target->memories.items[1].bytes;
+    int sharers = __builtin_popcount(scratchpad->roles);
+    return scratchpad->bytes / (sharers ? sharers : 1);
+}
+
 static Target *read_target(Context *context, const char *name_or_path) {
     const Source *built_in = target_built_in(&context->arena, name_or_path);
     if (built_in)

@@ -75,6 +75,7 @@ typedef struct {
     const Memory *shared_memory; /* The scratchpad that those threads share, or NULL. */
     bool can_spread;             /* A launch can give each thread its own range of a serial loop. */
     bool can_prefetch;
+    bool has_dma; /* Some scratchpad is reached only by transfers and tensor instructions. */
     bool adds_atomically;
     bool passes_scalars; /* A launch carries the values of rank 0 itself, with no transfer. */
     int most_buffers;    /* For one staged operand. */
@@ -89,6 +90,8 @@ Words target_built_in_names(Arena *arena);
 const Source *target_built_in(Arena *arena, const char *name);
 /* The scratchpad of that name, or the first that holds the role of that name; or NULL. */
 const Memory *target_scratchpad(const Target *target, const char *name_or_role);
+/* The room for an operand of that role: its share of a scratchpad, or else the second cache. */
+int64_t target_bytes_for(const Target *target, Role role);
 /* Whether every thread runs the kernel's code, as in CUDA and OpenCL. Only lowering and code generation ask. */
 bool is_grid(const Target *target);
 /* How many of a grid's threads do the instruction together. */

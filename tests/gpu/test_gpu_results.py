@@ -1,5 +1,8 @@
 """Values and gradients on a grid."""
 
+import re
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
@@ -63,6 +66,16 @@ def test_the_portable_schedule(gpu, name, dtype):
     function, arguments, expected = case(name, dtype)
     scheduled = function.on(gpu).with_schedule("product")
     assert max(scheduled.explain(*arguments).kernels, key=lambda kernel: kernel.operations).origin == "product"
+    assert_agrees(scheduled(*arguments), expected)
+
+
+@pytest.mark.parametrize("steps", ["blocked_product", "innermost(); tile_for('threads'); tile_for('cores')"])
+def test_schedules_that_name_no_machine(gpu, steps):
+    manual = (Path(__file__).parents[2] / "docs/schedules.md").read_text()
+    example = re.search(rf"def {re.escape(steps)}.*?(?=```)", manual, re.DOTALL)
+    function, arguments, expected = case("product", torch.float32)
+    scheduled = function.on(gpu).with_schedule(example[0] if example else f"def mine():\n    {steps}\n")
+    assert any(kernel.origin for kernel in scheduled.explain(*arguments).kernels)
     assert_agrees(scheduled(*arguments), expected)
 
 

@@ -1,4 +1,4 @@
-/* The default scheduler for a grid, for all but products. Neighbouring threads take neighbouring runs of memory, each
+/* Schedules all but products for a block of threads. Neighbouring threads take neighbouring runs of memory, each
  * as long as one access can move. Threads share a reduction if it follows memory, or if there are too few results. */
 #include "schedule/scheduler.h"
 
@@ -51,7 +51,7 @@ static int64_t run_length(const Scheduler *scheduler, const char *loop, int64_t 
     return is_adjacent && knob_flag(stage->knobs, "runs", true) ? run : 1;
 }
 
-/* Splits off a thread's run, and then the threads. Returns their loop. */
+/* Splits off a thread's run, and then the threads. Returns the threads' loop. */
 static const char *split_threads(Scheduler *scheduler, const char *loop, int64_t threads, int64_t run) {
     if (run > 1)
         PUSH(scheduler->arena, &scheduler->unrolled, unroll_loop(scheduler, loop, run));
@@ -70,7 +70,7 @@ static void list_axes(Scheduler *scheduler, Words *free, Words *ordered) {
     }
 }
 
-/* The threads that share each result. `busy` would fill all that the stage runs on. */
+/* The threads that share each result. `busy` threads would fill the blocks that the stage runs on. */
 static int64_t threads_for_a_result(const Scheduler *scheduler, bool follows_memory, double results, double busy) {
     const Schedule *schedule = scheduler->schedule;
     const Target *target = schedule->target;
@@ -85,7 +85,7 @@ static int64_t threads_for_a_result(const Scheduler *scheduler, bool follows_mem
     return power_of_two_from(knob_scale(schedule->stage->knobs, "sharers", depth / LEAST_STEPS / 2), most);
 }
 
-void schedule_on_grid(Scheduler *scheduler) {
+void schedule_block_streaming(Scheduler *scheduler) {
     Arena *arena = scheduler->arena;
     const Stage *stage = scheduler->schedule->stage;
     const Target *target = scheduler->schedule->target;
@@ -95,10 +95,9 @@ void schedule_on_grid(Scheduler *scheduler) {
     list_axes(scheduler, &free, &ordered);
     Exprs reduced = is_rectangular(arena, stage) ? sort_by_stride(arena, stage->reduced, main_access(arena, stage))
                                                  : stage->reduced;
-    FOR_EACH (index, reduced)
-        PUSH(arena, &scheduler->inner, loop_of(scheduler, *index));
+    scheduler->inner = loops_of(scheduler, reduced);
 
-    /* A short window stays in nested loops, which need no division. */
+    /* A short reduction stays in nested loops, which need no division. */
     bool is_deep = all_trips(scheduler, scheduler->inner) > 16 * LEAST_STEPS;
     int64_t innermost_step = is_deep ? merge_last(scheduler, &scheduler->inner) : 0;
     int64_t innermost_axis = free.count ? merge_last(scheduler, &free) : 0;
@@ -110,7 +109,11 @@ void schedule_on_grid(Scheduler *scheduler) {
     if (axis && (sharers == 1 || !bounds_another(stage, loop_index(scheduler, axis)))) {
         int64_t count = power_of_two_from(trips_of(scheduler, axis), target->block_threads / sharers);
         int64_t run = step || ordered.count ? 1 : run_length(scheduler, axis, innermost_axis, target->block_threads);
-        PUSH(arena, sharers > 1 && !follows_memory ? &last : &threads, split_threads(scheduler, axis, count, run));
+        const char *bound = split_threads(scheduler, axis, count, run);
+        if (sharers > 1 && !follows_memory) /* The innermost loop goes to neighbouring threads. */
+            PUSH(arena, &last, bound);
+        else
+            PUSH(arena, &threads, bound);
     }
     if (sharers > 1)
         PUSH(arena, &scheduler->inner,
