@@ -48,8 +48,18 @@ file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.c)
 file(GLOB command_sources CONFIGURE_DEPENDS src/cli/*.c)
 list(REMOVE_ITEM library_sources ${command_sources})
 
+# Whatever can change a plan. Cached images serve only the build that made them.
+file(GLOB_RECURSE build_files CONFIGURE_DEPENDS include/*.h library/* src/*.c src/*.h)
+list(SORT build_files)
+file(CONFIGURE OUTPUT build_files.txt CONTENT "${build_files}")
+add_custom_command(
+    OUTPUT build_id.c
+    COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR} -DLIST=build_files.txt -DOUTPUT=build_id.c
+            -P ${PROJECT_SOURCE_DIR}/cmake/build_id.cmake
+    DEPENDS ${build_files} ${PROJECT_BINARY_DIR}/build_files.txt cmake/build_id.cmake)
+
 # The command and the tests link this, and so may use internal functions. The shared library exports only include/.
-add_library(einloom_core STATIC ${library_sources} embedded_files.c)
+add_library(einloom_core STATIC ${library_sources} embedded_files.c build_id.c)
 target_include_directories(einloom_core PUBLIC include src)
 target_compile_definitions(einloom_core PUBLIC _GNU_SOURCE EINLOOM_VERSION="${PROJECT_VERSION}")
 target_link_libraries(einloom_core PUBLIC PkgConfig::DEPENDENCIES Threads::Threads m ${CMAKE_DL_LIBS})

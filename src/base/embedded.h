@@ -14,3 +14,6 @@ extern const EmbeddedFile embedded_files[];
 
 /* Returns NULL if there is no such file. */
 const EmbeddedFile *embedded_file(const char *path);
+
+/* A hash of all the source that this was built from. */
+extern const char build_id[];

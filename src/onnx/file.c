@@ -1,13 +1,13 @@
 #include "onnx/file.h"
 
 #include "onnx/names.h"
+#include "onnx/stream.h"
 
 #include <errno.h>
 #include <inttypes.h>
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 /* Unpacking. */
@@ -21,8 +21,7 @@ enum { ALIGNED_FROM_BYTES = 256 };
 typedef struct {
     Context *context;
     const char *path;
-    const void *bytes;
-    size_t length;
+    ModelFile file;
     uintptr_t stack_start;
     const Onnx__ModelProto *model;
 } Unpacking;
@@ -40,34 +39,24 @@ static void keep_part(void *data, void *part) {
     (void)part;
 }
 
-static void read_bytes(Context *context, void *data) {
-    Unpacking *unpacking = data;
-    struct stat status;
-    unpacking->length = stat(unpacking->path, &status) == 0 ? (size_t)status.st_size : 0;
-    unpacking->bytes = read_range(context, unpacking->path, 0, unpacking->length);
-}
-
 static void unpack_bytes(Context *context, void *data) {
     Unpacking *unpacking = data;
     unpacking->stack_start = (uintptr_t)__builtin_frame_address(0);
     ProtobufCAllocator allocator = {allocate_part, keep_part, unpacking};
-    unpacking->model = onnx__model_proto__unpack(&allocator, unpacking->length, unpacking->bytes);
+    unpacking->model = onnx__model_proto__unpack(&allocator, unpacking->file.length, unpacking->file.message);
     if (!unpacking->model || !unpacking->model->graph)
         fail(context, NOWHERE, "%s is not an ONNX model, or is damaged", unpacking->path);
+    const Onnx__GraphProto *graph = unpacking->model->graph;
+    for (int n = 0; n < unpacking->file.raw_data.count && (size_t)n < graph->n_initializer; n++) {
+        RawData data = unpacking->file.raw_data.items[n];
+        graph->initializer[n]->raw_data = (ProtobufCBinaryData){data.length, data.bytes};
+    }
 }
 
-static void pass_error_on(Context *context, void *data) {
-    const Context *failed = data;
-    fail(context, NOWHERE, "%s", failed->errors.count ? failed->errors.items[0].message : "out of memory");
-}
-
-/* The file's bytes are as large as the weights, so they have an arena of their own. */
 const Onnx__ModelProto *onnx_unpack(Context *context, const char *path) {
-    Context reading = {0};
-    Unpacking unpacking = {.context = context, .path = path};
-    bool succeeded = attempt(&reading, read_bytes, &unpacking) ? attempt(context, unpack_bytes, &unpacking)
-                                                               : attempt(context, pass_error_on, &reading);
-    arena_free(&reading.arena);
+    Unpacking unpacking = {.context = context, .path = path, .file = onnx_stream(context, path)};
+    bool succeeded = attempt(context, unpack_bytes, &unpacking);
+    free(unpacking.file.message);
     if (!succeeded)
         fail_again(context);
     return unpacking.model;
