@@ -214,10 +214,8 @@ EinloomFunction *einloom_freeze(const EinloomFunction *function, const EinloomVa
 void einloom_function_free(EinloomFunction *function) {
     if (!function)
         return;
-    for (Specialization *next, *specialization = function->specializations; specialization; specialization = next) {
-        next = specialization->next;
-        specialization_free(specialization);
-    }
+    free_specializations(function);
+    free(function->magnitudes);
     shared_areas_free(&function->shared);
     einloom_module_free(function->module);
     arena_free(&function->context.arena);

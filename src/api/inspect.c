@@ -24,7 +24,7 @@ typedef struct {
 static void plan_and_write(Context *context, void *data) {
     Inspection *inspection = data;
     const Specialization *specialization = inspection->call->specialization;
-    Advice *advice = inspection->build ? advice_repeating(&context->arena, inspection->build->records)
+    Advice *advice = inspection->build ? advice_new(&context->arena, inspection->build->records)
                                        : advice_from_database(context, specialization->function->target);
     Graph *graph = inspection->graph;
     if (!graph)
@@ -98,7 +98,9 @@ static void add_devices(Context *context, void *stats) {
 }
 
 char *einloom_stats(EinloomError **error) {
-    json_t *stats = json_pack("{s:I, s:{}}", "kernels_compiled", (json_int_t)runtime_kernels_compiled(), "devices");
+    json_t *stats =
+        json_pack("{s:I, s:I, s:I, s:{}}", "kernels_compiled", (json_int_t)runtime_kernels_compiled(), "plans_made",
+                  (json_int_t)builds_planned(), "prepared_bytes", (json_int_t)prepared_bytes_held(), "devices");
     Context context = {0};
     char *text = attempt(&context, add_devices, stats) ? json_dumps(stats, 0) : NULL;
     arena_free(&context.arena);

@@ -170,6 +170,7 @@ static void start(Context *context, void *data) {
 /* The public functions. */
 
 static void release(EinloomTuning *tuning) {
+    tuning->specialization->holders--;
     einloom_error_free(tuning->error);
     free(tuning->reports[EINLOOM_TABLE]);
     free(tuning->reports[EINLOOM_JSON]);
@@ -188,6 +189,7 @@ EinloomTuning *einloom_tune(const EinloomCall *call, const EinloomValue *options
         return NULL;
     }
     tuning->specialization = call->specialization;
+    tuning->specialization->holders++;
     tuning->owner = getpid();
     if (attempt_or_report(&tuning->described, start, &(Starting){tuning, call, options, count}, error))
         return tuning;

@@ -127,11 +127,15 @@ void command_cache(Session *session) {
     Cache cache = cache_open(context);
     if (cache.problem)
         fail_with_help(context, NOWHERE, "set EINLOOM_CACHE to a folder of your own that nobody else can write to",
-                       "kernels are not being cached: %s", cache.problem);
+                       "nothing is being cached: %s", cache.problem);
+    if (cache.is_read_only && session->flags[FLAG_CLEAR])
+        fail(context, NOWHERE, "only root can clear %s", cache.folder);
     CacheUsage usage = cache_trim(context, &cache, session->flags[FLAG_CLEAR] ? 0 : INT64_MAX);
-    json_object_update_new(session->report, json_pack("{s:o, s:I, s:I, s:I}", "folder", json_text(cache.folder),
-                                                      "kernels", (json_int_t)usage.kernels, "bytes",
-                                                      (json_int_t)usage.bytes, "limit_bytes", (json_int_t)cache.limit));
-    say(session, "folder   %s\nkernels  %" PRId64 "\nsize     %.1f MiB of at most %.1f\n", cache.folder, usage.kernels,
+    json_object_update_new(session->report,
+                           json_pack("{s:o, s:I, s:I, s:I, s:I}", "folder", json_text(cache.folder), "images",
+                                     (json_int_t)usage.images, "kernels", (json_int_t)usage.kernels, "bytes",
+                                     (json_int_t)usage.bytes, "limit_bytes", (json_int_t)cache.limit));
+    say(session, "folder   %s%s\nkernels  %" PRId64 "\nimages   %" PRId64 "\nsize     %.1f MiB of at most %.1f\n",
+        cache.folder, cache.is_read_only ? ", which is root's and is only read" : "", usage.kernels, usage.images,
         (double)usage.bytes / (1 << 20), (double)cache.limit / (1 << 20));
 }

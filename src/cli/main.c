@@ -37,7 +37,7 @@ static const FlagInfo flag_info[FLAG_COUNT] = {
     [FLAG_WEIGHTS] = {"--weights", NULL, "NAMES", "put these parameters' tensors in the weights file, as in w,b"},
     [FLAG_DYNAMIC] = {"--dynamic", NULL, "NAMES", "let these parameters' leading size vary from call to call"},
     [FLAG_NAME] = {"--name", NULL, "NAME", "what the files and their C names start with"},
-    [FLAG_CLEAR] = {"--clear", NULL, NULL, "remove every cached kernel"},
+    [FLAG_CLEAR] = {"--clear", NULL, NULL, "remove every cached kernel and image"},
     [FLAG_TEST] = {"--test", NULL, NULL, "run the conformance suite on the target or adapter"},
     [FLAG_SCHEDULE] = {"--schedule", NULL, "FILE",
                        "use the schedules in this file, or a built-in one such as `product`"},
@@ -110,7 +110,7 @@ static const Subcommand commands[] = {
      "  einloom targets avx2 > mine.target\n"
      "  einloom targets mine.target\n"
      "  einloom targets --test ./adapter.so\n"},
-    {"cache", "[--clear]", "Show or clear the cache of compiled kernels", command_cache, 1U << FLAG_CLEAR, NULL,
+    {"cache", "[--clear]", "Show or clear the cache of compiled code", command_cache, 1U << FLAG_CLEAR, NULL,
      "  einloom cache\n"
      "  einloom cache --clear\n"},
 };

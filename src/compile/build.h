@@ -10,12 +10,15 @@ struct Build {
     Context context;
     Image image;
     Executable *executable;
-    Records records;  /* The tuning records that it was made with. */
+    Records records;  /* All the tuning records that it was made with, or none if it used none. */
     bool is_prepared; /* Under the variant's lock. */
 };
 
-/* Plans and compiles with what the tuning database now holds. It frees the draft, and makes one if that is NULL. */
-Build *build_new(const Specialization *specialization, const Variant *variant, Draft *draft, EinloomError **error);
+/* Finds the image in the disk cache or else plans it, with what the tuning database now holds, and loads it. It frees
+ * the draft, and makes one if that is NULL. */
+Build *build_new(const Specialization *specialization, Variant *variant, Draft *draft, EinloomError **error);
+/* How many times this process has planned a build. Images from the cache do not count. */
+int64_t builds_planned(void);
 /* Both take NULL. */
 Build *build_retain(Build *build);
 void build_release(Build *build);

@@ -3,12 +3,11 @@
 
 #include "base/os/lock.h"
 #include "compile/call/drift.h"
+#include "compile/kept.h"
 #include "compile/module.h"
 #include "program/program.h"
 #include "runtime/prepared.h"
 #include "target/target.h"
-
-typedef struct Specialization Specialization;
 
 struct EinloomFunction {
     Context context;
@@ -28,8 +27,11 @@ struct EinloomFunction {
 
     SharedAreas shared; /* The prepared weights, and the blocks for saved tensors, of all its plans. */
 
-    /* A list that only grows, at its end, so that calls read it without the lock. */
-    Specialization *_Atomic specializations;
+    Lock measuring;
+    Magnitudes *magnitudes; /* Of each frozen tensor, or NULL until a plan needs them. */
+
+    Specialization *_Atomic specializations; /* Oldest first. Calls read the list without the lock. */
+    Kept kept;
     Lock specializing;
     _Atomic int plans_made[OCCASION_COUNT]; /* For calls that were served already. */
 };

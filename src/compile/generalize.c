@@ -193,3 +193,17 @@ void list_runtime_sizes(Arena *arena, Specialization *specialization) {
     FOR_EACH (parameter, specialization->function->open)
         list_from(arena, specialization, &specialization->arguments[*parameter]);
 }
+
+static bool asks(const Argument *argument) {
+    FOR_EACH (item, argument->items)
+        if (asks(item))
+            return true;
+    return argument->axes || argument->size.group > 0;
+}
+
+bool asks_for_runtime_sizes(const Specialization *specialization) {
+    FOR_EACH (parameter, specialization->function->open)
+        if (asks(&specialization->arguments[*parameter]))
+            return true;
+    return false;
+}

@@ -5,6 +5,8 @@
 #include "compile/specialization.h"
 
 void choose_runtime_sizes(Context *context, Specialization *specialization, Occasion occasion);
+/* Whether any was chosen. */
+bool asks_for_runtime_sizes(const Specialization *specialization);
 /* Makes them all constants again. */
 void drop_runtime_sizes(Specialization *specialization);
 /* Lists the lengths and integers that elaboration has left as run-time sizes, each slot once. */

@@ -1,14 +1,17 @@
 #include "compile/specialization.h"
 
+#include "compile/cache/images.h"
+#include "compile/cache/outline.h"
 #include "compile/call/call.h"
+#include "compile/call/dispatch.h"
 #include "compile/error.h"
+#include "compile/executable.h"
 #include "compile/generalize.h"
 #include "compile/history.h"
 #include "compile/image/writer.h"
 #include "compile/overlap.h"
 #include "compile/pipeline.h"
 #include "compile/seeds.h"
-#include "compile/sources.h"
 #include "compile/value.h"
 #include "target/offload.h"
 
@@ -22,6 +25,8 @@ typedef struct {
     LIST(void *) addresses; /* Of each argument port. */
     Draft *draft;
     Result result;
+    Likeness likeness; /* Of the outline to look for. */
+    bool is_found;
     Image outline;
     const char *warning;
 } Specializer;
@@ -37,8 +42,6 @@ static void describe_tensor(Arena *arena, Argument *argument, const EinloomTenso
     argument->strides = strides;
     argument->on_device = tensor->on_device;
     argument->is_read_only = tensor->read_only;
-    if (argument->is_frozen && !tensor->on_device)
-        argument->magnitudes = measure_magnitudes(tensor->data, argument->dtype, tensor->rank, tensor->shape, strides);
     argument->differentiated = tensor->gradients & ((1U << order) - 1);
     argument->wants_gradient = tensor->gradients >> order & 1;
 }
@@ -68,7 +71,11 @@ static void describe(Specializer *specializer, Argument *argument, const Einloom
         break;
     case EINLOOM_TENSOR:
         describe_tensor(arena, argument, &value->tensor, specialization->function->order);
-        PUSH(arena, &specialization->ports, (Port){.argument = argument, .name = name, .view_of = -1});
+        PUSH(arena, &specialization->ports,
+             (Port){.argument = argument,
+                    .name = name,
+                    .view_of = -1,
+                    .frozen_elements = argument->is_frozen && !argument->on_device ? value->tensor.data : NULL});
         PUSH(arena, &specializer->addresses, value->tensor.data);
         break;
     default:
@@ -110,6 +117,7 @@ static void describe_arguments(Context *context, void *data) {
                            function->target ? function->target->name : function->target_name);
         specialization->results_on_device |= port->argument->on_device;
     }
+    specialization->function_key = function_key(&context->arena, function, &specialization->sources);
 }
 
 /* Elaborating. These steps allocate in the graph's context. */
@@ -148,19 +156,31 @@ static bool mark_overlaps(Arena *arena, const Specializer *specializer) {
     return any;
 }
 
-static void build_graph(Context *context, void *data) {
+static void choose_sizes(Context *context, void *data) {
     Specializer *specializer = data;
     Specialization *specialization = specializer->specialization;
     const Target *target = specialization->function->target;
+    specialization->context.arena.escape = context->arena.escape;        /* The choices go in its own arena. */
     if (!target || !target->offload || !target->offload->operator_count) /* Those are prepared for fixed sizes. */
         choose_runtime_sizes(context, specialization, specializer->occasion);
+    specialization->context.arena.escape = NULL;
+}
+
+static void note_churn(Context *context, Specializer *specializer) {
+    if (specializer->occasion == OCCASION_UNSERVED)
+        specializer->warning = churn_warning(context, specializer->specialization);
+}
+
+static void build_graph(Context *context, void *data) {
+    Specializer *specializer = data;
+    Specialization *specialization = specializer->specialization;
+    specialization_measure(context, specialization);
     elaborate_once(context, specializer);
     if (mark_overlaps(&context->arena, specializer)) {
         drop_runtime_sizes(specialization); /* Other sizes would overlap in other ways. */
         elaborate_once(context, specializer);
     }
-    if (specializer->occasion == OCCASION_UNSERVED)
-        specializer->warning = churn_warning(context, specialization);
+    note_churn(context, specializer);
 }
 
 /* Keeping the results, in the specialisation's own context again. */
@@ -201,8 +221,6 @@ static void keep_outline(Context *context, void *data) {
     Specializer *specializer = data;
     Specialization *specialization = specializer->specialization;
     specialization->outline = *image_finish(&context->arena, &specializer->outline);
-    specialization->sources =
-        digest_sources(&(Digester){.arena = &context->arena}, specialization->function->module->parsed);
     FOR_EACH (port, specialization->ports)
         specialization->writes |= port->argument->is_written;
     list_runtime_sizes(&context->arena, specialization);
@@ -217,34 +235,99 @@ static void find_seeds(Context *context, void *data) {
     find_seeded_ports(specializer->specialization, specializer->draft->graph);
 }
 
+/* The two ways to a specialisation. */
+
+static void abandon(Specializer *specializer) {
+    draft_free(specializer->draft);
+    if (specializer->specialization)
+        specialization_free(specializer->specialization);
+    *specializer = (Specializer){.ordered = specializer->ordered, .occasion = specializer->occasion};
+}
+
+static bool begin(Specializer *specializer, EinloomFunction *function, EinloomError **error) {
+    Specialization *specialization = specializer->specialization = calloc(1, sizeof *specialization);
+    if (!specialization)
+        return report_no_memory(error);
+    specialization->function = function;
+    specializer->draft = draft_new(error);
+    return specializer->draft && attempt_or_report(&specialization->context, describe_arguments, specializer, error) &&
+           attempt_or_report(&specializer->draft->context, choose_sizes, specializer, error);
+}
+
+static bool finish_by_elaborating(Specializer *specializer, EinloomError **error) {
+    Specialization *specialization = specializer->specialization;
+    Draft *draft = specializer->draft;
+    if (!attempt_or_report(&draft->context, build_graph, specializer, error) ||
+        !attempt_or_report(&draft->context, write_outline, specializer, error) ||
+        !attempt_or_report(&specialization->context, keep_outline, specializer, error) ||
+        !attempt_or_report(&draft->context, find_seeds, specializer, error))
+        return false;
+    specializer->draft = NULL;
+    return variant_add(specialization, draft, NULL, error);
+}
+
+static void find_outline(Context *context, void *data) {
+    Specializer *specializer = data;
+    Digest key = variant_key(&context->arena, specializer->specialization, specializer->likeness, NULL);
+    specializer->is_found = image_find(context, key, &specializer->outline);
+    if (specializer->is_found)
+        note_churn(context, specializer);
+}
+
+/* An outline that was made for other sizes may have ranges or guards that this call fails. */
+static bool finish_from_outline(Specializer *specializer) {
+    Specialization *specialization = specializer->specialization;
+    if (!outline_restore_arguments(&specializer->outline, specialization) ||
+        !attempt_or_report(&specialization->context, keep_outline, specializer, NULL))
+        return false;
+    const BackwardRole *roles = specialization->outline.roles.items;
+    for (int n = 0; n < specialization->ports.count; n++)
+        specialization->ports.items[n].takes_seed = roles[n].takes_seed;
+    return variant_add_cached(specialization, roles, NULL) &&
+           specialization_serves(specialization, specializer->ordered);
+}
+
+/* A plan for sizes like this call's is as good as its own, but may round differently. One for any sizes is the last
+ * resort of a machine that cannot compile. */
+static bool may_look_for(const Specializer *specializer, Likeness likeness) {
+    const Specialization *specialization = specializer->specialization;
+    if (digest_is_zero(specialization->function_key))
+        return false;
+    if (likeness == LIKENESS_EXACT)
+        return true;
+    if (specialization->function->deterministic || !asks_for_runtime_sizes(specialization))
+        return false;
+    return likeness == LIKENESS_NEAR ||
+           (specializer->occasion == OCCASION_UNSERVED && !can_make_code(specialization->function->target));
+}
+
+static bool find_or_elaborate(Specializer *specializer, EinloomFunction *function, EinloomError **error) {
+    if (!begin(specializer, function, error))
+        return false;
+    for (Likeness likeness = 0; likeness < LIKENESS_COUNT && may_look_for(specializer, likeness); likeness++) {
+        specializer->likeness = likeness;
+        if (!attempt_or_report(&specializer->draft->context, find_outline, specializer, NULL) || !specializer->is_found)
+            continue;
+        if (finish_from_outline(specializer))
+            return true;
+        abandon(specializer);
+        if (!begin(specializer, function, error))
+            return false;
+    }
+    return (specializer->occasion == OCCASION_UNSERVED || can_make_code(function->target)) &&
+           finish_by_elaborating(specializer, error);
+}
+
 Specialization *specialize(EinloomFunction *function, const EinloomValue *const *ordered, Occasion occasion,
                            EinloomError **error) {
-    Specialization *specialization = calloc(1, sizeof *specialization);
-    if (!specialization) {
-        report_no_memory(error);
+    Specializer specializer = {.ordered = ordered, .occasion = occasion};
+    if (!find_or_elaborate(&specializer, function, error)) {
+        abandon(&specializer);
         return NULL;
     }
-    specialization->function = function;
-    Draft *draft = draft_new(error);
-    Specializer specializer = {
-        .specialization = specialization, .ordered = ordered, .occasion = occasion, .draft = draft};
-    bool is_elaborated = draft &&
-                         attempt_or_report(&specialization->context, describe_arguments, &specializer, error) &&
-                         attempt_or_report(&draft->context, build_graph, &specializer, error) &&
-                         attempt_or_report(&draft->context, write_outline, &specializer, error) &&
-                         attempt_or_report(&specialization->context, keep_outline, &specializer, error) &&
-                         attempt_or_report(&draft->context, find_seeds, &specializer, error);
-    if (!is_elaborated)
-        draft_free(draft);
-    if (!is_elaborated || !variant_add(specialization, draft, NULL, error)) {
-        specialization_free(specialization);
-        return NULL;
-    }
-    Specialization *_Atomic *end = &function->specializations;
-    while (*end)
-        end = &(*end)->next;
-    *end = specialization;
-    return specialization;
+    draft_free(specializer.draft);
+    keep_specialization(specializer.specialization);
+    return specializer.specialization;
 }
 
 void specialization_free(Specialization *specialization) {
@@ -252,6 +335,36 @@ void specialization_free(Specialization *specialization) {
     variants_free(specialization->variants);
     arena_free(&specialization->context.arena);
     free(specialization);
+}
+
+static Magnitudes *measure_frozen(const Specialization *specialization) {
+    Magnitudes *all = calloc((size_t)specialization->argument_count + 1, sizeof *all), *next = all;
+    for (int n = 0; all && n < specialization->argument_count; n++) {
+        const Port *port = &specialization->ports.items[n];
+        const Argument *tensor = port->argument;
+        if (tensor->is_frozen)
+            *next++ =
+                measure_magnitudes(port->frozen_elements, tensor->dtype, tensor->rank, tensor->shape, tensor->strides);
+    }
+    return all;
+}
+
+/* All of a function's specialisations have the same frozen tensors, in the same order. */
+void specialization_measure(Context *context, const Specialization *specialization) {
+    EinloomFunction *function = specialization->function;
+    if (!function->target)
+        return;
+    lock_take(&function->measuring);
+    if (!function->magnitudes)
+        function->magnitudes = measure_frozen(specialization);
+    const Magnitudes *next = function->magnitudes;
+    for (int n = 0; next && n < specialization->argument_count && !specialization->is_measured; n++)
+        if (specialization->ports.items[n].argument->is_frozen)
+            specialization->ports.items[n].argument->magnitudes = *next++;
+    ((Specialization *)specialization)->is_measured = next;
+    lock_release(&function->measuring);
+    if (!next)
+        fail(context, NOWHERE, "out of memory");
 }
 
 static Argument *copy_arguments(Arena *arena, const Argument *arguments, int count) {
@@ -266,14 +379,19 @@ static Argument *copy_arguments(Arena *arena, const Argument *arguments, int cou
 
 Graph *specialization_elaborate(Context *context, const Specialization *specialization) {
     const EinloomFunction *function = specialization->function;
+    specialization_measure(context, specialization);
     Argument *arguments = copy_arguments(&context->arena, specialization->arguments, function->parameters.count);
     return elaborate(context, call_of(function, arguments)).graph;
+}
+
+const char *dump_folder(void) {
+    const char *folder = getenv("EINLOOM_DUMP");
+    return folder && *folder ? folder : NULL;
 }
 
 Program *specialization_plan(const Specialization *specialization, Graph *graph, Advice *advice) {
     graph->fast_math = specialization->function->fast_math;
     graph->deterministic = specialization->function->deterministic;
-    const char *dump_folder = getenv("EINLOOM_DUMP");
     return pipeline_compile(graph, specialization->function->target, specialization->function->schedules,
-                            advisor_of(advice), dump_folder && *dump_folder ? dump_folder : NULL);
+                            advisor_of(advice), dump_folder());
 }

@@ -1,10 +1,12 @@
 #include "compile/variant.h"
 
 #include "compile/build.h"
+#include "compile/cache/outline.h"
 #include "compile/error.h"
 #include "compile/seeds.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 Draft *draft_new(EinloomError **error) {
     Draft *draft = calloc(1, sizeof *draft);
@@ -26,17 +28,35 @@ typedef struct {
 
 static void complete_draft(Context *context, void *data) {
     const Drafting *drafting = data;
-    Draft *draft = drafting->variant->draft;
+    Variant *variant = drafting->variant;
+    Draft *draft = variant->draft;
+    variant->is_cached = !draft->graph && outline_find_roles(context, drafting->specialization, variant->roles);
+    if (variant->is_cached)
+        return;
     if (!draft->graph)
         draft->graph = specialization_elaborate(context, drafting->specialization);
-    fit_backward_phase(drafting->specialization, draft->graph, drafting->variant->roles);
+    fit_backward_phase(drafting->specialization, draft->graph, variant->roles);
+}
+
+static Variant *variant_new(const Specialization *specialization, EinloomError **error) {
+    Variant *variant = calloc(1, sizeof *variant + sizeof(BackwardRole) * (size_t)specialization->ports.count);
+    if (!variant)
+        report_no_memory(error);
+    return variant;
+}
+
+static Variant *append_variant(Specialization *specialization, Variant *variant) {
+    Variant *_Atomic *end = &specialization->variants;
+    while (*end)
+        end = &(*end)->next;
+    *end = variant;
+    return variant;
 }
 
 Variant *variant_add(Specialization *specialization, Draft *draft, const bool *seeded, EinloomError **error) {
-    Variant *variant = calloc(1, sizeof *variant + sizeof(BackwardRole) * (size_t)specialization->ports.count);
+    Variant *variant = variant_new(specialization, error);
     if (!variant) {
         draft_free(draft);
-        report_no_memory(error);
         return NULL;
     }
     variant->draft = draft;
@@ -44,15 +64,19 @@ Variant *variant_add(Specialization *specialization, Draft *draft, const bool *s
         variant->roles[n].takes_seed = specialization->ports.items[n].takes_seed;
         variant->roles[n].is_seeded = variant->roles[n].takes_seed && (!seeded || seeded[n]);
     }
-    if (!attempt_or_report(&draft->context, complete_draft, &(Drafting){specialization, variant}, error)) {
-        variants_free(variant);
+    if (attempt_or_report(&draft->context, complete_draft, &(Drafting){specialization, variant}, error))
+        return append_variant(specialization, variant);
+    variants_free(variant);
+    return NULL;
+}
+
+Variant *variant_add_cached(Specialization *specialization, const BackwardRole *roles, EinloomError **error) {
+    Variant *variant = variant_new(specialization, error);
+    if (!variant)
         return NULL;
-    }
-    Variant *_Atomic *end = &specialization->variants;
-    while (*end)
-        end = &(*end)->next;
-    *end = variant;
-    return variant;
+    memcpy(variant->roles, roles, sizeof *roles * (size_t)specialization->ports.count);
+    variant->is_cached = true;
+    return append_variant(specialization, variant);
 }
 
 void variants_free(Variant *variant) {

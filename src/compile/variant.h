@@ -7,6 +7,8 @@
 #include "image/image.h"
 #include "ir/graph.h"
 
+#include <stdatomic.h>
+
 typedef struct Specialization Specialization;
 typedef struct Build Build;
 
@@ -24,14 +26,17 @@ typedef struct Variant Variant;
 struct Variant {
     Variant *_Atomic next;
     Lock compiling;
-    Draft *_Atomic draft; /* Until it is compiled. The interpreter keeps it. */
-    Build *_Atomic build; /* What it runs, once it is compiled. It changes only under that lock. */
-    BackwardRole roles[]; /* For each port. */
+    Draft *_Atomic draft;  /* Until it is compiled, or NULL. The interpreter keeps it. */
+    atomic_bool is_cached; /* Its outline is on disk. */
+    Build *_Atomic build;  /* What it runs, once it is compiled. It changes only under that lock. */
+    BackwardRole roles[];  /* For each port. */
 };
 
 /* Adds a variant to the specialisation's list, and takes the draft whether or not that succeeds. `seeded` has a flag
  * for each port, or is NULL for all. The caller holds the function's lock. */
 Variant *variant_add(Specialization *specialization, Draft *draft, const bool *seeded, EinloomError **error);
+/* The same, for roles from a cached outline. */
+Variant *variant_add_cached(Specialization *specialization, const BackwardRole *roles, EinloomError **error);
 /* Frees the rest of the list too. */
 void variants_free(Variant *variant);
 /* A new graph, with the same inputs and outputs as the variant's draft had. */

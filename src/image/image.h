@@ -2,7 +2,7 @@
  * disk cache stores its bytes. An outline is an image with only the tables that binding a call needs.
  *
  *     header -> routines -> steps -> kernels -> buffers, codes        sizes, offsets and conditions -> terms
- *     results, arguments, roles */
+ *     results, guards, arguments, roles */
 #pragma once
 
 #include "base/context.h"
@@ -180,10 +180,17 @@ typedef struct {
     Formula offset;
 } ImageResult;
 
+/* A length, a stride or an integer among the arguments: see Size and Axis in the compiler. */
+typedef struct {
+    int64_t example, typical, min, max;
+    int32_t slot, inner;
+} ImageSize;
+
 /* What elaboration found out about an argument: see Argument in the compiler. Collections are taken depth first. */
 typedef struct {
     int32_t slot, input, gradient, seed;
     int64_t input_offset;
+    Rows sizes; /* In `argument_sizes`: a constant integer's own, or each axis's length and stride if any varies. */
     unsigned is_written : 1;
 } ImageArgument;
 
@@ -229,6 +236,7 @@ typedef struct {
     X(uint8_t, backward_reads)                                                                                         \
     X(ImageResult, results)                                                                                            \
     X(ImageArgument, arguments)                                                                                        \
+    X(ImageSize, argument_sizes)                                                                                       \
     X(BackwardRole, roles)
 
 #define X(Type, name) LIST(Type) name;

@@ -160,10 +160,14 @@ static bool is_result(const Image *image, const ImageResult *result) {
 
 static bool is_argument(const Image *image, const ImageArgument *argument) {
     const ImageHeader *header = &image->header;
-    return is_absent_or_below(argument->slot, header->slot_count) &&
+    return ARE_ROWS(argument->sizes, image->argument_sizes) && is_absent_or_below(argument->slot, header->slot_count) &&
            is_absent_or_below(argument->input, header->input_count) &&
            is_absent_or_below(argument->seed, header->input_count) &&
            is_absent_or_below(argument->gradient, header->output_count);
+}
+
+static bool is_argument_size(const Image *image, const ImageSize *size) {
+    return is_absent_or_below(size->slot, image->header.slot_count);
 }
 
 static bool is_role(const Image *image, const BackwardRole *role) {
@@ -270,6 +274,7 @@ bool image_is_valid(const Image *image) {
     CHECK_ROWS(kernels, is_kernel);
     CHECK_ROWS(results, is_result);
     CHECK_ROWS(arguments, is_argument);
+    CHECK_ROWS(argument_sizes, is_argument_size);
     CHECK_ROWS(roles, is_role);
 #undef CHECK_ROWS
     for (Phase phase = 0; phase < PHASE_COUNT; phase++)

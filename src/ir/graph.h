@@ -22,7 +22,7 @@ struct Tensor {
     Exprs strides;         /* In elements. An input has the caller's strides, and the planner chooses the others. */
     const void *data;      /* A literal's elements, row-major. It has no producer. */
     Node *producer;        /* NULL for an input or a literal. The loop, for a carry's `current` and `result`. */
-    Magnitudes magnitudes; /* Of a frozen input's elements. */
+    Magnitudes magnitudes; /* Of a frozen input's elements. Ask frozen_magnitudes, which tells the disk cache. */
 
     /* Set by planning. */
     Scope scope;

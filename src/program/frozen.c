@@ -55,6 +55,7 @@ static Magnitudes of_prepared(const Plan *plan, Map *known, const Tensor *tensor
 }
 
 static Magnitudes of_tensor(const Plan *plan, Map *known, const Tensor *tensor) {
+    plan->program->relies_on_values |= !tensor->data;
     if (tensor->magnitudes.are_finite)
         return tensor->magnitudes;
     return tensor->data ? of_literal(tensor) : of_prepared(plan, known, tensor);

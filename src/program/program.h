@@ -129,6 +129,7 @@ typedef struct {
     LIST(Kernel *) kernels; /* One for each launch command, in order. */
     Commands phases[PHASE_COUNT];
     const Expr *prepared_bytes, *saved_bytes, *workspace_bytes[PHASE_COUNT];
+    bool relies_on_values;  /* A pass has asked about the elements of a frozen argument. */
     bool has_device_memory; /* Kernels on the device work on buffers of their own. */
     AreaSizes device_bytes;
     LIST(PassedScalar) scalars;

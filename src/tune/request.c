@@ -63,6 +63,7 @@ static int add_module(Request *request, Map *numbers, const EinloomModule *modul
 Wire describe_for_worker(Context *context, const EinloomCall *call) {
     const Specialization *specialization = call->specialization;
     const EinloomFunction *function = specialization->function;
+    specialization_measure(context, specialization);
     Request request = {.function = function->name,
                        .target = function->target_name ? function->target_name : function->target->name,
                        .order = function->order,

@@ -1,6 +1,8 @@
 /* Runs host programs that are made by hand, with kernels written in C. */
 #include "base/diagnostic.h"
 #include "compile/executable.h"
+#include "compile/image/writer.h"
+#include "image/formula.h"
 #include "ir/index.h"
 
 #include <pthread.h>
@@ -425,6 +427,73 @@ static void an_empty_tensor_can_be_loaded_from(void **state) {
     assert_int_equal(value, 6);
 }
 
+/* Images. */
+
+static void formulas_agree_with_expressions_and_share_their_terms(void **state) {
+    static const Op ops[] = {OP_ADD, OP_SUBTRACT, OP_MULTIPLY, OP_FLOOR_DIVIDE, OP_MODULO, OP_MINIMUM, OP_MAXIMUM};
+    Builder *builder = &((Fixture *)*state)->builder;
+    const Expr *made[40] = {index_symbol(builder, "m", 1, 9), index_symbol(builder, "n", -9, 9), number(*state, 3)};
+    unsigned seed = 1;
+    ImageWriter writer = image_writer(builder->arena);
+    writer.image.header.slot_count = builder->slot_count;
+    Formula formulas[COUNT_OF(made)][2];
+    for (int n = 3; n < COUNT_OF(made); n++) {
+        const Expr *left = made[rand_r(&seed) % n], *right = made[rand_r(&seed) % n];
+        Op op = ops[rand_r(&seed) % COUNT_OF(ops)];
+        right = op == OP_FLOOR_DIVIDE || op == OP_MODULO ? index_max(builder, right, made[0]) : right;
+        made[n] = n % 5 ? expr_binary(builder, op, left, right)
+                        : expr_select(builder, index_less(builder, left, right), made[n - 1], made[n - 2]);
+        formulas[n][0] = write_formula(&writer, made[n]);
+        formulas[n][1] = write_phase_formula(&writer, made[n]);
+        assert_int_equal(formulas[n][1].count, 1);
+    }
+    const Image *image = image_finish(builder->arena, &writer.image);
+    int64_t *slots = NEW_ARRAY(builder->arena, int64_t, 2 + image->sizes.count);
+    for (slots[0] = 1; slots[0] <= 9; slots[0]++)
+        for (slots[1] = -9; slots[1] <= 9; slots[1]++) {
+            evaluate_sizes(image, slots);
+            for (int n = 3; n < COUNT_OF(made); n++)
+                for (int form = 0; form < 2; form++)
+                    assert_int_equal(formula_value(image, formulas[n][form], slots), index_evaluate(made[n], slots));
+        }
+}
+
+/* Every word is damaged in turn, so that the sanitizers see any read outside the image. An index must be refused. */
+static void a_damaged_image_does_not_open(void **state) {
+    Fixture *fixture = *state;
+    Arena *arena = fixture->builder.arena;
+    build_checked_loop(fixture);
+    ImageWriter writer = image_writer(arena);
+    write_program(&writer, &fixture->program, target_load(&fixture->context, NULL), (Sources){0});
+    PackedImage packed = image_pack(arena, &writer.image);
+    Image image, other;
+    assert_true(image_open(packed, &image));
+    assert_false(image_open((PackedImage){packed.start, packed.length - 8}, &other));
+    ImageStep *loop = &image.steps.items[image.header.routines[PHASE_FORWARD].steps.first];
+    int32_t *indices[] = {&loop->item,
+                          &loop->body.first,
+                          &loop->trips.count,
+                          &image.steps.items[loop->body.first].item,
+                          &image.terms.items[loop->trips.first + 1].operands[0],
+                          &image.kernels.items[0].code,
+                          &image.indices.items[image.kernels.items[0].buffers.first],
+                          &image.buffers.items[0].index,
+                          &image.codes.items[0].bytes.count,
+                          &image.checks.items[0].message};
+    for (int32_t *word = (int32_t *)packed.start; (char *)word < (char *)packed.start + packed.length; word++) {
+        bool is_index = false,
+             is_text = (char *)word >= image.bytes.items && (char *)word < (char *)image.buffers.items;
+        for (int n = 0; n < COUNT_OF(indices); n++)
+            is_index |= word == indices[n];
+        int32_t whole = *word;
+        for (int sign = 0; sign < 2 && !is_text; sign++) {
+            *word = sign ? INT32_MIN : INT32_MAX;
+            assert_false(image_open(packed, &other) && is_index);
+        }
+        *word = whole;
+    }
+}
+
 /* Compiling. */
 
 static void equal_kernels_compile_once(void **state) {
@@ -465,6 +534,8 @@ int main(void) {
         TEST(saved_memory_is_used_again),
         TEST(exhausted_memory_is_an_error),
         TEST(an_empty_tensor_can_be_loaded_from),
+        TEST(formulas_agree_with_expressions_and_share_their_terms),
+        TEST(a_damaged_image_does_not_open),
         TEST(the_compilers_complaint_is_reported),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -1,8 +1,12 @@
-"""The kernel cache and the C compiler, through a compiler that notes each time it is started."""
+"""The disk cache and the C compiler, through a compiler that notes each time it is started."""
 
 import os
 import resource
+import shutil
 import signal
+import subprocess
+import tempfile
+from pathlib import Path
 
 import pytest
 
@@ -61,6 +65,54 @@ def test_a_cache_is_private_unless_root_chooses_its_folder(machine, command, var
     command(*STEP, umask=0o002)
     allowed = 0o044 if os.geteuid() == 0 and variable == "EINLOOM_CACHE" else 0
     assert {path.stat().st_mode & 0o066 for path in [machine.cache, *machine.cache.rglob("*")]} == {allowed}
+
+
+def test_a_warm_cache_needs_no_compiler(machine, command):
+    assert machine.compiles()
+    machine.compiler.unlink()
+    assert command(*STEP) == machine.expected
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can be two users")
+def test_another_user_reads_roots_cache_and_nobody_elses(machine, command):
+    nobody = 65534
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        folder.chmod(0o755)
+        process = command.start("--version")
+        process.communicate()
+        for path in (process.args[0], command.folder / "ops.ein"):
+            shutil.copy(path, folder)
+        (folder / "ops.ein").chmod(0o644)
+        command.environment["EINLOOM_CACHE"] = str(folder / "cache")
+        command(*STEP, umask=0o022)
+        entries = sorted(folder.glob("cache/*/*"))
+
+        def run_as(user, *words):
+            environment = command.environment | {"CC": "no-compiler"}
+            options = {"cwd": folder, "env": environment, "user": user, "capture_output": True, "text": True}
+            done = subprocess.run(["./einloom", *words], check=False, **options)
+            return done.stdout + done.stderr
+
+        assert run_as(nobody, *STEP) == machine.expected
+        assert "only root can clear" in run_as(nobody, "cache", "--clear")
+        assert sorted(folder.glob("cache/*/*")) == entries
+        for path in entries:
+            os.chown(path, nobody, nobody)
+        assert "there is no C compiler" in run_as(0, *STEP)
+
+
+def test_an_image_under_the_name_of_another_is_a_miss(machine, command):
+    machine.compiles()
+    ours = machine.entries("image_")
+    command("run", "ops.ein:layer", "x=f32[2,3]", "w=f32[2,3]")
+    foreign = [path.read_bytes() for path in machine.entries("image_") if path not in ours]
+    assert len(foreign) == 2 == command.json("cache")["images"] - len(ours)
+    for data in foreign:
+        for path in ours:
+            path.write_bytes(data)
+        assert not machine.compiles()
+        assert all(path.read_bytes() != data for path in ours)
 
 
 def test_another_compiler_is_a_miss(machine):

@@ -84,13 +84,10 @@ static void set_up_operand(EinloomCall *call, int position, int64_t *extents) {
                         .on_device = argument ? argument->on_device : call->specialization->results_on_device};
 }
 
-EinloomCall *call_take(Specialization *specialization) {
-    EinloomCall *call = atomic_exchange(&specialization->spare, NULL);
-    if (call)
-        return call;
-    Layout measuring = {.used = sizeof *call};
+static EinloomCall *call_new(Specialization *specialization) {
+    Layout measuring = {.used = sizeof(EinloomCall)};
     lay_out(&measuring, &(EinloomCall){0}, specialization);
-    call = calloc(1, measuring.used);
+    EinloomCall *call = calloc(1, measuring.used);
     if (!call)
         return NULL;
     call->specialization = specialization;
@@ -102,6 +99,14 @@ EinloomCall *call_take(Specialization *specialization) {
         extents += (ptrdiff_t)2 * call->operands[n].tensor->rank;
     }
     call_choose_variant(call, specialization->variants);
+    return call;
+}
+
+EinloomCall *call_take(Specialization *specialization) {
+    EinloomCall *call = atomic_exchange(&specialization->spare, NULL);
+    call = call ? call : call_new(specialization);
+    if (call)
+        specialization->holders++;
     return call;
 }
 
@@ -155,6 +160,7 @@ void call_give(EinloomCall *call) {
     call->seconds = NULL;
     call->warning = NULL;
     call_destroy(atomic_exchange(&specialization->spare, call));
+    specialization->holders--; /* Last, since another thread may then free it. */
 }
 
 void call_destroy(EinloomCall *call) {

@@ -194,6 +194,13 @@ static Outcome bind_to(Specialization *specialization, const EinloomValue *const
     return BOUND;
 }
 
+bool specialization_serves(Specialization *specialization, const EinloomValue *const *ordered) {
+    EinloomCall *call = NULL;
+    if (bind_to(specialization, ordered, &call) == BOUND)
+        call_give(call);
+    return call;
+}
+
 static Outcome bind_to_any(EinloomFunction *function, const EinloomValue *const *ordered, EinloomCall **bound) {
     double least = INFINITY;
     for (Specialization *next = function->specializations; next && least > 0; next = next->next) {
@@ -203,11 +210,29 @@ static Outcome bind_to_any(EinloomFunction *function, const EinloomValue *const 
         if (!call)
             continue;
         double distance = function->deterministic ? 0 : distance_from_plan(next, call->frame.slots);
-        einloom_call_free(distance < least ? *bound : call);
+        EinloomCall *farther = distance < least ? *bound : call;
+        if (farther)
+            call_give(farther);
         *bound = distance < least ? call : *bound;
         least = fmin(least, distance);
     }
     return *bound ? BOUND : UNFIT;
+}
+
+/* With several specialisations, a call first tries the one that last served its signature. */
+static Outcome bind_to_kept(EinloomFunction *function, const EinloomValue *const *ordered, EinloomCall **bound) {
+    enum { FEWEST_FOR_HINTS = 3 };
+    Kept *kept = &function->kept;
+    if (kept->count < FEWEST_FOR_HINTS)
+        return bind_to_any(function, ordered, bound);
+    uint64_t signature = call_signature(function, ordered);
+    Specialization *likely = hint_find(kept, signature);
+    if (likely && bind_to(likely, ordered, bound) == BOUND)
+        return BOUND;
+    Outcome outcome = bind_to_any(function, ordered, bound);
+    if (outcome == BOUND)
+        hint_set(kept, signature, (*bound)->specialization);
+    return outcome;
 }
 
 static Outcome bind_to_new(EinloomFunction *function, const EinloomValue *const *ordered, Occasion occasion,
@@ -232,14 +257,16 @@ static void improve(EinloomFunction *function, const EinloomValue *const *ordere
     bind_to_new(function, ordered, occasion, &better, NULL);
     lock_release(&function->specializing);
     if (better) {
-        einloom_call_free(*bound);
+        call_give(*bound);
         *bound = better;
     }
 }
 
 EinloomCall *dispatch(EinloomFunction *function, const EinloomValue *const *ordered, EinloomError **error) {
     EinloomCall *call = NULL;
-    Outcome outcome = bind_to_any(function, ordered, &call);
+    search_begin(&function->kept);
+    Outcome outcome = bind_to_kept(function, ordered, &call);
+    search_end(&function->kept);
     if (outcome == BOUND)
         improve(function, ordered, &call);
     if (outcome == UNFIT) {
@@ -251,7 +278,9 @@ EinloomCall *dispatch(EinloomFunction *function, const EinloomValue *const *orde
     }
     if (outcome == NO_MEMORY)
         report_no_memory(error);
-    if (call)
-        call_describe_results(call);
+    if (!call)
+        return NULL;
+    note_use(call->specialization);
+    call_describe_results(call);
     return call;
 }

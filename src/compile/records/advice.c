@@ -23,7 +23,7 @@ const Record *records_find(Records records, const KnobSite *site) {
 /* The site's own record, or else the nearest that was measured. */
 static const Record *nearest_record(const Advice *advice, const KnobSite *site) {
     const Record *nearest = records_find(advice->records, site);
-    if (nearest || advice->is_settled)
+    if (nearest)
         return nearest;
     double least = farthest_loan(site);
     FOR_EACH (record, advice->records) {
@@ -47,13 +47,9 @@ static Knobs *advise(Advisor *advisor, Arena *arena, const KnobSite *site) {
     PUSH(arena, &advice->given, knobs);
     if (!nearest)
         return knobs;
-    Record used = *nearest;
-    used.is_borrowed |= !same_site(&used.site, site);
-    used.site = *site;
-    knobs->is_borrowed = used.is_borrowed;
-    knobs->settings = used.settings;
-    if (!records_find(advice->used, site))
-        PUSH(arena, &advice->used, used);
+    knobs->is_borrowed = nearest->is_borrowed || !same_site(&nearest->site, site);
+    knobs->settings = nearest->settings;
+    advice->has_served = true;
     return knobs;
 }
 
@@ -70,12 +66,6 @@ Advice *advice_from_database(Context *context, const Target *target) {
         records =
             database_glance(context, path, TABLE_WINNERS, (Selection){.target = target_key(&context->arena, target)});
     return advice_new(&context->arena, records);
-}
-
-Advice *advice_repeating(Arena *arena, Records used) {
-    Advice *advice = advice_new(arena, used);
-    advice->is_settled = true;
-    return advice;
 }
 
 Advisor *advisor_of(Advice *advice) {

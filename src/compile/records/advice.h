@@ -7,17 +7,14 @@
 typedef struct {
     Advisor advisor;
     Records records;
-    bool is_settled; /* The records are what an earlier compile used, and no other site borrows them. */
     bool is_curious; /* Every site gets knobs, so that the whole space is seen. */
-    Records used;    /* Each under the site that it served. */
+    bool has_served; /* Some site has been given a record. */
     LIST(Knobs *) given;
 } Advice;
 
 Advice *advice_new(Arena *arena, Records records);
 /* From the user's database. That only ever saves time, so if it cannot be read there are no records. */
 Advice *advice_from_database(Context *context, const Target *target);
-/* Advice that makes a compile repeat the one that used these records, whatever the database holds by then. */
-Advice *advice_repeating(Arena *arena, Records used);
 /* NULL if the advice can change nothing, which spares a compile from describing its sites. */
 Advisor *advisor_of(Advice *advice);
 

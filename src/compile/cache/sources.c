@@ -1,4 +1,4 @@
-#include "compile/sources.h"
+#include "compile/cache/sources.h"
 
 #include "syntax/syntax.h"
 
