@@ -128,7 +128,7 @@ EinloomValue einloom_named(const char *name, EinloomValue value);
  * elements of any argument that decides a shape. */
 EinloomModule *einloom_load(const char *path, EinloomError **error);
 /* The same for an ONNX model under any name. `fed` names `count` inputs that have initializers, which then are
- * parameters of `main` and not weights. */
+ * parameters of `main` and not weights. If a size depends on the data, the signature has "parts" to call in turn. */
 EinloomModule *einloom_load_onnx(const char *path, const char *const *fed, int count, EinloomError **error);
 /* Errors name `path`, and imports are read from beside it. It need not exist, and may be NULL. */
 EinloomModule *einloom_compile(const char *text, const char *path, EinloomError **error);

@@ -10,7 +10,7 @@ import os
 import random
 import tempfile
 from collections import namedtuple
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
@@ -114,6 +114,29 @@ def _stamp(model: _Model) -> object:
     return None
 
 
+class _Parts:
+    """Stands for `main` where data decides a size: each part takes the inputs and earlier results that it names."""
+
+    def __init__(self, functions: list[Function], signature: dict[str, Any]) -> None:
+        self._parameters: list[str] = signature["parameters"]
+        self._steps = []
+        later: set[str] = set()
+        for function, part in reversed(list(zip(functions, signature["parts"], strict=True))):
+            self._steps.append((function, part["inputs"], part["outputs"], set(part["inputs"]) - later))
+            later.update(part["inputs"])
+        self._steps.reverse()
+
+    def __call__(self, *arguments: Any) -> Any:
+        values = dict(zip(self._parameters, arguments, strict=False))
+        seeds = arguments[len(self._parameters) :]
+        for function, inputs, outputs, finished in self._steps:
+            results = function(*[values[name] for name in inputs], *seeds)
+            values.update(zip(outputs, results if outputs else [], strict=True))
+            for name in finished:
+                del values[name]
+        return results
+
+
 class InferenceSession:
     """A model that is compiled when it is first run, and again for each new shape.
 
@@ -146,11 +169,13 @@ class InferenceSession:
         self._source = _lasting(path_or_bytes) if self._initializers else b""
         self._seed, self._runs = _seeds.getrandbits(63), itertools.count() if signature["is_random"] else None
 
-    def _load(self, model: _Model, fed: Iterable[str]) -> tuple[Function, dict[str, Any]]:
+    def _load(self, model: _Model, fed: Iterable[str]) -> tuple[Callable[..., Any], dict[str, Any]]:
         module = _import(model, b"".join(name.encode() + b"\0" for name in fed))
-        return Function(module, "main", *self._settings), json.loads(module.signature() or "")
+        signature = json.loads(module.signature() or "")
+        parts = [Function(module, part["function"], *self._settings) for part in signature.get("parts", [])]
+        return _Parts(parts, signature) if parts else Function(module, "main", *self._settings), signature
 
-    def _main_for(self, feed: Mapping[str, Any]) -> tuple[Function, list[NodeArg]]:
+    def _main_for(self, feed: Mapping[str, Any]) -> tuple[Callable[..., Any], list[NodeArg]]:
         if feed.keys() == self._inputs.keys():
             return self._mains[frozenset()]
         if unknown := [name for name in feed if name not in self._inputs and name not in self._initializers]:

@@ -20,7 +20,7 @@ static void parse(Context *context, void *data) {
     EinloomModule *module = parsing->module;
     const char *path = format_string(&context->arena, "%s", parsing->path);
     if (parsing->fed || (!parsing->text && is_onnx_path(path)))
-        parsing->text = model_load(context, module, path, parsing->fed ? *parsing->fed : (Names){0});
+        parsing->text = model_load(context, module, path, parsing->fed);
     if (parsing->text) {
         size_t length = strlen(parsing->text);
         Source *source = NEW(&context->arena, Source);

@@ -28,7 +28,7 @@ void command_import(Session *session) {
     if (strcmp(text_path, users_path) == 0)
         fail_with_help(context, NOWHERE, "rename the model", "%s is the file for your own operators", users_path);
 
-    ImportedModel model = onnx_import(context, path, (Names){0});
+    ImportedModel model = onnx_import(context, path, (ImportOptions){0});
     make_folder(context, folder);
     file_save(context, text_path, model.text, strlen(model.text));
     safetensors_write(context, weights_path, model.weights);

@@ -10,8 +10,8 @@
 /* Each new value compiles again, so a large tensor here is data and not a shape. */
 enum { MOST_ELEMENTS_BY_VALUE = 4096 };
 
-const char *model_load(Context *context, EinloomModule *module, const char *path, Names fed) {
-    ImportedModel model = onnx_import(context, path, fed);
+const char *model_load(Context *context, EinloomModule *module, const char *path, const Names *fed) {
+    ImportedModel model = onnx_import(context, path, fed ? (ImportOptions){*fed, true} : (ImportOptions){0});
     EinloomValue *items = NEW_ARRAY(&context->arena, EinloomValue, model.weights.count);
     for (int n = 0; n < model.weights.count; n++) {
         const Array *array = &model.weights.items[n];

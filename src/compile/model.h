@@ -4,8 +4,8 @@
 
 #include "compile/function.h"
 
-/* Imports the model into the module, and returns its text. */
-const char *model_load(Context *context, EinloomModule *module, const char *path, Names fed);
+/* Imports the model into the module, and returns its text. `fed` is NULL unless for einloom_load_onnx. */
+const char *model_load(Context *context, EinloomModule *module, const char *path, const Names *fed);
 /* What a parameter of one of the module's functions is frozen to, or NULL. */
 const EinloomValue *model_frozen_value(const EinloomModule *module, const Parameter *parameter);
 /* Replaces each tensor that is given for a constant parameter by its elements, as a number or nested tuples. */

@@ -21,6 +21,8 @@ struct OnnxValue {
     const Onnx__TensorProto *packed; /* For a constant of a narrow type, whose `constant` is then its bytes. */
     const char *narrow;              /* The name of its type, if that is narrow. See onnx/narrow.c. */
     bool decides_shape;              /* Its elements must be known when compiling. */
+    bool is_data;                    /* Its elements come from the data, and cannot be known when compiling. */
+    const OnnxValue *elements_of;    /* For a part's input: another input, whose elements this takes by value. */
     const char *identifier;          /* What the text calls it. */
 };
 
@@ -55,8 +57,9 @@ typedef struct {
     LIST(OnnxGraph *) graphs; /* The model's own is first. */
     const char *users_file;
     LIST(const Onnx__ValueInfoProto *) initializers; /* The inputs that have one, and could be fed. */
-    bool has_narrow_values;
-    OnnxValue *seed, *run; /* The last parameters of `main`, if the model has a random operator. */
+    bool has_narrow_values, has_sizes_from_data;
+    LIST(OnnxGraph *) parts; /* If it is cut: the graphs that run in turn, in the place of its own. */
+    OnnxValue *seed, *run;   /* The last parameters of `main`, if the model has a random operator. */
 } OnnxModel;
 
 /* Fails with one error that lists every operator and type that is not supported. */
@@ -67,8 +70,14 @@ const Onnx__NodeProto **onnx_sorted_nodes(Arena *arena, Onnx__NodeProto *const *
 const char *onnx_narrow_type(Arena *arena, const Onnx__TypeProto *type);
 /* Sets `narrow` on a node and its outputs. Returns NULL, or the narrow type of an input that the node cannot take. */
 const char *onnx_follow_narrow_types(Arena *arena, OnnxNode *node);
+/* Sets `is_data`, in the model's own graph. */
+void onnx_find_data(Arena *arena, const OnnxModel *model);
 /* Sets `decides_shape`. */
 void onnx_find_shape_deciders(Arena *arena, const OnnxModel *model);
+/* Whether a node needs the elements of that input when compiling. */
+bool onnx_must_be_known(const OnnxNode *node, int position);
+/* Sets `parts`, if data decides a shape. */
+void onnx_cut_into_parts(Arena *arena, OnnxModel *model);
 /* Gives the text and the weights. */
 ImportedModel onnx_print(Context *context, const OnnxModel *model);
 const char *onnx_signature(Context *context, const OnnxModel *model);

@@ -19,12 +19,31 @@ static void list_open_dimensions(Arena *arena, const OnnxValue *input, ImportedM
     }
 }
 
-ImportedModel onnx_import(Context *context, const char *path, Names fed) {
-    OnnxModel model = onnx_read(context, path, fed);
+/* They all have one name, so that those which are equal are planned as one size. */
+static void list_sizes_by_value(Arena *arena, const OnnxValue *input, ImportedModel *imported) {
+    enum { LONGEST_SHAPE = 8 };
+    if (input->elements_of || input->decides_shape)
+        PUSH(arena, &imported->open_dimensions, (OpenDimension){input->identifier, 0, "size"});
+    for (int n = 0; input->elements_of && n < LONGEST_SHAPE; n++)
+        PUSH(arena, &imported->open_dimensions,
+             (OpenDimension){format_string(arena, "%s[%d]", input->identifier, n), 0, "size"});
+}
+
+ImportedModel onnx_import(Context *context, const char *path, ImportOptions options) {
+    OnnxModel model = onnx_read(context, path, options.fed);
+    if (options.takes_parts || model.has_sizes_from_data)
+        onnx_find_data(&context->arena, &model);
     onnx_find_shape_deciders(&context->arena, &model);
+    onnx_cut_into_parts(&context->arena, &model);
     ImportedModel imported = onnx_print(context, &model);
-    FOR_EACH (input, model.graphs.items[0]->inputs)
+    FOR_EACH (input, model.graphs.items[0]->inputs) {
         list_open_dimensions(&context->arena, *input, &imported);
+        list_sizes_by_value(&context->arena, *input, &imported);
+    }
+    FOR_EACH (part, model.parts)
+        FOR_EACH (input, (*part)->inputs)
+            if ((*input)->elements_of)
+                list_sizes_by_value(&context->arena, *input, &imported);
     imported.signature = onnx_signature(context, &model);
     imported.users_file = model.users_file;
     return imported;

@@ -18,7 +18,7 @@
 /* The module, in a file beside the model, in which a user defines more operators. */
 #define ONNX_USERS_MODULE "operators"
 
-/* An axis of an input whose length the model does not state. */
+/* An axis of an input whose length the model does not state, or an integer that is a size. */
 typedef struct {
     const char *parameter;
     int axis;
@@ -33,6 +33,12 @@ typedef struct {
     const char *users_file; /* The path of the user's operators, or NULL if the model uses none of them. */
 } ImportedModel;
 
+typedef struct {
+    Names fed; /* The inputs whose initializers are to be ignored. */
+    /* The caller can run a model in parts. Otherwise it is cut only if it has an operator such as NonZero, and an input
+     * whose data leads to a size is taken by value. */
+    bool takes_parts;
+} ImportOptions;
+
 bool is_onnx_path(const char *path);
-/* `fed` names the inputs whose initializers are to be ignored. */
-ImportedModel onnx_import(Context *context, const char *path, Names fed);
+ImportedModel onnx_import(Context *context, const char *path, ImportOptions options);

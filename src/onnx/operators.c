@@ -37,6 +37,7 @@ static const OnnxOperator operators[] = {
     {"CenterCropPad", 18, "tc", NULL},
     {"Clip", 6, "", NULL},
     {"Col2Im", 18, "tcc", NULL},
+    {"Compress", 9, "tcts", NULL},
     {"Concat", 4, "*", NULL},
     {"ConcatFromSequence", 11, "", NULL},
     {"Constant", 1, "", NULL},
@@ -120,6 +121,8 @@ static const OnnxOperator operators[] = {
     {"Multinomial", 7, "", NULL},
     {"Neg", 6, "", NULL},
     {"NegativeLogLikelihoodLoss", 12, "", NULL},
+    {"NonMaxSuppression", 10, "tcsssss", NULL},
+    {"NonZero", 9, "tcs", NULL},
     {"Not", 1, "", NULL},
     {"OneHot", 9, "tc", NULL},
     {"Optional", 15, "", NULL},
@@ -203,6 +206,7 @@ static const OnnxOperator operators[] = {
     {"TopK", 1, "tc", NULL},
     {"Transpose", 1, "", NULL},
     {"Trilu", 14, "", NULL},
+    {"Unique", 11, "tct", NULL},
     {"Unsqueeze", 1, "tc", NULL},
     {"Upsample", 7, "tc", NULL},
     {"Where", 9, "", NULL},
@@ -255,6 +259,24 @@ const OnnxOperator *onnx_operator(const char *name, int64_t opset) {
         if (operators[n].since <= opset && strcmp(operators[n].name, name) == 0)
             return &operators[n];
     return NULL;
+}
+
+static const OnnxOperator finders[] = {
+    {"Compress", 1, "s", "FindCompress"},
+    {"NonMaxSuppression", 1, "", "FindNonMaxSuppression"},
+    {"NonZero", 1, "", "FindNonZero"},
+    {"Unique", 1, "", "FindUnique"},
+};
+
+const OnnxOperator *finder_for(const OnnxOperator *row) {
+    for (int n = 0; n < COUNT_OF(finders); n++)
+        if (strcmp(finders[n].name, row->name) == 0)
+            return &finders[n];
+    return NULL;
+}
+
+bool is_finder(const OnnxOperator *row) {
+    return finder_for(row) == row;
 }
 
 char input_role(const OnnxOperator *row, int position) {

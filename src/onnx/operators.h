@@ -24,6 +24,10 @@ typedef struct {
 const OnnxOperator *onnx_operator(const char *name, int64_t opset);
 /* For the domain com.microsoft, which ONNX Runtime's optimiser and quantiser write. It has one opset. */
 const OnnxOperator *microsoft_operator(const char *name);
+/* An operator such as NonZero, whose result's size depends on the data, is two nodes. The finder takes its inputs, and
+ * gives what it has found and how many. The operator takes those two and then its inputs. NULL for any other row. */
+const OnnxOperator *finder_for(const OnnxOperator *row);
+bool is_finder(const OnnxOperator *row);
 /* The letter for an input. */
 char input_role(const OnnxOperator *row, int position);
 bool is_random_operator(const char *name);

@@ -288,7 +288,9 @@ static void print_annotation(Printer *printer, const OnnxValue *input) {
 static void print_parameters(Printer *printer, const OnnxGraph *graph) {
     FOR_EACH (input, graph->inputs) {
         text_add(&printer->text, identifier_of(printer, *input));
-        if (!graph->outer)
+        if ((*input)->elements_of)
+            text_add(&printer->text, ": bool | int | float | tuple");
+        else if (!graph->outer)
             print_annotation(printer, *input);
         text_add(&printer->text, ", ");
     }
@@ -305,18 +307,22 @@ static void print_parameters(Printer *printer, const OnnxGraph *graph) {
             text_format(&printer->text, "    %s = tensor(%s, %s)\n", (*input)->identifier, (*input)->identifier,
                         dtype_name(dtype));
     FOR_EACH (input, graph->inputs)
-        if (!graph->outer && (*input)->narrow)
+        if ((*input)->elements_of)
+            text_format(&printer->text, "    %s = tensor(%s, %s.dtype)\n", (*input)->elements_of->identifier,
+                        (*input)->identifier, (*input)->elements_of->identifier);
+        else if (!graph->outer && (*input)->narrow && !(*input)->producer)
             text_format(&printer->text, "    %s = Decode(%s, \"%s\")\n", (*input)->identifier, (*input)->identifier,
                         (*input)->narrow);
 }
 
-/* A subgraph returns a list. The model's results are copies, so that none is a view of an input or a weight. */
-static void print_graph(Printer *printer, const OnnxGraph *graph) {
+/* A subgraph returns a list, and so does any part but the last. The model's results are copies, so that none is a view
+ * of an input or a weight. */
+static void print_graph(Printer *printer, const OnnxGraph *graph, bool ends_model) {
     text_format(&printer->text, "\n\ndef %s(", graph->identifier);
     print_parameters(printer, graph);
     FOR_EACH (node, graph->nodes)
         print_node(printer, *node);
-    bool is_list = graph->outer || graph->outputs.count == 0;
+    bool is_list = !ends_model || graph->outputs.count == 0;
     text_add(&printer->text, is_list ? "    return [" : "    return ");
     for (int n = 0; n < graph->outputs.count; n++) {
         add_separator(printer, n);
@@ -329,6 +335,13 @@ static void print_graph(Printer *printer, const OnnxGraph *graph) {
         text_add(&printer->text, is_list ? "" : ")");
     }
     text_add(&printer->text, is_list ? "]\n" : "\n");
+}
+
+static void print_refusing_main(Printer *printer) {
+    text_add(&printer->text, "\n\ndef main(");
+    print_parameters(printer, printer->model->graphs.items[0]);
+    text_add(&printer->text, "    assert False, \"the data decides a size, so call the parts in turn, as "
+                             "einloom.onnx.InferenceSession does\"\n");
 }
 
 static int by_name(const void *left, const void *right) {
@@ -370,7 +383,15 @@ ImportedModel onnx_print(Context *context, const OnnxModel *model) {
         identifier_of(&printer, *input);
     FOR_EACH (graph, model->graphs)
         (*graph)->identifier = (*graph)->outer ? new_identifier(&printer.taken, (*graph)->identifier) : "main";
+    FOR_EACH (part, model->parts)
+        (*part)->identifier =
+            new_identifier(&printer.taken, format_string(arena, "part_%d", (int)(part - model->parts.items) + 1));
+    if (model->parts.count > 0)
+        print_refusing_main(&printer);
+    FOR_EACH (part, model->parts)
+        print_graph(&printer, *part, part == &model->parts.items[model->parts.count - 1]);
     FOR_EACH (graph, model->graphs)
-        print_graph(&printer, *graph);
+        if ((*graph)->outer || model->parts.count == 0)
+            print_graph(&printer, *graph, !(*graph)->outer);
     return (ImportedModel){.text = text_string(&printer.text), .weights = printer.weights};
 }

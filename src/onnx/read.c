@@ -367,6 +367,26 @@ static void choose_key(Reader *reader, Namespace *space, OnnxNode *node) {
         capture(reader, space->graph, *value);
 }
 
+static void add_finder(Reader *reader, const Namespace *space, OnnxNode *node) {
+    if (space->graph->user)
+        note_missing(reader, &reader->missing_operators,
+                     format_string(reader->arena, "%s inside %s", node->function, space->graph->user->function));
+    OnnxNode *finder = arena_copy(reader->arena, node, sizeof *node);
+    finder->row = finder_for(node->row);
+    finder->function = finder->row->function;
+    node->inputs = (OnnxValues){0};
+    for (int n = 0; n < 2; n++) {
+        OnnxValue *output = new_value(reader, space, n ? "count" : "found");
+        output->producer = finder;
+        PUSH(reader->arena, &finder->outputs, output);
+        PUSH(reader->arena, &node->inputs, output);
+    }
+    FOR_EACH (input, finder->inputs)
+        PUSH(reader->arena, &node->inputs, *input);
+    PUSH(reader->arena, &space->graph->nodes, finder);
+    reader->model.has_sizes_from_data = true;
+}
+
 static void read_node(Reader *reader, Namespace *space, const Onnx__NodeProto *proto) {
     if (space->depth > DEEPEST_NESTING || ++reader->node_count > MOST_NODES)
         fail(reader->context, NOWHERE,
@@ -385,6 +405,8 @@ static void read_node(Reader *reader, Namespace *space, const Onnx__NodeProto *p
         read_attribute(reader, space, node, proto->attribute[n]);
     if (is_random(node))
         choose_key(reader, space, node);
+    if (node->row && finder_for(node->row))
+        add_finder(reader, space, node);
 
     bool is_constant = is_operator(node, "Constant"), is_identity = is_operator(node, "Identity");
     if ((is_constant || is_identity) &&

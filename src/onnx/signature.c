@@ -59,6 +59,26 @@ static json_t *metadata_json(Arena *arena, const Onnx__ModelProto *model) {
     return metadata;
 }
 
+/* A value that is taken by value is named a second time. */
+static json_t *identifiers_json(OnnxValues values) {
+    json_t *names = json_array();
+    FOR_EACH (value, values)
+        json_array_append_new(names, json_string(((*value)->elements_of ? (*value)->elements_of : *value)->identifier));
+    return names;
+}
+
+/* The last gives the model's outputs, which need no names. */
+static json_t *parts_json(const OnnxModel *model) {
+    json_t *parts = json_array();
+    FOR_EACH (part, model->parts) {
+        bool is_last = part == &model->parts.items[model->parts.count - 1];
+        json_array_append_new(parts, json_pack("{s:s, s:o, s:o}", "function", (*part)->identifier, "inputs",
+                                               identifiers_json((*part)->inputs), "outputs",
+                                               identifiers_json(is_last ? (OnnxValues){0} : (*part)->outputs)));
+    }
+    return parts;
+}
+
 typedef struct {
     const OnnxModel *model;
     json_t *inputs, *outputs, *initializers, *whole;
@@ -85,6 +105,11 @@ static void describe(Context *context, void *data) {
     FOR_EACH (input, describing->model->initializers)
         add_port(context, describing->initializers, or_empty((*input)->name), (*input)->type, NULL);
     json_object_set_new(describing->whole, "metadata", metadata_json(&context->arena, describing->model->proto));
+    if (describing->model->parts.count > 0) {
+        json_object_set_new(describing->whole, "parameters",
+                            identifiers_json(describing->model->graphs.items[0]->inputs));
+        json_object_set_new(describing->whole, "parts", parts_json(describing->model));
+    }
     size_t length = json_dumpb(describing->whole, NULL, 0, 0);
     describing->text = NEW_ARRAY(&context->arena, char, length + 1);
     json_dumpb(describing->whole, describing->text, length, 0);

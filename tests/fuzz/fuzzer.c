@@ -84,7 +84,8 @@ static void parse(Context *context, void *data) {
     else if (strcmp(kind, "input") == 0)
         read_input(&input->session, input->text, 0);
     else
-        einloom_module_free(einloom_compile(onnx_import(context, as_file(input), (Names){0}).text, NULL, NULL));
+        einloom_module_free(einloom_compile(
+            onnx_import(context, as_file(input), (ImportOptions){.takes_parts = true}).text, NULL, NULL));
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t length) {

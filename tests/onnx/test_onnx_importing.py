@@ -153,9 +153,9 @@ def test_attributes_never_become_code(path):
 def test_one_error_lists_all_that_is_missing():
     model = parse(
         """test (float[2] x, string[1] s) => (float[2] y) {
-            a = NonZero(x)
+            a = ImageDecoder(x)
             b = mine.Fancy(a)
-            c = NonZero(b)
+            c = ImageDecoder(b)
             y = Gelu(c)
         }""",
         opset=13,
@@ -163,7 +163,7 @@ def test_one_error_lists_all_that_is_missing():
     with pytest.raises(einloom.Error) as caught:
         session_for(model)
     assert str(caught.value) == (
-        "error: model.onnx uses operators that are not supported: NonZero, mine.Fancy, Gelu of opset 13; "
+        "error: model.onnx uses operators that are not supported: ImageDecoder, mine.Fancy, Gelu of opset 13; "
         "and types that are not supported: string\n"
         "help: define each operator as a function of that name in operators.ein"
     )

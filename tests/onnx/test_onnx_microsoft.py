@@ -3,7 +3,7 @@
 import ml_dtypes
 import numpy
 import pytest
-from onnx import helper
+from onnx import helper, numpy_helper
 from onnx_judge import assert_close, floats, model_of, run_onnx_runtime
 
 import einloom
@@ -175,3 +175,26 @@ CASES = [
 def test_operator(model, feed):
     results = einloom.onnx.InferenceSession(model, target="reference").run(None, feed)
     assert_close(results, run_onnx_runtime(model, feed), atol=1e-4)
+
+
+def test_a_growing_cache_soon_compiles_nothing():
+    model, _ = grouped(1, 5, [5], 6, COS, SIN, do_rotary=1).values
+    fed = ["x3", "x4", "x5", "x6"]
+    feed = {
+        "x0": floats(1, 1, 64),
+        "x3": HEADS[:1],
+        "x4": HEADS[1:],
+        "x5": numpy.int32([5]),
+        "x6": numpy.array(6, "int32"),
+    }
+    weights = {x.name: numpy_helper.to_array(x) for x in model.graph.initializer if x.name not in fed}
+    model = model_of(model.graph.node, feed, weights)
+    for cache in model.graph.input[1:3]:
+        cache.type.tensor_type.shape.dim[2].dim_param = "past"
+    session, counts = einloom.onnx.InferenceSession(model), []
+    for _ in range(6):
+        results = session.run(None, feed)
+        assert_close(results, run_onnx_runtime(model, feed))
+        feed |= {"x3": results[1], "x4": results[2], "x5": feed["x5"] + 1, "x6": numpy.array(feed["x6"] + 1)}
+        counts.append(einloom.stats()["kernels_compiled"])
+    assert counts[1] == counts[-1]
