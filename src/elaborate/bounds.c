@@ -107,8 +107,7 @@ static bool has_exact_bounds(Elaborator *self, const Expr *subscript) {
     return true;
 }
 
-/* The user's text, without anything that a check would take for a place to show a value. */
-static const char *without_placeholders(Elaborator *self, const char *text) {
+const char *without_placeholders(Elaborator *self, const char *text) {
     Text plain = {.arena = self->arena};
     for (; *text; text++)
         text_format(&plain, text[0] == '{' && text[1] == '}' ? "%c " : "%c", *text);

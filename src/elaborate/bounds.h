@@ -15,6 +15,8 @@ typedef struct {
 void require_in_bounds(Elaborator *self, Access access);
 /* `shown`, an integer or NULL, stands for the "{}" in the message. */
 void require_that(Elaborator *self, Span span, const Expr *condition, const Expr *shown, const char *message);
+/* The user's text, without anything that a check would take for a place to show a value. */
+const char *without_placeholders(Elaborator *self, const char *text);
 
 /* lowest <= x <= highest, for an I64. */
 const Expr *is_between(Elaborator *self, const Expr *x, int64_t lowest, int64_t highest);

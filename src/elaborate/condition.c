@@ -1,8 +1,10 @@
 /* Truth, comparisons, and the expressions that evaluate only a part of themselves. A constant condition picks one
- * side now. Any other makes both sides, each under a guard that its bounds, checks and writes respect. */
+ * side now. Any other makes both sides, each under a guard that its bounds, checks and writes respect:
+ * see branch.h. */
 #include "elaborate/evaluate.h"
 
 #include "elaborate/arithmetic.h"
+#include "elaborate/branch.h"
 #include "elaborate/fractions.h"
 #include "elaborate/notation/notation.h"
 #include "elaborate/view.h"
@@ -45,13 +47,18 @@ Condition evaluate_condition(Elaborator *self, const Syntax *syntax) {
     return condition_since(self, syntax->span, evaluate_syntax(self, syntax), earlier);
 }
 
-bool evaluate_constant_condition(Elaborator *self, const Syntax *syntax, const char *keyword) {
+Condition evaluate_statement_condition(Elaborator *self, const Syntax *syntax) {
+    int earlier = count_comparisons(self);
+    return condition_since(self, syntax->span, evaluate_with_indices(self, syntax), earlier);
+}
+
+bool evaluate_constant_condition(Elaborator *self, const Syntax *syntax, const char *what) {
     Value value = evaluate_syntax(self, syntax);
     if (is_numeric(value) && !is_constant(self, value))
         reject(self, syntax->span,
                "to choose at run time, write `a if condition else b` or where(condition, a, b); a parameter is a "
                "constant if it is annotated, as in `flag: bool`",
-               "`%s` needs a constant, but this is %s", keyword, describe(self, value));
+               "%s needs a constant, but this is %s", what, describe(self, value));
     return expr_is(condition_of(self, syntax->span, value).holds, true);
 }
 
@@ -79,7 +86,7 @@ static Value evaluate_under(Elaborator *self, const Syntax *syntax, Condition co
     return value;
 }
 
-static Value condition_value(Elaborator *self, Condition condition) {
+Value condition_value(Elaborator *self, Condition condition) {
     return condition.is_element ? element_value(self, condition.holds, STRENGTH_TENSOR) : number_value(condition.holds);
 }
 
@@ -94,9 +101,17 @@ Value evaluate_conditional(Elaborator *self, const Syntax *syntax) {
     Condition condition = evaluate_condition(self, part(syntax, 1));
     if (condition.is_known)
         return evaluate_syntax(self, part(syntax, expr_is(condition.holds, true) ? 0 : 2));
-    Value chosen = evaluate_under(self, part(syntax, 0), condition, true);
-    Value otherwise = evaluate_under(self, part(syntax, 2), condition, false);
-    return choose_at_run_time(self, syntax->span, condition, chosen, otherwise);
+    Branch *branches = NEW_ARRAY(self->arena, Branch, 2);
+    Value sides[2];
+    for (int side = 0; side < 2; side++) {
+        enter_branch(self, &branches[side], condition, side == 0);
+        sides[side] = evaluate_syntax(self, part(syntax, 2 * side));
+        leave_branch(self, &branches[side]);
+    }
+    close_branches(self, &branches[0], &branches[1]);
+    for (int side = 0; side < 2; side++)
+        sides[side] = export_value(self, &branches[side], sides[side]);
+    return choose_at_run_time(self, syntax->span, condition, sides[0], sides[1]);
 }
 
 Value evaluate_logic(Elaborator *self, const Syntax *syntax) {

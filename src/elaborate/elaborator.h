@@ -20,7 +20,16 @@ typedef struct {
     const Syntax *declaration; /* The annotation that its next definition must match. */
     bool is_index;             /* In the current statement. */
     bool has_ended;            /* With the loop that bound it. */
+    const char *conflict;      /* Why it has no value after a run-time `if`, or NULL. */
 } Variable;
+
+typedef enum { JUMP_RETURN, JUMP_BREAK, JUMP_CONTINUE, JUMP_COUNT } Jump;
+
+/* What keeps the next statement from running. */
+typedef struct {
+    const Expr *taken[JUMP_COUNT]; /* The condition under which each was made, or NULL for never. */
+    bool is_certain;               /* It never runs. If no jump was made, that is because an assertion always fails. */
+} Jumps;
 
 typedef struct Activation Activation;
 struct Activation {
@@ -29,7 +38,8 @@ struct Activation {
     const Activation *caller;
     Span call;
     int depth;
-    Value result; /* ABSENT until it returns. */
+    Value result; /* ABSENT until it may have returned. */
+    Jumps jumps;
     bool has_failed;
 };
 

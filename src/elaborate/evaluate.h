@@ -27,8 +27,11 @@ typedef struct {
 
 Condition evaluate_condition(Elaborator *self, const Syntax *syntax);
 Condition condition_of(Elaborator *self, Span span, Value value);
-/* For `if`, `assert` and a comprehension's filter. */
-bool evaluate_constant_condition(Elaborator *self, const Syntax *syntax, const char *keyword);
+/* That of an `if`, `while` or `assert`, which may have indices of its own. */
+Condition evaluate_statement_condition(Elaborator *self, const Syntax *syntax);
+/* `what` names the construct in an error. */
+bool evaluate_constant_condition(Elaborator *self, const Syntax *syntax, const char *what);
+Value condition_value(Elaborator *self, Condition condition);
 /* Narrows the guard of the statement with indices, if there is one, or else that of whole tensors. */
 void enter_guard(Elaborator *self, Condition condition);
 Value evaluate_conditional(Elaborator *self, const Syntax *syntax);
@@ -61,11 +64,13 @@ void match_parameters(Elaborator *self, const Function *function);
 /* The same for a declared name's value. */
 Value match_declaration(Elaborator *self, const Syntax *name, const Syntax *annotation, Value value);
 
-/* Statements (statement.c, assignment.c, loop.c). */
+/* Statements (statement.c, assertion.c, assignment.c, loop.c). */
 
 void execute_block(Elaborator *self, const Syntax *block);
+void execute_assert(Elaborator *self, const Syntax *statement);
 void execute_assignment(Elaborator *self, const Syntax *assignment);
 void execute_range_loop(Elaborator *self, const Syntax *syntax, Value range);
+void execute_while_loop(Elaborator *self, const Syntax *syntax);
 /* Evaluates an expression that is all of a statement's right side, and so may have indices of its own. */
 Value evaluate_with_indices(Elaborator *self, const Syntax *syntax);
 void assign(Elaborator *self, const Syntax *target, Value value);

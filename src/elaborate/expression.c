@@ -57,6 +57,9 @@ const char *suggest_name(Elaborator *self, const char *name) {
 void reject_undefined(Elaborator *self, const Syntax *name) {
     const Variable *variable = variable_of(self, name);
     const char *suggestion = suggest_name(self, name->text);
+    if (variable->conflict)
+        reject(self, name->span, "after a run-time condition, a name must have one structure, shape and dtype",
+               "`%s` has no value here: it is %s", name->text, variable->conflict);
     if (variable->has_ended)
         reject(self, name->span, "to keep a value, bind its name before the loop",
                "`%s` is not defined here: it ended with the loop that bound it", name->text);
@@ -146,7 +149,7 @@ static void run_clauses(Elaborator *self, const Syntax *comprehension, int n, Va
     }
     const Syntax *clause = part(comprehension, n);
     if (clause->kind == SYNTAX_FILTER_CLAUSE) {
-        if (evaluate_constant_condition(self, part(clause, 0), "if"))
+        if (evaluate_constant_condition(self, part(clause, 0), "a comprehension's `if`"))
             run_clauses(self, comprehension, n + 1, first_items, result);
         return;
     }

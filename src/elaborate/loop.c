@@ -1,12 +1,14 @@
-/* `for t in range(...)` as a loop node. What the loop carries is found by running the body: each run notes the cells
+/* `for t in range(...)` and `while` as a loop node. What the loop carries is found by running the body: each run notes the cells
  * that it wrote and the names that it rebound, and is discarded if any of those had no carry yet. */
 #include "elaborate/evaluate.h"
 
 #include "elaborate/arithmetic.h"
 #include "elaborate/gradient.h"
+#include "elaborate/paths.h"
 #include "elaborate/subscript.h"
 #include "elaborate/view.h"
 #include "ir/index.h"
+#include "ir/loop.h"
 
 #include <string.h>
 
@@ -30,6 +32,7 @@ typedef struct {
 typedef struct {
     Elaborator *self;
     const Syntax *syntax;
+    int counter_slot; /* -1 for a `while`. */
     RangeLoop loop;
     Variable *before, *at_start;
     int first_write;
@@ -95,7 +98,8 @@ static void start_run(Carrying *carrying, Progression progression) {
     }
     const Expr *position =
         index_add(self->builder, progression.start, index_scale(self->builder, node->counter, progression.step));
-    *variable_of(self, part(carrying->syntax, 0)) = (Variable){.value = size_value(self, position)};
+    if (carrying->counter_slot >= 0)
+        self->at.activation->variables[carrying->counter_slot] = (Variable){.value = size_value(self, position)};
     memcpy(carrying->at_start, self->at.activation->variables, variable_bytes(self));
 }
 
@@ -156,7 +160,7 @@ static bool find_rebound_names(Carrying *carrying) {
     Elaborator *self = carrying->self;
     const Activation *activation = self->at.activation;
     for (int slot = 0; slot < activation->function->names.count; slot++)
-        if (carrying->before[slot].value.kind > VALUE_FAILED && slot != part(carrying->syntax, 0)->slot &&
+        if (carrying->before[slot].value.kind > VALUE_FAILED && slot != carrying->counter_slot &&
             !activation->variables[slot].has_ended &&
             !is_identical(carrying->at_start[slot].value, activation->variables[slot].value))
             rebound_name(carrying, slot);
@@ -164,6 +168,10 @@ static bool find_rebound_names(Carrying *carrying) {
     bool has_changed = false;
     FOR_EACH (name, carrying->names) {
         Value before = carrying->before[name->slot].value, after = activation->variables[name->slot].value;
+        if (activation->variables[name->slot].conflict)
+            reject(self, carrying->syntax->span, "a loop carries tensors and numbers, each of a fixed shape and dtype",
+                   "after an iteration of this loop, `%s` is %s", name_of(carrying, name),
+                   activation->variables[name->slot].conflict);
         if (!same_structure(self, before, after))
             reject_change(carrying, name, before, after);
         Values leaves = {0};
@@ -256,7 +264,7 @@ static void finish_loop(Carrying *carrying) {
     for (int slot = 0; slot < self->at.activation->function->names.count; slot++) {
         bool was_bound_inside =
             variables[slot].value.kind != VALUE_ABSENT && carrying->before[slot].value.kind == VALUE_ABSENT;
-        bool has_ended = variables[slot].has_ended || was_bound_inside || slot == part(carrying->syntax, 0)->slot;
+        bool has_ended = variables[slot].has_ended || was_bound_inside || slot == carrying->counter_slot;
         variables[slot] = has_ended ? (Variable){.has_ended = true} : carrying->before[slot];
     }
     FOR_EACH (name, carrying->names) {
@@ -275,52 +283,81 @@ static void finish_loop(Carrying *carrying) {
     require_no_crossing(self, &carrying->loop);
 }
 
-void execute_range_loop(Elaborator *self, const Syntax *syntax, Value range) {
-    const Syntax *target = part(syntax, 0);
-    if (target->kind != SYNTAX_NAME)
-        reject(self, target->span, NULL, "a range gives one integer at a time, so it needs one name");
+static void break_unless(Elaborator *self, const void *condition) {
+    jump_if(self, JUMP_BREAK, expr_not(self->builder, evaluate_statement_condition(self, condition).holds));
+}
+
+/* Returns the condition under which this iteration is the last, or NULL for never. */
+static const Expr *run_body(Elaborator *self, const Syntax *syntax) {
+    Span statement = self->at.statement;
+    execute_block(self, part(syntax, syntax->parts.count - 1));
+    self->at.statement = statement;
+    if (self->at.activation->has_failed)
+        fail_again(self->context);
+    land_jump(self, JUMP_CONTINUE);
+    if (syntax->kind == SYNTAX_WHILE)
+        unless_jumped(self, syntax->span, (Task){break_unless, part(syntax, 0)});
+    const Expr *is_last = land_jump(self, JUMP_BREAK);
+    self->at.activation->jumps = (Jumps){0};
+    return is_last;
+}
+
+/* `enters` is the condition for the first iteration. */
+static void execute_loop(Elaborator *self, const Syntax *syntax, Progression progression, const Expr *enters) {
+    Builder *builder = self->builder;
     int enclosing = 0;
     for (const RangeLoop *loop = self->at.loop; loop; loop = loop->outer)
         enclosing += !loop->is_branch;
     if (enclosing == MAX_LOOP_DEPTH)
-        reject(self, syntax->span, NULL, "`range` loops are nested more than %d deep", MAX_LOOP_DEPTH);
-    Progression progression = range_progression(self, part(syntax, 1)->span, range);
+        reject(self, syntax->span, NULL, "`range` and `while` loops are nested more than %d deep", MAX_LOOP_DEPTH);
+    if (progression.count->max <= 0 || expr_is(enters, false))
+        return;
+    const Syntax *target = syntax->kind == SYNTAX_FOR ? part(syntax, 0) : NULL;
     Place outside = self->at;
-    Node *node = NEW(self->arena, Node);
-    *node = (Node){.kind = NODE_LOOP, .span = outside.statement};
-    node->counter = index_counter(self->builder, target->text, progression.count);
+    Node *node =
+        loop_new(builder, outside.statement, index_counter(builder, target ? target->text : "trip", progression.count));
     Carrying carrying = {
         .self = self,
         .syntax = syntax,
-        .loop = {outside.loop,
-                 loop_depth(self) + 1,
-                 outside.activation,
-                 node,
-                 outside.nodes,
-                 self->builder->tensor_count,
-                 {0}},
+        .counter_slot = target ? target->slot : -1,
+        .loop = {outside.loop, loop_depth(self) + 1, outside.activation, node, outside.nodes, builder->tensor_count, {0}},
         .before = arena_copy(self->arena, outside.activation->variables, variable_bytes(self)),
         .at_start = arena_allocate(self->arena, variable_bytes(self)),
         .first_write = self->writes.count,
     };
-    if (progression.count->max <= 0)
-        return;
 
     self->at.loop = &carrying.loop;
     self->at.nodes = &node->body;
+    Tensor *goes_on = NULL;
     for (bool is_settled = false; !is_settled;) {
         spend(self, outside.activation->function->names.count);
         start_run(&carrying, progression);
-        execute_block(self, part(syntax, 2));
-        self->at.statement = outside.statement;
-        if (outside.activation->has_failed)
-            fail_again(self->context);
+        const Expr *is_last = run_body(self, syntax);
         bool found_cells = find_written_cells(&carrying), found_names = find_rebound_names(&carrying);
         is_settled = !found_cells && !found_names;
         if (is_settled)
             finish_body(&carrying);
+        if (is_settled && (is_last || !target))
+            goes_on = emit_define(self, (Exprs){0}, is_last ? expr_not(builder, is_last) : expr_bool(builder, true));
         undo_writes(&carrying);
     }
     self->at = outside;
+    if (goes_on) {
+        Tensor *going = tensor_new(builder, "going", DTYPE_BOOL, (Exprs){0});
+        loop_add_carry(builder, node, emit_define(self, (Exprs){0}, enters), going, goes_on);
+        node->proceeds = expr_load(builder, going, NULL);
+    }
     finish_loop(&carrying);
+}
+
+void execute_range_loop(Elaborator *self, const Syntax *syntax, Value range) {
+    if (part(syntax, 0)->kind != SYNTAX_NAME)
+        reject(self, part(syntax, 0)->span, NULL, "a range gives one integer at a time, so it needs one name");
+    execute_loop(self, syntax, range_progression(self, part(syntax, 1)->span, range), expr_bool(self->builder, true));
+}
+
+void execute_while_loop(Elaborator *self, const Syntax *syntax) {
+    Builder *builder = self->builder;
+    Progression endless = {.start = index_constant(builder, 0), .count = index_constant(builder, MAX_ELEMENTS), .step = 1};
+    execute_loop(self, syntax, endless, evaluate_statement_condition(self, part(syntax, 0)).holds);
 }

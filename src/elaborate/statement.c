@@ -1,11 +1,9 @@
 /* Statements. After an error in the user's code the next statement still runs, so one run reports several. */
 #include "elaborate/evaluate.h"
 
-#include <string.h>
+#include "elaborate/paths.h"
 
-static bool has_returned(const Elaborator *self) {
-    return self->at.activation->result.kind != VALUE_ABSENT;
-}
+#include <string.h>
 
 static bool is_append(const Syntax *syntax) {
     return syntax->kind == SYNTAX_CALL && syntax->parts.count == 2 && part(syntax, 0)->kind == SYNTAX_ATTRIBUTE &&
@@ -31,49 +29,93 @@ static void execute_declaration(Elaborator *self, const Syntax *statement) {
     variable_of(self, part(statement, 0))->declaration = part(statement, 1);
 }
 
-static void execute_if(Elaborator *self, const Syntax *statement) {
-    const Syntax *block = part(statement, evaluate_constant_condition(self, part(statement, 0), "if") ? 1 : 2);
+static void run_block(Elaborator *self, const void *block) {
     if (block)
         execute_block(self, block);
 }
 
+static void execute_if(Elaborator *self, const Syntax *statement) {
+    Condition condition = evaluate_statement_condition(self, part(statement, 0));
+    if (condition.is_known)
+        run_block(self, part(statement, expr_is(condition.holds, true) ? 1 : 2));
+    else
+        fork_paths(self, statement->span, condition, (Task){run_block, part(statement, 1)},
+                   (Task){run_block, part(statement, 2)});
+}
+
+/* Loops that are unrolled. */
+
 /* A function that index notation calls works on scalars, which no loop node can carry. */
+static bool unrolls_every_loop(const Elaborator *self) {
+    return self->at.notation || self->dialect;
+}
+
+typedef struct {
+    const Syntax *loop;
+    Value item; /* ABSENT for a `while`. */
+} Iteration;
+
+/* A name that a run-time jump may have left unbound ends with the iteration. */
+static void run_iteration(Elaborator *self, const void *data) {
+    const Iteration *iteration = data;
+    Activation *activation = self->at.activation;
+    int count = activation->function->names.count;
+    bool was_bound[count + 1];
+    for (int slot = 0; slot < count; slot++)
+        was_bound[slot] = activation->variables[slot].value.kind != VALUE_ABSENT;
+    if (iteration->item.kind != VALUE_ABSENT)
+        assign(self, part(iteration->loop, 0), iteration->item);
+    execute_block(self, part(iteration->loop, iteration->loop->parts.count - 1));
+    const Expr *continued = land_jump(self, JUMP_CONTINUE), *broken = activation->jumps.taken[JUMP_BREAK];
+    bool depends_on_data = (continued && !expr_is_constant(continued)) || (broken && !expr_is_constant(broken));
+    for (int slot = 0; depends_on_data && slot < count; slot++)
+        if (!was_bound[slot] && activation->variables[slot].value.kind != VALUE_ABSENT)
+            activation->variables[slot] = (Variable){.has_ended = true};
+}
+
 static void execute_for(Elaborator *self, const Syntax *statement) {
     Value collection = evaluate_syntax(self, part(statement, 1));
-    if (collection.kind == VALUE_RANGE && !self->at.notation && !self->dialect) {
+    if (collection.kind == VALUE_RANGE && !unrolls_every_loop(self)) {
         execute_range_loop(self, statement, collection);
         return;
     }
     Values items = unrolled(self, part(statement, 1)->span, collection);
-    for (int n = 0; n < items.count && !has_returned(self); n++) {
-        assign(self, part(statement, 0), items.items[n]);
-        execute_block(self, part(statement, 2));
-    }
+    FOR_EACH (item, items)
+        unless_jumped(self, statement->span, (Task){run_iteration, &(Iteration){statement, *item}});
+    land_jump(self, JUMP_BREAK);
 }
 
-static void execute_assert(Elaborator *self, const Syntax *statement) {
-    if (evaluate_constant_condition(self, part(statement, 0), "assert"))
+static void execute_while(Elaborator *self, const Syntax *statement) {
+    if (!unrolls_every_loop(self)) {
+        execute_while_loop(self, statement);
         return;
-    Text message = {.arena = self->arena};
-    if (part(statement, 1))
-        show_value(self, &message, evaluate_syntax(self, part(statement, 1)));
-    else
-        text_format(&message, "the assertion `%s` is false", quote(self, part(statement, 0)->span));
-    reject(self, part(statement, 0)->span, NULL, "%s", text_string(&message));
+    }
+    while (!self->at.activation->jumps.is_certain &&
+           evaluate_constant_condition(self, part(statement, 0), "a `while` that is unrolled"))
+        unless_jumped(self, statement->span, (Task){run_iteration, &(Iteration){.loop = statement}});
+    land_jump(self, JUMP_BREAK);
+}
+
+/* Jumps. */
+
+static void execute_jump(Elaborator *self, const Syntax *statement) {
+    jump_if(self, statement->kind == SYNTAX_BREAK ? JUMP_BREAK : JUMP_CONTINUE, expr_bool(self->builder, true));
 }
 
 static void execute_return(Elaborator *self, const Syntax *statement) {
-    if (self->at.loop && self->at.loop->activation == self->at.activation)
-        reject(self, statement->span, "bind a name before the loop, rebind it in the body, and return it afterwards",
-               "cannot return from inside a `range` loop");
+    for (const RangeLoop *loop = self->at.loop; loop && loop->activation == self->at.activation; loop = loop->outer)
+        if (!loop->is_branch)
+            reject(self, statement->span, "bind a name before the loop, rebind it in the body, and `break`",
+                   "cannot return from inside a `range` or `while` loop");
     self->at.activation->result = part(statement, 0) ? evaluate_with_indices(self, part(statement, 0)) : NONE_VALUE;
+    jump_if(self, JUMP_RETURN, expr_bool(self->builder, true));
 }
 
 static void execute(Elaborator *self, const Syntax *statement) {
     static void (*const executors[])(Elaborator *, const Syntax *) = {
         [SYNTAX_EFFECT] = execute_effect, [SYNTAX_ASSIGN] = execute_assignment, [SYNTAX_DECLARE] = execute_declaration,
         [SYNTAX_IF] = execute_if,         [SYNTAX_FOR] = execute_for,           [SYNTAX_ASSERT] = execute_assert,
-        [SYNTAX_RETURN] = execute_return,
+        [SYNTAX_RETURN] = execute_return, [SYNTAX_WHILE] = execute_while, [SYNTAX_BREAK] = execute_jump, [SYNTAX_CONTINUE] = execute_jump,
     };
     if (!statement->span.source->is_library && !self->at.notation)
         self->at.statement = statement->span;
@@ -99,7 +141,7 @@ static void mark_target_failed(Elaborator *self, const Syntax *target) {
 /* What the statement would have bound becomes FAILED. If it might have returned or asserted, nothing more runs. */
 static void mark_failed(Elaborator *self, const Syntax *statement) {
     if (statement->kind == SYNTAX_RETURN || statement->kind == SYNTAX_ASSERT)
-        self->at.activation->result.kind = VALUE_FAILED;
+        self->at.activation->jumps.is_certain = true;
     if (statement->kind == SYNTAX_ASSIGN && !statement->operator_used)
         mark_target_failed(self, part(statement, 0));
     if (statement->kind == SYNTAX_EFFECT && is_append(part(statement, 0)))
@@ -129,6 +171,7 @@ static void execute_or_recover(Elaborator *self, const Syntax *statement) {
     self->at = place;
     Activation *activation = place.activation;
     activation->has_failed = true;
+    activation->jumps = (Jumps){0};
     spend(self, activation->function->names.count);
     for (int slot = 0; slot < activation->function->names.count; slot++)
         if (activation->variables[slot].is_index || activation->variables[slot].value.kind == VALUE_ELEMENT)
@@ -136,8 +179,22 @@ static void execute_or_recover(Elaborator *self, const Syntax *statement) {
     mark_failed(self, statement);
 }
 
+static void execute_statements(Elaborator *self, const void *data) {
+    const Syntaxes *statements = data;
+    for (int n = 0; n < statements->count; n++) {
+        const Syntax *statement = statements->items[n];
+        if (may_have_jumped(self)) {
+            Syntaxes rest = {statements->items + n, statements->count - n, 0};
+            descend(self);
+            unless_jumped(self, statement->span, (Task){execute_statements, &rest});
+            ascend(self);
+            return;
+        }
+        bool recovers = !statement->span.source->is_library && !self->at.notation;
+        (recovers ? execute_or_recover : execute)(self, statement);
+    }
+}
+
 void execute_block(Elaborator *self, const Syntax *block) {
-    bool recovers = !block->span.source->is_library && !self->at.notation;
-    for (int n = 0; n < block->parts.count && !has_returned(self); n++)
-        (recovers ? execute_or_recover : execute)(self, part(block, n));
+    execute_statements(self, &block->parts);
 }

@@ -4,6 +4,7 @@
 #include "grad/grad.h"
 #include "grad/keep.h"
 #include "grad/move_rules.h"
+#include "grad/segments.h"
 #include "grad/statement.h"
 #include "ir/loop.h"
 #include "ir/rename.h"
@@ -38,6 +39,7 @@ typedef struct {
     Sweep *outer, body;
     Nodes *nodes; /* The list that holds the forward loop. */
     Node *forward, *reversed;
+    const Segments *segments; /* If `forward` is the loop over those; or NULL. */
     Renaming *renaming;
     Nodes restoring; /* Gives the reversed body the forward locals that it reads. */
 } Reversal;
@@ -63,24 +65,13 @@ static void restore_needed(Reversal *reversal, Tensors needed) {
     }
 }
 
-static void restore_by_replay(Reversal *reversal) {
+static void restore_segment(Reversal *reversal) {
     Builder *builder = reversal->body.builder;
     const Node *forward = reversal->forward;
-    Renaming *replaying = NEW(builder->arena, Renaming);
-    *replaying = renaming_new(builder);
-    Node *replay = loop_new(builder, forward->span, index_counter(builder, forward->counter->name, forward->counter));
-    map_put(&replaying->variables, forward->counter, replay->counter);
-    FOR_EACH (carry, forward->carries)
-        map_put(&replaying->tensors, carry->current, tensor_like(builder, carry->current));
-    FOR_EACH (node, forward->body)
-        PUSH(builder->arena, &replay->body, clone_node(replaying, *node));
-    move_rules(replaying, replay->body);
-    FOR_EACH (carry, forward->carries)
-        map_put(&reversal->renaming->tensors, carry->current,
-                loop_add_carry(builder, replay, carry->initial, rename_tensor(replaying, carry->current),
-                               rename_tensor(replaying, carry->next)));
-    rename_node(reversal->renaming, replay);
-    PUSH(builder->arena, &reversal->restoring, replay);
+    Tensors carries = segment_start(builder, reversal->segments, rename_expr(reversal->renaming, forward->counter),
+                                    reversal->outer->nodes, &reversal->restoring);
+    for (int n = 0; n < carries.count; n++)
+        map_put(&reversal->renaming->tensors, forward->carries.items[n].current, carries.items[n]);
     FOR_EACH (node, forward->body)
         PUSH(builder->arena, &reversal->restoring, clone_node(reversal->renaming, *node));
 }
@@ -89,10 +80,10 @@ static void restore_locals(Reversal *reversal) {
     Builder *builder = reversal->body.builder;
     Node *reversed = reversal->reversed;
     map_put(&reversal->renaming->variables, reversal->forward->counter, loop_mirror(builder, reversed->counter));
-    if (loop_trip_bound(builder, reversal->forward))
-        restore_needed(reversal, gradient_operands(builder->arena, reversed));
+    if (reversal->segments)
+        restore_segment(reversal);
     else
-        restore_by_replay(reversal);
+        restore_needed(reversal, gradient_operands(builder->arena, reversed));
     rename_node(reversal->renaming, reversed);
     nodes_insert(builder->arena, &reversed->body, 0, reversal->restoring);
     move_rules(reversal->renaming, reversed->body);
@@ -149,10 +140,14 @@ static void reverse_loop(Sweep *sweep, Nodes *nodes, Node *loop) {
     Arena *arena = builder->arena;
     if (!has_any_gradient(sweep, node_results(arena, loop)))
         return;
+    Segments segments = needs_segments(builder, loop) ? cut_into_segments(sweep, nodes, loop) : (Segments){0};
+    loop = segments.outer ? segments.outer : loop;
     Node *reversed = loop_new(builder, loop->span, index_counter(builder, loop->counter->name, loop->counter->extent));
+    reversed->capacity = loop->capacity;
     Reversal reversal = {
         .outer = sweep, .nodes = nodes, .forward = loop, .reversed = reversed, .renaming = NEW(arena, Renaming)};
     reversal.body = (Sweep){builder, &reversed->body, loop->span, sweep->active, {.arena = arena}, loop, sweep};
+    reversal.segments = segments.outer ? &segments : NULL;
     *reversal.renaming = renaming_new(builder);
 
     isolate_regions(&reversal.body, loop);

@@ -4,8 +4,7 @@
  *             for s < T:  t = T - 1 - s;  dx[t] += ...;  dw += ...;  dh = ...
  *
  * The reversed loop carries the gradient of each carry, and a running sum for each outer tensor that the body reads.
- * Where the number of iterations comes from data no stack can be sized, so each reversed iteration runs the forward
- * loop again up to its own point. */
+ * Where the number of iterations comes from data, no stack can hold them all: see segments.h. */
 #pragma once
 
 #include "grad/sweep.h"

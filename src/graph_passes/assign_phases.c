@@ -8,6 +8,8 @@ static bool uses_symbols(Arena *arena, const Node *node) {
     Exprs expressions =
         exprs_join(arena, node->subscripts, extents_of(arena, exprs_join(arena, node->axes, node->reduced)));
     PUSH(arena, &expressions, node->counter ? node->counter->extent : node->value);
+    if (node->proceeds)
+        PUSH(arena, &expressions, node->proceeds);
     if (node->guard)
         PUSH(arena, &expressions, node->guard);
     FOR_EACH (x, expressions)

@@ -48,7 +48,7 @@ static void count_traffic(Arena *arena, Nodes nodes, const Expr *counter, Traffi
 
 bool batch_start(Batch *batch, Builder *builder, Node *loop) {
     const Expr *counter = loop->counter;
-    if (!is_fixed_extent(counter->extent))
+    if (!is_fixed_extent(counter->extent) || loop->proceeds || loop_is_branch(loop))
         return false;
     Traffic traffic = {0};
     count_traffic(builder->arena, loop->body, counter, &traffic);

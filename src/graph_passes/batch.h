@@ -12,7 +12,7 @@ typedef struct {
     double budget;    /* How many elements a row may have. */
 } Batch;
 
-/* Returns false if the number of iterations cannot be part of a shape. */
+/* Returns false if the number of iterations cannot be part of a shape, or if the loop is a branch. */
 bool batch_start(Batch *batch, Builder *builder, Node *loop);
 /* Makes a definition or update read the rows of `stacks` in place of their locals. */
 void batch_read_rows(const Batch *batch, Node *node);

@@ -52,7 +52,7 @@ static bool has_open_extent(Arena *arena, const Node *node) {
 
 static bool may_run_early(Arena *arena, const Node *loop, const Node *node, const Map *frozen) {
     const Expr *trips = loop->counter->extent;
-    if (trips->min >= 1)
+    if (trips->min >= 1 && !loop->proceeds)
         return true;
     return !has_open_extent(arena, node) && (trips->max > 1 || reads_only(arena, node, frozen));
 }

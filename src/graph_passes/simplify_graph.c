@@ -6,6 +6,7 @@
 #include "graph_passes/edit.h"
 #include "graph_passes/prune.h"
 #include "ir/index.h"
+#include "ir/loop.h"
 
 typedef struct Definition {
     const Node *node;
@@ -114,8 +115,10 @@ static void simplify_block(Simplifier *simplifier, Nodes *block, const Map *over
     Builder *builder = simplifier->builder;
     FOR_EACH (item, *block) {
         Node *node = *item;
-        if (node->kind == NODE_LOOP)
+        if (node->kind == NODE_LOOP) {
+            loop_assume_taken(builder, node);
             simplify_block(simplifier, &node->body, overwritten);
+        }
         rename_operands(builder, node, &simplifier->names);
         simplify_node(builder, node);
         if (node->kind != NODE_DEFINE || is_fill(node) || map_get(overwritten, node->result))

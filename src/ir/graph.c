@@ -98,7 +98,7 @@ Tensor *add_update(Builder *builder, Nodes *nodes, Node update) {
 /* What nodes read. */
 
 void node_collect_loads(Arena *arena, const Node *node, Exprs *loads) {
-    const Expr *single[] = {node->value, node->guard, node->counter ? node->counter->extent : NULL};
+    const Expr *single[] = {node->value, node->guard, node->proceeds, node->counter ? node->counter->extent : NULL};
     for (int n = 0; n < COUNT_OF(single); n++)
         if (single[n])
             expr_collect_loads(arena, single[n], loads);
@@ -121,12 +121,13 @@ static void note_operand(Arena *arena, Tensor *tensor, Map *seen, Tensors *opera
 static void collect_operands(Arena *arena, const Node *node, Map *seen, Tensors *operands) {
     Exprs loads = {0};
     node_collect_loads(seen->arena, node, &loads);
+    FOR_EACH (carry, node->carries)
+        map_add(seen, carry->current);
     note_operand(arena, node->base, seen, operands);
     FOR_EACH (load, loads)
         note_operand(arena, (*load)->tensor, seen, operands);
     FOR_EACH (carry, node->carries) {
         note_operand(arena, carry->initial, seen, operands);
-        map_add(seen, carry->current);
         map_add(seen, carry->result);
     }
     FOR_EACH (inner, node->body) {
@@ -210,4 +211,5 @@ void node_replace(Builder *builder, Node *node, Map *replacements) {
     node->shown = change_each(&replacing, node->shown, replaced);
     node->value = replaced(&replacing, node->value);
     node->guard = replaced(&replacing, node->guard);
+    node->proceeds = replaced(&replacing, node->proceeds);
 }

@@ -273,6 +273,11 @@ static void run_loop(Interpreter *interpreter, const Node *loop) {
         interpreter->slots[loop->counter->slot] = counter;
         FOR_EACH (carry, loop->carries)
             transfer(interpreter, carry->current, carry->result, true);
+        if (loop->proceeds && !evaluate(loop->proceeds, &interpreter->environment).integer) {
+            FOR_EACH (carry, loop->carries)
+                transfer(interpreter, carry->result, carry->current, true);
+            return;
+        }
         run_nodes(interpreter, loop->body);
         FOR_EACH (carry, loop->carries)
             transfer(interpreter, carry->result, carry->next, map_get(&interpreter->last_reader, carry->next) == carry);

@@ -2,6 +2,7 @@
 
 #include "ir/index.h"
 #include "ir/prove.h"
+#include "ir/rewrite.h"
 
 #include <assert.h>
 
@@ -117,11 +118,46 @@ Node *loop_collecting_write(Builder *builder, const Node *loop, const Map *reade
     return have_fixed_extents(update->axes) && region_is_injective(builder, written) ? update : NULL;
 }
 
+bool loop_is_branch(const Node *loop) {
+    const Expr *trips = loop->counter->extent;
+    return !loop->proceeds && trips->min < 1 && trips->max <= 1;
+}
+
+/* An inner loop keeps its own trip count, since a gradient rule may hold its counter. */
+static void replace_in_statements(Builder *builder, Nodes nodes, Map *replacements) {
+    FOR_EACH (node, nodes) {
+        if ((*node)->kind != NODE_LOOP)
+            node_replace(builder, *node, replacements);
+        replace_in_statements(builder, (*node)->body, replacements);
+    }
+}
+
+void loop_assume_taken(Builder *builder, Node *loop) {
+    const Expr *trips = loop->counter->extent;
+    if (trips->op != OP_CAST || trips->operands.items[0]->dtype != DTYPE_BOOL)
+        return;
+    Exprs conditions = {0};
+    expr_flatten(builder->arena, trips->operands.items[0], OP_AND, &conditions);
+    Map known = {.arena = builder->arena};
+    map_put(&known, loop->counter, index_constant(builder, 0));
+    FOR_EACH (condition, conditions) {
+        map_put(&known, *condition, expr_bool(builder, true));
+        map_put(&known, expr_not(builder, *condition), expr_bool(builder, false));
+    }
+    replace_in_statements(builder, loop->body, &known);
+}
+
 const Expr *loop_mirror(Builder *builder, const Expr *counter) {
+    if (counter->extent->max <= 1)
+        return counter;
     return index_offset(builder, index_subtract(builder, counter->extent, counter), -1);
 }
 
 const Expr *loop_trip_bound(Builder *builder, const Node *loop) {
+    if (loop->proceeds || loop->capacity)
+        return loop->capacity;
+    if (loop_is_branch(loop))
+        return index_constant(builder, 1);
     const Expr *bound = loop->counter->extent;
     while (bound && !is_fixed_extent(bound)) {
         Exprs counters = {0};

@@ -18,6 +18,10 @@ Map loop_readers(Arena *arena, const Node *loop);
 /* The assignment by which each iteration writes its own part of a carry, as in out[t] = h, if that is all that the
  * body does with the carry; or NULL. */
 Node *loop_collecting_write(Builder *builder, const Node *loop, const Map *readers, Carry carry);
+/* Whether it runs once or not at all. */
+bool loop_is_branch(const Node *loop);
+/* If the trip count is a condition, takes that to be true throughout the body. */
+void loop_assume_taken(Builder *builder, Node *loop);
 /* The counter's value when counting from the other end. */
 const Expr *loop_mirror(Builder *builder, const Expr *counter);
 

@@ -341,6 +341,10 @@ static void print_loop(Printer *printer, const Node *loop, int depth) {
     print_variable(printer, loop->counter);
     text_add(printer->text, " < ");
     print_whole(printer, loop->counter->extent);
+    if (loop->proceeds) {
+        text_add(printer->text, " while ");
+        print_whole(printer, loop->proceeds);
+    }
     text_add(printer->text, ":");
     FOR_EACH (carry, loop->carries)
         print_binding(printer, depth + 1, "first", carry->current, carry->initial);

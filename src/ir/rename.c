@@ -60,6 +60,7 @@ static void rename_loop(Renaming *renaming, Node *loop, bool fresh) {
         }
         PUSH(arena, &loop->carries, renamed);
     }
+    loop->proceeds = rename_expr(renaming, loop->proceeds);
     FOR_EACH (node, original.body) {
         if (!fresh)
             rename_node(renaming, *node);

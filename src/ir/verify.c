@@ -178,6 +178,8 @@ static void verify_loop(Verifier *verifier, const Node *loop) {
                 "a carry changes its shape or dtype");
         verify_definition(verifier, carry->current);
     }
+    if (loop->proceeds)
+        verify_host_expr(verifier, loop->proceeds, DTYPE_BOOL);
     PUSH(verifier->arena, &verifier->scope, loop->counter);
     verify_nodes(verifier, loop->body);
     verifier->node = loop;

@@ -6,9 +6,6 @@
 static const struct {
     const char *keyword, *help;
 } missing_statements[] = {
-    {"while", "use `for t in range(...)`"},
-    {"break", "a loop always runs to its end: keep a value with `new if condition else old`"},
-    {"continue", "put the rest of the body under `if`, or keep a value with `new if condition else old`"},
     {"def", "define the function at the top level"},
     {"import", "write `from file import name` at the top level"},
     {"from", "move the import to the top level"},
@@ -55,12 +52,14 @@ static void run_recovery(Context *context, void *data) {
 static void parse_or_skip(Parser *parser, void (*parse)(Parser *parser, Syntax *block), Syntax *block) {
     const Token *start = parser->token;
     int nesting = parser->nesting;
+    bool is_in_loop = parser->is_in_loop;
     if (attempt(parser->context, run_recovery, &(Recovery){parser, parse, block}))
         return;
     if (parser->context->out_of_memory || parser->context->errors.count >= MAX_ERRORS)
         fail_again(parser->context);
     parser->token = start;
     parser->nesting = nesting;
+    parser->is_in_loop = is_in_loop;
     parser->name_table_size = 0;
     skip_statement(parser);
 }
@@ -122,6 +121,12 @@ static void parse_simple_statement(Parser *parser, Syntax *block) {
             add_part(parser, statement, take(parser, ",") ? parse_expression(parser) : NULL);
         }
         add_part(parser, block, finish_syntax(parser, statement));
+    } else if (next_is(parser, "break") || next_is(parser, "continue")) {
+        if (!parser->is_in_loop)
+            fail(parser->context, parser->token->span, "`%s` is outside a loop", parser->token->text);
+        Syntax *statement = start_syntax(parser, next_is(parser, "break") ? SYNTAX_BREAK : SYNTAX_CONTINUE, NULL);
+        parser->token++;
+        add_part(parser, block, finish_syntax(parser, statement));
     } else if (!take(parser, "pass")) {
         parse_expression_statement(parser, block);
     }
@@ -169,21 +174,25 @@ static const Syntax *parse_if(Parser *parser) {
     return statement;
 }
 
-static const Syntax *parse_for(Parser *parser) {
-    Syntax *statement = start_syntax(parser, SYNTAX_FOR, NULL);
+static const Syntax *parse_loop(Parser *parser) {
+    Syntax *statement = start_syntax(parser, next_is(parser, "for") ? SYNTAX_FOR : SYNTAX_WHILE, NULL);
     parser->token++;
-    add_part(parser, statement, parse_loop_target(parser));
-    add_part(parser, statement, parse_expressions(parser));
+    if (statement->kind == SYNTAX_FOR)
+        add_part(parser, statement, parse_loop_target(parser));
+    add_part(parser, statement, statement->kind == SYNTAX_FOR ? parse_expressions(parser) : parse_expression(parser));
     finish_syntax(parser, statement);
+    bool was_in_loop = parser->is_in_loop;
+    parser->is_in_loop = true;
     add_part(parser, statement, parse_block(parser));
+    parser->is_in_loop = was_in_loop;
     return statement;
 }
 
 static void parse_statement(Parser *parser, Syntax *block) {
     if (next_is(parser, "if"))
         add_part(parser, block, parse_if(parser));
-    else if (next_is(parser, "for"))
-        add_part(parser, block, parse_for(parser));
+    else if (next_is(parser, "for") || next_is(parser, "while"))
+        add_part(parser, block, parse_loop(parser));
     else
         parse_line(parser, block);
 }

@@ -9,6 +9,7 @@ typedef struct {
     Arena *arena;
     const Token *token; /* The next one. */
     int nesting;
+    bool is_in_loop;
     Module *module;
     Function *function;
     int *name_table; /* Open addressing: one more than a slot of the function's names, or 0. */

@@ -48,6 +48,9 @@ typedef enum {
     SYNTAX_DECLARE, /* name annotation */
     SYNTAX_IF,      /* condition block [block] */
     SYNTAX_FOR,     /* target collection block */
+    SYNTAX_WHILE,   /* condition block */
+    SYNTAX_BREAK,
+    SYNTAX_CONTINUE,
     SYNTAX_ASSERT,  /* condition [message] */
     SYNTAX_RETURN,  /* [value] */
 } SyntaxKind;
@@ -67,7 +70,7 @@ typedef LIST(const Syntax *) Syntaxes;
 
 struct Syntax {
     SyntaxKind kind;
-    Span span; /* Of an `if` or a `for`, only the first line. */
+    Span span; /* Of an `if` or a loop, only the first line. */
     Syntaxes parts;
     int height;
     const char *text; /* NAME, STRING, KEYWORD, ATTRIBUTE */

@@ -1,0 +1,23 @@
+/* Lets the gradient of a loop keep a bounded number of iterations, however many there are.
+ *   before: for t < n:  body(t)
+ *   after:  for s < ceil(n / L):  for u < min(L, n - s * L):  body(s * L + u)
+ *
+ * The reversed outer loop starts each segment from a checkpoint and runs it again, keeping its L iterations. One more
+ * run of the loop makes the checkpoints. If there are more segments than room for those, only every so many get one. */
+#pragma once
+
+#include "grad/sweep.h"
+
+typedef struct {
+    const Node *original;
+    const Expr *trips; /* That it made. */
+    int64_t length, checkpoints;
+    Node *outer; /* Has the original's initial values and results, but is in no list and never runs. */
+} Segments;
+
+bool needs_segments(Builder *builder, const Node *loop);
+/* The loop is in `nodes`. The new tensors join the sweep's active ones. */
+Segments cut_into_segments(Sweep *sweep, Nodes *nodes, Node *loop);
+/* Appends to `restoring` what finds the carries at the start of a segment, and returns them. What that needs, once for
+ * all segments, goes to `before`. */
+Tensors segment_start(Builder *builder, const Segments *segments, const Expr *segment, Nodes *before, Nodes *restoring);
