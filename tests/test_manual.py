@@ -94,10 +94,10 @@ def test_the_languages_examples():
         given = {"x": ones(4, 4) if "x[b" in statement else ones(4), "position": 2, "keep": np.ones(4, bool)}
         given |= {name: ones(4, 4) for name in ("w", "cache", "target")} | {"bias": ones(4), "out": ones(4)}
         given |= {"y": ones(4, 4)} if statement.startswith("loss") else {"p": ones(4)} if "p[t]" in statement else {}
-        result = re.match(r"\w+", statement)[0]
+        result = "x" if statement.startswith("assert") else re.match(r"\w+", statement)[0]
         text = f"def f({', '.join(given)}):\n{textwrap.indent(statement, '    ')}\n    return {result}"
         assert np.isfinite(einloom.compile(text, target="reference").f(**given)).all()
-    assert len(statements) == 8
+    assert len(statements) == 10
 
 
 def test_the_librarys_and_the_exports_training_steps():

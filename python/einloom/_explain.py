@@ -67,8 +67,18 @@ class Size(NamedTuple):
     statement: Statement | None
 
 
+class StoredTensor(NamedTuple):
+    name: str
+    dtype: str
+    shape: list[int]
+    bytes: int
+    reason: str
+    writer: int | None
+    reader: int | None
+
+
 def _record(fields: dict[str, Any]) -> Any:
-    for kind in (Statement, Kernel, Group, DeviceUse, Write, Size):
+    for kind in (Statement, Kernel, Group, DeviceUse, Write, Size, StoredTensor):
         if fields.keys() == kind.__annotations__.keys():
             return kind(**fields)
     return fields
@@ -90,6 +100,7 @@ class Explanation:
         self.workspace_bytes: int = report["workspace_bytes"]
         self.saved_bytes: int = report["saved_bytes"]
         self.prepared_bytes: int = report["prepared_bytes"]
+        self.largest: StoredTensor | None = report["largest"]
 
     def html(self) -> str:
         """Return one self-contained page, with a roofline plot."""

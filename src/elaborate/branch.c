@@ -126,8 +126,9 @@ static void close_branch(Elaborator *self, Branch *branch, const Branch *earlier
         const Write *write = &branch->written.items[n];
         Tensor *version = branch->versions.items[n], *other = write->cell->version;
         if (!branch->is_loop && !version->shape.count && other != write->before)
-            version = add_define(builder, self->at.nodes, self->at.statement, version->name, (Exprs){0},
-                                 expr_select(builder, runs, expr_load(builder, version, NULL), expr_load(builder, other, NULL)));
+            version = add_define(
+                builder, self->at.nodes, self->at.statement, version->name, (Exprs){0},
+                expr_select(builder, runs, expr_load(builder, version, NULL), expr_load(builder, other, NULL)));
         set_version(self, write->cell, version, write->span);
     }
 }
@@ -175,7 +176,8 @@ static const View *export_view(Elaborator *self, Branch *branch, const View *vie
     exported.subscripts = exprs_copy(self->arena, view->subscripts);
     FOR_EACH (subscript, exported.subscripts)
         *subscript = export_expr(self, branch, *subscript);
-    return exprs_equal(exported.subscripts, view->subscripts) ? view : arena_copy(self->arena, &exported, sizeof exported);
+    return exprs_equal(exported.subscripts, view->subscripts) ? view
+                                                              : arena_copy(self->arena, &exported, sizeof exported);
 }
 
 Value export_value(Elaborator *self, Branch *branch, Value value) {

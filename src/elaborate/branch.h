@@ -35,6 +35,6 @@ Value export_value(Elaborator *self, Branch *branch, Value value);
 bool is_in_branch(const Elaborator *self);
 
 /* The function's result, whose tensors hold anything where the condition is false. No guard hides constants from it. If
- * it cannot be compiled for these arguments, the result is None, and its error is raised at run time where the condition
- * holds. */
+ * it cannot be compiled for these arguments, the result is None, and its error is raised at run time where the
+ * condition holds. */
 Value call_if(Elaborator *self, Span span, Value condition, const Function *function, Values arguments);

@@ -40,8 +40,9 @@ Value run_function(Elaborator *self, Span span, const Function *function, Value 
     if (activation->has_failed)
         fail_again(self->context);
     if (!activation->jumps.is_certain && is_given(activation->result))
-        reject(self, function->signature.span, "end it with a `return`", "`%s` returns %s on one path and None on another",
-               function->signature.name, describe(self, activation->result));
+        reject(self, function->signature.span, "end it with a `return`",
+               "`%s` returns %s on one path and None on another", function->signature.name,
+               describe(self, activation->result));
     self->at.activation = caller;
     self->at.statement = statement;
     return activation->result.kind == VALUE_ABSENT ? NONE_VALUE : activation->result;

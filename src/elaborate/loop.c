@@ -1,5 +1,5 @@
-/* `for t in range(...)` and `while` as a loop node. What the loop carries is found by running the body: each run notes the cells
- * that it wrote and the names that it rebound, and is discarded if any of those had no carry yet. */
+/* `for t in range(...)` and `while` as a loop node. What the loop carries is found by running the body: each run notes
+ * the cells that it wrote and the names that it rebound, and is discarded if any of those had no carry yet. */
 #include "elaborate/evaluate.h"
 
 #include "elaborate/arithmetic.h"
@@ -320,7 +320,8 @@ static void execute_loop(Elaborator *self, const Syntax *syntax, Progression pro
         .self = self,
         .syntax = syntax,
         .counter_slot = target ? target->slot : -1,
-        .loop = {outside.loop, loop_depth(self) + 1, outside.activation, node, outside.nodes, builder->tensor_count, {0}},
+        .loop =
+            {outside.loop, loop_depth(self) + 1, outside.activation, node, outside.nodes, builder->tensor_count, {0}},
         .before = arena_copy(self->arena, outside.activation->variables, variable_bytes(self)),
         .at_start = arena_allocate(self->arena, variable_bytes(self)),
         .first_write = self->writes.count,
@@ -358,6 +359,7 @@ void execute_range_loop(Elaborator *self, const Syntax *syntax, Value range) {
 
 void execute_while_loop(Elaborator *self, const Syntax *syntax) {
     Builder *builder = self->builder;
-    Progression endless = {.start = index_constant(builder, 0), .count = index_constant(builder, MAX_ELEMENTS), .step = 1};
+    Progression endless = {
+        .start = index_constant(builder, 0), .count = index_constant(builder, MAX_ELEMENTS), .step = 1};
     execute_loop(self, syntax, endless, evaluate_statement_condition(self, part(syntax, 0)).holds);
 }

@@ -89,7 +89,8 @@ static bool has_left_function(const Path *path) {
 
 static bool leaves_agree(Elaborator *self, Value first, Value second) {
     if (first.kind == VALUE_TENSOR && second.kind == VALUE_TENSOR)
-        return (first.dtype == second.dtype || self->at.notation) && same_shape(self, shape_of(first), shape_of(second));
+        return (first.dtype == second.dtype || self->at.notation) &&
+               same_shape(self, shape_of(first), shape_of(second));
     if (first.kind == VALUE_STRING && second.kind == VALUE_STRING)
         return strcmp(first.string, second.string) == 0;
     return (is_numeric(first) && is_numeric(second)) || is_identical(first, second);

@@ -115,7 +115,8 @@ static void execute(Elaborator *self, const Syntax *statement) {
     static void (*const executors[])(Elaborator *, const Syntax *) = {
         [SYNTAX_EFFECT] = execute_effect, [SYNTAX_ASSIGN] = execute_assignment, [SYNTAX_DECLARE] = execute_declaration,
         [SYNTAX_IF] = execute_if,         [SYNTAX_FOR] = execute_for,           [SYNTAX_ASSERT] = execute_assert,
-        [SYNTAX_RETURN] = execute_return, [SYNTAX_WHILE] = execute_while, [SYNTAX_BREAK] = execute_jump, [SYNTAX_CONTINUE] = execute_jump,
+        [SYNTAX_RETURN] = execute_return, [SYNTAX_WHILE] = execute_while,       [SYNTAX_BREAK] = execute_jump,
+        [SYNTAX_CONTINUE] = execute_jump,
     };
     if (!statement->span.source->is_library && !self->at.notation)
         self->at.statement = statement->span;

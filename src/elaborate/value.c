@@ -196,7 +196,7 @@ void require_changeable(Elaborator *self, Span span, Value collection) {
     if (collection.collection->loop_depth < loop_depth(self))
         reject(self, span, "write into a tensor instead, as in `y[t] = h`",
                "%s cannot change a collection that was made outside it",
- self->at.loop->is_branch ? "what runs under a run-time condition" : "a run-time loop");
+               self->at.loop->is_branch ? "what runs under a run-time condition" : "a run-time loop");
     if (self->at.notation && collection.collection->notation != self->at.notation)
         reject(self, span, NULL, "a statement with an index cannot change a collection that was made outside it");
 }

@@ -130,9 +130,9 @@ static Tensors make_checkpoints(Builder *builder, const Segments *segments, cons
     const Expr *last = expr_binary(builder, OP_FLOOR_DIVIDE, last_segment, spacing);
     const Expr *counter = index_counter(builder, "checkpoint", index_offset(builder, last, 1));
     const Expr *between = index_scale(builder, spacing, segments->length);
-    Node *loop = loop_of_replays(
-        builder, segments->original, counter, index_multiply(builder, counter, between),
-        expr_select(builder, index_less(builder, counter, last), between, index_constant(builder, 0)));
+    Node *loop =
+        loop_of_replays(builder, segments->original, counter, index_multiply(builder, counter, between),
+                        expr_select(builder, index_less(builder, counter, last), between, index_constant(builder, 0)));
     loop->capacity = index_constant(builder, segments->checkpoints);
     PUSH(builder->arena, nodes, loop);
     Tensors stacks = {0};
@@ -164,8 +164,9 @@ Tensors segment_start(Builder *builder, const Segments *segments, const Expr *se
     if (expr_is(spacing, 1))
         return carries;
     const Expr *skipped = expr_binary(builder, OP_MODULO, segment, spacing);
-    Node *loop = replay(builder, original, index_scale(builder, index_subtract(builder, segment, skipped), segments->length),
-                        index_scale(builder, skipped, segments->length), carries);
+    Node *loop =
+        replay(builder, original, index_scale(builder, index_subtract(builder, segment, skipped), segments->length),
+               index_scale(builder, skipped, segments->length), carries);
     PUSH(arena, restoring, loop);
     return node_results(arena, loop);
 }

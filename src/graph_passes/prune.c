@@ -14,9 +14,12 @@ static bool reads_renamed(const Renaming *renaming, const Node *node) {
 }
 
 static void remove_constant_carries(Renaming *renaming, Node *loop) {
+    bool may_run = loop->counter->extent->max > 0;
+    if (!may_run)
+        loop->body.count = 0;
     for (int n = loop->carries.count - 1; n >= 0; n--) {
         Carry carry = loop->carries.items[n];
-        if (carry.next != carry.current && carry.next != carry.initial)
+        if (may_run && carry.next != carry.current && carry.next != carry.initial)
             continue;
         map_put(&renaming->tensors, carry.current, carry.initial);
         map_put(&renaming->tensors, carry.result, carry.initial);

@@ -41,8 +41,8 @@ typedef enum {
      *     result[subscripts] = value, or reducer(result[subscripts], value).
      * Loads of `base` see the old values. A point whose subscripts are out of bounds writes nothing. */
     NODE_UPDATE,
-    /* Runs `body` for each value of `counter`, while it `proceeds`. Only carries leave it. A branch is a loop of no trips
-     * or one. */
+    /* Runs `body` for each value of `counter`, while it `proceeds`. Only carries leave it. A branch is a loop of no
+     * trips or one. */
     NODE_LOOP,
     /* Stops the program with an error unless `value` holds. It has no indices, and loads only tensors of rank 0. */
     NODE_CHECK,
@@ -74,7 +74,8 @@ struct Node {
     bool is_reported; /* The user's text has this write, so `explain` says whether it is in place. */
 
     const Expr *counter; /* Its extent, the number of iterations, loads only tensors of rank 0 and may be negative. */
-    const Expr *proceeds; /* Or NULL. Tested before each iteration. It loads only tensors of rank 0, such as a `current`. */
+    const Expr
+        *proceeds; /* Or NULL. Tested before each iteration. It loads only tensors of rank 0, such as a `current`. */
     const Expr *capacity; /* Or NULL. For an extent from data: one made of symbols that it never exceeds. */
     LIST(Carry) carries;
     Nodes body;

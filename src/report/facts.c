@@ -206,6 +206,7 @@ Facts gather_facts(const Explanation *explanation) {
     }
     all.saved_bytes = size_of(explanation, program->saved_bytes, device->saved);
     all.prepared_bytes = size_of(explanation, program->prepared_bytes, device->prepared);
+    all.largest = find_largest_tensor(arena, program, explanation->slots);
     Work *works = program_work(arena, program, explanation->target, explanation->slots);
     Map firsts = {.arena = arena};
     for (int n = 0; n < program->kernels.count; n++)
@@ -231,6 +232,23 @@ const char *describe_call(Arena *arena, const Facts *facts) {
         text_format(&text, ", %s saved for backward", with_prefix(arena, (double)facts->saved_bytes, "B"));
     if (facts->prepared_bytes)
         text_format(&text, ", %s prepared", with_prefix(arena, (double)facts->prepared_bytes, "B"));
+    return text.bytes;
+}
+
+const char *describe_largest(Arena *arena, const Facts *facts) {
+    const LargestTensor *largest = &facts->largest;
+    if (!largest->tensor)
+        return NULL;
+    Text text = {.arena = arena};
+    text_format(&text, "The largest stored tensor is %s, %s[", largest->tensor->name,
+                dtype_name(largest->tensor->dtype));
+    for (int axis = 0; axis < largest->tensor->shape.count; axis++)
+        text_format(&text, "%s%.0f", axis ? ", " : "",
+                    size_at(largest->tensor->shape.items[axis], facts->explanation->slots));
+    text_format(&text, "] of %s", with_prefix(arena, (double)largest->bytes, "B"));
+    if (largest->writer)
+        text_format(&text, ", from kernel %d", facts->kernels.items[largest->writer->number].first_alike);
+    text_format(&text, ": %s.", largest->reason);
     return text.bytes;
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "report/explain.h"
+#include "report/largest.h"
 
 typedef struct {
     const char *file, *text;
@@ -53,6 +54,7 @@ typedef struct {
     bool is_measured;
     double hertz;
     int64_t workspace_bytes, saved_bytes, prepared_bytes;
+    LargestTensor largest;
     LIST(KernelFacts) kernels;
     LIST(Group) groups; /* Those with the most to gain first. */
     LIST(WriteFacts) writes;
@@ -69,7 +71,9 @@ Facts gather_facts(const Explanation *explanation);
 double share_of(double part, double whole);
 /* Where the schedule came from, in a few words. */
 const char *schedule_origin(Arena *arena, const KernelFacts *facts);
-/* Sentences on the whole call, on its device, and on the group to work on first. The last two may be NULL. */
+/* Sentences on the whole call, its largest tensor, its device and the group to work on first. All but the first may be
+ * NULL. */
 const char *describe_call(Arena *arena, const Facts *facts);
+const char *describe_largest(Arena *arena, const Facts *facts);
 const char *describe_device(Arena *arena, const Facts *facts);
 const char *describe_advice(Arena *arena, const Facts *facts);

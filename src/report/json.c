@@ -60,6 +60,23 @@ static json_t *device_json(const Facts *all) {
                      measured(all, all->transfers.seconds), "busy_share", measured(all, all->busy_share));
 }
 
+static json_t *kernel_number(const Kernel *kernel) {
+    return kernel ? json_integer(kernel->number) : json_null();
+}
+
+static json_t *largest_json(const Facts *all) {
+    const LargestTensor *largest = &all->largest;
+    if (!largest->tensor)
+        return json_null();
+    json_t *shape = json_array();
+    FOR_EACH (extent, largest->tensor->shape)
+        json_array_append_new(shape, json_integer((json_int_t)size_at(*extent, all->explanation->slots)));
+    return json_pack("{s:s, s:s, s:o, s:I, s:s, s:o, s:o}", "name", largest->tensor->name, "dtype",
+                     dtype_name(largest->tensor->dtype), "shape", shape, "bytes", (json_int_t)largest->bytes, "reason",
+                     largest->reason, "writer", kernel_number(largest->writer), "reader",
+                     kernel_number(largest->reader));
+}
+
 static json_t *call_json(const void *data) {
     const Facts *all = data;
     json_t *kernels = json_array(), *groups = json_array(), *writes = json_array();
@@ -75,11 +92,11 @@ static json_t *call_json(const void *data) {
     FOR_EACH (size, all->sizes)
         json_array_append_new(sizes, json_pack("{s:s, s:s, s:o}", "kind", size->kind, "text", size->text, "statement",
                                                place_json(size->statement)));
-    return json_pack("{s:i, s:s, s:s, s:I, s:I, s:I, s:o, s:o, s:o, s:o, s:o}", "version", JSON_VERSION, "function",
-                     all->explanation->program->graph->name, "target", all->explanation->target->name,
+    return json_pack("{s:i, s:s, s:s, s:I, s:I, s:I, s:o, s:o, s:o, s:o, s:o, s:o}", "version", JSON_VERSION,
+                     "function", all->explanation->program->graph->name, "target", all->explanation->target->name,
                      "workspace_bytes", (json_int_t)all->workspace_bytes, "saved_bytes", (json_int_t)all->saved_bytes,
                      "prepared_bytes", (json_int_t)all->prepared_bytes, "device", device_json(all), "kernels", kernels,
-                     "groups", groups, "writes", writes, "sizes", sizes);
+                     "groups", groups, "writes", writes, "sizes", sizes, "largest", largest_json(all));
 }
 
 const char *explain_as_json(const Explanation *explanation) {

@@ -186,6 +186,7 @@ const char *explain_as_page(const Explanation *explanation) {
     add_element(&text, "title", explanation->program->graph->name);
     text_format(&text, "<style>\n%s</style>\n", embedded_file("src/report/prelude/page.css")->text);
     add_element(&text, "h1", describe_call(arena, &all));
+    add_element(&text, "p", describe_largest(arena, &all));
     add_element(&text, "p", describe_device(arena, &all));
     add_element(&text, "p", describe_advice(arena, &all));
     add_roofline(&text, &all);

@@ -75,7 +75,8 @@ const char *explain_as_table(const Explanation *explanation) {
         if (size->statement.file)
             add_place(&text, size->statement);
     }
-    const char *sentences[] = {describe_device(arena, &all), describe_advice(arena, &all)};
+    const char *sentences[] = {describe_largest(arena, &all), describe_device(arena, &all),
+                               describe_advice(arena, &all)};
     for (int n = 0; n < COUNT_OF(sentences); n++)
         if (sentences[n])
             text_format(&text, "\n%s", sentences[n]);

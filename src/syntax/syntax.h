@@ -51,8 +51,8 @@ typedef enum {
     SYNTAX_WHILE,   /* condition block */
     SYNTAX_BREAK,
     SYNTAX_CONTINUE,
-    SYNTAX_ASSERT,  /* condition [message] */
-    SYNTAX_RETURN,  /* [value] */
+    SYNTAX_ASSERT, /* condition [message] */
+    SYNTAX_RETURN, /* [value] */
 } SyntaxKind;
 
 typedef enum { OPERATOR_ELEMENTWISE, OPERATOR_MATMUL, OPERATOR_IN, OPERATOR_IS } OperatorKind;

@@ -102,6 +102,6 @@ COUNTED = """
 
 @pytest.mark.parametrize(("elements", "trips"), [(2, -1), (2, 0), (2, 1024), (2, 40_000), (2**18, 273)])
 def test_the_gradient_of_a_trip_count_from_data(elements, trips):
-    """Rerunning the loop for every backward trip would take 800 million trips here. The largest runs out of checkpoints."""
+    """The last case has more segments than checkpoints."""
     _, backward, forward = function(COUNTED, None)(np.linspace(0.5, 1, elements), np.array(trips))
     np.testing.assert_allclose(backward, forward, rtol=1e-9)

@@ -127,3 +127,16 @@ def test_the_data_may_say_whether_and_how_often_a_loop_runs(inputs, target):
             }}>
         }}""")
     assert_matches_onnx_runtime(model, feed(0), {"n": numpy.array(0), "x": numpy.array([-7, 7])}, target=target)
+
+
+@pytest.mark.parametrize("inputs", ['"", start', "forever, start", "many, "])
+def test_a_loop_may_run_for_as_long_as_it_needs(inputs, target):
+    model = parse(f"""
+        test (int64 n, int64[2] x) => (int64[2] y)
+            <int64 forever = {{{2**63 - 1}}}, int64 many = {{3000}}, bool start = {{1}}> {{
+            y = Loop({inputs}, x) <body = step (int64 i, bool going, int64[2] v) => (bool more, int64[2] next) {{
+                next = Add(v, i)
+                more = Less(i, n)
+            }}>
+        }}""")
+    assert_matches_onnx_runtime(model, feed(5000), *([] if "many" in inputs else [feed(0), feed(3)]), target=target)

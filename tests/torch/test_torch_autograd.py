@@ -67,3 +67,22 @@ def test_an_input_that_eager_saves_is_not_copied():
 def test_a_forward_mode_tangent_is_refused():
     with forward_ad.dual_level(), pytest.raises(einloom.Error, match="forward-mode"):
         compiled(lambda x: x * x)(forward_ad.make_dual(torch.ones(3), torch.ones(3)))
+
+
+@pytest.mark.parametrize(("size", "target"), [(3, "reference"), (32, None)])
+def test_cond_is_compiled_with_its_gradient(size, target):
+    def either(x, w):
+        def inner(x):
+            return torch.cond(w[:1, 0] > 0, torch.sin, lambda x: F.gelu(x.T @ w), (x,)), x[0] * 2
+
+        y, row = torch.cond(x.sum() > 0, lambda x: (x.sqrt() @ w, w.sum(0)), inner, (x,))
+        return y * row
+
+    ours = compiled(either, target, fullgraph=True)
+    for first, second in ((1, 1), (-1, 1), (-1, -1)):
+        x, w = (first * (torch.rand(size, size) + 0.1)).requires_grad_(), (second * torch.rand(size, size))
+        w = (w / size).requires_grad_()
+        expected = x.sqrt() @ w * w.sum(0) if first > 0 else (x.sin() if second > 0 else F.gelu(x.T @ w)) * x[0] * 2
+        assert_close(
+            *[(y, *torch.autograd.grad(y.sum(), (x, w), materialize_grads=True)) for y in (ours(x, w), expected)]
+        )

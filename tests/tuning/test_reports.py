@@ -67,3 +67,23 @@ def test_the_streaming_schedule_agrees_with_the_default(name):
     function, x = einloom.compile(f"def f(x):\n    return {name}").f, np.random.default_rng(0).random((1500, 300), "f")
     assert all(kernel.origin == "streaming" for kernel in function.with_schedule("streaming").explain(x).kernels)
     np.testing.assert_allclose(function.with_schedule("streaming")(x), function(x), rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("body", "name", "reason"),
+    [
+        ("wide = x @ x.T\n return wide @ wide", "wide", "reduction"),
+        (
+            "rows = zeros((512, 512))\n for t in range(1, 512):\n  rows[t] = rows[t - 1] + x[:, 0]\n return rows @ x",
+            "rows",
+            "loop",
+        ),
+    ],
+)
+def test_the_largest_stored_tensor_is_named_with_its_reason(body, name, reason):
+    plan = einloom.compile(f"def f(x):\n {body}").f.explain(np.ones((512, 8), "float32"))
+    largest = plan.largest
+    assert (largest.name, largest.dtype, np.prod(largest.shape), largest.bytes) == (name, "f32", 512 * 512, 2**20)
+    assert largest.writer < largest.reader and largest.reason in str(plan) and largest.reason in Page(plan.html()).text
+    assert reason in largest.reason
+    assert einloom.compile("def f(x): return x + 1").f.explain(ARRAYS[0]).largest is None

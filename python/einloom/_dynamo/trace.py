@@ -1,6 +1,7 @@
 """Runs Dynamo's graph on fake tensors, under a recorder."""
 
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,6 +18,7 @@ from torch.utils._pytree import keystr, tree_leaves_with_path
 from .._function import graph_calls
 from . import derivatives
 from .recorder import Recorder
+from .rules import require
 from .saved import unsaved_inputs
 from .source import Body
 from .statements import read
@@ -117,11 +119,11 @@ class _Interpreter(Interpreter):
             return target(*args, **kwargs)
         if target.name() in _INLINED:
             return self._run(*args)
-        if target.name() == "autograd_function_apply":
-            try:
+        with suppress(Unsupported):
+            if target.name() == "autograd_function_apply":
                 return self._custom_function(*args, **kwargs)
-            except Unsupported:
-                pass
+            if target.name() == "cond":
+                return self._conditional(*args)
         return self._call_whole(target, args, kwargs)
 
     def _call_whole(self, target: Any, args: Any, kwargs: Any) -> Any:
@@ -157,6 +159,37 @@ class _Interpreter(Interpreter):
                 lines.append(f"{recorder.values(item).name} = copy({whole}{keystr(path)})")
         step.statement, step.definitions = "\n    ".join(lines), {name: site.function}
         return calls.tensors_in(result)
+
+    def _conditional(self, condition: Any, chosen: GraphModule, otherwise: GraphModule, operands: Any) -> Any:
+        """Write torch.cond as an `if` statement, whose sides bind the same names."""
+        recorder = self.recorder
+        step = recorder.begin(None, (condition, *operands), {})
+        sides = []
+        for graph in (chosen, otherwise):
+            with recorder.apart() as steps:
+                try:
+                    outputs = self._run(graph, *operands)
+                except Untraceable:
+                    raise Unsupported from None
+                require(all(isinstance(x, Tensor) for x in outputs))
+                outputs = [x.clone() for x in outputs]
+            values = list(recorder.values(outputs))
+            sides.append((Body.closed(list(dict.fromkeys(step.operands)), steps, values), values))
+        first, second = ([str((value.shape, value.dtype, value.device)) for value in values] for _, values in sides)
+        require(first == second and all(value.is_supported for value in step.operands))
+
+        with _pop_mode_temporarily():
+            results = tuple(torch.empty_like(x) for x in outputs)
+        recorder.define_results(step, results, "chosen")
+        test = f"reshape({step.args[0].name}, ())" if isinstance(condition, Tensor) else text(condition)
+        lines = []
+        for header, (body, values) in zip((f"if {test}:", "else:"), sides, strict=True):
+            bindings = [f"{result.name} = {value.name}" for result, value in zip(step.results, values, strict=True)]
+            lines.append("\n    ".join([header, *body.lines, *bindings]).replace("\n", "\n    "))
+            step.definitions.update(body.definitions)
+        step.statement = "\n    ".join(lines)
+        recorder.commit(step)
+        return results
 
     def _custom_function(self, forward: GraphModule, backward: GraphModule, *args: Any, **options: Any) -> Any:
         """Write a user's autograd.Function as a function with a `@gradient`, which repeats the forward steps."""

@@ -68,7 +68,8 @@ typedef enum { OUTSIDE_SUBSCRIPT, IN_SUBSCRIPT, WHOLE_SUBSCRIPT } Setting;
 /* A built-in constant keeps its meaning, as in x[y[i].astype(i64)], unless it is all of a subscript. */
 static bool is_new_index(Elaborator *self, const Syntax *name, Setting setting) {
     const Variable *variable = variable_of(self, name);
-    if (setting == OUTSIDE_SUBSCRIPT || variable->value.kind != VALUE_ABSENT || variable->is_index || variable->conflict)
+    if (setting == OUTSIDE_SUBSCRIPT || variable->value.kind != VALUE_ABSENT || variable->is_index ||
+        variable->conflict)
         return false;
     return may_name_index(name->text) &&
            (setting == WHOLE_SUBSCRIPT || builtin_constant(self, name->text).kind == VALUE_ABSENT);
