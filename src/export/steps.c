@@ -62,6 +62,12 @@ static void print_loop(HostPrinter *printer, const ImageStep *loop, bool is_team
     if (is_teams && loop->has_barrier)
         host_line(printer, "WAIT(team_barrier);");
     host_line(printer, "for (int64_t trip%d = 0; trip%d < %s; trip%d++) {", loop->item, loop->item, trips, loop->item);
+    if (loop->proceeds.count) {
+        host_line(printer, "const bool proceeds%d = %s;", loop->item, print_formula(printer, loop->proceeds));
+        if (is_teams)
+            host_line(printer, "WAIT(team_barrier);");
+        host_line(printer, "if (!proceeds%d) break;", loop->item);
+    }
     print_steps(printer, loop->body, is_teams);
     host_line(printer, "}");
 }

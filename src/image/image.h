@@ -147,6 +147,7 @@ typedef struct {
     int32_t item; /* A LAUNCH's kernel, a CHECK's check, or the slot of a LOOP's counter. */
     Rows body;    /* In `steps`, before this one. */
     Formula trips;
+    Formula proceeds; /* LOOP: if it has terms, it is tested before each trip. A team then meets at a barrier. */
     unsigned has_barrier : 1; /* LOOP: its count is in memory, so no member starts it until all have read that. */
     unsigned has_loop : 1;    /* ALONE: it is for the calling thread, which alone may be asked to stop. */
     unsigned is_shared : 1;   /* HOST: its body is a team's block. */

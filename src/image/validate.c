@@ -192,6 +192,7 @@ static bool is_launch(const Image *image, Phase phase, const ImageStep *step, Ru
 static bool is_loop(const Image *image, Phase phase, const ImageStep *step, Runner runner) {
     return image->header.routines[phase].has_loops && is_below(step->item, image->header.slot_count) &&
            is_formula(image, step->trips, of_steps(image, true)) &&
+           is_formula(image, step->proceeds, of_steps(image, true)) &&
            is_block(image, phase, step->body, (int)(step - image->steps.items), runner) &&
            (runner != BY_TEAM ||
             (step->body.count && image->steps.items[step->body.first + step->body.count - 1].kind == STEP_WAIT));

@@ -169,6 +169,10 @@ void print_command(Text *text, const Command *command) {
     } else {
         text_format(text, "loop %s < ", command->node->counter->name);
         print_expr(text, command->node->counter->extent);
+        if (command->node->proceeds) {
+            text_add(text, " while ");
+            print_expr(text, command->node->proceeds);
+        }
         text_add(text, "\n");
         FOR_EACH (inner, command->body)
             print_command(text, inner);

@@ -96,8 +96,9 @@ struct Command {
     /* It must not start until every earlier command has finished, those of earlier iterations too. Without this it
      * may overlap the commands back to, and including, the last one that waited. */
     bool waits;
-    Kernel *kernel;   /* LAUNCH. Its parameters' `buffer` fields index the program's buffers. */
-    const Node *node; /* LOOP: its counter. CHECK: its condition and message. What they load has a buffer. */
+    Kernel *kernel; /* LAUNCH. Its parameters' `buffer` fields index the program's buffers. */
+    const Node
+        *node; /* LOOP: its counter and `proceeds`. CHECK: its condition and message. What they load has a buffer. */
     Commands body;
 };
 

@@ -245,6 +245,8 @@ static bool drive_loop(Driver *driver, const ImageStep *loop) {
     PhaseRun *run = driver->run;
     int64_t trips = formula_evaluate(run->image, loop->trips, run->slots, run->addresses).integer;
     for (int64_t trip = 0; trip < trips; trip++) {
+        if (loop->proceeds.count && !formula_evaluate(run->image, loop->proceeds, run->slots, run->addresses).integer)
+            break;
         run->slots[loop->item] = trip;
         if ((trip && run_should_stop(run)) || !drive_block(driver, loop->body))
             return false;

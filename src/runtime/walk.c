@@ -80,8 +80,12 @@ static void launch_alone(Walker *walker, int kernel) {
 
 static bool walk_alone(Walker *walker, Rows block);
 
+static bool proceeds(const Walker *walker, const ImageStep *loop) {
+    return !loop->proceeds.count || loaded_value(walker, loop->proceeds);
+}
+
 static bool loop_alone(Walker *walker, const ImageStep *loop) {
-    for (int64_t trip = 0, trips = loaded_value(walker, loop->trips); trip < trips; trip++)
+    for (int64_t trip = 0, trips = loaded_value(walker, loop->trips); trip < trips && proceeds(walker, loop); trip++)
         if (!start_trip(walker, loop, trip) || !walk_alone(walker, loop->body))
             return false;
     return true;
@@ -142,9 +146,15 @@ static bool loop_together(Walker *walker, const ImageStep *loop) {
     int64_t trips = loaded_value(walker, loop->trips);
     if (loop->has_barrier && !team_barrier(&walker->member))
         return false;
-    for (int64_t trip = 0; trip < trips; trip++)
+    for (int64_t trip = 0; trip < trips; trip++) {
+        bool is_over = !proceeds(walker, loop);
+        if (loop->proceeds.count && !team_barrier(&walker->member))
+            return false;
+        if (is_over)
+            break;
         if (!start_trip(walker, loop, trip) || !walk_together(walker, loop->body))
             return false;
+    }
     return true;
 }
 

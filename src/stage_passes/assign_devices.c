@@ -6,6 +6,7 @@
 
 #include "cost/cycles.h"
 #include "ir/index.h"
+#include "ir/rewrite.h"
 #include "program/command.h"
 #include "stage_passes/unattended.h"
 
@@ -84,6 +85,11 @@ static void place_loop(Placer *placer, Command *loop, Commands *block, int depth
     Tensors written = command_effects(placer->arena, loop).writes;
     Uses uses = {0}, carried = {0};
     Map seen = {.arena = placer->arena};
+    Exprs tested = {0};
+    if (loop->node->proceeds)
+        expr_collect_loads(placer->arena, loop->node->proceeds, &tested);
+    FOR_EACH (load, tested)
+        PUSH(placer->arena, &uses, (Use){(*load)->tensor, SIDE_HOST});
     list_uses(placer, loop->body, &uses);
     FOR_EACH (use, uses) {
         bool is_written = tensors_find(written, use->tensor) >= 0;

@@ -148,3 +148,8 @@ def test_torch_compile(gpu):
     ours = torch.compile(model, backend="einloom", options={"target": gpu, "strict": True})
     found, expected = (torch.autograd.grad(f(x).square().sum(), model.parameters()) for f in (ours, model))
     torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-4)
+
+
+def test_a_loop_stops_on_the_devices_data(gpu):
+    text = "def f(x):\n    while max(x) > 1:\n        x = x / 2\n    return x"
+    np.testing.assert_array_equal(einloom.compile(text).f.on(gpu)(np.float32([1, 16, 3])), [1 / 16, 1, 3 / 16])

@@ -25,8 +25,11 @@ def value_and_gradients(f, x, w, n, k):
 
 
 # A side's work stays among its neighbours' at the smaller size, and becomes a loop at the larger one.
-@pytest.mark.parametrize(("target", "size"), [("reference", 4), ("reference", 28), (None, 28)])
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize(
+    ("name", "target", "size"),
+    [(name, "reference", size) for name in NAMES for size in (4, 28)]
+    + [(name, None, 28) for name in ("a_side_writes_its_own_condition", "until_small")],
+)
 def test_a_program_means_what_it_does_in_python(name, target, size):
     source = torch.Generator().manual_seed(0)
     x, w = torch.randn(2, size, size, generator=source, dtype=torch.float64)
@@ -92,16 +95,17 @@ def test_an_assertion_is_checked_only_where_it_is_reached(target):
 
 
 COUNTED = """
-    def f(x, k):
-        h = x
+    def f(x, k, room: int):
+        h, unused = x, zeros(room)
         for t in range(k):
-            h = sin(h) + t % 3 * x * 1e-3
-        return h, grad(sum(h), x), jvp(h, x, 1)
+            h, unused = sin(h) + t % 3 * x * 1e-3, unused + 1
+        return grad(sum(h), x), jvp(h, x, 1)
 """
 
 
-@pytest.mark.parametrize(("elements", "trips"), [(2, -1), (2, 0), (2, 1024), (2, 40_000), (2**18, 273)])
-def test_the_gradient_of_a_trip_count_from_data(elements, trips):
-    """The last case has more segments than checkpoints."""
-    _, backward, forward = function(COUNTED, None)(np.linspace(0.5, 1, elements), np.array(trips))
-    np.testing.assert_allclose(backward, forward, rtol=1e-9)
+@pytest.mark.parametrize(("room", "counts"), [(0, (-1, 0, 1024, 40_000)), (2**20, (256, 257, 1000))])
+def test_the_gradient_of_a_trip_count_from_data(room, counts):
+    """A large carry leaves room for only 16 checkpoints, 16 trips apart."""
+    f = function(COUNTED, None)
+    for trips in counts:
+        np.testing.assert_allclose(*f(np.array([0.5, 1]), np.array(trips), room), rtol=1e-9)

@@ -73,7 +73,7 @@ def test_a_forward_mode_tangent_is_refused():
 def test_cond_is_compiled_with_its_gradient(size, target):
     def either(x, w):
         def inner(x):
-            return torch.cond(w[:1, 0] > 0, torch.sin, lambda x: F.gelu(x.T @ w), (x,)), x[0] * 2
+            return torch.cond(w[:1, 0] > 0, torch.sin, lambda x: F.gelu(x.t() @ w), (x,)), x[0] * 2
 
         y, row = torch.cond(x.sum() > 0, lambda x: (x.sqrt() @ w, w.sum(0)), inner, (x,))
         return y * row

@@ -64,6 +64,8 @@ static ImageStep step_for(ImageWriter *writer, const Command *command, BlockWrit
         return (ImageStep){STEP_CHECK, .item = write_check(writer, command->node)};
     ImageStep loop = {STEP_LOOP, .item = command->node->counter->slot, .has_barrier = counts_from_memory(command)};
     loop.trips = write_loaded_formula(writer, command->node->counter->extent);
+    if (command->node->proceeds)
+        loop.proceeds = write_loaded_formula(writer, command->node->proceeds);
     loop.body = write_body(writer, command->body);
     writer->routine->has_loops = true;
     return loop;
@@ -137,16 +139,20 @@ static Rows host_block(ImageWriter *writer, Commands commands) {
     return APPEND_ROWS(writer, steps, block.items, block.count);
 }
 
+static Rows device_block(ImageWriter *writer, Commands commands);
+static Rows device_trip_before_a_test(ImageWriter *writer, Commands commands);
+
 /* A stream keeps a device's work in order, so only the host waits, and only before it touches memory. */
-static Rows device_block(ImageWriter *writer, Commands commands) {
+static Block device_steps(ImageWriter *writer, Commands commands) {
     Block block = {0};
     for (int n = 0, end; n < commands.count; n = end) {
         const Command *command = &commands.items[n];
         end = n + 1;
         if (uses_device(command)) {
-            if (counts_from_memory(command))
+            bool tests = is_loop(command) && command->node->proceeds;
+            if (tests || counts_from_memory(command))
                 PUSH(writer->arena, &block, wait);
-            PUSH(writer->arena, &block, step_for(writer, command, device_block));
+            PUSH(writer->arena, &block, step_for(writer, command, tests ? device_trip_before_a_test : device_block));
             continue;
         }
         while (end < commands.count && !uses_device(&commands.items[end]))
@@ -157,6 +163,17 @@ static Rows device_block(ImageWriter *writer, Commands commands) {
         PUSH(writer->arena, &block,
              (ImageStep){STEP_HOST, .body = host_block(writer, run), .is_shared = any_command(run, is_threaded)});
     }
+    return block;
+}
+
+static Rows device_block(ImageWriter *writer, Commands commands) {
+    Block block = device_steps(writer, commands);
+    return APPEND_ROWS(writer, steps, block.items, block.count);
+}
+
+static Rows device_trip_before_a_test(ImageWriter *writer, Commands commands) {
+    Block block = device_steps(writer, commands);
+    PUSH(writer->arena, &block, wait);
     return APPEND_ROWS(writer, steps, block.items, block.count);
 }
 
