@@ -57,8 +57,6 @@ static void count_work(Arena *arena, const Target *target, const int64_t *slots,
     work->memory_cycles = streaming_cycles(target, work->bytes / target->threads);
 }
 
-enum { TYPICAL_TRIPS = 1024 }; /* Of a loop that may stop early. A count from data is taken to be as much. */
-
 static void add_launches(Commands commands, const int64_t *slots, Work around, Work **next) {
     FOR_EACH (command, commands) {
         Work work = around;
@@ -69,7 +67,7 @@ static void add_launches(Commands commands, const int64_t *slots, Work around, W
             continue;
         work.loop_depth++;
         double trips = size_at(command->node->counter->extent, slots);
-        work.launches *= command->node->proceeds ? fmin(trips, TYPICAL_TRIPS) : trips;
+        work.launches *= command->node->proceeds ? fmin(trips, TYPICAL_UNKNOWN) : trips;
         add_launches(command->body, slots, work, next);
     }
 }
