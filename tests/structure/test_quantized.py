@@ -131,3 +131,11 @@ def test_preparing_never_widens(name, rows):
         assert plan.prepared_bytes <= 1.2 * sum(weight.nbytes for weight in weights.values()), target
         assert plan.workspace_bytes < 256 * 96, target
     assert_agrees(function, x)
+
+
+def test_one_row_reads_packed_weights_where_they_are_and_ahead():
+    function = einloom.compile("""from onnx import MatMulNBits
+def f(x, w, scale):
+    return MatMulNBits(x, w, scale, K=1024, N=512, block_size=32)""").f.on("avx512")
+    frozen, x = function.freeze(w=codes(512, 32, 16), scale=scales(512, 32)), scales(1, 1024)
+    assert frozen.explain(x).prepared_bytes == 0 and "prefetch(" in frozen.schedule(x)
