@@ -1,5 +1,6 @@
-/* The matrix unit holds up the control core, while transfers go on beside it: loads in their order, and stores when no
- * load waits. A transfer moves its bytes only as it ends, so code that does not wait for it cannot be right by luck. */
+/* The control core runs on while the matrix unit does one instruction, but starts no other and no transfer before that
+ * ends. Transfers go on beside both: loads in their order, and stores when no load waits. A transfer moves its bytes
+ * only as it ends, so code that does not wait for it cannot be right by luck. */
 #include "machine.h"
 
 #include <inttypes.h>
@@ -30,6 +31,7 @@ typedef struct {
     const int64_t *sizes;
     int64_t *counts;
     char *scratchpads[SCRATCHPAD_COUNT];
+    int64_t matrix_cycles_left;
     int pending_count;
     Transfer pending[MOST_TRANSFERS];
 } Machine;
@@ -92,6 +94,7 @@ static void finish(Transfer *transfer) {
 
 static void pass_time(int64_t cycles) {
     machine->counts[COUNT_CYCLES] += cycles;
+    machine->matrix_cycles_left = machine->matrix_cycles_left > cycles ? machine->matrix_cycles_left - cycles : 0;
     while (cycles > 0 && machine->pending_count) {
         Transfer *transfer = next_transfer();
         int64_t spent = cycles < transfer->cycles_left ? cycles : transfer->cycles_left;
@@ -101,10 +104,15 @@ static void pass_time(int64_t cycles) {
     }
 }
 
+static void await_matrix_unit(void) {
+    pass_time(machine->matrix_cycles_left);
+}
+
 static void start(Transfer transfer, int64_t memory, int64_t local) {
     int64_t row_bytes = transfer.columns * transfer.element_bytes;
     if (transfer.rows < 1 || row_bytes < 1)
         return;
+    await_matrix_unit();
     claim(transfer.range = rectangle(memory, local, transfer.local_stride, transfer.rows, row_bytes));
     while (machine->pending_count == MOST_TRANSFERS)
         pass_time(next_transfer()->cycles_left);
@@ -132,7 +140,19 @@ void await_transfers(int64_t memory, int64_t local, int64_t bytes) {
         pass_time(next_transfer()->cycles_left);
 }
 
+/* The control core. */
+
+void run_instructions(int64_t count) {
+    machine->counts[COUNT_CONTROL_CYCLES] += count;
+    pass_time(count);
+}
+
 /* The matrix unit. */
+
+static void occupy_matrix_unit(int64_t cycles) {
+    await_matrix_unit();
+    machine->matrix_cycles_left = cycles;
+}
 
 static char *claim_totals(int64_t totals, int64_t stride, int64_t rows, int64_t columns) {
     if (totals % 4 || stride % 4)
@@ -144,7 +164,7 @@ void clear_totals(int64_t totals, int64_t stride, int64_t rows, int64_t columns)
     char *first = claim_totals(totals, stride, rows, columns);
     for (int64_t row = 0; row < rows; row++)
         memset(first + row * stride, 0, 4 * (size_t)columns);
-    pass_time(rows);
+    occupy_matrix_unit(rows);
 }
 
 void multiply_blocks(int64_t totals, int64_t stride, int64_t input, int64_t weight, int64_t rows, int64_t columns,
@@ -158,7 +178,7 @@ void multiply_blocks(int64_t totals, int64_t stride, int64_t input, int64_t weig
                 ((uint32_t *)(first + i * stride))[j] += (uint32_t)(a[i * depth + k] * b[k * columns + j]);
     int64_t cycles = cycles_for(rows * columns * depth, MULTIPLY_ADDS_PER_CYCLE);
     machine->counts[COUNT_MATRIX_CYCLES] += cycles;
-    pass_time(cycles);
+    occupy_matrix_unit(cycles);
 }
 
 /* A run. */
@@ -175,6 +195,7 @@ static bool run_to_end(const EinloomLaunch *launch) {
     bool succeeded = cpu->launch(cpu, launch, NULL, machine->error);
     if (machine->pending_count)
         FAULT("a kernel returned before its transfer ended");
+    await_matrix_unit();
     return succeeded;
 }
 

@@ -1,16 +1,18 @@
 /* The simulated machine: three scratchpads, a DMA channel and a matrix unit. A kernel's own code stands for the control
- * core, which takes no time, and calls the functions below. */
+ * core. It calls the functions below, and reports its other instructions, which take a cycle each. */
 #pragma once
 
 #include <einloom_device.h>
 
 enum { HERTZ = 1000000000, DMA_BYTES_PER_CYCLE = 8, MULTIPLY_ADDS_PER_CYCLE = 256 };
 enum { INPUTS, WEIGHTS, TOTALS, SCRATCHPAD_COUNT };
-enum { COUNT_CYCLES, COUNT_MATRIX_CYCLES, COUNT_DMA_BYTES, COUNTER_COUNT };
+enum { COUNT_CYCLES, COUNT_MATRIX_CYCLES, COUNT_DMA_BYTES, COUNT_CONTROL_CYCLES, COUNTER_COUNT };
 
 /* Runs a kernel on a machine of its own, and adds to `counts`. Returns false if it faulted. */
 bool machine_run(const EinloomHost *host, const EinloomLaunch *launch, const int64_t *scratchpad_bytes, int64_t *counts,
                  EinloomDeviceError *error);
+
+void run_instructions(int64_t count);
 
 /* Addresses in a scratchpad, and all strides, are in bytes. A transfer moves `rows` x `columns` elements. */
 void start_load(int64_t memory, int64_t local, int64_t local_stride, const void *address, int64_t row_stride,

@@ -42,7 +42,7 @@ static bool connect(Module *module, EinloomDeviceError *error) {
     } wires[] = {
         {"start_load", (void (*)(void))start_load},           {"start_store", (void (*)(void))start_store},
         {"await_transfers", (void (*)(void))await_transfers}, {"clear_totals", (void (*)(void))clear_totals},
-        {"multiply_blocks", (void (*)(void))multiply_blocks},
+        {"multiply_blocks", (void (*)(void))multiply_blocks}, {"run_instructions", (void (*)(void))run_instructions},
     };
     for (size_t n = 0; n < sizeof wires / sizeof *wires; n++) {
         void (**variable)(void) = host->cpu->find(host->cpu, module->library, wires[n].name);
@@ -138,7 +138,8 @@ static void read_counters(const EinloomDevice *device, int64_t *values) {
 }
 
 const EinloomDevice *einloom_device_open(const EinloomHost *given, int index, EinloomDeviceError *error) {
-    static const char *const counter_names[COUNTER_COUNT + 1] = {"cycles", "matrix_cycles", "dma_bytes"};
+    static const char *const counter_names[COUNTER_COUNT + 1] = {"cycles", "matrix_cycles", "dma_bytes",
+                                                                 "control_cycles"};
     static EinloomDevice simulator;
     if (index) {
         given->fail(error, "there is only one simulator");

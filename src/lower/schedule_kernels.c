@@ -5,6 +5,7 @@
 #include "cost/tile.h"
 #include "ir/index.h"
 #include "ir/verify.h"
+#include "lower/count_instructions.h"
 #include "lower/nest.h"
 #include "lower/sharing.h"
 #include "program/fingerprint.h"
@@ -102,6 +103,7 @@ static void schedule_kernel(const Program *program, const Target *target, Kernel
         lower_schedule(schedule, n == kernel->busiest ? find_streams(builder, target, kernel) : (Streams){0}, nest,
                        body);
     }
+    count_instructions(builder, target, &nest->body);
     kernel->nest = nest;
     print_kernel_schedules(builder, target, kernel);
     kernel->threaded = nest->is_threaded;

@@ -69,18 +69,34 @@ static void choose_blocks(Scheduler *scheduler, const TileAdvice *advice, const 
     double weights = room_for(scheduler, advice, ROLE_WEIGHT);
     if (!target->has_dma)
         weights /= loops->cold.count ? 8 : 2;
-    cut_blocks(scheduler, blocks, DIMENSION_COLUMNS, fmin(side, weights / depth) / width);
+    double widest = side;
+    if (target->has_dma) /* Transfers are dear, so the columns take the room that few rows leave. */
+        widest = fmax(side, totals / (most_trips_of(scheduler, blocks->inside[DIMENSION_ROWS]) * height));
+    cut_blocks(scheduler, blocks, DIMENSION_COLUMNS, fmin(widest, weights / depth) / width);
     if (!blocks->outside[DIMENSION_COLUMNS].count) { /* Buffers alternate along a loop, so even one block needs one. */
-        const char *all = loops->sides[DIMENSION_COLUMNS];
-        PUSH(scheduler->arena, &blocks->outside[DIMENSION_COLUMNS], all);
-        blocks->inside[DIMENSION_COLUMNS].items[0] =
-            split_loop(scheduler, all, "block", most_trips(schedule_find(scheduler->schedule, all)));
+        const char **all = blocks->inside[DIMENSION_COLUMNS].items;
+        PUSH(scheduler->arena, &blocks->outside[DIMENSION_COLUMNS], *all);
+        *all = split_loop(scheduler, *all, "block", most_trips(schedule_find(scheduler->schedule, *all)));
     }
 
     double tallest = totals / (most_trips_of(scheduler, blocks->inside[DIMENSION_COLUMNS]) * width);
     if (loops->staged[ROLE_INPUT].count)
         tallest = fmin(tallest, inputs / depth);
     cut_blocks(scheduler, blocks, DIMENSION_ROWS, tallest / height);
+}
+
+/* A batch axis that leaves the input alone, as the rows of an image leave a filter, is more columns. Within a block it
+ * saves transferring the input again. Removes such axes from the batch, and returns them. */
+static Words take_further_columns(const Scheduler *scheduler, ProductLoops *loops) {
+    Words batch = {0}, columns = {0};
+    FOR_EACH (loop, loops->batch) {
+        if (expr_uses(scheduler->schedule->factors.values[ROLE_INPUT], loop_index(scheduler, *loop)))
+            PUSH(scheduler->arena, &batch, *loop);
+        else
+            PUSH(scheduler->arena, &columns, *loop);
+    }
+    loops->batch = batch;
+    return columns;
 }
 
 void schedule_instruction_product(Scheduler *scheduler, const TileAdvice *advice) {
@@ -92,6 +108,8 @@ void schedule_instruction_product(Scheduler *scheduler, const TileAdvice *advice
 
     ProductLoops loops = make_product_tile(scheduler, advice);
     Words others[DIMENSION_COUNT] = {[DIMENSION_ROWS] = loops.outer, [DIMENSION_DEPTH] = loops.steps};
+    if (target->has_dma)
+        others[DIMENSION_COLUMNS] = take_further_columns(scheduler, &loops);
     Blocks blocks = {0};
     for (Dimension dimension = 0; dimension < DIMENSION_COUNT; dimension++)
         blocks.inside[dimension] = words_join(arena, others[dimension], (Words){&loops.sides[dimension], 1, 0});

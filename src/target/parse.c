@@ -234,6 +234,7 @@ static const Key keys[] = {
     {SECTION_VECTOR, "arithmetic_latency", read_count, offsetof(Target, arithmetic_latency), INHERITED, NULL},
     {SECTION_VECTOR, "loads_per_cycle", read_count, offsetof(Target, loads_per_cycle), INHERITED, NULL},
     {SECTION_VECTOR, "fused_multiply_add", read_bool, offsetof(Target, fused_multiply_add), INHERITED, NULL},
+    {SECTION_VECTOR, "count", read_text, offsetof(Target, count_spelling), OPTIONAL, " instructions "},
 
     {SECTION_PARALLEL, "count", read_threads, offsetof(ParallelLevel, count), INHERITED, NULL},
     {SECTION_PARALLEL, "launch_cycles", read_real, offsetof(ParallelLevel, launch_cycles), OPTIONAL, NULL},

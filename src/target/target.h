@@ -59,6 +59,7 @@ typedef struct {
     int arithmetic_latency;   /* Cycles, of a multiply-add. */
     int loads_per_cycle;
     bool fused_multiply_add;
+    const char *count_spelling; /* The C that tells a simulator how many instructions have run, or NULL. */
 
     LIST(Memory) memories;      /* At least two caches, nearest first, and then main memory. */
     LIST(Memory) scratchpads;   /* The memories whose copies are not implicit. */

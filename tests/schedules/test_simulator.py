@@ -16,6 +16,30 @@ def test_a_large_product_keeps_the_matrix_unit_busy():
 
 
 @pytest.mark.parametrize(
+    ("body", "shapes"),
+    [("u @ v.transpose(1, 2)", [(2, 256, 512)] * 2), ("conv2d(u, v)", [(1, 128, 18, 18), (128, 128, 3, 3)])],
+    ids=["batched", "convolution"],
+)
+def test_the_same_schedule_keeps_it_busy_in_other_products(body, shapes):
+    text = f"def f(a, b):\n    u, v = a.astype(i32), b.astype(i32)\n    return {body}"
+    function = einloom.compile(text, target="simulator").f.with_schedule("product")
+    a, b = operands(shapes, torch.int8)
+    expected = a.double() @ b.double().mT if a.ndim == 3 else torch.conv2d(a.double(), b.double())
+    counters = counters_during(lambda: assert_agrees(function(a, b), expected.int()))
+    assert counters["matrix_cycles"] == expected.numel() * (a.shape[2] if a.ndim == 3 else b[0].numel()) // 256
+    assert counters["matrix_cycles"] >= 0.8 * counters["cycles"]
+
+
+def test_the_control_core_is_slower_than_the_matrix_unit():
+    function, arguments, expected = case("product", torch.int8)
+    scalar = function.on("simulator").with_schedule("def scalar():\n    innermost(instruction=False)\n")
+    slow = counters_during(lambda: assert_agrees(scalar(*arguments), expected))
+    quick = counters_during(lambda: assert_agrees(function.on("simulator")(*arguments), expected))
+    assert slow["matrix_cycles"] == 0 and slow["cycles"] == slow["control_cycles"] >= 2 * 70 * 150 * 90
+    assert quick["cycles"] < slow["cycles"] / 10
+
+
+@pytest.mark.parametrize(
     ("old", "new", "message"),
     [
         ("wait = await_transfers($memory, $local, $bytes);", "wait = ;", "before its transfer ended"),
