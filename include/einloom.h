@@ -146,7 +146,7 @@ const char *einloom_model_signature(const EinloomModule *module);
 /* Lets `module` call `function` by `name`, as an import would. Link before any of the module's functions is called. */
 bool einloom_link(EinloomModule *module, const char *name, const EinloomFunction *function, EinloomError **error);
 
-/* Functions. Each keeps the code that it has compiled, one specialisation for each kind of call. */
+/* Functions. Each keeps the code that it has compiled: a specialisation for each of the last 64 kinds of call. */
 
 /* `name` may be NULL if the module defines one function, or one named `main`. `target` is the name or the path of a
  * target file or an adapter, "reference" for the interpreter, or NULL for this machine. */
@@ -175,8 +175,8 @@ typedef struct {
 EinloomFunction *einloom_with_dynamic(const EinloomFunction *function, const EinloomDynamic *sizes, int count,
                                       EinloomError **error);
 /* The same function without the parameters that these named arguments fill. Work on their tensors alone is done once
- * for each specialisation, so the elements must stay in place and unchanged while the new function, or any made from
- * it, lives. All else is copied. */
+ * for each layout that is needed, so the elements must stay in place and unchanged while the new function, or any made
+ * from it, lives. All else is copied. */
 EinloomFunction *einloom_freeze(const EinloomFunction *function, const EinloomValue *arguments, int count,
                                 EinloomError **error);
 /* Free its calls first. */

@@ -44,7 +44,7 @@ __version__ = _native.version
 
 
 def stats() -> dict[str, _Any]:
-    """Return this process's counters. "kernels_compiled" leaves out those found in the cache."""
+    """Return this process's counters. "plans_made" and "kernels_compiled" leave out what was cached."""
     counters: dict[str, _Any] = _json.loads(_native.stats())
     return counters
 

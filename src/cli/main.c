@@ -35,7 +35,7 @@ static const FlagInfo flag_info[FLAG_COUNT] = {
     [FLAG_OLDER] = {"--older-than", NULL, "DAYS", "take only records older than this"},
     [FLAG_GRADIENTS] = {"--gradients", NULL, "NAMES", "include the backward pass, for these inputs, as in w,b"},
     [FLAG_WEIGHTS] = {"--weights", NULL, "NAMES", "put these parameters' tensors in the weights file, as in w,b"},
-    [FLAG_DYNAMIC] = {"--dynamic", NULL, "NAMES", "let these parameters' leading size vary from call to call"},
+    [FLAG_DYNAMIC] = {"--dynamic", NULL, "AXES", "let these axes vary from call to call, as in x or ids:1=length"},
     [FLAG_NAME] = {"--name", NULL, "NAME", "what the files and their C names start with"},
     [FLAG_CLEAR] = {"--clear", NULL, NULL, "remove every cached kernel and image"},
     [FLAG_TEST] = {"--test", NULL, NULL, "run the conformance suite on the target or adapter"},

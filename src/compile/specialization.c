@@ -209,10 +209,7 @@ static void write_outline(Context *context, void *data) {
         /* Room for the zeros that a rounded result sends. */
         header->output_count += port->argument->wants_gradient && port->argument->gradient < 0;
     }
-    Exprs guards = {0};
-    FOR_EACH (guard, graph->guards)
-        PUSH(&context->arena, &guards, guard->condition);
-    header->guards = write_formulas(&writer, guards);
+    write_guards(&writer, graph);
     write_results(&writer, &specializer->result, tensors);
     specializer->outline = writer.image;
 }

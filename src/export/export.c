@@ -31,6 +31,7 @@ static void write_image(Exporter *exporter) {
             PUSH(exporter->arena, &exporter->tensors, exported->argument);
     ImageWriter writer = image_writer(exporter->arena);
     write_program(&writer, export->program, export->target, (Sources){0});
+    write_guards(&writer, export->program->graph);
     write_results(&writer, export->result, exporter->tensors);
     exporter->image = image_finish(exporter->arena, &writer.image);
     exporter->forward = &exporter->image->header.routines[PHASE_FORWARD];

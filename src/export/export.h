@@ -5,11 +5,6 @@
 #include "program/program.h"
 #include "target/target.h"
 
-/* The slot of an argument's run-time leading size or number, or -1. */
-static inline int leading_slot(const Argument *argument) {
-    return argument->axes ? argument->axes[0].length.slot : argument->slot;
-}
-
 /* A tensor or a run-time number among the arguments. */
 typedef struct {
     const char *name; /* Such as `x` or `weights['bias']`. */

@@ -17,6 +17,7 @@ typedef struct {
     FieldKind kind;
     const char *name, *type; /* In C. The type ends in a space or a star. */
     const Argument *argument;
+    const Size *size;
     const ImageResult *result;
 } Field;
 
@@ -54,6 +55,8 @@ void list_fields(Exporter *exporter);
 const char *distinct_name(const Exporter *exporter, const char *prefix, const char *name);
 /* The field that holds a symbol, or NULL if the slot is a counter's. */
 const Field *field_at_slot(const Exporter *exporter, int64_t slot);
+/* The field that holds the length of an axis, or NULL if that is a constant. */
+const Field *length_field(const Exporter *exporter, const Argument *tensor, int axis);
 int64_t argument_size(const Argument *argument);
 
 void lay_out_weights(Exporter *exporter);

@@ -54,13 +54,33 @@ static void add_field(Exporter *exporter, const char *prefix, const char *name, 
 
 const Field *field_at_slot(const Exporter *exporter, int64_t slot) {
     FOR_EACH (field, exporter->fields)
-        if ((field->kind == FIELD_SIZE || field->kind == FIELD_NUMBER) && leading_slot(field->argument) == slot)
+        if (field->kind == FIELD_SIZE ? field->size->slot == slot
+                                      : field->kind == FIELD_NUMBER && field->argument->slot == slot)
             return field;
     return NULL;
 }
 
+const Field *length_field(const Exporter *exporter, const Argument *tensor, int axis) {
+    int slot = tensor->axes ? tensor->axes[axis].length.slot : -1;
+    return slot < 0 ? NULL : field_at_slot(exporter, slot);
+}
+
 static DType number_dtype(EinloomKind kind) {
     return kind == EINLOOM_BOOLEAN ? DTYPE_BOOL : kind == EINLOOM_INTEGER ? DTYPE_I64 : DTYPE_F64;
+}
+
+/* A size without a name takes that of the first tensor that has it, and then the axis unless that is the leading one.
+ */
+static void add_sizes(Exporter *exporter, const ExportedArgument *exported) {
+    const Argument *tensor = exported->argument;
+    for (int axis = 0; tensor->axes && axis < tensor->rank; axis++) {
+        const Size *size = &tensor->axes[axis].length;
+        if (size->slot < 0 || field_at_slot(exporter, size->slot))
+            continue;
+        const char *unnamed = axis ? format_string(exporter->arena, "%s %d", exported->name, axis) : exported->name;
+        add_field(exporter, "size", *size->name ? size->name : unnamed,
+                  (Field){FIELD_SIZE, .type = "int64_t ", .size = size});
+    }
 }
 
 static void add_argument(Exporter *exporter, const ExportedArgument *exported) {
@@ -70,8 +90,7 @@ static void add_argument(Exporter *exporter, const ExportedArgument *exported) {
         add_field(exporter, "in", exported->name, (Field){FIELD_NUMBER, .type = type, .argument = argument});
         return;
     }
-    if (leading_slot(argument) >= 0 && !field_at_slot(exporter, leading_slot(argument)))
-        add_field(exporter, "size", exported->name, (Field){FIELD_SIZE, .type = "int64_t ", .argument = argument});
+    add_sizes(exporter, exported);
     const char *type =
         format_string(exporter->arena, "%s%s *", argument->is_written ? "" : "const ", c_type_name(argument->dtype));
     add_field(exporter, argument->is_written ? "inout" : "in", exported->name,

@@ -217,7 +217,9 @@ static const char *describe_sum(Arena *arena, const char *start, int64_t factor,
 }
 
 static const char *describe_term(const Exporter *exporter, const ImageTerm *term, const char *const *earlier) {
-    static const char *const signs[OP_COUNT] = {[OP_MULTIPLY] = "*", [OP_FLOOR_DIVIDE] = "//", [OP_MODULO] = "%"};
+    static const char *const signs[OP_COUNT] = {
+        [OP_MULTIPLY] = "*",   [OP_FLOOR_DIVIDE] = "//", [OP_MODULO] = "%", [OP_EQUAL] = "==",
+        [OP_NOT_EQUAL] = "!=", [OP_AND] = "and",         [OP_OR] = "or"};
     Arena *arena = exporter->arena;
     if (term->op == OP_CONSTANT)
         return format_string(arena, "%" PRId64, term->value.integer);
@@ -226,6 +228,8 @@ static const char *describe_term(const Exporter *exporter, const ImageTerm *term
     const char *first = earlier[term->operands[0]];
     if (term->op == OP_AFFINE)
         return describe_sum(arena, first, term->value.integer, earlier[term->operands[1]]);
+    if (term->op == OP_NONNEGATIVE)
+        return format_string(arena, "%s >= 0", first);
     if (signs[term->op])
         return format_string(arena, "%s %s %s", bracketed(arena, first), signs[term->op],
                              bracketed(arena, earlier[term->operands[1]]));

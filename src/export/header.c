@@ -3,6 +3,7 @@
 
 #include <ctype.h>
 #include <inttypes.h>
+#include <string.h>
 
 /* Nothing in the text can end the comment. */
 static void print_commentary(Text *text, const char *commentary) {
@@ -24,6 +25,19 @@ static void describe_result(const Exporter *exporter, Text *text, const ImageRes
     text_add(text, "]");
 }
 
+static const char *describe_length(const Exporter *exporter, const Argument *tensor, int axis) {
+    const Field *field = length_field(exporter, tensor, axis);
+    return field ? field->name : format_string(exporter->arena, "%" PRId64, tensor->shape[axis]);
+}
+
+static const char *describe_stride(const Exporter *exporter, const Argument *tensor, int axis) {
+    int inner = tensor->axes ? tensor->axes[axis].inner : -1;
+    if (inner < 0)
+        return format_string(exporter->arena, "%" PRId64, tensor->strides[axis]);
+    const char *stride = describe_stride(exporter, tensor, inner), *length = describe_length(exporter, tensor, inner);
+    return strcmp(stride, "1") == 0 ? length : format_string(exporter->arena, "%s * %s", stride, length);
+}
+
 static void describe_argument(const Exporter *exporter, Text *text, const Argument *argument) {
     bool is_row_major = true;
     int64_t packed = 1;
@@ -31,13 +45,10 @@ static void describe_argument(const Exporter *exporter, Text *text, const Argume
         is_row_major &= argument->strides[axis] == packed || !argument_size(argument);
     text_format(text, "%s[", dtype_name(argument->dtype));
     for (int axis = 0; axis < argument->rank; axis++)
-        if (axis == 0 && leading_slot(argument) >= 0)
-            text_add(text, field_at_slot(exporter, leading_slot(argument))->name);
-        else
-            text_format(text, "%s%" PRId64, axis ? ", " : "", argument->shape[axis]);
+        text_format(text, "%s%s", axis ? ", " : "", describe_length(exporter, argument, axis));
     text_add(text, "]");
     for (int axis = 0; axis < argument->rank && !is_row_major; axis++)
-        text_format(text, "%s %" PRId64, axis ? "," : ", with strides", argument->strides[axis]);
+        text_format(text, "%s %s", axis ? "," : ", with strides", describe_stride(exporter, argument, axis));
 }
 
 static void print_field(const Exporter *exporter, Text *text, const Field *field) {
@@ -47,7 +58,7 @@ static void print_field(const Exporter *exporter, Text *text, const Field *field
     else if (field->kind == FIELD_RESULT)
         describe_result(exporter, text, field->result);
     else if (field->kind == FIELD_SIZE)
-        text_add(text, "2 or more");
+        text_format(text, "From %" PRId64 " to %" PRId64, field->size->min, field->size->max);
     text_add(text, field->kind == FIELD_NUMBER ? "" : " */\n");
 }
 
@@ -107,6 +118,8 @@ const char *print_header(const Exporter *exporter) {
                 exporter->writes_weights ? "" : "const ", name);
     FOR_EACH (field, exporter->fields)
         print_field(exporter, &text, field);
+    FOR_ROWS (guard, exporter->image->formulas, exporter->image->header.guards)
+        text_format(&text, "    /* The sizes must satisfy %s. */\n", describe_formula(exporter, *guard));
     text_format(&text,
                 "\n    char error[256];\n} %s_call;\n\n"
                 "/* What the call needs, given its threads, sizes and integers. */\n"

@@ -54,7 +54,7 @@ static void print_workspace_bytes(HostPrinter *printer) {
 
 static const char *input_address(const Exporter *exporter, int input) {
     FOR_EACH (field, exporter->fields)
-        if (field->kind != FIELD_SIZE && field->argument && field->argument->input == input)
+        if (field->argument && field->argument->input == input)
             return format_string(exporter->arena, "%scall->%s", field->kind == FIELD_NUMBER ? "&" : "", field->name);
     FOR_EACH (stored, exporter->stored)
         if (stored->exported->argument->input == input)
@@ -134,19 +134,41 @@ static void print_refusal(HostPrinter *printer, const char *condition, const cha
     host_line(printer, "    return say(call, \"`%s` %s\");", name, fault);
 }
 
-static void print_field_check(HostPrinter *printer, const Field *field) {
-    if (field->kind == FIELD_SIZE) {
-        Size size = field->argument->axes[0].length;
-        long long min = size.min > 2 ? size.min : 2, max = size.max;
+static void print_size_checks(HostPrinter *printer) {
+    const Exporter *exporter = printer->exporter;
+    FOR_EACH (field, exporter->fields) {
+        if (field->kind != FIELD_SIZE)
+            continue;
+        long long min = field->size->min, max = field->size->max;
         print_refusal(printer,
                       HOST_FORMAT(printer, "call->%s < %lld || call->%s > %lld", field->name, min, field->name, max),
                       field->name, HOST_FORMAT(printer, "must be from %lld to %lld", min, max));
-    } else if (field->kind == FIELD_RESULT) {
-        const char *conditions = print_has_elements(printer, field->result->shape);
-        print_refusal(printer, HOST_FORMAT(printer, "%s!call->%s", conditions, field->name), field->name, "is NULL");
-    } else if (field->kind == FIELD_TENSOR && argument_size(field->argument)) {
-        print_refusal(printer, HOST_FORMAT(printer, "!call->%s", field->name), field->name, "is NULL");
     }
+    FOR_ROWS (guard, exporter->image->formulas, exporter->image->header.guards) {
+        host_line(printer, "if (!%s)", print_formula(printer, *guard));
+        host_line(printer, "    return say(call, \"the sizes must satisfy %s\");", describe_formula(exporter, *guard));
+    }
+}
+
+/* As print_has_elements, for an argument. */
+static const char *argument_has_elements(HostPrinter *printer, const Argument *tensor) {
+    Text conditions = {.arena = printer->exporter->arena};
+    for (int axis = 0; axis < tensor->rank; axis++) {
+        const Field *length = length_field(printer->exporter, tensor, axis);
+        if (length && length->size->min == 0)
+            text_format(&conditions, "call->%s > 0 && ", length->name);
+        else if (!length && tensor->shape[axis] == 0)
+            return "false && ";
+    }
+    return text_string(&conditions);
+}
+
+static void print_address_check(HostPrinter *printer, const Field *field) {
+    if (field->kind != FIELD_RESULT && field->kind != FIELD_TENSOR)
+        return;
+    const char *conditions = field->result ? print_has_elements(printer, field->result->shape)
+                                           : argument_has_elements(printer, field->argument);
+    print_refusal(printer, HOST_FORMAT(printer, "%s!call->%s", conditions, field->name), field->name, "is NULL");
 }
 
 static const char *view_base(const Exporter *exporter, const Argument *argument) {
@@ -176,8 +198,9 @@ static void print_run(HostPrinter *printer) {
     host_line(printer, "\nbool %s_run(Call *call) {", name);
     host_line(printer, "const char *weights = (const char *)call->weights;");
     host_line(printer, "call->error[0] = 0;");
+    print_size_checks(printer);
     FOR_EACH (field, exporter->fields)
-        print_field_check(printer, field);
+        print_address_check(printer, field);
     const char *weights_check = HOST_FORMAT(printer, "!weights_fit(call, %s_WEIGHTS_BYTES) || ", exporter->capitals);
     host_line(printer, "if (%s!workspace_fits(call, %s_workspace_bytes(call)))",
               exporter->has_weights ? weights_check : "", name);

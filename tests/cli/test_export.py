@@ -36,6 +36,13 @@ def recur(x, w, ids, state):
         state[...] = tanh(x[t] + state @ w) * tensor([0.5])
     picked[i] = state[0, ids[i]]
     return picked, x[:, ::-2, 1], x.shape[0]
+
+def attend(x, past):
+    keys = concat([past, x], axis=1)
+    return softmax(x @ keys.transpose(1, 2)) @ keys, keys
+
+def halves(image):
+    return image.reshape(image.shape[0], -1, 2)[1:, :, 0] * 2
 """
 CLASSIFIER = """<ir_version: 10, opset_import: ["": 21]>
 classifier (float[N, 3, 20, 20] x) => (float[N, 10] y) {
@@ -178,7 +185,7 @@ def test_a_training_step_updates_its_weights(command, programs):
         np.save(command.folder / f"{name}.npy", w)
     words = ["x=f32[8,16]", "labels=i64[8]:0..5", "layers={hidden=hidden.npy,out=out.npy}", "rate=0.1"]
     exported = Exported(command, "programs.ein:train_step", *words, "--weights", "layers", "--dynamic", "x,labels")
-    for size, rate in [(8, 0.5), (37, 0.25)]:
+    for size, rate in [(8, 0.5), (37, 0.25), (1, 0.125)]:
         x, labels, loss = floats(size, 16), np.arange(size) % 5, np.zeros((), "float32")
         assert exported(size_x=size, in_x=x, in_labels=labels, in_rate=rate, out_0=loss) == ""
         np.testing.assert_allclose(loss, programs.train_step.on("reference")(x, labels, layers, rate), rtol=1e-5)
@@ -205,12 +212,40 @@ def test_loops_views_checks_and_wrong_calls(command, programs):
     for change, message in [
         ({"in_ids": np.int32([1, 96, 2])}, "96"),
         ({"in_x": 0}, "`in_x` is NULL"),
-        ({"size_x": 1}, "`size_x` must be from 2"),
+        ({"size_x": 0}, "`size_x` must be from 1"),
         ({"workspace_bytes": 100}, "the workspace needs"),
         ({"weights": foreign}, "other code"),
         ({"weights_bytes": 100}, "cut short"),
     ]:
         assert message in exported(**call | change)
+
+
+def test_any_axes_can_vary_from_one_or_from_an_empty_example(command, programs):
+    words = ["programs.ein:attend", "x=f32[2,5,8]", "past=f32[2,0,8]", "--dynamic", "x,past,x:1=length,past:-2"]
+    exported = Exported(command, *words, compiler=["cc", "-fsanitize=address"])
+    assert re.search(r"out_1; /\* f32\[size_x, size_(length|past_1) \+ size_(length|past_1), 8\]", exported.header)
+    for batch, length, old in [(1, 1, 0), (3, 17, 20)]:
+        x, past = floats(batch, length, 8), floats(batch, old, 8)
+        y, keys = np.zeros_like(x), np.zeros((batch, old + length, 8), "float32")
+        sizes = {"size_x": batch, "size_length": length, "size_past_1": old}
+        assert exported(**sizes, in_x=x, in_past=past if old else 0, out_0=y, out_1=keys) == ""
+        for got, wanted in zip([y, keys], programs.attend.on("reference")(x, past), strict=True):
+            np.testing.assert_allclose(got, wanted, atol=1e-5)
+
+
+def test_sizes_that_the_code_does_not_serve_are_refused(command, programs):
+    exported = Exported(command, "programs.ein:halves", "image=f32[6,6]", "--dynamic", "image:0,image:1")
+    image, y = floats(3, 10), np.zeros((2, 5), "float32")
+    call = {"size_image": 3, "size_image_1": 10, "in_image": image, "out_0": y}
+    assert exported(**call) == ""
+    np.testing.assert_array_equal(y, image[1:, ::2] * 2)
+    assert exported(**call | {"size_image_1": 9}) == "the sizes must satisfy (size_image_1 % 2) == 0"
+
+
+def test_an_export_is_for_its_own_example_whatever_is_cached(command, classifier):
+    command("run", "classifier.onnx", "x=f32[5,3,20,20]")
+    command("export", "classifier.onnx", "x=f32[6,3,20,20]")
+    assert "in_x; /* f32[6, 3, 20, 20] */" in (command.folder / "classifier.h").read_text()
 
 
 def test_any_number_of_threads_gives_the_same_bits(command, programs):
@@ -238,6 +273,10 @@ def test_new_values_change_only_the_weights(command):
     [
         (["--weights", "w,bias"], 1, "no parameter `bias`"),
         (["--weights", "w", "--dynamic", "w"], 1, "among the weights"),
+        (["--dynamic", "x:2"], 1, "`x` has no axis 2"),
+        (["--dynamic", "x:last"], 2, "items such as"),
+        (["--dynamic", "x=n,w=n"], 1, "`n` is both 8 and 10"),
+        (["--dynamic", "x:1"], 1, "needs axis 1 of `x` to have a constant size"),
         (["--name", "my model"], 2, "letters, digits and underscores"),
         (["--target", "reference"], 1, "for a CPU"),
         (["-o", "ops.ein"], 1, "ops.ein"),

@@ -85,6 +85,7 @@ static void name_block(Namer *namer, Rows block, bool is_in_loop) {
         if (step->kind == STEP_LAUNCH)
             name_results(namer, &namer->image->kernels.items[step->item], is_in_loop);
         forget_loads(namer, step->trips);
+        forget_loads(namer, step->proceeds);
         name_block(namer, step->body, is_in_loop || step->kind == STEP_LOOP);
     }
 }

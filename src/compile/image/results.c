@@ -1,4 +1,5 @@
-/* Writes the results' tree: its root first, and each collection's items side by side. */
+/* Writes what binding a call needs: the guards, and the results' tree with its root first and each collection's items
+ * side by side. */
 #include "compile/image/writer.h"
 
 #include "compile/value.h"
@@ -37,4 +38,11 @@ static void write_result(ImageWriter *writer, int place, const Result *result, T
 void write_results(ImageWriter *writer, const Result *root, TensorArguments tensors) {
     PUSH(writer->arena, &writer->image.results, (ImageResult){0});
     write_result(writer, 0, root, tensors);
+}
+
+void write_guards(ImageWriter *writer, const Graph *graph) {
+    Exprs conditions = {0};
+    FOR_EACH (guard, graph->guards)
+        PUSH(writer->arena, &conditions, guard->condition);
+    writer->image.header.guards = write_formulas(writer, conditions);
 }

@@ -48,6 +48,7 @@ ImageString write_string(ImageWriter *writer, const char *string);
 /* `tensors` lists the arguments that are tensors, in order. */
 typedef LIST(const Argument *) TensorArguments;
 void write_results(ImageWriter *writer, const Result *root, TensorArguments tensors);
+void write_guards(ImageWriter *writer, const Graph *graph);
 
 /* A failed check is shown in its place if that is in one of the sources. */
 void write_program(ImageWriter *writer, const Program *program, const Target *target, Sources sources);
