@@ -173,7 +173,7 @@ def _put(x: Tensor, index: Tensor, source: Tensor, accumulate: bool = False) -> 
     return _laid_out_like(x, x.reshape(-1).index_put([index.reshape(-1)], source.reshape(-1), accumulate))
 
 
-def _masked_scatter(x: Tensor, mask: Tensor, source: Tensor) -> Tensor:
+def _masked_scatter(x: Tensor, mask: Tensor, source: Tensor) -> Any:
     return torch.broadcast_tensors(x, mask)[0].clone().masked_scatter_(mask, source)
 
 
@@ -196,7 +196,7 @@ def _triangular_solve(b: Tensor, a: Tensor, upper: bool = True, transpose: bool 
     return x, a.expand(*x.shape[:-2], -1, -1).mT.contiguous().mT
 
 
-def _cholesky_solve(b: Tensor, factor: Tensor, upper: bool = False) -> Tensor:
+def _cholesky_solve(b: Tensor, factor: Tensor, upper: bool = False) -> Any:
     lower = factor.mT if upper else factor
     return torch.linalg.solve_triangular(lower.mT, torch.linalg.solve_triangular(lower, b, upper=False), upper=True)
 

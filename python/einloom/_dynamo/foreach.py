@@ -42,7 +42,7 @@ def _on_each(operator: Any, *args: Any, **kwargs: Any) -> Any:
     require("out" not in kwargs)
     name = operator._schema.name.removeprefix(PREFIX)
     if name == "norm" and len(args) == 3:  # The plain operator takes its dtype only by name.
-        args, kwargs = args[:2], {"dtype": args[2]}
+        kwargs, args = {"dtype": args[2]}, args[:2]
     count = len(next(given for given in args if isinstance(given, list | tuple)))
     columns = [given if isinstance(given, list | tuple) else [given] * count for given in args]
     results = [_plain_operator(name)(*row, **kwargs) for row in zip(*columns, strict=True)]
