@@ -80,7 +80,10 @@ CASES = {
         ),
         *((3, 4), (3, 4)),
     ),
-    "nonzero": (lambda x: (x > 0).nonzero_static(size=8), (3, 4)),
+    "counts": (
+        lambda x: (x.histc(3), x.repeat_interleave(INDEX[0], 0, output_size=4), (x > 0).nonzero_static(size=8)),
+        (3, 4),
+    ),
     "bags": (
         lambda w: (F.embedding_bag(INDEX, w), F.embedding_bag(INDEX, w, mode="max"), F.one_hot(INDEX, 4), F.pdist(w)),
         (4, 3),

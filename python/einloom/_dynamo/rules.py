@@ -489,6 +489,7 @@ EXPRESSIONS: dict[str, Rule] = {
     "searchsorted": lambda call: _search(call, call.x),
     "bucketize": lambda call: _search(call, call.boundaries),
     "isin": _is_in,
+    "histc": lambda call: "histogram({x}, {bins}, {min}, {max})" if call.dtype.is_floating_point else _decline(),
     "matmul": "{x} @ {other}",
     **dict.fromkeys(["mm", "bmm"], "{x} @ {mat2}"),
     "mv": "{x} @ {vec}",
@@ -554,6 +555,9 @@ EXPRESSIONS: dict[str, Rule] = {
     "constant_pad_nd": _pad,
     **dict.fromkeys(["index", "_unsafe_index"], _indexed),
     "nonzero_static": _needs_axis("first_nonzero({x}, {size}, {fill_value})"),
+    "repeat_interleave": lambda call: (
+        "repeated_positions({x}, {output_size})" if "self" not in call and call.output_size is not None else _decline()
+    ),
     "index_select": _needs_axis("selected({x}, {dim}, {index}.reshape(-1))"),
     "gather": lambda call: "gathered({x}, {dim}, {index})" if call.x.ndim == call.index.ndim > 0 else _decline(),
 }
