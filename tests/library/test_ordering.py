@@ -154,3 +154,10 @@ def test_searchsorted_orders_as_sort_does(target, length):
     np.testing.assert_array_equal(left, [np.searchsorted(a, v) for a, v in zip(rows, values, strict=True)])
     np.testing.assert_array_equal(right, np.searchsorted(rows[1], values, "right"), strict=True)
     assert single == np.searchsorted(rows[0], 1.5)
+
+
+@pytest.mark.parametrize("text", ["cumsum(x)", "cumprod(x)", "cummax(x)", "sort(x)", "topk(x, 20)", "kthvalue(x, 9)"])
+def test_the_length_stays_a_run_time_size(text):
+    function = expression(text, "x", None).with_dynamic(x=0)
+    x = np.random.default_rng(0).normal(size=310).astype(np.float32)
+    assert "constant" not in [size.kind for size in function.explain(x).sizes]

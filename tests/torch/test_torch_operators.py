@@ -3,7 +3,9 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from eager_judge import check, leaf
+from eager_judge import check, compiled, leaf
+
+import einloom
 
 INDEX = torch.tensor([[2, 0, 2], [1, 1, 0]])
 DISTINCT = torch.tensor([[2, 0], [1, 3]])
@@ -141,6 +143,20 @@ CASES = {
     "masked_row": (lambda x: torch._safe_softmax(x + torch.tensor([[0], [-torch.inf]]), 1), (2, 3)),
     "empty": (lambda x: (x[:, :0].softmax(1), x.sum()), (2, 3)),
 }
+
+
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [
+        (lambda x: (x / 0).histc(), "not finite"),
+        (lambda x: x.repeat_interleave(INDEX[0], output_size=5), "add up to output_size"),
+        (lambda x: x.masked_scatter(x == x, x[:2]), "out of bounds"),
+        (lambda x: F.one_hot(INDEX, 2), "out of bounds"),
+    ],
+)
+def test_data_that_eager_refuses_is_an_error(function, message):
+    with pytest.raises(einloom.Error, match=message):
+        compiled(function)(torch.ones(3))
 
 
 @pytest.mark.parametrize("name", CASES)
