@@ -183,7 +183,7 @@ def test_max_norm_shrinks_the_used_rows_in_place():
         ("embedding_bag(zeros((3,), i64), x[0, 0], tensor([0, 4]))", "out of bounds"),
         ("embedding_bag(full((2, 2), 9, i64), x[0, 0], mode='max')", "out of bounds"),
         ("kthvalue(x, 0)", "length of the axis"),
-        ("kthvalue(x, full((), 9, i64))", "out of bounds"),
+        ("kthvalue(x, full((), 9, i64))", "length of the axis"),
         ("topk(x, 9)", "length of the axis"),
         ("cross_entropy(x[0, 0], full((9,), 8, i64))", "out of bounds"),
         ("embedding(full((2,), -1, i64), x[0, 0])", "out of bounds"),
