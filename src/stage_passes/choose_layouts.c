@@ -288,6 +288,10 @@ static void arrange_reduction(Arranger *arranger, Level *level, const Command *c
         bool is_packed = tile.packs && is_vector_operand(stage, &tile, *load) &&
                          exprs_find(stage->axes, tile.vector_axes.items[0]) >= 0;
         Level *settled = is_packed ? settling_level(arranger, level, operand) : NULL;
+        /* Panels span every vector axis, even one that the operand lacks, and preparing knows no run-time size. */
+        if (settled && !settled->outer &&
+            !expr_is_constant(index_product(builder, extents_of(builder->arena, tile.vector_axes))))
+            settled = NULL;
         if (settled)
             pack(arranger, settled, command, &tile, widens_codes(builder->arena, settled, operand) ? *load : operand);
         else if (exprs_find(tile.transposed, *load) >= 0)

@@ -99,3 +99,10 @@ def test_the_gradient_of_a_wide_filter_gathers_no_panels(machine):
 def test_a_large_filter_is_not_fetched_again_for_each_tile_of_a_kernel(machine):
     kernels = kernels_of(machine, "softmax(conv2d(x, a, stride=2), axis=1)", (16, 256, 20, 20), (256, 256, 9, 9))
     assert "axis0 < 16, k < 256, p < 6, q < 6" in kernels[0].expression
+
+
+def test_filters_are_not_prepared_for_a_run_time_width():
+    """With 8 channels a vector spans two pixels, so the panels would be as many as the image is wide."""
+    text = "def f(x, w):\n    y[p, q, c] = sum(x[p + r, q + s, c] * w[c, r, s])\n    return y"
+    function = einloom.compile(text, target="avx512").f.freeze(w=torch.ones(8, 3, 3)).with_dynamic(x=1)
+    assert function.explain(torch.ones(24, 96, 8)).prepared_bytes < 1000
