@@ -70,3 +70,17 @@ def workloads():
     module = importlib.util.module_from_spec(specification)
     specification.loader.exec_module(module)
     return {name: make for suite in module.SUITES.values() for name, make in suite.items()}
+
+
+@pytest.fixture
+def plans(tmp_path, monkeypatch):
+    """Returns a function that says whether anything was planned since it was last asked."""
+    monkeypatch.setenv("EINLOOM_DUMP", str(tmp_path))
+
+    def has_planned():
+        files = [path for path in tmp_path.rglob("*") if path.is_file()]
+        for path in files:
+            path.unlink()
+        return bool(files)
+
+    return has_planned

@@ -183,7 +183,10 @@ static void list_gradients(const Specialization *specialization, Graph *graph, B
         const Port *port = &specialization->ports.items[n];
         const Tensor *input = input_of(graph, port);
         roles[n].gradient = -1;
-        if (!wants_gradient(port) || !map_get(&linked, input))
+        if (!wants_gradient(port))
+            continue;
+        /* Nothing reads an empty cache that is joined to the new keys, but it has a gradient as a longer one does. */
+        if (!map_get(&linked, input) && !(linked.count && expr_is(tensor_size(builder, input), 0)))
             continue;
         if (!gradients[n])
             gradients[n] = add_fill(

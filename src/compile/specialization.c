@@ -156,6 +156,25 @@ static bool mark_overlaps(Arena *arena, const Specializer *specializer) {
     return any;
 }
 
+static void plan_on_trial(Context *context, void *data) {
+    const Specialization *specialization = data;
+    specialization_plan(specialization, specialization_elaborate(context, specialization),
+                        advice_from_database(context, specialization->function->target));
+}
+
+/* A user's schedule or an accelerator's small memory may suit the call's own sizes, and not all that it might have. */
+static bool needs_exact_sizes(const Specializer *specializer) {
+    const EinloomFunction *function = specializer->specialization->function;
+    const Target *target = function->target;
+    if (!target || !specializer->draft->graph->symbols.count ||
+        !(function->schedules.count || (target->scratchpads.count && !target->block_threads)))
+        return false;
+    Context trial = {0};
+    bool can_plan = attempt(&trial, plan_on_trial, specializer->specialization);
+    arena_free(&trial.arena);
+    return !can_plan;
+}
+
 static void choose_sizes(Context *context, void *data) {
     Specializer *specializer = data;
     Specialization *specialization = specializer->specialization;
@@ -176,8 +195,9 @@ static void build_graph(Context *context, void *data) {
     Specialization *specialization = specializer->specialization;
     specialization_measure(context, specialization);
     elaborate_once(context, specializer);
-    if (mark_overlaps(&context->arena, specializer)) {
-        drop_runtime_sizes(specialization); /* Other sizes would overlap in other ways. */
+    /* Arguments that overlap would do so in other ways at other sizes. */
+    if (mark_overlaps(&context->arena, specializer) || needs_exact_sizes(specializer)) {
+        drop_runtime_sizes(specialization);
         elaborate_once(context, specializer);
     }
     note_churn(context, specializer);

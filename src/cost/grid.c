@@ -20,7 +20,7 @@ bool reduces_along_memory(Arena *arena, const Stage *stage) {
 /* As many of the last indices as can merge. */
 static Exprs mergeable(Exprs indices) {
     int first = indices.count ? indices.count - 1 : 0;
-    while (first > 0 && expr_is_constant(indices.items[first]->extent))
+    while (first > 0 && can_merge_inside(indices.items[first]))
         first--;
     return (Exprs){indices.items + first, indices.count - first, 0};
 }

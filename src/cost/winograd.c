@@ -1,6 +1,7 @@
 #include "cost/winograd.h"
 
 #include "cost/cycles.h"
+#include "ir/estimate.h"
 #include "ir/index.h"
 
 #include <math.h>
@@ -45,8 +46,8 @@ double convolution_cycles(const ConvolutionCost *cost, const int *outputs, const
     double all_points = 1;
     for (int n = 0; n < cost->convolution->slide_count; n++) {
         Slide slide = cost->convolution->slides[n];
-        double tiles = (double)divide_up(slide.axis->extent->max, outputs[n]);
-        double chunks = (double)divide_up(slide.tap->extent->max, taps[n]), points = outputs[n] + taps[n] - 1;
+        double tiles = ceil(typical_value(slide.axis->extent) / outputs[n]);
+        double chunks = ceil(typical_value(slide.tap->extent) / taps[n]), points = outputs[n] + taps[n] - 1;
         volume = (ProductVolume){volume.images * tiles * chunks * points, volume.filters * chunks * points,
                                  volume.results * tiles * points, volume.depth * chunks};
         all_points *= points;

@@ -1,6 +1,7 @@
 #include "program/convolution.h"
 
 #include "ir/index.h"
+#include "ir/product.h"
 #include "ir/rewrite.h"
 
 Exprs without_slides(Arena *arena, const Convolution *convolution, Exprs indices) {
@@ -32,7 +33,8 @@ static bool share_a_subscript(Arena *arena, const Expr *x, Slide slide) {
 
 static bool depends_on_sum(Builder *builder, const Expr *x, Slide slide) {
     const Expr *sum = index_add(builder, slide.axis, slide.tap);
-    const Expr *place = index_variable(builder, "place", index_constant(builder, sum->max + 1));
+    const Expr *place = index_variable(
+        builder, "place", index_offset(builder, index_add(builder, slide.axis->extent, slide.tap->extent), -1));
     const Expr *of_place = expr_substitute(builder, x, (Exprs){(const Expr *[]){slide.axis, slide.tap}, 2, 2},
                                            (const Expr *[]){place, index_constant(builder, 0)});
     return expr_substitute_one(builder, of_place, place, sum) == x;
@@ -44,16 +46,20 @@ static bool align(Builder *builder, ConvolutionTerm *term, Slide slide) {
         return false;
     if (depends_on_sum(builder, term->image, slide))
         return true;
-    const Expr *backwards = index_subtract(builder, index_constant(builder, slide.tap->max), slide.tap);
+    const Expr *backwards = index_subtract(builder, index_offset(builder, slide.tap->extent, -1), slide.tap);
     term->image = expr_substitute_one(builder, term->image, slide.tap, backwards);
     term->filter = expr_substitute_one(builder, term->filter, slide.tap, backwards);
     return depends_on_sum(builder, term->image, slide);
 }
 
+static bool is_positive_length(const Expr *extent) {
+    return index_is_size(extent) && extent->min >= 1;
+}
+
 static bool add_slide(Builder *builder, Convolution *convolution, Slide slide) {
     const Slide *first = convolution->slides;
-    if (convolution->slide_count == MOST_SLIDES || !expr_is_constant(slide.axis->extent) ||
-        !expr_is_constant(slide.tap->extent) ||
+    if (convolution->slide_count == MOST_SLIDES || !is_positive_length(slide.axis->extent) ||
+        !is_positive_length(slide.tap->extent) ||
         (convolution->slide_count && (first->axis == slide.axis || first->tap == slide.tap)))
         return false;
     convolution->slides[convolution->slide_count++] = slide;
@@ -86,10 +92,13 @@ static bool find_channels(Arena *arena, const Stage *stage, Convolution *convolu
 
 /* A guard on any other index rules out whole products, which the plain loops skip and a transform would compute. */
 static bool guards_only_the_borders(Arena *arena, const Convolution *convolution) {
-    FOR_EACH (term, convolution->terms)
-        if (term->image->op == OP_SELECT &&
-            without_slides(arena, convolution, term->image->operands.items[0]->variables).count)
-            return false;
+    FOR_EACH (term, convolution->terms) {
+        Exprs tested = term->image->op == OP_SELECT ? term->image->operands.items[0]->variables : (Exprs){0};
+        Exprs others = without_slides(arena, convolution, tested);
+        FOR_EACH (variable, others)
+            if (!index_is_size(*variable))
+                return false;
+    }
     return true;
 }
 

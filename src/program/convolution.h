@@ -8,7 +8,7 @@
 enum { MOST_SLIDES = 2 };
 
 typedef struct {
-    const Expr *axis, *tap; /* The image is read at axis + tap. Both extents are constants. */
+    const Expr *axis, *tap; /* The image is read at axis + tap. Both extents are positive sizes. */
 } Slide;
 
 typedef struct {

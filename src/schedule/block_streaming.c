@@ -29,8 +29,8 @@ static int64_t merge_last(Scheduler *scheduler, Words *loops) {
     const Expr *extent = loop_index(scheduler, loops->items[loops->count - 1])->extent;
     for (; loops->count > 1 && !stage->collides; loops->count--) {
         const char *outer = loops->items[loops->count - 2], *inner = loops->items[loops->count - 1];
-        if (!expr_is_constant(loop_index(scheduler, inner)->extent) ||
-            bounds_another(stage, loop_index(scheduler, inner)) || bounds_another(stage, loop_index(scheduler, outer)))
+        if (!can_merge_inside(loop_index(scheduler, inner)) || bounds_another(stage, loop_index(scheduler, inner)) ||
+            bounds_another(stage, loop_index(scheduler, outer)))
             break;
         take_step(scheduler, STEP_MERGE, outer, inner, 0);
     }

@@ -2,6 +2,7 @@
 #include "schedule/scheduler.h"
 
 #include "cost/cycles.h"
+#include "ir/product.h"
 
 #include <math.h>
 
@@ -44,7 +45,7 @@ static bool walks_columns(const Scheduler *scheduler, Words outer) {
     const Loop *last =
         outer.count && scheduler->vector ? schedule_find(scheduler->schedule, outer.items[outer.count - 1]) : NULL;
     return last && last->kind == LOOP_SERIAL && last->index == loop_index(scheduler, scheduler->vector) &&
-           expr_is_constant(last->index->extent) && trips_of(scheduler, last->name) > 1 &&
+           index_is_size(last->index->extent) && trips_of(scheduler, last->name) > 1 &&
            all_trips(scheduler, scheduler->inner) > 64 && is_rectangular(scheduler->arena, scheduler->schedule->stage);
 }
 

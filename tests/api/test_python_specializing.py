@@ -36,20 +36,6 @@ def ops():
     return einloom.compile(TEXT)
 
 
-@pytest.fixture
-def plans(tmp_path, monkeypatch):
-    """Returns a function that says whether anything was planned since it was last asked."""
-    monkeypatch.setenv("EINLOOM_DUMP", str(tmp_path))
-
-    def has_planned():
-        files = [path for path in tmp_path.rglob("*") if path.is_file()]
-        for path in files:
-            path.unlink()
-        return bool(files)
-
-    return has_planned
-
-
 def ones(*shape, dtype=np.float32):
     return np.ones(shape, dtype)
 

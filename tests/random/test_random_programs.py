@@ -1,6 +1,7 @@
 """A quick sample of the programs that search.py runs by the thousand."""
 
 import pytest
+import random_sizes
 from random_generator import FAMILIES, generate
 from random_program import fault, shrink
 
@@ -31,6 +32,13 @@ def test_reference_agrees_with_numpy_on_extreme_values(family):
 @pytest.mark.parametrize("seed", range(6))
 def test_compiled_code_agrees_with_numpy_on_extreme_values(family, seed):
     check(generate(family, seed, is_large=seed == 5, is_extreme=True), None)
+
+
+@pytest.mark.filterwarnings("ignore:.*has been specialised")
+@pytest.mark.parametrize(("target", "seeds", "calls"), [("reference", range(6, 26), 4), (None, (8, 9, 11), 16)])
+def test_programs_with_run_time_sizes_agree_with_numpy(target, seeds, calls):
+    for program in map(random_sizes.generate, seeds):
+        assert not (found := random_sizes.fault(program, target, calls)), f"{found}\n{program.text}"
 
 
 def test_shrinking_keeps_only_what_the_failure_needs():

@@ -177,7 +177,9 @@ static Operand make_operand(Winograd *winograd, const Expr *value, bool is_image
     bool is_ready = (!is_image && winograd->is_filter_frozen) || make_contiguous(winograd, value, operand.channel);
     for (int n = 0; n < convolution->slide_count; n++) {
         Slide slide = convolution->slides[n];
-        const Expr *extent = index_offset(builder, slide.tap->extent, is_image ? slide.axis->max : 0);
+        const Expr *extent = is_image
+                                 ? index_add(builder, slide.tap->extent, index_offset(builder, slide.axis->extent, -1))
+                                 : slide.tap->extent;
         PUSH(builder->arena, &operand.places, index_variable(builder, "place", extent));
         operand.value = expr_substitute(builder, operand.value, (Exprs){(const Expr *[]){slide.axis, slide.tap}, 2, 2},
                                         (const Expr *[]){index_constant(builder, 0), operand.places.items[n]});
