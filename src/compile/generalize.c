@@ -177,7 +177,7 @@ static void list_size(Arena *arena, Specialization *specialization, Size size) {
     FOR_EACH (listed, specialization->sizes)
         if (listed->slot == size.slot)
             return;
-    if (size.slot >= 0)
+    if (size.slot >= 0 && !size.is_derived)
         PUSH(arena, &specialization->sizes, size);
 }
 

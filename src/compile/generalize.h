@@ -9,5 +9,6 @@ void choose_runtime_sizes(Context *context, Specialization *specialization, Occa
 bool asks_for_runtime_sizes(const Specialization *specialization);
 /* Makes them all constants again. */
 void drop_runtime_sizes(Specialization *specialization);
-/* Lists the lengths and integers that elaboration has left as run-time sizes, each slot once. */
+/* Lists the lengths and integers that elaboration has left as run-time sizes, each slot once. Those that
+ * follow from others are left out. */
 void list_runtime_sizes(Arena *arena, Specialization *specialization);

@@ -50,7 +50,8 @@ typedef struct {
     char name[32]; /* An identifier, or empty. */
 
     /* Set by `elaborate`. */
-    int slot; /* Or -1, if the graph is for the example's value only. */
+    bool is_derived; /* Other sizes decide it. */
+    int slot;        /* Or -1, if the graph is for the example's value only. */
     int64_t min, max;
 } Size;
 

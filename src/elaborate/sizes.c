@@ -1,6 +1,7 @@
 #include "elaborate/sizes.h"
 
 #include "elaborate/elaborator.h"
+#include "ir/estimate.h"
 #include "ir/product.h"
 #include "ir/rewrite.h"
 
@@ -42,6 +43,7 @@ void declare_size(Arena *arena, Sizes *sizes, const Size *size, int64_t value, c
 
 static const Expr *new_symbol(Elaborator *self, const RuntimeSize *size) {
     int64_t typical = size->request.typical > 0 ? size->request.typical : size->value;
+    typical = size->definition ? (int64_t)typical_value(size->size) : typical;
     typical = typical < size->min ? size->min : typical > size->max ? size->max : typical;
     const Expr *symbol =
         index_size(self->builder, format_string(self->arena, "%s", size->request.name), size->min, size->max, typical);
@@ -136,6 +138,7 @@ const Expr *argument_size_expression(Elaborator *self, Size *size, int64_t value
     const RuntimeSize *known = size->group > 0 ? size_in_group(&self->sizes, size->group) : NULL;
     const Expr *symbol = known && known->value == value ? known->symbol : NULL;
     size->slot = symbol ? symbol->slot : -1;
+    size->is_derived = symbol && known->definition;
     size->min = symbol ? symbol->min : value;
     size->max = symbol ? symbol->max : value;
     return symbol ? known->size : index_constant(self->builder, value);

@@ -185,6 +185,7 @@ typedef struct {
 typedef struct {
     int64_t example, typical, min, max;
     int32_t slot, inner;
+    int64_t is_derived;
 } ImageSize;
 
 /* What elaboration found out about an argument: see Argument in the compiler. Collections are taken depth first. */

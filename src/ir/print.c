@@ -402,7 +402,7 @@ void print_graph(Text *text, const Graph *graph) {
         text_format(text, "    constant %s = %" PRId64 "\n", size->name, size->value);
     FOR_EACH (guard, graph->guards) {
         text_add(text, "    guard ");
-        print_list(&printer, (Exprs){&guard->condition, 1, 1}, false);
+        print_expr(text, guard->condition);
         text_add(text, "\n");
     }
     FOR_EACH (input, graph->inputs) {

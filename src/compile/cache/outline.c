@@ -7,7 +7,8 @@
 /* Storing. */
 
 static void add_size(Arena *arena, Image *outline, const Size *size, int64_t example, int inner) {
-    PUSH(arena, &outline->argument_sizes, (ImageSize){example, size->typical, size->min, size->max, size->slot, inner});
+    PUSH(arena, &outline->argument_sizes,
+         (ImageSize){example, size->typical, size->min, size->max, size->slot, inner, size->is_derived});
 }
 
 static void add_argument(Arena *arena, Image *outline, const Argument *argument) {
@@ -57,6 +58,7 @@ void outlines_store(Context *context, const Specialization *specialization, Vari
 
 static int64_t restore_size(Size *size, const ImageSize *stored) {
     size->typical = stored->typical;
+    size->is_derived = stored->is_derived;
     size->min = stored->min;
     size->max = stored->max;
     size->slot = stored->slot;
