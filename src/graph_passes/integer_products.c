@@ -116,9 +116,10 @@ static bool match_term(Rewriting *rewriting, const Node *node, Term *term) {
     }
     if (product->op != OP_MULTIPLY || !take_factors(rewriting, node, product, term))
         return false;
-    /* Where a guard excludes every term, the scale may be anything. */
-    return (expr_is(term->guard, true) || !term->scale->has_load || !dtype_is_float(product->dtype)) &&
-           assign_roles(rewriting, node, term) && fits_totals(node, term);
+    /* Where a guard excludes every term the total is 0, and the scale could be infinite or read from out of bounds. */
+    bool is_finite =
+        !dtype_is_float(product->dtype) || (!term->scale->has_load && is_moderate(rewriting->recognizer, term->scale));
+    return (expr_is(term->guard, true) || is_finite) && assign_roles(rewriting, node, term) && fits_totals(node, term);
 }
 
 /* Rewriting. */
