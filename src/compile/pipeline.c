@@ -38,6 +38,7 @@ static const Pass passes[] = {
     {"simplify_graph", .plan = simplify_graph, .needs = HAS_GRAPH},
     {"crop_definitions", .graph = crop_definitions, .needs = HAS_GRAPH},
     {"order_inlined_contractions", .plan = order_inlined_contractions, .needs = HAS_GRAPH},
+    {"unroll_short_reductions", .plan = unroll_short_reductions, .needs = HAS_GRAPH},
     /* First, so that no term of a running sum is batched. */
     {"batch_after_loop", .graph = batch_after_loop, .needs = HAS_GRAPH},
     {"batch_before_loop", .graph = batch_before_loop, .needs = HAS_GRAPH},
@@ -55,6 +56,7 @@ static const Pass passes[] = {
      .gives = HAS_SAFE_WRITES},
     {"graph_to_stages", .plan = graph_to_stages, .needs = HAS_GRAPH | HAS_PHASES | HAS_SAFE_WRITES,
      .gives = HAS_STAGES | HAS_LONE_STAGES, .ends = HAS_GRAPH},
+    {"stream_large", .plan = stream_large, .needs = HAS_LONE_STAGES},
     {"use_operators", .plan = use_operators, .needs = HAS_LONE_STAGES},
     {"fuse_stages", .plan = fuse_stages, .needs = HAS_LONE_STAGES},
     {"split_concats", .plan = split_concats, .needs = HAS_LONE_STAGES},

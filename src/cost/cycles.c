@@ -20,9 +20,14 @@ double elements_touched(Arena *arena, const Stage *stage, const Expr *access) {
 double stage_operations(Arena *arena, const Stage *stage) {
     double at_each_step = 0, at_each_point = 0;
     Exprs guards = reduction_guards(arena, stage);
+    LOCAL_ARENA(scratch, arena);
+    Exprs terms = {0};
     FOR_EACH (reduction, stage->reductions)
-        at_each_step +=
-            1 + arithmetic_count(arena, guards.count ? reduction->value->operands.items[1] : reduction->value);
+        PUSH(scratch, &terms, guards.count ? reduction->value->operands.items[1] : reduction->value);
+    Exprs parts = exprs_parts(scratch, terms, false); /* What several terms share is computed once. */
+    FOR_EACH (part, parts)
+        at_each_step += instruction_count(*part);
+    at_each_step += terms.count;
     FOR_EACH (guard, guards)
         at_each_step *= typical_share(*guard);
     FOR_EACH (store, stage->stores)

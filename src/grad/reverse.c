@@ -76,12 +76,43 @@ static void restore_segment(Reversal *reversal) {
         PUSH(builder->arena, &reversal->restoring, clone_node(reversal->renaming, *node));
 }
 
+/* Stacks only carries, and repeats the nodes that lead from those to what is needed. */
+static void restore_by_running(Reversal *reversal, Tensors needed) {
+    Arena *arena = reversal->body.builder->arena;
+    const Node forward = *reversal->forward; /* As it is before it gains stacks. */
+    Map wanted = {.arena = arena};
+    FOR_EACH (tensor, needed)
+        map_add(&wanted, *tensor);
+    Nodes repeated = {0}, clones = {0};
+    for (int n = forward.body.count - 1; n >= 0; n--) {
+        Tensors results = node_results(arena, forward.body.items[n]);
+        bool is_wanted = false;
+        FOR_EACH (result, results)
+            is_wanted |= map_get(&wanted, *result) != NULL;
+        if (!is_wanted)
+            continue;
+        PUSH(arena, &repeated, forward.body.items[n]);
+        Tensors operands = gradient_operands(arena, forward.body.items[n]);
+        FOR_EACH (operand, operands)
+            map_add(&wanted, *operand);
+    }
+    for (int n = 0; n < forward.carries.count; n++)
+        if (map_get(&wanted, reversal->forward->carries.items[n].current))
+            restore_from_stack(reversal, reversal->forward->carries.items[n].current);
+    while (repeated.count)
+        PUSH(arena, &clones, clone_node(reversal->renaming, repeated.items[--repeated.count]));
+    nodes_remove_checks(&clones);
+    nodes_insert(arena, &reversal->restoring, reversal->restoring.count, clones);
+}
+
 static void restore_locals(Reversal *reversal) {
     Builder *builder = reversal->body.builder;
     Node *reversed = reversal->reversed;
     map_put(&reversal->renaming->variables, reversal->forward->counter, loop_mirror(builder, reversed->counter));
     if (reversal->segments)
         restore_segment(reversal);
+    else if (reversal->forward->keeps_only_carries)
+        restore_by_running(reversal, gradient_operands(builder->arena, reversed));
     else
         restore_needed(reversal, gradient_operands(builder->arena, reversed));
     rename_node(reversal->renaming, reversed);
@@ -140,10 +171,12 @@ static void reverse_loop(Sweep *sweep, Nodes *nodes, Node *loop) {
     Arena *arena = builder->arena;
     if (!has_any_gradient(sweep, node_results(arena, loop)))
         return;
+    checkpoint_if_large(sweep, loop);
     Segments segments = needs_segments(builder, loop) ? cut_into_segments(sweep, nodes, loop) : (Segments){0};
     loop = segments.outer ? segments.outer : loop;
     Node *reversed = loop_new(builder, loop->span, index_counter(builder, loop->counter->name, loop->counter->extent));
     reversed->capacity = loop->capacity;
+    reversed->keeps_only_carries = loop->keeps_only_carries;
     Reversal reversal = {
         .outer = sweep, .nodes = nodes, .forward = loop, .reversed = reversed, .renaming = NEW(arena, Renaming)};
     reversal.body = (Sweep){builder, &reversed->body, loop->span, sweep->active, {.arena = arena}, loop, sweep};

@@ -53,16 +53,6 @@ static const Expr *count_trips(Builder *builder, Nodes *nodes, Node *loop) {
     return expr_cast(builder, expr_load(builder, trips, NULL), DTYPE_INDEX);
 }
 
-static void remove_checks(Nodes *nodes) {
-    int kept = 0;
-    FOR_EACH (node, *nodes) {
-        remove_checks(&(*node)->body);
-        if ((*node)->kind != NODE_CHECK)
-            nodes->items[kept++] = *node;
-    }
-    nodes->count = kept;
-}
-
 /* A loop that repeats `count` iterations of the original, from the one numbered `first` and from those carries. */
 static Node *replay(Builder *builder, const Node *original, const Expr *first, const Expr *count, Tensors carries) {
     Renaming *renaming = NEW(builder->arena, Renaming);
@@ -74,7 +64,6 @@ static Node *replay(Builder *builder, const Node *original, const Expr *first, c
     FOR_EACH (node, original->body)
         PUSH(builder->arena, &loop->body, clone_node(renaming, *node));
     move_rules(renaming, loop->body);
-    remove_checks(&loop->body);
     for (int n = 0; n < carries.count; n++) {
         Carry carry = original->carries.items[n];
         loop_add_carry(builder, loop, carries.items[n], rename_tensor(renaming, carry.current),
@@ -98,29 +87,38 @@ static Node *loop_of_replays(Builder *builder, const Node *original, const Expr 
     return outer;
 }
 
+/* The loop over segments of `length` iterations. It has the original's results. */
+static Node *loop_of_segments(Builder *builder, const Node *original, const Expr *trips, int64_t length) {
+    const Expr *counter = index_counter(builder, "segment", index_divide_up(builder, trips, length));
+    const Expr *first = index_scale(builder, counter, length), *capacity = index_constant(builder, length);
+    Node *outer = loop_of_replays(builder, original, counter, first,
+                                  index_min(builder, capacity, index_subtract(builder, trips, first)));
+    outer->body.items[0]->capacity = capacity;
+    for (int n = 0; n < original->carries.count; n++)
+        outer->carries.items[n].result = original->carries.items[n].result;
+    return outer;
+}
+
+static void mark_active(Sweep *sweep, Node *loop) {
+    Arena *arena = sweep->builder->arena;
+    Map sources = {.arena = arena};
+    FOR_EACH (carry, loop->carries)
+        if (map_get(sweep->active, carry->result))
+            map_add(&sources, carry->result);
+    mark_sources(arena, (Nodes){&loop, 1, 1}, &sources);
+    mark_dependents(arena, (Nodes){&loop, 1, 1}, &sources, sweep->active);
+}
+
 Segments cut_into_segments(Sweep *sweep, Nodes *nodes, Node *loop) {
     Builder *builder = sweep->builder;
     Segments segments = {.original = loop};
-    segments.trips = loop->proceeds ? count_trips(builder, nodes, loop) : loop->counter->extent;
+    const Expr *trips = loop->proceeds ? count_trips(builder, nodes, loop) : loop->counter->extent;
     int64_t most = loop->counter->extent->max;
     segments.length = affordable_rows(computed_elements(builder, loop), most);
     segments.checkpoints = affordable_rows(carried_elements(loop), divide_up(most, segments.length));
-
-    const Expr *counter = index_counter(builder, "segment", index_divide_up(builder, segments.trips, segments.length));
-    const Expr *first = index_scale(builder, counter, segments.length);
-    const Expr *length = index_constant(builder, segments.length);
-    Node *outer = segments.outer = loop_of_replays(
-        builder, loop, counter, first, index_min(builder, length, index_subtract(builder, segments.trips, first)));
-    outer->body.items[0]->capacity = length;
-
-    Map sources = {.arena = builder->arena};
-    for (int n = 0; n < loop->carries.count; n++) {
-        outer->carries.items[n].result = loop->carries.items[n].result;
-        if (map_get(sweep->active, loop->carries.items[n].result))
-            map_add(&sources, loop->carries.items[n].result);
-    }
-    mark_sources(builder->arena, (Nodes){&outer, 1, 1}, &sources);
-    mark_dependents(builder->arena, (Nodes){&outer, 1, 1}, &sources, sweep->active);
+    segments.outer = loop_of_segments(builder, loop, trips, segments.length);
+    nodes_remove_checks(&segments.outer->body);
+    mark_active(sweep, segments.outer);
     return segments;
 }
 
@@ -134,6 +132,7 @@ static Tensors make_checkpoints(Builder *builder, const Segments *segments, cons
         loop_of_replays(builder, segments->original, counter, index_multiply(builder, counter, between),
                         expr_select(builder, index_less(builder, counter, last), between, index_constant(builder, 0)));
     loop->capacity = index_constant(builder, segments->checkpoints);
+    nodes_remove_checks(&loop->body);
     PUSH(builder->arena, nodes, loop);
     Tensors stacks = {0};
     for (int n = 0; n < segments->original->carries.count; n++)
@@ -167,6 +166,60 @@ Tensors segment_start(Builder *builder, const Segments *segments, const Expr *se
     Node *loop =
         replay(builder, original, index_scale(builder, index_subtract(builder, segment, skipped), segments->length),
                index_scale(builder, skipped, segments->length), carries);
+    nodes_remove_checks(&loop->body);
     PUSH(arena, restoring, loop);
     return node_results(arena, loop);
+}
+
+/* Loops with a large state. */
+
+/* Stacks of the state are kept if they have at most this many elements, or this many times those of the largest tensor
+ * that the loop uses. A recurrent layer, whose iterations are costly to repeat, is usually within the second. */
+enum { AFFORDABLE_ELEMENTS = 1 << 23, AFFORDABLE_FACTOR = 16 };
+
+/* The elements of the carries that every iteration replaces. It is 0 if the body also reads a carry that it changes
+ * only in part, since every checkpoint would hold all of that. */
+static double state_elements(Builder *builder, const Node *loop) {
+    Map readers = loop_readers(builder->arena, loop);
+    double elements = 0;
+    FOR_EACH (carry, loop->carries) {
+        const Node *writer = carry->next->producer;
+        double size = typical_volume(carry->current->shape);
+        if (!writer || writer->kind == NODE_DEFINE ||
+            (writer->kind == NODE_UPDATE && 2 * typical_points(writer->axes) > size))
+            elements += size;
+        else if (!loop_collecting_write(builder, loop, &readers, *carry))
+            return 0;
+    }
+    return elements;
+}
+
+/* The gradient keeps several rows for each iteration of a segment, and one for each segment. A length that divides the
+ * trips gives the inner loop a constant count, which lets work be batched around it. */
+static int64_t segment_length(const Expr *trips) {
+    int64_t best = (int64_t)ceil(sqrt(typical_value(trips)) / 2);
+    for (int64_t length = best; expr_is_constant(trips) && length <= 2 * best; length++)
+        if (trips->max % length == 0)
+            return length;
+    return best;
+}
+
+void checkpoint_if_large(Sweep *sweep, Node *loop) {
+    enum { FEWEST_TRIPS = 32 };
+    Builder *builder = sweep->builder;
+    const Expr *trips = loop->counter->extent;
+    if (loop->proceeds || loop->capacity || loop->keeps_only_carries || !is_fixed_extent(trips) ||
+        typical_value(trips) < FEWEST_TRIPS || typical_value(trips) * carried_elements(loop) <= AFFORDABLE_ELEMENTS)
+        return;
+    double largest = 0;
+    Tensors operands = node_operands(builder->arena, loop);
+    FOR_EACH (operand, operands)
+        largest = fmax(largest, typical_volume((*operand)->shape));
+    if (typical_value(trips) * state_elements(builder, loop) <= fmax(AFFORDABLE_ELEMENTS, AFFORDABLE_FACTOR * largest))
+        return;
+    *loop = *loop_of_segments(builder, loop, trips, segment_length(trips));
+    loop->keeps_only_carries = true;
+    FOR_EACH (carry, loop->carries)
+        carry->current->producer = loop;
+    mark_active(sweep, loop);
 }

@@ -10,7 +10,6 @@
 
 typedef struct {
     const Node *original;
-    const Expr *trips; /* That it made. */
     int64_t length, checkpoints;
     Node *outer; /* Has the original's initial values and results, but is in no list and never runs. */
 } Segments;
@@ -21,3 +20,7 @@ Segments cut_into_segments(Sweep *sweep, Nodes *nodes, Node *loop);
 /* Appends to `restoring` what finds the carries at the start of a segment, and returns them. What that needs, once for
  * all segments, goes to `before`. */
 Tensors segment_start(Builder *builder, const Segments *segments, const Expr *segment, Nodes *before, Nodes *restoring);
+
+/* A loop with a known number of iterations is cut too, if its state is much larger than the data that it walks through.
+ * That loop itself becomes the outer one, which keeps only its carries, so the checkpoints cost no further run. */
+void checkpoint_if_large(Sweep *sweep, Node *loop);

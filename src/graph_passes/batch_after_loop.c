@@ -13,6 +13,8 @@
 
 /* A sum over this few iterations is written out, so that it can be inlined like the elementwise work that it was. */
 enum { FEW_ROWS = 4 };
+/* A stack of more elements than the first must be used so many times over by the work that it is made for. */
+enum { CACHED_STACK = 1 << 17, LEAST_REUSE = 4 };
 
 /* One term that the body adds to a carry, or one write to it, seen as an update. Its base is the version before. */
 typedef struct {
@@ -184,8 +186,10 @@ static bool is_worthwhile(const Sinking *sinking, Carry carry, Write write, Move
     }
     for (int n = 0; !move.summed && n < move.followers.count; n++)
         largest = fmax(largest, typical_points(move.followers.items[n]->axes));
+    /* A product that reads each element of a stack only once is no quicker for being batched. */
+    double reuse = added * typical_value(batch->rows) > CACHED_STACK ? LEAST_REUSE : 1;
     return largest <= batch->budget &&
-           added <= fmax(move.work, move.summed ? typical_points(write.update.axes) / 2 : 0);
+           added <= fmax(move.work / reuse, move.summed ? typical_points(write.update.axes) / 2 : 0);
 }
 
 /* Moving. */

@@ -1,6 +1,7 @@
 #include "graph_passes/batch_before_loop.h"
 
 #include "graph_passes/batch.h"
+#include "graph_passes/edit.h"
 #include "graph_passes/prune.h"
 #include "ir/estimate.h"
 #include "ir/loop.h"
@@ -51,7 +52,10 @@ static bool has_open_extent(Arena *arena, const Node *node) {
 }
 
 static bool may_run_early(Arena *arena, const Node *loop, const Node *node, const Map *frozen) {
+    enum { LARGEST_EXPANSION = 1 << 22 }; /* In its loop, a larger one need never be stored whole. */
     const Expr *trips = loop->counter->extent;
+    if (is_expansion(arena, node, LARGEST_EXPANSION))
+        return false;
     if (trips->min >= 1 && !loop->proceeds)
         return true;
     return !has_open_extent(arena, node) && (trips->max > 1 || reads_only(arena, node, frozen));

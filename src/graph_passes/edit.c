@@ -1,5 +1,7 @@
 #include "graph_passes/edit.h"
 
+#include "ir/estimate.h"
+
 void rewrite_loads(Builder *builder, Node *node, Rewriter *rewriter, void *data) {
     LOCAL_ARENA(scratch, builder->arena);
     Exprs loads = {0};
@@ -72,6 +74,17 @@ const Expr *define_beside(Builder *builder, Nodes *nodes, const Node *node, cons
 
 bool is_pointwise(const Node *node) {
     return node && node->kind == NODE_DEFINE && !node->reduced.count;
+}
+
+bool is_expansion(Arena *arena, const Node *node, double elements) {
+    enum { FACTOR = 8 };
+    if (node->kind != NODE_DEFINE || typical_points(node->axes) <= elements)
+        return false;
+    Tensors operands = node_operands(arena, node);
+    FOR_EACH (operand, operands)
+        if (FACTOR * typical_volume((*operand)->shape) > typical_points(node->axes))
+            return false;
+    return true;
 }
 
 bool is_fill(const Node *node) {

@@ -17,6 +17,9 @@ const Expr *define_beside(Builder *builder, Nodes *nodes, const Node *node, cons
                           const Expr *x);
 
 bool is_pointwise(const Node *node);
+/* Whether it defines a tensor of more than so many elements that is far larger than any that it reads, as a table of
+ * distances between all pairs of points is. */
+bool is_expansion(Arena *arena, const Node *node, double elements);
 /* Whether it defines a tensor without reading any. */
 bool is_fill(const Node *node);
 /* Whether it is a check, or a loop around one. */

@@ -8,6 +8,7 @@ void simplify_graph(Plan *plan);
 void integer_products(Plan *plan);
 void keep_weights_packed(Plan *plan);
 void inline_producers(Plan *plan);
+void unroll_short_reductions(Plan *plan);
 void writes_to_definitions(Plan *plan);
 void write_back_results(Plan *plan);
 void delay_writes(Plan *plan);

@@ -15,6 +15,10 @@ enum {
     LEAST_SAVING = 2, /* The tensor's size, over that of what is kept in its place. */
     DEEPEST_REDUCTION = 128,
     LONGEST_CHAIN = 8,
+    /* A tensor this large, as the logits of a large vocabulary are, is worth any reduction if it saves this much. */
+    VAST_ELEMENTS = 1 << 24,
+    VAST_SAVING = 8,
+    LARGE_OPERAND = 1 << 14,
 };
 
 typedef struct {
@@ -22,6 +26,7 @@ typedef struct {
     const Map *avoided;
     double elements; /* Of the tensor in question. */
     double kept, largest_kept;
+    double deepest; /* The most terms that one of its reductions has. */
     Nodes nodes;
     Map seen;
 } Chain;
@@ -38,8 +43,9 @@ static bool follow(Chain *chain, const Tensor *tensor) {
         return true;
     }
     if (!node || node->kind != NODE_DEFINE || node->phase != PHASE_FORWARD ||
-        typical_points(node->reduced) > DEEPEST_REDUCTION || chain->seen.count > (size_t)4 * LONGEST_CHAIN)
+        chain->seen.count > (size_t)4 * LONGEST_CHAIN)
         return false;
+    chain->deepest = fmax(chain->deepest, typical_points(node->reduced));
     Tensors operands = node_operands(chain->arena, node);
     FOR_EACH (operand, operands)
         if (!follow(chain, *operand))
@@ -51,7 +57,11 @@ static bool follow(Chain *chain, const Tensor *tensor) {
 /* It must grow with the product of two large operands. A layer that only widens one by a small weight would be
  * stored again in the backward phase, and gain nothing. */
 static bool is_worth_it(const Chain *chain) {
-    return LEAST_SAVING * chain->kept <= chain->elements && chain->largest_kept <= 0.9 * chain->kept;
+    if (chain->elements >= fmax(VAST_ELEMENTS, VAST_SAVING * chain->kept) &&
+        chain->kept - chain->largest_kept >= LARGE_OPERAND)
+        return true;
+    return chain->deepest <= DEEPEST_REDUCTION && LEAST_SAVING * chain->kept <= chain->elements &&
+           chain->largest_kept <= 0.9 * chain->kept;
 }
 
 /* A sum may round differently the second time, so nothing that is tested for equality is recomputed. Nor is anything

@@ -211,6 +211,9 @@ const Expr *expr_unary(Builder *builder, Op op, const Expr *x) {
         const Expr *negated = index_scale(builder, x, -1);
         return op == OP_NEGATE ? negated : index_max(builder, x, negated);
     }
+    const Expr *index = x->op == OP_CAST && x->dtype == DTYPE_I64 ? x->operands.items[0] : NULL;
+    if (op == OP_ABS && index && index->dtype == DTYPE_INDEX && index->min > -INDEX_UNBOUNDED)
+        return expr_cast(builder, expr_unary(builder, op, index), DTYPE_I64); /* So abs(i - j) < 3 is a guard. */
     if (op == OP_DETACH && !(x->has_load && dtype_is_float(x->dtype)))
         return x;
     if (expr_is_constant(x) && !(op_info[op].flags & OP_APPROXIMATE))

@@ -76,7 +76,8 @@ struct Node {
     const Expr *counter; /* Its extent, the number of iterations, loads only tensors of rank 0 and may be negative. */
     const Expr
         *proceeds; /* Or NULL. Tested before each iteration. It loads only tensors of rank 0, such as a `current`. */
-    const Expr *capacity; /* Or NULL. For an extent from data: one made of symbols that it never exceeds. */
+    const Expr *capacity;    /* Or NULL. For an extent from data: one made of symbols that it never exceeds. */
+    bool keeps_only_carries; /* Its gradient runs each iteration again, instead of keeping what that computed. */
     LIST(Carry) carries;
     Nodes body;
 

@@ -23,6 +23,16 @@ void nodes_insert(Arena *arena, Nodes *nodes, int position, Nodes inserted) {
     }
 }
 
+void nodes_remove_checks(Nodes *nodes) {
+    int kept = 0;
+    FOR_EACH (node, *nodes) {
+        nodes_remove_checks(&(*node)->body);
+        if ((*node)->kind != NODE_CHECK)
+            nodes->items[kept++] = *node;
+    }
+    nodes->count = kept;
+}
+
 Tensor *copied_tensor(Exprs axes, const Expr *value) {
     if (value->op != OP_LOAD || value->operands.count != axes.count)
         return NULL;
@@ -154,7 +164,7 @@ const Expr *loop_mirror(Builder *builder, const Expr *counter) {
 }
 
 const Expr *loop_trip_bound(Builder *builder, const Node *loop) {
-    if (loop->proceeds || loop->capacity)
+    if (loop->proceeds || (loop->capacity && !is_fixed_extent(loop->counter->extent)))
         return loop->capacity;
     if (loop_is_branch(loop))
         return index_constant(builder, 1);

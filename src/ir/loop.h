@@ -42,3 +42,5 @@ bool have_fixed_extents(Exprs variables);
 /* The position of a node, which must be in the list. */
 int nodes_position(Nodes nodes, const Node *node);
 void nodes_insert(Arena *arena, Nodes *nodes, int position, Nodes inserted);
+/* For nodes that repeat work which has been checked already. It enters loops. */
+void nodes_remove_checks(Nodes *nodes);

@@ -258,13 +258,27 @@ static Side side_read_by(const Verifier *verifier, const Command *command) {
     return side == SIDE_HOST ? SIDE_DEVICE : SIDE_HOST;
 }
 
+/* Whether one of the kernel's stages writes the tensor before any reads it. */
+static bool writes_first(Arena *arena, const Kernel *kernel, const Tensor *tensor) {
+    FOR_EACH (stage, kernel->stages) {
+        Exprs loads = stage_loads(arena, *stage);
+        FOR_EACH (load, loads)
+            if ((*load)->tensor == tensor)
+                return false;
+        if (stage_writes(*stage, tensor))
+            return kernel->stages.count > 1;
+    }
+    return false;
+}
+
 static void verify_intact(Verifier *verifier, const Command *command) {
     verifier->command = command;
     Effects effects = own_effects(verifier, command);
     const Map *overwritten = &verifier->overwritten[side_read_by(verifier, command)];
     FOR_EACH (tensor, effects.reads) {
         bool starts_undefined = (*tensor)->depth && needs_no_write(*tensor); /* It owes nothing to the trip before. */
-        require_of(verifier, starts_undefined || !map_get(overwritten, *tensor), *tensor,
+        bool is_made_here = command->kernel && writes_first(verifier->arena, command->kernel, *tensor);
+        require_of(verifier, starts_undefined || is_made_here || !map_get(overwritten, *tensor), *tensor,
                    "is read after another tensor has taken its memory");
     }
 }

@@ -190,6 +190,19 @@ static bool share_a_stream(Exprs first, Exprs second, Exprs indices) {
     return false;
 }
 
+/* Whether both reduce terms that hold the same call of a function such as exp, with a new argument for each term. */
+static bool share_a_function(Arena *arena, const Stage *first, const Stage *second) {
+    if (!first->reductions.count || !second->reductions.count)
+        return false;
+    Exprs known = expr_parts(arena, first->reductions.items[0].value);
+    Exprs parts = expr_parts(arena, second->reductions.items[0].value);
+    FOR_EACH (part, parts)
+        if (op_info[(*part)->op].flags & OP_APPROXIMATE && expr_uses_any(*part, first->reduced) &&
+            expr_uses_any(*part, first->axes) && exprs_find(known, *part) >= 0)
+            return true;
+    return false;
+}
+
 static bool are_compatible(Arena *arena, const Stage *earlier, const Stage *later) {
     if (typical_points(earlier->axes) != typical_points(later->axes) || earlier->collides || later->collides ||
         earlier->stores.count + later->stores.count > MOST_STORES || !is_rectangular(arena, later))
@@ -215,7 +228,8 @@ static Stage *merge(Builder *builder, const Stage *earlier, const Stage *origina
     Exprs loads = stage_loads(arena, earlier);
     /* Products that share an operand are as good as one wider product. */
     Exprs moving = product_of(arena, later).is_contraction ? earlier->reduced : stage_indices(arena, earlier);
-    bool is_related = share_a_stream(loads, stage_loads(arena, later), moving);
+    bool is_related =
+        share_a_stream(loads, stage_loads(arena, later), moving) || share_a_function(arena, earlier, later);
     if (!forward_stores(builder, merged, later, &is_related))
         return NULL;
     FOR_EACH (store, later->stores)

@@ -82,6 +82,13 @@ static bool extend_shared(const Group *group, Shared *shared) {
     return false;
 }
 
+static bool is_known_at_launch(const Expr *extent) {
+    FOR_EACH (variable, extent->variables)
+        if ((*variable)->slot < 0)
+            return false;
+    return !extent->has_load;
+}
+
 static void add_stage(const Grouper *grouper, Group *group, Stage *stage) {
     Arena *arena = grouper->scratch;
     group->cycles += plain_cycles(grouper->plan->target, stage_operations(arena, stage), stage_bytes(arena, stage));
@@ -96,8 +103,9 @@ static void add_stage(const Grouper *grouper, Group *group, Stage *stage) {
     for (int n = 0; n < group->shared_count; n++) {
         group->shared[kept] = group->shared[n];
         Shared *shared = &group->shared[kept];
-        kept += group->count > 1 ? extend_shared(group, shared)
-                                 : is_fixed_extent(shared->axes[0]->extent) && separates_points(stage, shared->axes[0]);
+        kept += group->count > 1
+                    ? extend_shared(group, shared)
+                    : is_known_at_launch(shared->axes[0]->extent) && separates_points(stage, shared->axes[0]);
     }
     group->shared_count = kept;
 }
