@@ -2,6 +2,7 @@
 
 #include "scalar/scalar.h"
 
+#include <assert.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
@@ -25,6 +26,11 @@ static Scalar apply(const ImageTerm *term, const int64_t *values) {
     return scalar_apply(term->op, term->operand_dtype, first, second);
 }
 
+static Scalar load(const ImageTerm *term, void *const *addresses) {
+    assert(addresses && "only checks and loops load");
+    return scalar_read(addresses[term->value.integer], 0, term->dtype);
+}
+
 static void run_terms(const ImageTerm *terms, int count, const int64_t *slots, void *const *addresses,
                       int64_t *values) {
     for (int n = 0; n < count; n++) {
@@ -37,7 +43,7 @@ static void run_terms(const ImageTerm *terms, int count, const int64_t *slots, v
         else if (term->op == OP_VARIABLE)
             values[n] = slots[term->value.integer];
         else if (term->op == OP_LOAD)
-            values[n] = scalar_read(addresses[term->value.integer], 0, term->dtype).integer;
+            values[n] = load(term, addresses).integer;
         else
             values[n] = apply(term, values).integer;
     }

@@ -1,4 +1,5 @@
 /* Loads an image: its kernels, its device's operators, and the places of its checks. */
+#include "device/cpu.h"
 #include "device/operators.h"
 #include "runtime/executable.h"
 
@@ -36,7 +37,7 @@ static const int64_t *constants_of(Arena *arena, const Executable *executable, R
 
 static Preparation *prepare_operator(Context *context, const Executable *executable, const ImageKernel *kernel) {
     const Image *image = &executable->image;
-    const EinloomDevice *table = executable->device->table;
+    const EinloomDevice *table = executable->device ? executable->device->table : &cpu_device;
     EinloomTensor *operands = NEW_ARRAY(&context->arena, EinloomTensor, kernel->views.count), *next = operands;
     FOR_ROWS (view, image->views, kernel->views)
         *next++ = (EinloomTensor){.dtype = (EinloomDType)view->dtype,

@@ -2,6 +2,7 @@
 
 #include "device/cpu.h"
 
+#include <assert.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -127,6 +128,7 @@ static void take_shared(Prepared *prepared) {
             continue;
         Slab *home;
         const Resident *resident = find_resident(prepared->shared, buffer->recipe, &home);
+        assert(resident && "what is not there is made");
         prepared->addresses[n] = home->start + resident->offset;
         use_slab(prepared, home);
     }

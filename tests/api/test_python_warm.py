@@ -1,5 +1,7 @@
 """Cached images, and the plans that a function keeps. A function that is compiled anew has only the disk to go on."""
 
+import functools
+import gc
 import threading
 
 import numpy as np
@@ -28,6 +30,11 @@ def pairs(x):
 
 def layer(x, w, times: int):
     return tanh(x @ w) * times
+
+def chain(x, weights, order: tuple):
+    for n in order:
+        x = tanh(x @ weights[n])
+    return x
 """
 SCHEDULE = 'def rows():\n    i, j, k = match("i k, k j -> i j")\n    reorder(i, j, k)\n'
 
@@ -148,15 +155,18 @@ def test_a_plan_for_run_time_sizes_serves_like_ones_that_pass_its_guards(plans, 
     assert check(5000) == 0
 
 
-def test_plans_share_their_packed_weights():
-    w = floats(256, 256) / 16
-    before, layer, held = einloom.stats()["prepared_bytes"], fresh("layer").freeze(w=w), []
-    for times in range(1, 4):
-        np.testing.assert_allclose(layer(floats(24, 256), times), np.tanh(floats(24, 256) @ w) * times, atol=1e-4)
-        held.append(einloom.stats()["prepared_bytes"] - before)
-    assert held[0] == held[-1] and w.nbytes <= held[0] < 1.5 * w.nbytes
-    del layer
-    assert einloom.stats()["prepared_bytes"] <= before
+def test_plans_share_their_packed_weights_and_make_only_the_rest():
+    x, weights = floats(24, 128), [floats(3, 128, 128)[n] / 11 for n in range(3)]
+    chain = fresh("chain").freeze(weights=weights)
+    gc.collect()
+    before, held = einloom.stats()["prepared_bytes"], []
+    for order in [(0,), (1, 0), (0, 1), (2, 0, 1)]:
+        expected = functools.reduce(lambda y, n: np.tanh(y @ weights[n]), order, x)
+        np.testing.assert_allclose(chain(x, order), expected, atol=1e-4)
+        held.append((einloom.stats()["prepared_bytes"] - before) // weights[0].nbytes)
+    assert held == [1, 2, 2, 3]
+    del chain
+    assert einloom.stats()["prepared_bytes"] == before
 
 
 @pytest.mark.filterwarnings("ignore:.*has been specialised")
