@@ -36,9 +36,11 @@ static void forward_rule(Sweep *sweep, const GradientRule *rule) {
     Tensors tangents = differentiate(builder, &nodes, request);
     FOR_EACH (node, nodes)
         PUSH(arena, sweep->nodes, *node);
-    for (int n = 0; n < tangents.count; n++)
-        if (tangents.items[n])
-            add_gradient(sweep, rule->results.items[tensors_find(seeds, request.wanted.items[n])], tangents.items[n]);
+    for (int n = 0, next = 0; n < seeds.count; n++) {
+        Tensor *tangent = dtype_is_float(seeds.items[n]->dtype) ? tangents.items[next++] : NULL;
+        if (tangent)
+            add_gradient(sweep, rule->results.items[n], tangent);
+    }
 }
 
 static bool carries_tangent(const Sweep *sweep, Carry carry) {
@@ -67,17 +69,16 @@ static Node *loop_with_tangents(Sweep *sweep, const Node *original) {
         if (!carries_tangent(sweep, *carry))
             continue;
         Tensor *current = new_gradient(builder, carry->current);
-        loop_add_carry(builder, loop, gradient_or_zeros(sweep, carry->initial), current, NULL);
+        loop_add_carry(builder, loop, gradient_or_zeros(sweep, carry->initial), current, carry->next);
         add_gradient(sweep, carry->current, current);
     }
 
     Nodes *outside = sweep->nodes;
     sweep->nodes = &loop->body;
     walk(sweep, original->body, true);
-    Carry *tangent = loop->carries.items + original->carries.count;
-    FOR_EACH (carry, original->carries)
-        if (carries_tangent(sweep, *carry))
-            tangent++->next = gradient_or_zeros(sweep, carry->next);
+    /* So far, each new carry has the `next` of the one whose tangent it holds. */
+    for (int n = original->carries.count; n < loop->carries.count; n++)
+        loop->carries.items[n].next = gradient_or_zeros(sweep, loop->carries.items[n].next);
     sweep->nodes = outside;
     return loop;
 }

@@ -28,7 +28,7 @@ typedef struct {
 static Graph *elaborate_case(Context *context, const Case *example) {
     Source *source = NEW(&context->arena, Source);
     *source = (Source){.name = "case", .text = example->source, .length = strlen(example->source)};
-    Call call = {.function = module_find(parse_module(context, source), "f")};
+    Call call = {.function = module_find(context, parse_module(context, source), "f")};
     call.arguments = NEW_ARRAY(&context->arena, Argument, MOST_ARGUMENTS);
     for (int n = 0; n < MOST_ARGUMENTS; n++) {
         int64_t *strides = NEW_ARRAY(&context->arena, int64_t, MOST_AXES), size = 1;

@@ -72,7 +72,7 @@ static void check_case(Context *context, void *data) {
                          .rank = 2,
                          .shape = (int64_t[]){256, 256},
                          .strides = (int64_t[]){256, 1}};
-    Call call = {.function = module_find(parse_module(context, &source), "f"), .arguments = &argument};
+    Call call = {.function = module_find(context, parse_module(context, &source), "f"), .arguments = &argument};
     Graph *graph = elaborate(context, call).graph;
     const Target *target = target_load(context, "avx2");
     Plan plan = {graph->builder, target, graph, pipeline_compile(graph, target, (ScheduleFiles){0}, NULL, NULL), {0}};

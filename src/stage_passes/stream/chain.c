@@ -57,7 +57,7 @@ static const Expr *index_along(const Block *block, const Axis *axis, int positio
         index = place >= 0 ? (*access)->operands.items[place] : index;
     }
     bool is_own = exprs_find(stage->axes, index) >= 0 || exprs_find(stage->reduced, index) >= 0;
-    return is_own && index->extent == axis->extent ? index : NULL;
+    return index && is_own && index->extent == axis->extent ? index : NULL;
 }
 
 bool follow_axis(const Block *block, Tensor *tensor, int place, Axis *axis) {
