@@ -77,8 +77,9 @@ static Node *loop_with_tangents(Sweep *sweep, const Node *original) {
     sweep->nodes = &loop->body;
     walk(sweep, original->body, true);
     /* So far, each new carry has the `next` of the one whose tangent it holds. */
-    for (int n = original->carries.count; n < loop->carries.count; n++)
-        loop->carries.items[n].next = gradient_or_zeros(sweep, loop->carries.items[n].next);
+    FOR_EACH (carry, loop->carries)
+        if (carry->current->producer == loop)
+            carry->next = gradient_or_zeros(sweep, carry->next);
     sweep->nodes = outside;
     return loop;
 }
