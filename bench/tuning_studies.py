@@ -1,4 +1,4 @@
-"""What the tuner and the portable schedules achieve. `scale` multiplies the budgets, which take an hour at 1."""
+"""What the tuner achieves. `scale` multiplies the budgets, which take an hour at 1."""
 
 import contextlib
 import copy
@@ -110,21 +110,8 @@ def in_the_background(scale: float) -> Table:
     return [row | {"Untuned step, ms": f"{before:.3g}", "Last step, ms": f"{after:.3g}"}]
 
 
-def portable_schedules(_: float) -> Table:
-    table = []
-    for name in SUITES["inference"]:
-        function, inputs, _leaves = load(name)
-        scheduled = function.with_schedule("product").with_schedule("streaming")
-        kernels = [kernel for kernel in scheduled.profile(*inputs).kernels if kernel.phase == "forward"]
-        covered = sum(k.seconds or 0 for k in kernels if k.origin) / sum(k.seconds or 0 for k in kernels)
-        default, ours = milliseconds(*(functools.partial(f, *inputs) for f in (function, scheduled)))
-        table.append({"Model": name, "Time covered": f"{covered:.1%}", "Over the default's": f"{ours / default:.2f}×"})
-    return table
-
-
 TUNING_STUDIES: dict[str, tuple[str, Callable[[float], Table]]] = {
     "search": ("Searches from a random schedule and an empty database", short_searches),
     "gains": ("What tuning gains", gains),
     "background": ("Tuning while training", in_the_background),
-    "portable": ("The schedule files `product` and `streaming` on whole models", portable_schedules),
 }

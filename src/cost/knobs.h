@@ -12,8 +12,8 @@
 /* A place where a pass has choices, as records know it. No name is part of it. */
 typedef struct {
     const char *pass;
-    uint64_t structure; /* Of what is reduced and how memory is read. It leaves out sizes and epilogues. */
-    uint64_t identity;  /* Of everything. */
+    uint64_t structure; /* A hash of what is reduced and how memory is read, without sizes and epilogues. */
+    uint64_t identity;  /* A hash of everything. */
     Integers extents;   /* Sites of one structure have equally many. */
 } KnobSite;
 
@@ -33,7 +33,7 @@ typedef struct {
 struct Knobs {
     Arena *arena;
     KnobSite site;
-    Settings settings;   /* One whose value is not listed has no effect. */
+    Settings settings;   /* A setting whose value is not listed has no effect. */
     bool is_borrowed;    /* The settings were recorded for another shape. */
     unsigned short *rng; /* If not NULL, the state of nrand48, which turns the knobs that have no setting. */
 
@@ -59,7 +59,7 @@ Settings knobs_turned(Arena *arena, const Knobs *knobs);
 
 /* Whoever has settings: the database, or a search. */
 struct Advisor {
-    /* Returns NULL if it has nothing to say, and does not care what is asked. */
+    /* Returns NULL if the advisor has no settings for the site, and need not see its knobs. */
     Knobs *(*advise)(Advisor *advisor, Arena *arena, const KnobSite *site);
 };
 

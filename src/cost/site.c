@@ -16,7 +16,7 @@ static uint64_t mix(uint64_t hash, uint64_t value) {
     return XXH3_64bits_withSeed(&value, sizeof value, hash);
 }
 
-/* Which indices move it, and along which a load is contiguous. */
+/* Which indices move the expression, and along which a load is contiguous. */
 static uint64_t hash_pattern(const Hasher *hasher, const Expr *x) {
     uint64_t hash = x->dtype;
     FOR_EACH (index, hasher->indices)

@@ -21,7 +21,7 @@ typedef struct {
 /* What a launch needs in order to choose its threads and its parts. */
 typedef struct {
     const Expr *tasks; /* Made of symbols and counters. */
-    int64_t blocks;    /* Equal runs of tasks. A cut between two costs nothing, and one within repeats some work. */
+    int64_t blocks;    /* Equal runs of tasks. A cut between runs is free, and one within a run repeats work. */
     int width, parts;  /* The most threads that it has work for, and the most parts that add little to that work. */
 } Sharing;
 
@@ -58,12 +58,12 @@ typedef struct Kernel {
     bool on_device;
     const char *reason;       /* Why the CPU runs it, although the target has a device. */
     const VendorCall *vendor; /* OPERATOR */
-    DeviceCheck *check;       /* One that it makes in place of the host, or NULL. */
+    DeviceCheck *check;       /* A check that the kernel makes in place of the host, or NULL. */
     LIST(Stage *) stages;
     Exprs shared;             /* Indices of the loops around all the stages. */
     Tensors parameters;       /* The tensor behind each of `buffers`. */
     Exprs integers;           /* The symbol or counter behind each of `integers`. */
-    uint64_t hash;            /* Of its structure, without names. */
+    uint64_t hash;            /* A hash of its structure, without names. */
     LIST(Span) spans;         /* The statements that it computes. */
     double operations, bytes; /* Arithmetic and memory traffic; run-time sizes count as typical ones. */
 
@@ -93,7 +93,7 @@ typedef LIST(Command) Commands;
 
 struct Command {
     CommandKind kind;
-    /* It must not start until every earlier command has finished, those of earlier iterations too. Without this it
+    /* The command must not start until every earlier one has finished, those of earlier iterations too. Otherwise it
      * may overlap the commands back to, and including, the last one that waited. */
     bool waits;
     Kernel *kernel; /* LAUNCH. Its parameters' `buffer` fields index the program's buffers. */

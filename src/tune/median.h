@@ -1,4 +1,4 @@
 #pragma once
 
-/* It sorts the values, of which there must be some. */
+/* Sorts the values in place. There must be at least one. */
 double median_of(double *values, int count);

@@ -38,15 +38,15 @@ static void store_winners(Tuner *tuner, Records records) {
         tuner->winners = records_with(&tuner->context->arena, tuner->winners, *record);
 }
 
-static void count_win(Tuner *tuner, Outcome verdict) {
-    double saved = verdict.seconds * (verdict.gain - 1), whole = version_seconds(tuner->incumbent);
+static void count_win(Tuner *tuner, Outcome outcome) {
+    double saved = outcome.seconds * (outcome.gain - 1), whole = version_seconds(tuner->incumbent);
     tuner->order.score.winners++;
     tuner->order.score.saved += (1 - tuner->order.score.saved) * fmin(0.99, saved / whole);
 }
 
-/* Whether a longer paired run might show that it is faster. */
-static bool is_promising(Outcome verdict) {
-    return !verdict.is_faster && verdict.gain > 1.025;
+/* Whether a longer paired run might show that the challenger is faster. */
+static bool is_promising(Outcome outcome) {
+    return !outcome.is_faster && outcome.gain > 1.025;
 }
 
 /* Schedules. */
@@ -57,7 +57,7 @@ static bool is_changed(const PairedRun *paired_run, const Spot *spot) {
                paired_run->versions[1]->program->kernels.items[spot->kernel]->hash;
 }
 
-static Outcome verdict_at(Arena *arena, const PairedRun *paired_run, const Spot *spot, double *launches) {
+static Outcome outcome_at(Arena *arena, const PairedRun *paired_run, const Spot *spot, double *launches) {
     const Version *before = paired_run->versions[0];
     bool *counted = NEW_ARRAY(arena, bool, before->program->kernels.count);
     *launches = 0;
@@ -72,27 +72,27 @@ static Outcome verdict_at(Arena *arena, const PairedRun *paired_run, const Spot 
 static bool leaves_doubt(Tuner *tuner, const PairedRun *paired_run) {
     FOR_EACH (spot, tuner->spots)
         if (is_changed(paired_run, *spot) &&
-            is_promising(verdict_at(&tuner->context->arena, paired_run, *spot, &(double){0})))
+            is_promising(outcome_at(&tuner->context->arena, paired_run, *spot, &(double){0})))
             return true;
     return false;
 }
 
-/* Returns the spot's record after the paired run. A pin, which has no time, keeps a site from borrowing untried
- * settings. */
+/* Returns the spot's record after the paired run. A record without a time is a pin: it keeps the site from
+ * borrowing settings that were never tried there. */
 static Record judge_schedule(Tuner *tuner, const PairedRun *paired_run, const Spot *spot, bool *has_lost) {
     Record record = spot->owned;
     if (!is_changed(paired_run, spot))
         return record;
     double launches;
-    Outcome verdict = verdict_at(&tuner->context->arena, paired_run, spot, &launches);
-    *has_lost |= !verdict.is_faster;
-    if (!verdict.is_faster)
+    Outcome outcome = outcome_at(&tuner->context->arena, paired_run, spot, &launches);
+    *has_lost |= !outcome.is_faster;
+    if (!outcome.is_faster)
         return record;
-    count_win(tuner, verdict);
+    count_win(tuner, outcome);
     record.settings =
         knobs_turned(&tuner->context->arena, paired_run->versions[1]->program->kernels.items[spot->kernel]->knobs);
-    record.seconds = verdict.seconds / fmax(1, launches);
-    record.speedup *= verdict.gain;
+    record.seconds = outcome.seconds / fmax(1, launches);
+    record.speedup *= outcome.gain;
     return record;
 }
 
@@ -173,9 +173,9 @@ static Outcome judge_plan(Tuner *tuner, Version *challenger, const Record *trial
     if (!versions_agree(tuner->incumbent, challenger))
         return (Outcome){0};
     PairedRun paired_run = run_pair(tuner->context, tuner->incumbent, challenger, first_effort);
-    Outcome verdict = paired_run_outcome(&paired_run, counted);
-    if (verdict.gain <= 1.01)
-        return verdict;
+    Outcome outcome = paired_run_outcome(&paired_run, counted);
+    if (outcome.gain <= 1.01)
+        return outcome;
     paired_run = run_pair(tuner->context, tuner->incumbent, challenger, 1);
     return paired_run_outcome(&paired_run, counted);
 }
@@ -184,7 +184,7 @@ typedef struct {
     Tuner *tuner;
     const Record *trial;
     Version *challenger;
-    Outcome verdict;
+    Outcome outcome;
 } Challenge;
 
 static void challenge(Context *context, void *data) {
@@ -192,7 +192,7 @@ static void challenge(Context *context, void *data) {
     Tuner *tuner = challenge->tuner;
     challenge->challenger =
         plan_watched(tuner, records_with(&context->arena, tuner->winners, *challenge->trial), challenge->trial);
-    challenge->verdict = judge_plan(tuner, challenge->challenger, challenge->trial);
+    challenge->outcome = judge_plan(tuner, challenge->challenger, challenge->trial);
 }
 
 void compare_plans(Tuner *tuner, Spot *spot) {
@@ -200,17 +200,17 @@ void compare_plans(Tuner *tuner, Spot *spot) {
     if ((spot->is_exhausted = !find_untried(tuner, spot, &trial)))
         return;
     trial.seconds = spot->seconds;
-    Challenge outcome = {.tuner = tuner, .trial = &trial};
-    attempt(tuner->context, challenge, &outcome);
+    Challenge contest = {.tuner = tuner, .trial = &trial};
+    attempt(tuner->context, challenge, &contest);
     tuner->context->errors.count = 0;
-    trial.seconds = outcome.verdict.seconds;
-    trial.speedup *= outcome.verdict.gain;
+    trial.seconds = contest.outcome.seconds;
+    trial.speedup *= contest.outcome.gain;
     keep_trials(tuner, tuner->context, spot, (Records){&trial, 1, 1});
-    if (!outcome.verdict.is_faster) {
-        version_free(outcome.challenger);
+    if (!contest.outcome.is_faster) {
+        version_free(contest.challenger);
         return;
     }
-    count_win(tuner, outcome.verdict);
+    count_win(tuner, contest.outcome);
     store_winners(tuner, (Records){&trial, 1, 1});
-    take_incumbent(tuner, outcome.challenger);
+    take_incumbent(tuner, contest.challenger);
 }

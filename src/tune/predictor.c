@@ -5,7 +5,7 @@
 
 /* Deviations, in the logarithm of time. They are round figures for what trials of convolutions and products show. */
 static const double NOISE = 0.025, EACH_SETTING = 0.07, NEIGHBOURHOOD = 0.08, OVERALL = 0.1, TRUST = 0.4;
-/* How much worse than this a trial is says nothing about the good ones. */
+/* Trials slower than this all count alike, since their differences say nothing about good settings. */
 static const double WORST_SPEEDUP = 0.4;
 
 struct Predictor {
@@ -46,7 +46,7 @@ static double covariance(const Record *first, const Record *second) {
     return of_settings * (is_same ? 1 : 0.8 * exp(-site_distance(&first->site, &second->site) / 8));
 }
 
-/* It leaves the record's row of the factor in `row`. */
+/* Also leaves the record's row of the factor in `row`. */
 Prediction predict(const Predictor *predictor, const Record *record) {
     double mean = prior_of(record), variance = covariance(record, record);
     for (int n = 0; n < predictor->count; n++) {

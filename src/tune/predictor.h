@@ -10,7 +10,7 @@ typedef struct {
     double mean, deviation;
 } Prediction;
 
-/* It has room for that many records. */
+/* Makes a predictor with room for that many records. */
 Predictor *predictor_new(Arena *arena, int capacity);
 /* The record must outlive the predictor. */
 void predictor_learn(Predictor *predictor, const Record *record);

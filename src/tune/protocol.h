@@ -10,12 +10,12 @@
 
 typedef struct {
     double seconds;
-    int trials; /* The most to make. */
+    int trials; /* The most trials to make. */
     Strategy strategy;
-    double share;    /* Of the time, that the search may be at work. Below 1, it has the caller pause as it measures. */
-    int part, parts; /* It tunes only that part of the kernels, counting from 0. */
+    double share;    /* The share of the time that the search may work. Below 1, the caller pauses for measurements. */
+    int part, parts; /* Tune only that part of the kernels, counting from 0. */
     int seed;
-    bool from_random; /* It searches only schedules, and starts each from a random one. */
+    bool from_random; /* Search only schedules, and start each from a random one. */
 } TuningOptions;
 
 typedef struct {
@@ -27,23 +27,23 @@ typedef struct {
     char version[32];
     TuningOptions options;
     double deadline; /* By monotonic_seconds. */
-    Score score;     /* Of the earlier workers, which candidates have killed. */
+    Score score;     /* What earlier workers achieved before a candidate killed them. */
 } Order;
 
 /* One site that was searched. */
 typedef struct {
     const char *pass, *summary, *extents, *settings;
     int trials;
-    double share;   /* Of the time. */
-    double speedup; /* Of the settings in use, over the default. */
+    double share;   /* The site's share of the call's time. */
+    double speedup; /* The default's time over that of the settings in use. */
 } Finding;
 
 typedef enum {
     MESSAGE_WATCH,    /* If the worker now dies, or is silent for longer than `patience`, the suspects are to blame. */
-    MESSAGE_QUIET,    /* It wants the machine to itself, and waits for a reply. */
-    MESSAGE_RESUME,   /* It has finished measuring. */
-    MESSAGE_PROGRESS, /* It has a score and findings. */
-    MESSAGE_FAILED,   /* It has an error, and ends. */
+    MESSAGE_QUIET,    /* The worker wants the machine to itself, and waits for a reply. */
+    MESSAGE_RESUME,   /* The worker has finished measuring. */
+    MESSAGE_PROGRESS, /* Carries a score and findings. */
+    MESSAGE_FAILED,   /* Carries an error, after which the worker ends. */
     MESSAGE_DONE,
 } MessageKind;
 

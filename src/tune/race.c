@@ -25,7 +25,7 @@ typedef struct {
     int64_t *slots;
 
     Sample *samples;  /* For each parameter. */
-    Sample *before;   /* For each that is written, its first elements, */
+    Sample *before;   /* For each parameter that is written: its elements before a launch, */
     Sample *expected; /* and what the first runner leaves. */
     void **addresses; /* A row of the parameters' for each copy of the data. */
     int copies, launches;
@@ -34,7 +34,7 @@ typedef struct {
     int current;
 
     Device *device;        /* NULL unless the kernel works in a device's own memory. */
-    DeviceBlock **mirrors; /* There, for each parameter. */
+    DeviceBlock **mirrors; /* Each parameter's copy in that memory. */
 } Track;
 
 Program *program_in(Context *context, const Program *program) {
@@ -114,7 +114,8 @@ static bool is_lasting(const Track *track, int parameter) {
     return !track->before[parameter].start && (area == AREA_INPUT || area == AREA_PREPARED || area == AREA_SAVED);
 }
 
-/* Launches take turns on copies of what would be cold, so that it is. */
+/* Weights would have left the caches in the real program. Launches take turns on copies of them, so they do here too.
+ */
 static void copy_lasting_data(Track *track) {
     enum { COLD_BYTES = 48 << 20 };
     int count = track->kernel->parameters.count;
@@ -220,7 +221,7 @@ static double launch(Track *track, int runner, int times) {
     return fmax(seconds / times, 1e-12);
 }
 
-/* Signed data tests more, unless the kernel makes NaNs of it. */
+/* Negative elements find more faults, but are left out if the kernel makes NaNs of them, as sqrt does. */
 static void find_expected(Track *track) {
     bool is_finite = false;
     for (int is_positive = 0; is_positive < 2 && !is_finite; is_positive++) {
@@ -252,7 +253,7 @@ enum { FEWEST_ROUNDS = 4, MOST_ROUNDS = 15 };
 typedef double Laps[MOST_ROUNDS]; /* A runner's time in each round, or 0. */
 
 /* A shared machine changes its pace from moment to moment, and for all runners alike. So each round has a pace, by
- * which its times are divided, and a runner gets the median of what is left. Each is estimated from the other. */
+ * which its times are divided, and a runner gets the median of what is left. Paces and times are estimated in turn. */
 static void rate_runners(Race *race, Laps *laps, int rounds) {
     enum { REFINEMENTS = 3 };
     double paces[MOST_ROUNDS], values[MOST_ROUNDS + race->runners.count];
@@ -274,7 +275,7 @@ static void rate_runners(Race *race, Laps *laps, int rounds) {
     }
 }
 
-/* They take turns. The clearly slow leave early. */
+/* The runners take turns, and those that are clearly slow leave early. */
 static void time_runners(Track *track, double wall_seconds) {
     enum { MOST_LAUNCHES = 200 };
     static const double turn_seconds = 4e-4, race_seconds = 0.05, clearly_slow = 1.25;

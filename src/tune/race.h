@@ -7,19 +7,19 @@
 typedef struct {
     Kernel *kernel;       /* Scheduled, but it need not have code. */
     const Record *record; /* To blame if it crashes or hangs. */
-    double seconds;       /* The result: of one launch, or 0 if it does not compile, fails or is wrong. */
+    double seconds;       /* The result: the time of one launch, or 0 if the kernel fails or is wrong. */
 } Runner;
 
 typedef struct {
-    const Program *program; /* That the kernel belongs to. */
+    const Program *program; /* The program that the kernel belongs to. */
     const Target *target;
     const int64_t *slots;
     double expected; /* The seconds of one launch in the program. */
-    bool is_cold;    /* There, the tensors that outlast a call have left the caches by the time that it is launched. */
-    LIST(Runner) runners; /* The first gives the results that the others must. */
+    bool is_cold;    /* In the program, tensors that outlast a call have left the caches before this kernel starts. */
+    LIST(Runner) runners; /* The first runner's results are the reference for the others. */
 } Race;
 
-/* In the context of the program's builder. */
+/* Sets each runner's time. Allocates in the context of the program's builder. */
 void run_race(Race *race);
 
 /* A copy of the program whose builder allocates in that context. The program must outlive it. */

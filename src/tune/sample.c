@@ -10,7 +10,7 @@
 
 enum { SLACK_BYTES = 256 };
 
-/* On huge pages, as the runtime's own memory is: small ones land in the caches unevenly. */
+/* Samples use huge pages, as the runtime's own memory does, since small pages land in the caches unevenly. */
 static char *allocate(Arena *arena, size_t bytes) {
     arena_expect_much(arena);
     char *block = arena_allocate(arena, bytes + SLACK_BYTES + BUFFER_ALIGNMENT);
@@ -94,6 +94,6 @@ bool samples_agree(const Sample *expected, const Sample *actual) {
             return false;
         }
     }
-    /* A few thousand roundings of the largest element; or for a half type, which is rounded once, two. */
+    /* Allow a few thousand roundings of the largest element. A half type is rounded only once, so it gets two. */
     return worst <= largest * (dtype_is_half(expected->dtype) ? 0x1p-6 : expected->dtype == DTYPE_F32 ? 2e-4 : 1e-12);
 }

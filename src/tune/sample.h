@@ -9,11 +9,11 @@ typedef struct {
     char *start;
     size_t bytes;
     size_t origin; /* Where element [0, 0, ...] is, in bytes from the start. */
-    double scale;  /* Of its random elements. */
+    double scale;  /* The size of its random elements. */
     bool is_vector;
 } Sample;
 
-/* Its elements are zeros. A tensor without strides is row-major. */
+/* A new sample holds zeros. A tensor without strides is row-major. */
 Sample sample_new(Arena *arena, const Tensor *tensor, const int64_t *slots);
 Sample sample_copy(Arena *arena, const Sample *sample);
 void *sample_address(const Sample *sample);
@@ -23,5 +23,5 @@ void *sample_address(const Sample *sample);
  */
 void sample_fill(const Sample *sample, unsigned seed, bool is_positive);
 bool sample_is_finite(const Sample *sample);
-/* Whether they differ by no more than rounding in another order would explain. */
+/* Whether two samples differ by no more than rounding in another order would explain. */
 bool samples_agree(const Sample *expected, const Sample *actual);

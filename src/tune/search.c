@@ -15,7 +15,7 @@ enum {
     PARENTS = 5,
     SHAPES_RECALLED = 3, /* The nearest shapes whose best settings a new search starts with. */
     MOST_LEARNED = 200,  /* The model's time grows with the cube of this. */
-    TRIES_FOR_EACH = 4,  /* A space in which so few draws are new is as good as exhausted. */
+    TRIES_FOR_EACH = 4,  /* If fewer than one in this many draws is new, the search ends. */
 };
 
 static bool is_same_outcome(const Record *first, const Record *second) {
@@ -77,7 +77,8 @@ static void turn_each_knob(Proposer *proposer, Candidates *batch, int count) {
         add_if_new(proposer, batch, expand_untried(proposer, neighbours.items[n]));
 }
 
-/* Everything. The knobs count like the wheels of an odometer, except that the later ones depend on the earlier. */
+/* Exhaustive search. The knobs count like the wheels of an odometer, except that the later ones depend on the earlier.
+ */
 
 static bool advance(Arena *arena, const Knobs *knobs, Settings *settings) {
     for (int last = knobs->asked.count - 1; last >= 0; last--) {
@@ -184,7 +185,7 @@ static Candidate *breed(Proposer *proposer, Candidates parents) {
     return expand_untried(proposer, settings);
 }
 
-/* The one that would be best if the model had been somewhat too gloomy about it. */
+/* Takes the candidate with the best upper confidence bound: its predicted speedup plus some of its uncertainty. */
 static Candidate *take_most_promising(const Predictor *predictor, Candidates *pool) {
     int best = 0;
     double highest = -INFINITY;

@@ -17,8 +17,8 @@ typedef enum { STRATEGIES(X) STRATEGY_COUNT } Strategy;
 extern const char *const strategy_names[STRATEGY_COUNT];
 
 typedef struct {
-    Record record;      /* With all but its time. */
-    const Knobs *knobs; /* What it was asked. */
+    Record record;      /* Complete but for its time. */
+    const Knobs *knobs; /* The knobs that making it asked for. */
     void *made;         /* Whatever `expand` made of it, or NULL if it is not legal. */
 } Candidate;
 
@@ -27,19 +27,19 @@ typedef LIST(Candidate *) Candidates;
 typedef struct Proposer Proposer;
 struct Proposer {
     Arena *arena;
-    /* Follows the settings, and turns the other knobs at random if there are rng. */
+    /* Follows the settings, and turns the other knobs at random unless `rng` is NULL. */
     Candidate *(*expand)(Proposer *proposer, Settings settings, unsigned short *rng);
     Strategy strategy;
     const KnobSite *site;
     const Candidate *incumbent; /* NULL to start from nothing. */
-    Records trials;             /* Of the site's structure. */
+    Records trials;             /* Earlier trials at any site of the same structure. */
     unsigned short rng[3];
     Settings *cursor; /* Where an exhaustive search has got to. It starts empty. */
 };
 
-/* Up to that many candidates that differ from one another and from the site's trials. None means that it is done. */
+/* Up to that many candidates that differ from one another and from the site's trials. None ends the search. */
 Candidates propose(Proposer *proposer, int count);
 
-/* The settings that differ from those that the knobs were given in one knob, the likeliest changes first. */
+/* The settings that differ in one knob from those that `knobs` were given, the likeliest changes first. */
 typedef LIST(Settings) Neighbours;
 Neighbours neighbours_of(Arena *arena, const Knobs *knobs);

@@ -30,7 +30,7 @@ typedef struct {
     enum { WORKER_RUNS, WORKER_IS_LOST, WORKER_IS_DONE } state;
 } Watch;
 
-/* In a group of its own, so that Ctrl-C reaches only the caller, and so that its compilers can be stopped with it. */
+/* The worker gets its own process group, so that Ctrl-C reaches only the caller, and its compilers stop with it. */
 static void spawn_worker(Watch *watch) {
     const char *command = command_path(&watch->context->arena);
     if (!command)
@@ -128,7 +128,7 @@ static void watch_worker(Context *context, void *data) {
     }
 }
 
-/* The next worker finds them among the trials, and so never tries them. */
+/* Records the suspects as failed trials, so that the next worker does not try them again. */
 static void blame_suspects(Watch *watch) {
     if (!watch->suspects.count)
         fail_with_help(watch->context, NOWHERE,

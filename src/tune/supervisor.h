@@ -10,7 +10,7 @@ struct Supervisor {
     TuningOptions options;
     Wire call; /* What the worker is told after its order. */
     atomic_bool must_stop;
-    /* The first returns once the caller has paused, or has had its chance to. */
+    /* The first callback returns once the caller has paused, or has had its chance to. */
     void (*pause)(Supervisor *supervisor, bool is_paused);
     void (*show_progress)(Supervisor *supervisor, const Message *message);
 };

@@ -131,7 +131,7 @@ static bool has_pending(const Tuner *tuner) {
     return false;
 }
 
-/* Sleeps for the rest of the time that work since `start` was a share of. */
+/* Sleeps for long enough that the work since `start` takes only the order's share of the time. */
 static void rest(const Tuner *tuner, double start) {
     double now = monotonic_seconds(), share = tuner->order.options.share;
     double seconds = fmin((now - start) * (1 / share - 1), tuner->order.deadline - 2 * tuner->paired_run_seconds - now);

@@ -9,15 +9,15 @@
 /* A site of the call, and how its search stands. */
 typedef struct {
     Record best;  /* The settings to beat: the incumbent's, or those that have won a race against them. */
-    Record owned; /* The incumbent's. */
+    Record owned; /* The incumbent's settings. */
     bool is_pending, is_exhausted;
     Settings cursor;
     int trials;
     double spent;
 
     /* In the incumbent version. */
-    const Knobs *knobs; /* NULL if that no longer has the site. */
-    int kernel;         /* For a schedule: the first that has it. */
+    const Knobs *knobs; /* NULL if the incumbent no longer has the site. */
+    int kernel;         /* For a schedule's site: the first kernel that has the site. */
     double seconds, floor;
 } Spot;
 
@@ -36,11 +36,11 @@ typedef struct {
 /* Tunes until the order's deadline, and tells the supervisor how it goes. */
 void run_tuner(Context *context, Subject *subject, Order order);
 
-/* Replaces the incumbent with a version that has been profiled, and finds the spots in that. */
+/* Replaces the incumbent with a version that has been profiled, and finds its spots. */
 void take_incumbent(Tuner *tuner, Version *version);
 /* Dates the records, and adds them to the database and the score. */
 void keep_trials(Tuner *tuner, Context *context, Spot *spot, Records trials);
-/* The database's, of the spot's structure. */
+/* The database's trials at any site with the spot's structure. */
 Records earlier_trials(const Tuner *tuner, Context *context, const Spot *spot);
 
 /* One round of each kind of search. */

@@ -135,7 +135,7 @@ static void take_turn(Context *context, Version *version, double *seconds) {
     static const double least_seconds = 1e-3;
     int calls = (int)fmin(500, ceil(least_seconds / version->call_seconds));
     warn_supervisor(context, NULL, calls * version->call_seconds);
-    if (version->call_seconds < 5 * least_seconds) /* The caches hold it, but the other has just had them. */
+    if (version->call_seconds < 5 * least_seconds) /* A brief call is cached in real use, so warm up first. */
         run_call(context, version, NULL);
     double begun = monotonic_seconds();
     for (int n = 0; n < calls; n++)
@@ -196,7 +196,7 @@ static double time_in_pair(const PairedRun *paired_run, int side, int pair, cons
     return total;
 }
 
-/* A sign test: equals would win that many pairs about once in twenty paired runs. */
+/* A sign test: a challenger that is no faster would win that many pairs about once in twenty paired runs. */
 Outcome paired_run_outcome(const PairedRun *paired_run, bool *const counted[2]) {
     static const double least_gain = 1.01;
     double gains[MOST_PAIRS], seconds[MOST_PAIRS],

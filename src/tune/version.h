@@ -18,7 +18,7 @@ struct Subject {
 };
 
 typedef struct {
-    Context context; /* Its builder's too. */
+    Context context; /* The version's builder allocates here too. */
     Subject *subject;
     Advice *advice;
     Program *program;
@@ -29,19 +29,19 @@ typedef struct {
     Frame frame;
     Sample *outputs;
     double *seconds;     /* For each kernel, in one call. */
-    double call_seconds; /* On the wall, for one call. */
+    double call_seconds; /* The elapsed time of one call. */
 } Version;
 
-/* Errors and the subject's data go to `lasting`. It copies the records. */
+/* Errors and the subject's data go to `lasting`. The records are copied. */
 Version *version_plan(Context *lasting, Subject *subject, Records records);
-/* Compiles it and runs it once. */
+/* Compiles the version and runs it once. */
 void version_start(Context *lasting, Version *version);
-/* Takes NULL too. */
+/* The version may be NULL. */
 void version_free(Version *version);
 
 /* Sets `seconds`. */
 void version_profile(Context *lasting, Version *version);
-/* Of all its kernels. */
+/* The time of all the version's kernels. */
 double version_seconds(const Version *version);
 bool versions_agree(Version *expected, Version *actual);
 
@@ -53,7 +53,7 @@ typedef struct {
     double *seconds[2]; /* For each pair, a row of the kernels' times. */
 } PairedRun;
 
-/* It makes `effort` times as many pairs as most verdicts need, and profiles both. It is in the challenger's arena. */
+/* Profiles both versions, in `effort` times the usual number of pairs. The result is in the challenger's arena. */
 PairedRun run_pair(Context *lasting, Version *incumbent, Version *challenger, double effort);
 
 typedef struct {
@@ -62,5 +62,5 @@ typedef struct {
     bool is_faster; /* Beyond chance, and without making the whole call slower. */
 } Outcome;
 
-/* On some of the kernels: each version has a flag for each of its own. */
+/* Compares only the flagged kernels. Each version has its own array of flags. */
 Outcome paired_run_outcome(const PairedRun *paired_run, bool *const counted[2]);

@@ -15,7 +15,8 @@ Wire wire_for_writing(Context *context);
 void wire_bytes(Wire *wire, void *bytes, size_t length);
 #define WIRE(wire, place) wire_bytes(wire, &(place), sizeof(place))
 
-/* These take the address of a pointer that has been carried itself, and so says whether it is NULL. */
+/* These carry what a pointer leads to. The pointer itself has been carried already, so both sides know if it is NULL.
+ */
 void wire_block(Wire *wire, void *pointer, size_t length);
 void wire_string(Wire *wire, const char **string);
 /* A list that is read this way must not grow. */

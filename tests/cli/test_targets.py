@@ -37,6 +37,17 @@ def test_a_file_is_a_target(command):
     assert "f32[9, 19]" in command("run", *LAYER, "--target", "my target")
 
 
+def test_a_weight_replaces_the_default_and_changes_the_plan(command):
+    usual = command.json("targets", "avx2")["costs"]
+    assert min(usual.values()) > 0
+    text = "version = 1\nname = mine\nextends = avx2\n[cost]\nlaunches_to_pay = 1000000.25\n"
+    (command.folder / "mine.target").write_text(text)
+    assert command.json("targets", "mine.target")["costs"] == usual | {"launches_to_pay": 1000000.25}
+    layer = ["ops.ein:layer", "x=f32[128,128]", "w=f32[128,128]"]
+    for target, is_threaded in (("avx2", True), ("mine.target", False)):
+        assert [k["threaded"] for k in command.json("explain", *layer, "--target", target)["kernels"]] == [is_threaded]
+
+
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
@@ -50,6 +61,9 @@ def test_a_file_is_a_target(command):
         ("bytes = 32K", "bytes = 32 KB", "such as 32K"),
         ("bytes = 32K", "", "[memory L1] has no size"),
         ("bytes_per_cycle = 6", "bytes_per_cycle = 6,5", "a positive number"),
+        ("[vector]", "[cost]\ntask_cycle = 9\n[vector]", "did you mean `task_cycles`"),
+        ("[vector]", "[cost]\ntask_cycles = 0\n[vector]", "a positive number"),
+        ("[vector]", "[cost]\ntask_cycles = 1\ntask_cycles = 2\n[vector]", "twice"),
         ("false", "no", "`true` or `false`"),
         ("[vector]", "[vector", "expected [vector]"),
         ("[vector]", "[", "expected [vector]"),
