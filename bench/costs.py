@@ -36,17 +36,18 @@ LEAST_GAIN = 1.02  # Over the workloads that change. Less is noise.
 # Sums 8 vectors side by side, from a table that stays in the first cache.
 PROBE = """
 def probe(x, ids, scale, bias):
-    y[b, j] = sum({load} * scale[b, r]) + bias[j]
+    y[b, j] = sum({load} * scale[b, repeat, r]) + bias[j]
     return y
 """
 PROBE_SCHEDULE = """
 def probe():
     axes, reduced = loops()
-    require(len(axes) == 2 and reduced)
+    require(len(axes) == 2 and len(reduced) == 2)
     j, b = axes if trips(axes[0]) == 128 else axes[::-1]
+    r, repeat = reduced if trips(reduced[0]) == 8 else reduced[::-1]
     lane = vectorize(split(j, target.lanes))
     copy = unroll(split(j, 8))
-    reorder(b, j, *reduced, copy, lane)
+    reorder(b, j, repeat, r, copy, lane)
 """
 # The load, and whether its weight is a price for each lane.
 PROBED_LOADS = {
@@ -66,7 +67,7 @@ def describe(target: str) -> dict[str, Any]:
 def probe(target: str, lanes: int) -> Weights:
     """The unit is one step of the plain probe, which is one load and one multiply-add."""
     ids = np.arange(8 * 128, dtype="i").reshape(8, 128) * 37 % 640
-    arguments = np.ones((8, 640), "f"), ids, np.ones((2048, 8), "f"), np.ones(128, "f")
+    arguments = np.ones((8, 640), "f"), ids, np.ones((8, 512, 8), "f"), np.ones(128, "f")
 
     def step(load: str) -> Callable[[], object]:
         function = einloom.compile(PROBE.format(load=load), target=target).probe.with_schedule(PROBE_SCHEDULE)
