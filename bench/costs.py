@@ -33,10 +33,10 @@ COMMAND = Path(einloom.__file__).parents[2] / "einloom"
 MAKERS = {name: make for suite in ("operators", "networks", "views", "kernels") for name, make in SUITES[suite].items()}
 LEAST_GAIN = 1.02  # Over the workloads that change. Less is noise.
 
-# Sums 8 vectors side by side, from a table that stays in the first cache.
+# Reduces 8 vectors side by side, from a table that stays in the first cache. A sum of products would be factored.
 PROBE = """
-def probe(x, ids, scale, bias):
-    y[b, j] = sum({load} * scale[b, repeat, r]) + bias[j]
+def probe(x, ids, shift, bias):
+    y[b, j] = max({load} + shift[b, repeat, r]) + bias[j]
     return y
 """
 PROBE_SCHEDULE = """
@@ -65,7 +65,7 @@ def describe(target: str) -> dict[str, Any]:
 
 
 def probe(target: str, lanes: int) -> Weights:
-    """The unit is one step of the plain probe, which is one load and one multiply-add."""
+    """A step of the plain probe takes two instructions, an addition and a maximum, which gives the unit."""
     ids = np.arange(8 * 128, dtype="i").reshape(8, 128) * 37 % 640
     arguments = np.ones((8, 640), "f"), ids, np.ones((8, 512, 8), "f"), np.ones(128, "f")
 
@@ -76,7 +76,7 @@ def probe(target: str, lanes: int) -> Weights:
 
     plain, *others = milliseconds(step("x[r, j + 16]"), *(step(load) for load, _ in PROBED_LOADS.values()), seconds=0.3)
     return {
-        name: max(0.01, round((time / plain - 1) / (lanes if is_by_lane else 1), 2))
+        name: max(0.01, round(2 * (time / plain - 1) / (lanes if is_by_lane else 1), 2))
         for (name, (_, is_by_lane)), time in zip(PROBED_LOADS.items(), others, strict=True)
     }
 
@@ -116,11 +116,17 @@ class Trials:
         return gains
 
 
+def is_gain(gains: dict[str, float]) -> bool:
+    return bool(gains) and statistics.geometric_mean(gains.values()) > LEAST_GAIN
+
+
 def fit(trials: Trials, weights: Weights, names: list[str], probed: Weights) -> Weights:
     for name in names:
         for value in [*([probed[name]] if name in probed else []), weights[name] / 2, weights[name] * 2]:
             gains = trials.gains(weights, weights | {name: value})
-            is_better = bool(gains) and statistics.geometric_mean(gains.values()) > LEAST_GAIN
+            if is_gain(gains):  # Among many trials some win by chance, so a winner must win again.
+                gains = trials.gains(weights, weights | {name: value})
+            is_better = is_gain(gains)
             outcome = ", ".join(f"{workload} {gain:.2f}×" for workload, gain in gains.items()) or "no plan changes"
             print(f"{name} {weights[name]:g} -> {value:g}: {outcome}{' (kept)' if is_better else ''}", flush=True)
             if is_better:
