@@ -1,7 +1,7 @@
 #include "compile/pipeline.h"
 
 #include "base/os/file.h"
-#include "codegen/c/emit.h"
+#include "codegen/emit.h"
 #include "graph_passes/batch_after_loop.h"
 #include "graph_passes/batch_before_loop.h"
 #include "graph_passes/crop_definitions.h"

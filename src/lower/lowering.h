@@ -12,8 +12,9 @@ typedef struct {
 } Range;
 
 typedef struct {
-    const Expr *pointer; /* A register, */
-    int64_t step_bytes;  /* and how far each of the tile's steps moves it. */
+    Tensor *array;       /* By one of its flat names. */
+    const Expr *address; /* A register, */
+    int64_t step;        /* and how many elements each of the tile's steps moves it. */
 } Prefetcher;
 
 /* A copy is cheap, and each branch of the nest changes its own. */

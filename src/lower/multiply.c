@@ -8,6 +8,17 @@ static const Instruction *instruction_of(const Lowering *lowering) {
     return lowering->schedule->factors.instruction;
 }
 
+/* Appends a step of the instruction. */
+#define ADD_STEP(lowering, statements, spelling, ...)                                                                  \
+    add_step(lowering, statements, spelling, (const Filling[]){__VA_ARGS__}, COUNT_OF(((const Filling[]){__VA_ARGS__})))
+
+static void add_step(const Lowering *lowering, Statements *statements, const char *spelling, const Filling *fillings,
+                     int count) {
+    add_intrinsic(lowering->builder->arena, statements, spelling, fillings, count);
+    if (statements && spelling)
+        statements->items[statements->count - 1].instruction = instruction_of(lowering);
+}
+
 static Filling address_filling(const Lowering *lowering, const char *placeholder, const Expr *element,
                                const Point *point) {
     if (is_behind_dma(lowering, element->tensor))
@@ -26,7 +37,7 @@ static void spell_for_register(const Lowering *lowering, const char *spelling, R
                                Filling address, Statements *statements) {
     Builder *builder = lowering->builder;
     const Slice *tile = role != ROLE_ACCUMULATOR && lowering->tiles[role] ? lowering->tiles[role] : &(Slice){0};
-    ADD_INTRINSIC(builder->arena, statements, spelling, register_filling(lowering, role, tensor), address,
+    ADD_STEP(lowering, statements, spelling, register_filling(lowering, role, tensor), address,
                   {"transposed", expr_bool(builder, tile->is_transposed), false},
                   {"row_bytes", index_constant(builder, tile->row_bytes), false},
                   {"panel_bytes", index_constant(builder, tile->panel_bytes), false});
@@ -65,11 +76,11 @@ static void spell_for_total(const Lowering *lowering, const char *spelling, cons
     statements = add_branch(arena, statements, is_thread_used(lowering));
     Filling accumulator = register_filling(lowering, ROLE_ACCUMULATOR, lowering->accumulators.items[point->result]);
     if (instruction_of(lowering)->totals.source) {
-        ADD_INTRINSIC(arena, statements, spelling, input, weight, accumulator);
+        ADD_STEP(lowering, statements, spelling, input, weight, accumulator);
         return;
     }
     const Expr *element = lowering->totals.items[0];
-    ADD_INTRINSIC(arena, statements, spelling, input, weight, stride_filling(lowering),
+    ADD_STEP(lowering, statements, spelling, input, weight, stride_filling(lowering),
                   address_filling(lowering, "address", element, point),
                   instruction_of(lowering)->store ? accumulator
                                                   : address_filling(lowering, "accumulator", element, point));

@@ -1,4 +1,4 @@
-/* A loop nest: a kernel as the emitter prints it. Every access is to an array of rank 1, or to a register.
+/* A loop nest: a kernel after its schedule, and before its choice of instructions. Every access is to an array of rank 1, or to a register.
  * An expression that uses its assignment's `lane` variable is a vector. A vector register has rank 1.
  * A register lasts from its first assignment to the end of the statements around that. */
 #pragma once
@@ -44,6 +44,7 @@ typedef enum {
     STATEMENT_IF,
     STATEMENT_BLOCK,     /* Assigns registers in order, or else stores: then its loads see what was there before. */
     STATEMENT_INTRINSIC, /* A line of C from the target. */
+    STATEMENT_PREFETCH,  /* Of the element that `value` loads, which need not exist. */
 } StatementKind;
 
 /* Consecutive tasks along one side of a block. Both are variables, and `first` has the side as its extent. */
@@ -70,6 +71,7 @@ struct Statement {
     int lanes; /* Of a block's vectors. */
     const char *spelling;
     LIST(Filling) fillings;
+    const Instruction *instruction; /* That an intrinsic is a step of, or NULL. */
 };
 
 typedef struct Nest {

@@ -1,4 +1,4 @@
-/* Lowers a prefetch: a pointer that each step of the register tile moves a little. What is needed next then arrives
+/* Lowers a prefetch: an address that each step of the register tile moves a little. What is needed next then arrives
  * behind the arithmetic, instead of stalling its start. */
 #include "lower/lowering.h"
 
@@ -14,15 +14,14 @@ void start_stream(Lowering *lowering, int position, Stream stream, int64_t skipp
     double steps = 1;
     for (int n = position; n < schedule->loops.count; n++)
         steps *= schedule->loops.items[n].kind == LOOP_SERIAL ? typical_trips(&schedule->loops.items[n]) : 1;
-    Tensor *pointer = tensor_new(builder, "ahead", DTYPE_U8, (Exprs){0});
-    pointer->scope = SCOPE_REGISTER;
-    Prefetcher prefetcher = {expr_load(builder, pointer, NULL),
-                             (int64_t)fmin(ceil((double)stream.bytes / steps), MOST_LINES * LINE_BYTES)};
+    const Expr *first = lower_scalar(lowering, stream.first);
+    int element_bytes = dtype_bytes(first->dtype);
+    int64_t step_bytes = (int64_t)fmin(ceil((double)stream.bytes / steps), MOST_LINES * LINE_BYTES);
+    Prefetcher prefetcher = {first->tensor, scalar_register(builder, "ahead", DTYPE_I64), divide_up(step_bytes, element_bytes)};
     lowering->prefetchers.capacity = 0; /* Other branches share the list. */
     PUSH(builder->arena, &lowering->prefetchers, prefetcher);
-    ADD_INTRINSIC(builder->arena, statements, "const char *$pointer = (const char *)$address + $bytes;",
-                  {"pointer", prefetcher.pointer, false}, {"address", lower_scalar(lowering, stream.first), true},
-                  {"bytes", index_constant(builder, skipped), false});
+    const Expr *start = index_offset(builder, first->operands.items[0], skipped / element_bytes);
+    add_assignment(builder->arena, statements, prefetcher.address, expr_cast(builder, start, DTYPE_I64));
 }
 
 /* It starts where the loop's part of the operand ends. */
@@ -37,9 +36,14 @@ void start_prefetch(Lowering *lowering, int position, Statements *statements) {
 }
 
 void step_prefetch(const Lowering *lowering, Statements *statements) {
-    FOR_EACH (prefetcher, lowering->prefetchers)
-        for (int64_t left = prefetcher->step_bytes; left > 0; left -= LINE_BYTES)
-            ADD_INTRINSIC(lowering->builder->arena, statements, "__builtin_prefetch($pointer += $bytes, 0, 2);",
-                          {"pointer", prefetcher->pointer, false},
-                          {"bytes", index_constant(lowering->builder, left < LINE_BYTES ? left : LINE_BYTES), false});
+    Builder *builder = lowering->builder;
+    FOR_EACH (prefetcher, lowering->prefetchers) {
+        const Expr *step = expr_integer(builder, DTYPE_I64, prefetcher->step);
+        add_assignment(builder->arena, statements, prefetcher->address, expr_binary(builder, OP_ADD, prefetcher->address, step));
+        for (int64_t back = 0; back < prefetcher->step; back += LINE_BYTES / dtype_bytes(prefetcher->array->dtype)) {
+            const Expr *address = index_offset(builder, expr_cast(builder, prefetcher->address, DTYPE_INDEX), -back);
+            PUSH(builder->arena, statements,
+                 (Statement){.kind = STATEMENT_PREFETCH, .value = expr_load(builder, prefetcher->array, &address)});
+        }
+    }
 }

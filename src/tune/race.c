@@ -1,6 +1,6 @@
 #include "tune/race.h"
 
-#include "codegen/c/emit.h"
+#include "codegen/emit.h"
 #include "compile/choose_target.h"
 #include "compile/executable.h"
 #include "cost/work.h"

@@ -1,5 +1,8 @@
+/* Lines, names, types and constants. */
 #include "codegen/c/printer.h"
 
+#include <inttypes.h>
+#include <math.h>
 #include <string.h>
 
 void print_line(Printer *printer, const char *format, ...) {
@@ -16,91 +19,117 @@ void close_brace(Printer *printer) {
     print_line(printer, "}");
 }
 
-/* The number at the end keeps it apart from keywords, the prelude's names, temporaries and every other name. */
-const char *c_name(Printer *printer, const void *thing, const char *wanted) {
+/* The number at the end keeps it apart from keywords, the prelude's names and every other name. */
+const char *c_name(Printer *printer, const Value *value) {
     static const char letters[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ";
-    const char *name = map_get(&printer->names, thing);
-    if (name)
-        return name;
-    Text text = {.arena = printer->builder->arena};
-    for (const char *next = printer->keeps_names && wanted ? wanted : ""; *next; next++)
+    Text text = {.arena = printer->arena};
+    for (const char *next = printer->keeps_names && value->name ? value->name : ""; *next; next++)
         if (strchr(letters, *next) || (text.length && strchr("0123456789_", *next)))
             text_append(&text, next, 1);
-    text_format(&text, "%s_%zu", text.length ? "" : "v", printer->names.count);
-    map_put(&printer->names, thing, text.bytes);
+    text_format(&text, text.length ? "_%d" : "t%d", value->id);
+    printer->wordings[value->id] = (Wording){text.bytes, false};
     return text.bytes;
 }
 
-const char *declare_variable(Printer *printer, const char *type, const char *initial) {
-    const char *name = FORMAT(printer, "t%d", printer->temporary_count++);
-    print_line(printer, "%s %s%s%s;", type, name, initial ? " = " : "", initial ? initial : "");
-    return name;
+/* Types. */
+
+const char *stored_type(const Printer *printer, DType dtype, int lanes) {
+    return lanes > 1 ? FORMAT(printer, "%sx%d", dtype_name(dtype), lanes) : dtype_name(dtype);
 }
 
-const char *declare_constant(Printer *printer, const char *type, const char *code) {
-    const char *key = FORMAT(printer, "%s %s", code, type);
-    FOR_EACH (known, printer->temporaries)
-        if (strcmp(known->code, key) == 0)
-            return known->name;
-    const char *name = declare_variable(printer, type, code);
-    PUSH(printer->builder->arena, &printer->temporaries, (Temporary){key, name});
-    return name;
+static DType mask_dtype(const Printer *printer, int lanes) {
+    return 4 * lanes == printer->kernel->register_bytes ? DTYPE_I32 : DTYPE_I64;
 }
 
-void remember_value(Printer *printer, const Expr *x, const char *operand) {
-    if (map_get(&printer->values, x))
-        return;
-    map_put(&printer->values, x, operand);
-    PUSH(printer->builder->arena, &printer->known, x);
+const char *c_type(const Printer *printer, Type type) {
+    if (type.is_pointer)
+        return FORMAT(printer, "%s *", dtype_name(type.dtype));
+    if (type.dtype != DTYPE_BOOL)
+        return stored_type(printer, type.dtype, type.lanes);
+    return type.lanes == 1 ? "int" : stored_type(printer, mask_dtype(printer, type.lanes), type.lanes);
 }
 
-Mark mark_scope(const Printer *printer) {
-    return (Mark){printer->known.count, printer->temporaries.count};
+/* Constants. */
+
+static const char *real_literal(const Printer *printer, const Value *constant, int lane) {
+    double value = constant_real(constant, lane);
+    bool is_f32 = constant->type.dtype == DTYPE_F32;
+    if (!isfinite(value) && is_f32)
+        return FORMAT(printer, "BITS(f32, u32, 0x%" PRIX32 "u)", (uint32_t)constant->numbers[lane]);
+    if (!isfinite(value))
+        return FORMAT(printer, "BITS(f64, u64, 0x%" PRIX64 "u)", (uint64_t)constant->numbers[lane]);
+    char *digits = (char *)FORMAT(printer, "%.*g", is_f32 ? 9 : 17, value);
+    char *point = digits + strspn(digits, "-0123456789");
+    if (*point && *point != 'e')
+        *point = '.'; /* Whatever the locale. */
+    return FORMAT(printer, signbit(value) ? "(%s%s%s)" : "%s%s%s", digits, *point ? "" : ".0", is_f32 ? "f" : "");
 }
 
-void leave_scope(Printer *printer, Mark mark) {
-    while (printer->known.count > mark.known)
-        map_put(&printer->values, printer->known.items[--printer->known.count], NULL);
-    printer->temporaries.count = mark.temporaries;
+static const char *literal(const Printer *printer, const Value *constant, int lane) {
+    int64_t number = constant->numbers[lane];
+    if (dtype_is_float(constant->type.dtype))
+        return real_literal(printer, constant, lane);
+    if (constant->type.dtype == DTYPE_BOOL && constant->type.lanes > 1)
+        number = -number;
+    if (number == INT64_MIN || number == INT32_MIN)
+        return FORMAT(printer, "(%" PRId64 " - 1)", number + 1);
+    return FORMAT(printer, number < 0 ? "(%" PRId64 ")" : "%" PRId64, number);
 }
 
-const char *memory_type(Printer *printer, DType dtype, bool is_vector) {
-    const char *name = dtype_name(dtype == DTYPE_BOOL ? DTYPE_U8 : dtype == DTYPE_INDEX ? DTYPE_I64 : dtype);
-    return is_vector ? FORMAT(printer, "%sx%d", name, printer->lanes) : name;
+static const char *constant_text(const Printer *printer, const Value *constant) {
+    const char *type = c_type(printer, constant->type);
+    if (constant->type.lanes == 1)
+        return FORMAT(printer, "%s%s", constant->type.dtype == DTYPE_I64 ? "(i64)" : "", literal(printer, constant, 0));
+    if (is_uniform_constant(constant))
+        return FORMAT(printer, "SPLAT(%s, %s)", type, literal(printer, constant, 0));
+    Text text = {.arena = printer->arena};
+    text_format(&text, "((%s){", type);
+    for (int lane = 0; lane < constant->type.lanes; lane++)
+        text_format(&text, "%s%s", lane ? ", " : "", literal(printer, constant, lane));
+    text_add(&text, "})");
+    return text.bytes;
 }
 
-const char *value_type(Printer *printer, DType dtype, bool is_vector) {
-    if (dtype != DTYPE_BOOL)
-        return memory_type(printer, dtype, is_vector);
-    return is_vector
-               ? memory_type(printer, 4 * printer->lanes == printer->target->vector_bytes ? DTYPE_I32 : DTYPE_I64, true)
-               : "int";
+/* Operands. */
+
+const char *c_value(Printer *printer, const Value *value) {
+    Wording *wording = &printer->wordings[value->id];
+    if (!wording->text)
+        wording->text = value->op == V_CONSTANT ? constant_text(printer, value) : c_name(printer, value);
+    return wording->text;
 }
 
-bool fits_i32(const Expr *x) {
-    return x->min > INT32_MIN && x->max < INT32_MAX;
+const char *c_operand(Printer *printer, const Value *value) {
+    const char *text = c_value(printer, value);
+    return printer->wordings[value->id].needs_parentheses ? FORMAT(printer, "(%s)", text) : text;
 }
 
-const char *index_type(const Printer *printer, const Expr *x) {
-    return is_grid(printer->target) && fits_i32(x) ? "i32" : "i64";
+const char *c_number(Printer *printer, const Value *value) {
+    return value->op == V_CONSTANT && value->type.lanes == 1 ? literal(printer, value, 0) : c_operand(printer, value);
 }
 
-const Expr *lane_in(const Printer *printer, const Expr *x) {
-    FOR_EACH (lane, printer->lane_variables)
-        if (expr_uses(x, *lane))
-            return *lane;
-    return NULL;
+const char *c_mask(Printer *printer, const Value *mask, Type type) {
+    DType wanted = dtype_bytes(type.dtype) == 8 ? DTYPE_I64 : DTYPE_I32;
+    const char *lanes = stored_type(printer, wanted, type.lanes);
+    if (!mask)
+        return FORMAT(printer, "SPLAT(%s, -1)", lanes);
+    if (wanted == mask_dtype(printer, type.lanes))
+        return c_operand(printer, mask);
+    return FORMAT(printer, "CONVERT(%s, %s)", lanes, c_value(printer, mask));
 }
 
-const char *print_shuffle(Printer *printer, const char *type, const char *first, const char *second, int count,
-                          const int *picks) {
-    char list[sizeof ", 00" * MAX_LANES], *end = list; /* There are so many picks that printf's time would show. */
-    for (int n = 0; n < count; n++) {
-        end = stpcpy(end, ", ");
-        if (picks[n] >= 10)
-            *end++ = (char)('0' + picks[n] / 10);
-        *end++ = (char)('0' + picks[n] % 10);
-    }
-    const char *code = FORMAT(printer, "__builtin_shufflevector(%s, %s%.*s)", first, second, (int)(end - list), list);
-    return declare_constant(printer, type, code);
+/* Narrow vectors. A C compiler does not see that narrowing undoes widening. */
+
+const char *c_narrowed(Printer *printer, const Value *value, DType dtype) {
+    const char *type = stored_type(printer, dtype, value->type.lanes);
+    bool was_narrow = value->op == V_TO_HALF || (value->op == V_LOAD && !operand_of(value, ACCESS_MASK));
+    if (was_narrow && dtype_bytes(value->stored) == dtype_bytes(dtype))
+        return FORMAT(printer, "(%s)narrow%d", type, value->id);
+    return FORMAT(printer, "CONVERT(%s, %s)", type, c_value(printer, value));
+}
+
+/* gcc 12 makes one instruction of a literal that widens each lane, and dozens of __builtin_convertvector. */
+const char *declare_narrow(Printer *printer, const Value *value, const char *code) {
+    print_line(printer, "%s narrow%d = %s;", stored_type(printer, value->stored, value->type.lanes), value->id, code);
+    return FORMAT(printer, "{LANES_%d(narrow%d)}", value->type.lanes, value->id);
 }

@@ -16,6 +16,7 @@ typedef u16 bf16;
 #define INLINE static __device__ __forceinline__
 #define LIBM_F32(name) name##f
 #define LIBM_F64(name) name
+#define RARELY(condition) (condition)
 
 #define ENTRY(threads, blocks) extern "C" __global__ void __launch_bounds__(threads, blocks)
 #define THREAD(threads) (threadIdx.x & ((threads)-1))
@@ -61,9 +62,6 @@ template <class To, class From> INLINE To same_bits(From x) { To y; memcpy(&y, &
 #define READ_RUN(Type, length, address, is_aligned) read_run<length>(address, is_aligned)
 #define WRITE_RUN(Type, length, address, is_aligned, parts) write_run<length>(address, is_aligned, Run<Type, length> BRACED parts)
 #define BITS(To, From, x) same_bits<To, From>(x)
-
-INLINE f32 infinity_f32(void) { return __int_as_float(0x7f800000); }
-INLINE f32 nan_f32(void) { return __int_as_float(0x7fc00000); }
 /* clang-format on */
 
 #define START_COPY(length, to, from, is_real) copy_later<(length) * sizeof *(to)>(SHARED_ADDRESS(to), from, is_real)

@@ -19,6 +19,8 @@ typedef ushort bf16;
 #define INLINE static inline
 #define LIBM_F32(name) name
 #define LIBM_F64(name) name
+#define BITS(To, From, x) (((union { From from; To to; }){x}).to)
+#define RARELY(condition) (condition)
 
 #define ENTRY(threads, blocks) kernel __attribute__((reqd_work_group_size(threads, 1, 1))) void
 #define THREAD(threads) (get_local_id(0) & ((threads)-1))
@@ -59,14 +61,6 @@ typedef ushort bf16;
 #define CLOSE_COPIES()
 #define AWAIT_COPIES(pending)
 
-INLINE f32 infinity_f32(void) {
-    return INFINITY;
-}
-
-INLINE f32 nan_f32(void) {
-    return as_float(0x7fc00000);
-}
-
 INLINE f32 f32_from_f16(f16 x) {
     return vload_half(0, (const private half *)&x);
 }
@@ -75,19 +69,6 @@ INLINE f16 f16_from_f32(f32 x) {
     f16 y;
     vstore_half_rte(x, 0, (private half *)&y);
     return y;
-}
-
-INLINE bf16 bf16_from_f32(f32 x) {
-    u32 bits = as_uint(x);
-    return (x != x ? bits | 0x400000 : bits + 0x7fff + (bits >> 16 & 1)) >> 16;
-}
-
-INLINE f32 maximum_f32(f32 a, f32 b) {
-    return a > b || a != a ? a : b;
-}
-
-INLINE f32 minimum_f32(f32 a, f32 b) {
-    return a < b || a != a ? a : b;
 }
 
 #define atomic_add_i32 atomic_add

@@ -1,11 +1,9 @@
-/* Prints loop nests as C. */
+/* Turns each kernel's loop nest into code, by way of the vector IR. */
 #pragma once
 
 #include "program/program.h"
 #include "target/target.h"
 
-/* What every file of kernels starts with. */
-const char *emit_prelude(Arena *arena, const Target *target);
 /* Sets each kernel's `code`. */
 void emit_kernels(Program *program, const Target *target);
 /* The prelude and every kernel, for people: with the user's names, each kernel headed by its statements. */
