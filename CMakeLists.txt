@@ -34,6 +34,7 @@ include(GNUInstallDirs)
 find_package(PkgConfig REQUIRED)
 find_package(Threads REQUIRED)
 pkg_check_modules(DEPENDENCIES REQUIRED IMPORTED_TARGET isl jansson libprotobuf-c libxxhash sqlite3)
+find_library(ZYDIS_LIBRARY Zydis REQUIRED)
 
 file(GLOB_RECURSE embedded_files CONFIGURE_DEPENDS library/* src/*/prelude/* src/codegen/c/prelude/*)
 list(SORT embedded_files)
@@ -62,7 +63,7 @@ add_custom_command(
 add_library(einloom_core STATIC ${library_sources} embedded_files.c build_id.c)
 target_include_directories(einloom_core PUBLIC include src)
 target_compile_definitions(einloom_core PUBLIC _GNU_SOURCE EINLOOM_VERSION="${PROJECT_VERSION}")
-target_link_libraries(einloom_core PUBLIC PkgConfig::DEPENDENCIES Threads::Threads m ${CMAKE_DL_LIBS})
+target_link_libraries(einloom_core PUBLIC PkgConfig::DEPENDENCIES ${ZYDIS_LIBRARY} Threads::Threads m ${CMAKE_DL_LIBS})
 include(cmake/onnx.cmake)
 
 # The adapters that come with Einloom lie beside the shared library, where it and the command look for them.

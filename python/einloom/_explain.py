@@ -13,6 +13,21 @@ class Statement(NamedTuple):
     text: str
 
 
+class Instruction(NamedTuple):
+    name: str
+    dtype: str | None
+    lanes: int
+    masked: bool
+    occurrences: int
+
+
+class Code(NamedTuple):
+    is_machine_code: bool
+    instructions: list[Instruction]
+    functions: list[str]
+    prefetched: list[str]
+
+
 class Kernel(NamedTuple):
     phase: str
     loop_depth: int
@@ -34,6 +49,7 @@ class Kernel(NamedTuple):
     reason: str | None
     seconds: float | None
     floor_seconds: float | None
+    code: Code | None
 
 
 class Group(NamedTuple):
@@ -78,7 +94,7 @@ class StoredTensor(NamedTuple):
 
 
 def _record(fields: dict[str, Any]) -> Any:
-    for kind in (Statement, Kernel, Group, DeviceUse, Write, Size, StoredTensor):
+    for kind in (Statement, Instruction, Code, Kernel, Group, DeviceUse, Write, Size, StoredTensor):
         if fields.keys() == kind.__annotations__.keys():
             return kind(**fields)
     return fields
@@ -109,6 +125,14 @@ class Explanation:
     def trace(self) -> str:
         """Return the launches of a profiled call, as JSON that Perfetto opens."""
         return self._call.report("trace")
+
+    def vector_ir(self) -> str:
+        """Return each kernel in the vector IR, from which its code is made."""
+        return self._call.report("vector_ir")
+
+    def disassembly(self) -> str:
+        """Return each kernel's machine code, under the lines that it computes."""
+        return self._call.report("disassembly")
 
     def __repr__(self) -> str:
         return self._call.report("table")

@@ -99,9 +99,14 @@ class Function(_native.Function):
         return tuning
 
     def source(self, /, *args: Any, **kwargs: Any) -> str:
-        """Return the code that is generated for this call."""
+        """Return this call's kernels as C, or as CUDA or OpenCL."""
         call, _ = self._linked()._bind(args, kwargs)
         return call.report("source")
+
+    def disassembly(self, /, *args: Any, **kwargs: Any) -> str:
+        """Return this call's machine code, each kernel under the lines that it computes."""
+        call, _ = self._linked()._bind(args, kwargs)
+        return call.report("disassembly")
 
     def schedule(self, /, *args: Any, **kwargs: Any) -> str:
         """Return the schedules of this call's kernels, as text that `with_schedule` takes."""

@@ -39,8 +39,8 @@ void append_string(PyObject **list, const char *string) {
 }
 
 EinloomFormat format_named(PyObject *name) {
-    static const char *const names[] = {"table", "json", "html", "trace"};
-    EinloomFormat format = EINLOOM_TRACE;
+    static const char *const names[] = {"table", "json", "html", "trace", "vector_ir", "disassembly"};
+    EinloomFormat format = EINLOOM_DISASSEMBLY;
     while (format > EINLOOM_TABLE && PyUnicode_CompareWithASCIIString(name, names[format]) != 0)
         format--;
     return format;

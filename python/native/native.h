@@ -69,7 +69,7 @@ PyObject *take_text(State *state, char *text, EinloomError *error);
 PyObject *call_python(const char *name, PyObject *argument);
 /* After an exception, the list is released and *list is NULL. */
 void append_string(PyObject **list, const char *string);
-/* "json", "html" or "trace", and otherwise a table. */
+/* "json", "html", "trace", "vector_ir" or "disassembly", and otherwise a table. */
 EinloomFormat format_named(PyObject *name);
 PyObject *tuple_of(const int64_t *integers, int count);
 /* The tail of tp_dealloc. */

@@ -53,16 +53,24 @@ static char *inspect(const EinloomCall *call, Writer *writer, EinloomError **err
     return text;
 }
 
+static const char *write_source(const Explanation *explanation) {
+    return pipeline_listing(explanation->program, explanation->target, LISTING_SOURCE);
+}
+
+static const char *write_vector_ir(const Explanation *explanation) {
+    return pipeline_listing(explanation->program, explanation->target, LISTING_VECTOR_IR);
+}
+
+static const char *write_disassembly(const Explanation *explanation) {
+    return pipeline_listing(explanation->program, explanation->target, LISTING_DISASSEMBLY);
+}
+
 char *einloom_explain(const EinloomCall *call, EinloomFormat format, EinloomError **error) {
-    static Writer *const writers[] = {explain_as_table, explain_as_json, explain_as_page, explain_as_trace};
+    static Writer *const writers[] = {explain_as_table, explain_as_json, explain_as_page, explain_as_trace, write_vector_ir, write_disassembly};
     if ((unsigned)format < COUNT_OF(writers))
         return inspect(call, writers[format], error);
     report_error(error, "error: there is no format %d", (int)format);
     return NULL;
-}
-
-static const char *write_source(const Explanation *explanation) {
-    return pipeline_source(explanation->program, explanation->target);
 }
 
 char *einloom_source(const EinloomCall *call, EinloomError **error) {

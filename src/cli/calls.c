@@ -188,9 +188,11 @@ void command_explain(Session *session) {
     prepare_call(session);
     if (session->flags[FLAG_SOURCE])
         pass_on_text(session, "source", einloom_source(session->call, &session->error));
+    if (session->flags[FLAG_DISASSEMBLY])
+        pass_on_text(session, "disassembly", einloom_explain(session->call, EINLOOM_DISASSEMBLY, &session->error));
     if (session->flags[FLAG_SCHEDULES])
         pass_on_text(session, "schedule", einloom_schedule(session->call, &session->error));
-    if (!session->flags[FLAG_SOURCE] && !session->flags[FLAG_SCHEDULES])
+    if (!session->flags[FLAG_SOURCE] && !session->flags[FLAG_DISASSEMBLY] && !session->flags[FLAG_SCHEDULES])
         explain_call(session);
 }
 

@@ -21,7 +21,8 @@ typedef struct {
 static const FlagInfo flag_info[FLAG_COUNT] = {
     [FLAG_OUTPUT] = {"--output", "-o", "FOLDER",
                      "where to save; `run` writes 0.npy, 1.npy, ... and NAME.npy for a written argument"},
-    [FLAG_SOURCE] = {"--source", NULL, NULL, "print the generated code instead"},
+    [FLAG_SOURCE] = {"--source", NULL, NULL, "print the generated code as source instead"},
+    [FLAG_DISASSEMBLY] = {"--disassembly", NULL, NULL, "print the machine code instead"},
     [FLAG_SCHEDULES] = {"--print-schedule", NULL, NULL,
                         "print every kernel's schedule instead, as a file for --schedule"},
     [FLAG_HTML] = {"--html", NULL, "FILE", "also write the report as a page, with a roofline plot"},
@@ -79,7 +80,7 @@ static const Subcommand commands[] = {
      "  einloom run ops.ein:layer x=images.npy w=w.npy -o results.safetensors\n"
      "  einloom run ops.ein:layer 'x=f32[2,4]' 'w=f32[3,4]' --target reference\n"},
     {"explain", "FILE[:FUNCTION] INPUTS", "Show a call's kernels, its memory and which writes are in place",
-     command_explain, REPORTS | 1U << FLAG_SOURCE | 1U << FLAG_SCHEDULES, inputs_help,
+     command_explain, REPORTS | 1U << FLAG_SOURCE | 1U << FLAG_DISASSEMBLY | 1U << FLAG_SCHEDULES, inputs_help,
      "  einloom explain ops.ein:layer 'x=f32[8,64]' 'w=f32[10,64]'\n"
      "  einloom explain ops.ein:layer 'x=f32[8,64]' 'w=f32[10,64]' --target neon --source\n"},
     {"bench", "FILE[:FUNCTION] INPUTS", "Time a call, and each of its kernels", command_bench,

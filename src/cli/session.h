@@ -12,6 +12,7 @@
 typedef enum {
     FLAG_OUTPUT,
     FLAG_SOURCE,
+    FLAG_DISASSEMBLY,
     FLAG_SCHEDULES,
     FLAG_HTML,
     FLAG_STARTER,

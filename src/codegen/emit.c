@@ -1,11 +1,28 @@
 #include "codegen/emit.h"
 
 #include "codegen/c/print_c.h"
+#include "codegen/x86/x86.h"
 #include "ir/verify.h"
+#include "lower/nest.h"
 #include "vector/from_nest/from_nest.h"
 
 #include <string.h>
 #include <xxhash.h>
+
+static bool needs_c(Statements statements) {
+    FOR_EACH (statement, statements) {
+        bool has_machine_code = statement->instruction && statement->instruction->x86.count;
+        if ((statement->kind == STATEMENT_INTRINSIC && !has_machine_code) || needs_c(statement->body))
+            return true;
+    }
+    return false;
+}
+
+static VectorUse use_for(const Target *target, const Kernel *kernel) {
+    bool is_machine_code = target->code == CODE_X86 && !kernel->on_device && !is_prepared_elsewhere(target, kernel) &&
+                           !needs_c(kernel->nest->body);
+    return is_machine_code ? FOR_MACHINE_CODE : FOR_SOURCE;
+}
 
 static const VectorKernel *vectors_of(Arena *arena, const Program *program, const Target *target, const Kernel *kernel,
                                       VectorUse use) {
@@ -18,12 +35,19 @@ static const VectorKernel *vectors_of(Arena *arena, const Program *program, cons
 }
 
 static void emit_kernel(const Program *program, const Target *target, Kernel *kernel) {
-    Arena *lasting = program->graph->builder->arena;
-    LOCAL_ARENA(arena, lasting);
-    Text text = {.arena = arena};
-    print_c_kernel(&text, arena, vectors_of(arena, program, target, kernel, FOR_SOURCE), false);
-    kernel->code = arena_string(lasting, text.bytes, text.length);
-    kernel->hash = XXH3_64bits(text.bytes, text.length);
+    Builder *builder = program->graph->builder;
+    LOCAL_ARENA(arena, builder->arena);
+    VectorUse use = use_for(target, kernel);
+    const VectorKernel *vectors = vectors_of(arena, program, target, kernel, use);
+    Text code = {.arena = arena};
+    if (use == FOR_MACHINE_CODE) {
+        MachineCode made = compile_for_x86(builder->context, arena, target, vectors);
+        text_append(&code, (const char *)made.bytes, made.length);
+    } else {
+        print_c_kernel(&code, arena, vectors, false);
+    }
+    kernel->code = (KernelCode){arena_string(builder->arena, code.bytes, code.length), code.length, use == FOR_MACHINE_CODE};
+    kernel->hash = XXH3_64bits(code.bytes, code.length);
 }
 
 void emit_kernels(Program *program, const Target *target) {
@@ -37,6 +61,15 @@ void emit_kernels(Program *program, const Target *target) {
         kernel->hash = kernel->original->hash;
     }
 }
+
+Census census_of_kernel(const Program *program, const Target *target, const Kernel *kernel) {
+    Arena *lasting = program->graph->builder->arena;
+    LOCAL_ARENA(arena, lasting);
+    kernel = kernel->nest ? kernel : kernel->original;
+    return take_census(lasting, vectors_of(arena, program, target, kernel, use_for(target, kernel)));
+}
+
+/* Listings. */
 
 /* Quotes the line that a span starts on. Nothing in it can end the comment or join the next line to it. */
 static void print_quotation(Text *text, Span span) {
@@ -52,17 +85,39 @@ static void print_quotation(Text *text, Span span) {
     text_add(text, " */\n");
 }
 
-const char *emit_source(const Program *program, const Target *target) {
+static void list_kernel(Text *text, const Program *program, const Target *target, int number, Listing listing) {
+    LOCAL_ARENA(arena, text->arena);
+    const Kernel *kernel = program->kernels.items[number];
+    VectorUse use = listing == LISTING_SOURCE ? FOR_SOURCE : use_for(target, kernel);
+    const VectorKernel *vectors = vectors_of(arena, program, target, kernel, use);
+    if (listing == LISTING_SOURCE) {
+        text_format(text, "#define KERNEL kernel%d\n", number);
+        print_c_kernel(text, arena, vectors, true);
+        text_add(text, "#undef KERNEL\n");
+        return;
+    }
+    text_format(text, "kernel %d:\n", kernel->number);
+    if (listing == LISTING_NESTS) {
+        print_nest(text, kernel->nest);
+    } else if (listing == LISTING_VECTOR_IR) {
+        print_vector_kernel(text, vectors);
+    } else if (use == FOR_MACHINE_CODE) {
+        MachineCode code = compile_for_x86(program->graph->builder->context, arena, target, vectors);
+        disassemble_x86(text, &code);
+    } else {
+        text_add(text, "    ; A compiler makes this kernel from its source.\n");
+    }
+}
+
+const char *list_kernels(const Program *program, const Target *target, Listing listing) {
     Text text = {.arena = program->graph->builder->arena};
-    text_add(&text, emit_prelude(text.arena, target));
+    if (listing == LISTING_SOURCE)
+        text_add(&text, emit_prelude(text.arena, target));
     for (int n = 0; n < program->kernels.count; n++) {
-        LOCAL_ARENA(arena, text.arena);
-        text_add(&text, "\n");
+        text_add(&text, text.length ? "\n" : "");
         FOR_EACH (span, program->kernels.items[n]->spans)
             print_quotation(&text, *span);
-        text_format(&text, "#define KERNEL kernel%d\n", n);
-        print_c_kernel(&text, arena, vectors_of(arena, program, target, program->kernels.items[n], FOR_SOURCE), true);
-        text_add(&text, "#undef KERNEL\n");
+        list_kernel(&text, program, target, n, listing);
     }
-    return text.bytes;
+    return text_string(&text);
 }

@@ -74,21 +74,21 @@ static const Pass passes[] = {
     {"emit_kernels", .program = emit_kernels, .needs = HAS_SCHEDULES},
 };
 
-static const char *source_with_names(const Program *program, const Target *target) {
+static const char *list_with_names(const Program *program, const Target *target, Listing listing) {
     lower_repeated_kernels(program, target);
-    return emit_source(program, target);
+    return list_kernels(program, target, listing);
 }
 
-const char *pipeline_source(const Program *program, const Target *target) {
+const char *pipeline_listing(const Program *program, const Target *target, Listing listing) {
     if (!target->offload)
-        return source_with_names(program, target);
+        return list_with_names(program, target, listing);
     Text text = {.arena = program->graph->builder->arena};
     for (Side side = 0; side < SIDE_COUNT; side++) {
         const Program *part = generated_on(text.arena, program, side);
         if (part->kernels.count && text.length)
             text_format(&text, "\n/* The code above is for the CPU, and that below for %s. */\n\n", target->device);
         if (part->kernels.count)
-            text_add(&text, source_with_names(part, side_target(target, side)));
+            text_add(&text, list_with_names(part, side_target(target, side), listing));
     }
     return text_string(&text);
 }
@@ -104,9 +104,12 @@ static void dump(const Plan *plan, const char *folder, const Pass *pass, bool is
     if (is_graph)
         print_graph(&text, plan->graph);
     else if (pass->program == emit_kernels)
-        text_add(&text, pipeline_source(plan->program, plan->target));
+        text_format(&text, "%s\n%s", pipeline_listing(plan->program, plan->target, LISTING_VECTOR_IR),
+                    pipeline_listing(plan->program, plan->target, plan->target->code == CODE_X86 ? LISTING_DISASSEMBLY : LISTING_SOURCE));
     else
         print_program(&text, plan->program);
+    if (pass->program == schedule_kernels)
+        text_format(&text, "\n%s", pipeline_listing(plan->program, plan->target, LISTING_NESTS));
     const char *path =
         format_string(text.arena, "%s/%s.%02d.%s.txt", folder, plan->graph->name, (int)(pass - passes), pass->name);
     make_folders_above(text.arena, path, 0777);

@@ -1,6 +1,6 @@
 #include "export/exporter.h"
 
-#include "codegen/c/emit.h"
+#include "codegen/emit.h"
 #include "device/cpu.h"
 
 #include <ctype.h>
@@ -52,7 +52,7 @@ static void write_kernels(Exporter *exporter) {
         exporter->kernel_numbers[kernel->code] = exporter->kernel_count++;
         PUSH(exporter->arena, &distinct.kernels, program->kernels.items[n]);
     }
-    exporter->kernels = emit_source(&distinct, exporter->export->target);
+    exporter->kernels = list_kernels(&distinct, exporter->export->target, LISTING_SOURCE);
 }
 
 ExportedFiles export_program(Context *context, const Export *export) {

@@ -78,6 +78,7 @@ typedef struct {
 typedef enum {
     FORM_C_SOURCE,      /* A function named by the macro KERNEL. The kernel cache keeps what it compiles to. */
     FORM_DEVICE_SOURCE, /* The same, for the device's compiler. */
+    FORM_MACHINE_CODE,  /* For the CPU. It starts at its first byte, and lacks only the address of call_on_lanes. */
     FORM_COUNT,
 } CodeForm;
 

@@ -2,6 +2,8 @@
  * checked: the cache loads only files that it would trust with code. */
 #include "image/formula.h"
 
+#include "base/math_calls.h"
+
 #define IS_ROW(index, table) ((index) >= 0 && (index) < (table).count)
 #define ARE_ROWS(rows, table) are_within(rows, (table).count)
 
@@ -110,7 +112,8 @@ static bool is_scalar(const Image *image, const ImageScalar *scalar) {
 }
 
 static bool is_code(const Image *image, const ImageCode *code) {
-    return is_below(code->form, FORM_COUNT) && are_within(code->bytes, image->bytes.count - 1) &&
+    return is_below(code->form, FORM_COUNT) &&
+ (code->form != FORM_MACHINE_CODE || code->bytes.count > CALL_ON_LANES_OFFSET + (int)sizeof(uint64_t)) && are_within(code->bytes, image->bytes.count - 1) &&
            !image->bytes.items[code->bytes.first + code->bytes.count];
 }
 

@@ -91,6 +91,7 @@ typedef struct Nest {
 
 Nest *nest_new(Builder *builder, const Target *target);
 NestArray *nest_array(Builder *builder, Nest *nest, const Tensor *tensor);
+void print_nest(Text *text, const Nest *nest);
 /* Whether its first element is known to be at a multiple of BUFFER_ALIGNMENT, as is all memory but the caller's. */
 bool is_aligned_array(const NestArray *array);
 /* A load of a new register. */

@@ -50,6 +50,13 @@ typedef struct {
     Tensor *alarm, *report;
 } DeviceCheck;
 
+/* Source is a function named by the macro KERNEL, to follow the prelude. Neither kind has the user's names. */
+typedef struct {
+    const char *bytes;
+    size_t length;
+    bool is_machine_code;
+} KernelCode;
+
 typedef struct Kernel {
     /* From planning. */
     KernelKind kind;
@@ -83,7 +90,7 @@ typedef struct Kernel {
     const Expr *scratch_bytes; /* For each thread. Made of symbols. */
     const Expr *blocks;        /* On a grid, and otherwise NULL. Made of symbols and counters. */
     int block_threads, shared_bytes;
-    const char *code; /* A function named by the macro KERNEL, to follow the prelude. It has no user's names. */
+    KernelCode code;
 } Kernel;
 
 typedef enum { COMMAND_LAUNCH, COMMAND_LOOP, COMMAND_CHECK } CommandKind;

@@ -3,6 +3,7 @@
 
 #include "report/explain.h"
 #include "report/largest.h"
+#include "vector/census.h"
 
 typedef struct {
     const char *file, *text;
@@ -27,6 +28,7 @@ typedef struct {
     int group;          /* Or -1. */
     int first_alike;    /* The first kernel with the same code and phase. */
     Totals alike;       /* In that first kernel: the totals of all that are like it. */
+    Census census; /* Only the JSON has it. */
 } KernelFacts;
 
 /* Kernels that one schedule would serve. */

@@ -1,6 +1,8 @@
 /* An explanation for programs: the JSON of docs/python.md, and a trace. */
+#include "codegen/emit.h"
 #include "report/facts.h"
 #include "report/format.h"
+#include "stage_passes/assign_devices.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -16,6 +18,25 @@ static json_t *place_json(Place place) {
         return json_null();
     return json_pack("{s:s, s:i, s:i, s:s}", "file", place.file, "line", place.position.line, "column",
                      place.position.column, "text", place.text);
+}
+
+static json_t *names_json(Words names) {
+    json_t *list = json_array();
+    FOR_EACH (name, names)
+        json_array_append_new(list, json_string(*name));
+    return list;
+}
+
+static json_t *code_json(const KernelFacts *facts) {
+    if (facts->kernel->kind != KERNEL_GENERATED)
+        return json_null();
+    json_t *instructions = json_array();
+    FOR_EACH (counted, facts->census.counts)
+        json_array_append_new(instructions, json_pack("{s:s, s:s?, s:i, s:b, s:i}", "name", vector_op_info[counted->op].name,
+                                                      "dtype", counted->type.lanes && !counted->type.is_pointer ? dtype_name(counted->type.dtype) : NULL,
+                                                      "lanes", counted->type.lanes, "masked", counted->is_masked, "occurrences", counted->count));
+    return json_pack("{s:b, s:o, s:o, s:o}", "is_machine_code", facts->kernel->code.is_machine_code, "instructions",
+                     instructions, "functions", names_json(facts->census.functions), "prefetched", names_json(facts->census.prefetched));
 }
 
 static json_t *kernel_json(const Facts *all, const KernelFacts *facts) {
@@ -37,6 +58,7 @@ static json_t *kernel_json(const Facts *all, const KernelFacts *facts) {
                                            facts->title, "device", facts->where, "reason", kernel->reason, "seconds",
                                            measured(all, facts->own.seconds), "floor_seconds",
                                            measured(all, facts->own.floor)));
+    json_object_set_new(json, "code", code_json(facts));
     return json;
 }
 
@@ -101,6 +123,9 @@ static json_t *call_json(const void *data) {
 
 const char *explain_as_json(const Explanation *explanation) {
     Facts all = gather_facts(explanation);
+    FOR_EACH (facts, all.kernels)
+        if (facts->kernel->kind == KERNEL_GENERATED)
+            facts->census = census_of_kernel(explanation->program, side_target(explanation->target, facts->kernel->on_device), facts->kernel);
     return json_in_arena(explanation->context, call_json, &all);
 }
 

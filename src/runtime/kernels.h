@@ -14,6 +14,8 @@ typedef struct {
 typedef struct {
     void **entries; /* What to launch for each of the image's codes. */
     LoadedModules modules[SIDE_COUNT];
+    void *mapping; /* Of the machine code, or NULL. */
+    size_t mapping_length;
 } LoadedKernels;
 
 /* `device` is NULL on the CPU. Whether or not this fails, kernels_unload follows. */
@@ -22,3 +24,5 @@ void kernels_unload(LoadedKernels *kernels);
 
 /* sources.c: loads the codes that are that side's source, from the disk cache or else through its compiler. */
 void sources_load(Context *context, LoadedKernels *kernels, const Image *image, Side side);
+/* machine_code.c */
+void machine_code_load(Context *context, LoadedKernels *kernels, const Image *image);

@@ -51,6 +51,7 @@ void executable_recycle(Executable *executable, void *saved);
 
 /* How many kernels this process has compiled. Those found in the cache do not count. */
 int64_t runtime_kernels_compiled(void);
+void runtime_count_compiled(int kernels);
 
 /* The clock that kernels are timed by. */
 double monotonic_seconds(void);

@@ -55,6 +55,10 @@ typedef struct SourceFile {
     EinloomDeviceError error;
 } SourceFile;
 
+void runtime_count_compiled(int kernels) {
+    kernels_compiled += kernels;
+}
+
 int64_t runtime_kernels_compiled(void) {
     return kernels_compiled;
 }

@@ -162,6 +162,21 @@ static void read_dialect(Parser *parser, Span value, void *field) {
     *(Dialect *)field = (Dialect)position_of(parser, value, (const char *[]){"c", "cuda", "opencl"});
 }
 
+static void read_code(Parser *parser, Span value, void *field) {
+    const char *word = string_of(parser, value);
+    if (strcmp(word, "c") != 0 && strcmp(word, "x86") != 0)
+        expected(parser, value, "`c` or `x86`");
+    *(CodeKind *)field = strcmp(word, "c") == 0 ? CODE_C : CODE_X86;
+}
+
+static void read_mnemonics(Parser *parser, Span value, void *field) {
+    Words *mnemonics = field;
+    *mnemonics = (Words){0};
+    read_words(parser, value, mnemonics);
+    if (mnemonics->count < 1 || mnemonics->count > 2)
+        expected(parser, value, "one mnemonic or two");
+}
+
 static void read_roles(Parser *parser, Span value, void *field) {
     while (!is_empty(value = trimmed(value))) {
         Span word = take_until(&value, " \t");
@@ -223,6 +238,7 @@ static const Key keys[] = {
     {SECTION_TOP, "name", read_name, offsetof(Target, name), REQUIRED, NULL},
     {SECTION_TOP, "device", read_name, offsetof(Target, device), INHERITED, NULL},
     {SECTION_TOP, "dialect", read_dialect, offsetof(Target, dialect), OPTIONAL, NULL},
+    {SECTION_TOP, "code", read_code, offsetof(Target, code), OPTIONAL, NULL},
     {SECTION_TOP, "features", read_words, offsetof(Target, features), OPTIONAL, NULL},
     {SECTION_TOP, "flags", read_words, offsetof(Target, flags), OPTIONAL, NULL},
     {SECTION_TOP, "clock_megahertz", read_real, offsetof(Target, clock_megahertz), OPTIONAL, NULL},
@@ -265,6 +281,7 @@ static const Key keys[] = {
     {SECTION_INSTRUCTION, "clear", read_text, offsetof(Instruction, clear), INHERITED, " accumulator stride "},
     {SECTION_INSTRUCTION, "multiply", read_text, offsetof(Instruction, multiply), INHERITED,
      " input weight accumulator stride "},
+    {SECTION_INSTRUCTION, "x86", read_mnemonics, offsetof(Instruction, x86), OPTIONAL, NULL},
     {SECTION_INSTRUCTION, "totals", read_span, offsetof(Instruction, totals), OPTIONAL, NULL},
     {SECTION_INSTRUCTION, "publish", read_text, offsetof(Instruction, publish), OPTIONAL, " "},
     {SECTION_INSTRUCTION, "open", read_text, offsetof(Instruction, open), OPTIONAL, " "},
@@ -355,8 +372,41 @@ static void check_grid_instruction(const Parser *parser, Instruction *instructio
     }
 }
 
+static bool has_key(const Parser *parser, const char *name) {
+    for (int n = 0; n < COUNT_OF(keys); n++)
+        if (parser->keys_seen >> n & 1 && strcmp(keys[n].name, name) == 0)
+            return true;
+    return false;
+}
+
+/* A section that changes the C or the meaning of what it extends does not inherit the machine code for it. */
+static bool replaces_inherited_code(const Parser *parser) {
+    if (parser->section == SECTION_TOP)
+        return !has_key(parser, "code") && (has_key(parser, "flags") || has_key(parser, "prelude"));
+    bool spells = has_key(parser, "meaning") || has_key(parser, "operands");
+    for (int n = 0; n < COUNT_OF(keys); n++)
+        spells |= parser->keys_seen >> n & 1 && keys[n].placeholders;
+    return spells && !has_key(parser, "x86");
+}
+
+static void check_mnemonics(const Parser *parser, const Instruction *instruction) {
+    const InstructionOperand *operands = instruction->operands;
+    const int64_t *sizes = instruction->sizes;
+    bool is_dot = sizes[DIMENSION_ROWS] == 1 && 4 * sizes[DIMENSION_COLUMNS] == parser->target->vector_bytes &&
+                  dtype_bytes(operands[ROLE_ACCUMULATOR].dtype) == 4;
+    for (Role role = 0; role < ROLE_COUNT; role++)
+        is_dot &= operands[role].type && (role == ROLE_ACCUMULATOR || sizes[DIMENSION_DEPTH] * dtype_bytes(operands[role].dtype) == 4);
+    if (!is_dot)
+        fail_with_help(parser->context, parser->heading, "give it the shape and the keys of dot_i16 in `einloom targets avx2`",
+                       "`x86` is for a dot product of four bytes in each lane of a vector");
+}
+
 static void check_instruction(const Parser *parser, Instruction *instruction) {
     read_meaning(parser->context, instruction);
+    if (replaces_inherited_code(parser))
+        instruction->x86 = (Words){0};
+    if (has_key(parser, "x86"))
+        check_mnemonics(parser, instruction);
     InstructionOperand *operands = instruction->operands;
     for (Role role = ROLE_INPUT; role <= ROLE_WEIGHT; role++)
         operands[role].is_tile = operands[role].load && strstr(operands[role].load, "$row_bytes");
@@ -380,6 +430,8 @@ static void finish_section(Parser *parser) {
         if (keys[n].section == parser->section && keys[n].presence <= (is_inherited ? REQUIRED : INHERITED) &&
             !(parser->keys_seen >> n & 1))
             fail(parser->context, parser->heading, "this section has no `%s`", keys[n].name);
+    if (parser->section == SECTION_TOP && replaces_inherited_code(parser))
+        parser->target->code = CODE_C;
     if (parser->section == SECTION_INSTRUCTION)
         check_instruction(parser, parser->record);
     parser->sections_seen |= 1U << parser->section;
@@ -505,8 +557,19 @@ static void check_grid(Context *context, const Target *target, Span start) {
     }
 }
 
+static bool suits_machine_code(const Target *target) {
+    int registers = has_avx512_vectors(target) ? 32 : has_avx2_vectors(target) ? 16 : 0;
+    bool suits = target->dialect == DIALECT_C && target->vector_registers <= registers &&
+                 target_has_feature(target, "fma") && target_has_feature(target, "f16c");
+    FOR_EACH (instruction, target->instructions)
+        suits &= !instruction->x86.count || 4 * instruction->sizes[DIMENSION_COLUMNS] == target->vector_bytes;
+    return suits;
+}
+
 /* The one place that knows what follows from a dialect. */
 static void describe_abilities(Target *target) {
+    if (!suits_machine_code(target))
+        target->code = CODE_C;
     if (target->dialect == DIALECT_C) {
         target->is_elastic = strcmp(target->device, "cpu") == 0;
         target->can_spread = target->can_prefetch = true;

@@ -7,6 +7,7 @@
 
 #include <errno.h>
 #include <math.h>
+#include <stdlib.h>
 #include <string.h>
 #include <time.h>
 
@@ -30,6 +31,22 @@ bool is_grid(const Target *target) {
 
 int instruction_threads(const Target *target, const Instruction *instruction) {
     return instruction->totals.source ? 1 << instruction->thread_bits.count : target->levels.items[LEVEL_THREAD].count;
+}
+
+bool target_has_feature(const Target *target, const char *name) {
+    FOR_EACH (feature, target->features)
+        if (strcmp(*feature, name) == 0)
+            return true;
+    return false;
+}
+
+bool has_avx2_vectors(const Target *target) {
+    return target->vector_bytes == 32 && target_has_feature(target, "avx2");
+}
+
+bool has_avx512_vectors(const Target *target) {
+    return target->vector_bytes == 64 && target_has_feature(target, "avx512f") && target_has_feature(target, "avx512dq") &&
+           target_has_feature(target, "avx512bw") && target_has_feature(target, "avx512vl");
 }
 
 const char *target_missing_feature(const Target *target) {
@@ -114,6 +131,11 @@ static const char *richest_that_runs(Context *context) {
 Target *target_load(Context *context, const char *name_or_path) {
     bool is_default = !name_or_path || strcmp(name_or_path, "cpu") == 0;
     Target *target = read_target(context, is_default ? richest_that_runs(context) : name_or_path);
+    const char *code = getenv("EINLOOM_CODE");
+    if (code && *code && strcmp(code, "c") != 0 && strcmp(code, "x86") != 0)
+        fail(context, NOWHERE, "EINLOOM_CODE must be `c` or `x86`, not `%s`", code);
+    if (code && strcmp(code, "c") == 0)
+        target->code = CODE_C;
     if (!target->threads)
         target->levels.items[0].count = target->threads = host_threads(context);
     if (target_missing_feature(target))

@@ -15,6 +15,8 @@ typedef struct {
 /* The language of the kernels. A target whose language is not C is a grid: its levels are blocks, warps and threads,
  * and every thread runs the kernel's code. */
 typedef enum { DIALECT_C, DIALECT_CUDA, DIALECT_OPENCL } Dialect;
+/* What kernels for the CPU are made as. */
+typedef enum { CODE_C, CODE_X86 } CodeKind;
 enum { LEVEL_BLOCK, LEVEL_WARP, LEVEL_THREAD, GRID_LEVELS };
 
 enum { MOST_BUFFERS = 8 }; /* For one staged operand, on any target. */
@@ -47,6 +49,7 @@ typedef struct {
     bool is_built_in;
     const char *device;
     Dialect dialect;
+    CodeKind code;
     Words flags;    /* For the compiler. */
     Words features; /* What a processor needs in order to run the code. */
     Words prelude;  /* Lines of C for its spellings to use. */
@@ -97,6 +100,10 @@ int64_t target_bytes_for(const Target *target, Role role);
 bool is_grid(const Target *target);
 /* How many of a grid's threads do the instruction together. */
 int instruction_threads(const Target *target, const Instruction *instruction);
+bool target_has_feature(const Target *target, const char *name);
+/* Whether its vectors are those of AVX2, or those of AVX-512 with its masks. */
+bool has_avx2_vectors(const Target *target);
+bool has_avx512_vectors(const Target *target);
 /* A feature that the target needs and this machine lacks, or NULL if it can run here. */
 const char *target_missing_feature(const Target *target);
 

@@ -9,11 +9,11 @@ static Operand load_scalar(Selector *selector, const Value *load, Operand memory
         mnemonic = SCALAR_FORM(load->type, VMOV);
     else if (memory.bytes < 4)
         mnemonic = dtype_class(load->stored) == CLASS_SIGNED ? M(MOVSX) : M(MOVZX);
-    return DEFINE(selector, shape_of(selector, load->type), mnemonic, memory);
+    return DEFINE(selector, register_shape(selector, load->type), mnemonic, memory);
 }
 
 static Operand load_scalar_if(Selector *selector, const Value *load, Operand memory) {
-    Shape shape = shape_of(selector, load->type);
+    Shape shape = register_shape(selector, load->type);
     Region *region = NEW(selector->arena, Region);
     region->condition = set_flags(selector, operand_of(load, ACCESS_MASK));
     Operations *outer = selector->operations;
@@ -37,7 +37,7 @@ static ZydisMnemonic vector_load_form(const Value *load) {
 
 Operand select_load(Selector *selector, const Value *load) {
     const Value *mask = operand_of(load, ACCESS_MASK);
-    Shape shape = shape_of(selector, load->type);
+    Shape shape = register_shape(selector, load->type);
     Operand memory = memory_for(selector, load, load->type.lanes * dtype_bytes(load->stored));
     if (load->type.lanes == 1)
         return mask ? load_scalar_if(selector, load, memory) : load_scalar(selector, load, memory);
@@ -56,7 +56,7 @@ static Operand spare_mask(Selector *selector, const Value *access, Type type) {
 }
 
 Operand select_gather(Selector *selector, const Value *gather) {
-    Shape shape = shape_of(selector, gather->type);
+    Shape shape = register_shape(selector, gather->type);
     Operand memory = memory_for(selector, gather, dtype_bytes(gather->stored)), mask = spare_mask(selector, gather, gather->type);
     bool has_long_indices = operand_of(gather, ACCESS_INDEX)->type.dtype == DTYPE_I64;
     Operation operation = {OPERATION(has_long_indices ? PACKED_FORM(gather->type, VGATHERQ) : PACKED_FORM(gather->type, VGATHERD), memory),

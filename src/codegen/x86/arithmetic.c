@@ -36,7 +36,7 @@ static Operand with_sign_bit(Selector *selector, const Value *value) {
 
 /* A scalar form takes its other lanes from one more operand. `mode` may be no operand. */
 static Operand one_operand(Selector *selector, const Value *value, ZydisMnemonic mnemonic, Operand mode) {
-    Shape shape = shape_of(selector, value->type);
+    Shape shape = register_shape(selector, value->type);
     if (value->type.lanes > 1)
         return DEFINE(selector, shape, mnemonic, source_for(selector, value->operands.items[0]), mode);
     Operand x = register_for(selector, value->operands.items[0]);
@@ -271,7 +271,7 @@ Operand select_dot(Selector *selector, const Value *value) {
 Operand select_call(Selector *selector, const Value *value) {
     enum { CALLER_SAVED = 1 << RAX | 1 << RCX | 1 << RDX | 1 << RSI | 1 << RDI | 1 << R8 | 1 << R9 | 1 << R10 | 1 << R11 };
     Machine *machine = selector->machine;
-    int bytes = value->type.lanes > 1 ? shape_of(selector, value->type).bytes : 16;
+    int bytes = value->type.lanes > 1 ? register_shape(selector, value->type).bytes : 16;
     for (int n = 0; n < value->operands.count; n++)
         APPEND(selector, M(VMOVUPS), in_frame(machine, FRAME_CALL_OPERANDS + n * (int)sizeof(MathOperands) / 2, bytes),
                view(register_for(selector, value->operands.items[n]), bytes));

@@ -1,7 +1,7 @@
 /* Selects comparisons, choices and the operations on masks. */
 #include "codegen/x86/selector.h"
 
-static const Shape word = {BANK_GENERAL, 4};
+static const Shape word = {BANK_GENERAL, 4}, mask_register = {BANK_MASK, 2};
 
 /* Comparing in vector registers. */
 
@@ -10,7 +10,7 @@ static Operand compare_floats(Selector *selector, const Value *value) {
     static const int predicates[VECTOR_OP_COUNT] = {[V_EQUAL] = 0, [V_NOT_EQUAL] = 4, [V_LESS] = 0x11, [V_LESS_EQUAL] = 0x12};
     const Value *left = value->operands.items[0];
     Operand first = register_for(selector, left), second = source_for(selector, value->operands.items[1]);
-    return DEFINE(selector, selector->has_avx512 ? (Shape){BANK_MASK, 2} : shape_like(first), FLOAT_FORM(left->type, VCMP),
+    return DEFINE(selector, selector->has_avx512 ? mask_register : shape_like(first), FLOAT_FORM(left->type, VCMP),
                   first, second, immediate(predicates[value->op]));
 }
 
@@ -18,7 +18,7 @@ static Operand compare_into_mask_register(Selector *selector, const Value *value
     static const int predicates[VECTOR_OP_COUNT] = {[V_EQUAL] = 0, [V_NOT_EQUAL] = 4, [V_LESS] = 1, [V_BELOW] = 1, [V_LESS_EQUAL] = 2};
     const Value *left = value->operands.items[0];
     Operand first = register_for(selector, left), second = source_for(selector, value->operands.items[1]);
-    return DEFINE(selector, shape_of(selector, value->type),
+    return DEFINE(selector, register_shape(selector, value->type),
                   value->op == V_BELOW ? INTEGER_FORM(left->type, VPCMPU) : INTEGER_FORM(left->type, VPCMP), first, second,
                   immediate(predicates[value->op]));
 }
@@ -118,7 +118,7 @@ static Operand lowest_lane_mask(Selector *selector, const Value *condition, Type
         return compare_floats(selector, condition);
     Operand bit = register_for(selector, condition);
     if (selector->has_avx512)
-        return DEFINE(selector, ((Shape){BANK_MASK, 2}), M(KMOVW), bit);
+        return DEFINE(selector, mask_register, M(KMOVW), bit);
     Operand widened = view(DEFINE(selector, word, M(MOV), or_memory(bit)), 8);
     return DEFINE(selector, vector_shape(8), M(VMOVQ), UPDATE(selector, widened, M(NEG), {0}));
 }
@@ -130,7 +130,7 @@ static Operand side_of_choice(Selector *selector, const Value *side) {
 
 static Operand blend(Selector *selector, const Value *value, Operand mask) {
     const Value *chosen = value->operands.items[1], *otherwise = value->operands.items[2];
-    Shape shape = value->type.lanes > 1 ? shape_of(selector, value->type) : vector_shape(16);
+    Shape shape = value->type.lanes > 1 ? register_shape(selector, value->type) : vector_shape(16);
     if (selector->has_avx512 && is_constant_of(otherwise, 0))
         return define(selector, shape,
                       (Operation){OPERATION(PACKED_FORM(value->type, VMOVU), side_of_choice(selector, chosen)), .mask = mask.base, .zeroes = true});
@@ -163,8 +163,8 @@ Operand select_choice(Selector *selector, const Value *value) {
 
 Operand mask_for(Selector *selector, const Value *mask, Type type) {
     if (!mask && selector->has_avx512)
-        return constant_of(selector, (Shape){BANK_MASK, 2}, 2, (1 << type.lanes) - 1);
-    Shape shape = shape_of(selector, type);
+        return constant_of(selector, mask_register, 2, (1 << type.lanes) - 1);
+    Shape shape = register_shape(selector, type);
     if (!mask)
         return constant_of(selector, shape, 4, -1);
     Operand whole = register_for(selector, mask);
@@ -173,7 +173,7 @@ Operand mask_for(Selector *selector, const Value *mask, Type type) {
 
 static Operand on_mask_registers(Selector *selector, const Value *value) {
     const Value *last = value->operands.items[value->operands.count - 1];
-    Shape shape = shape_of(selector, value->type);
+    Shape shape = register_shape(selector, value->type);
     bool is_whole = value->type.lanes == 16;
     Operand first = register_for(selector, value->operands.items[0]);
     switch (value->op) {

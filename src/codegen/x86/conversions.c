@@ -32,7 +32,7 @@ Operand narrowed_lanes(Selector *selector, const Value *value, int element_bytes
 
 static Operand convert_half(Selector *selector, const Value *value) {
     const Value *operand = value->operands.items[0];
-    Shape shape = shape_of(selector, value->type);
+    Shape shape = register_shape(selector, value->type);
     int lanes = value->type.lanes;
     if (value->op == V_TO_HALF) {
         Operand x = register_for(selector, operand);
@@ -49,7 +49,7 @@ static Operand convert_half(Selector *selector, const Value *value) {
 
 static Operand convert_scalar(Selector *selector, const Value *value) {
     const Value *operand = value->operands.items[0];
-    Shape shape = shape_of(selector, value->type);
+    Shape shape = register_shape(selector, value->type);
     bool from_float = dtype_is_float(operand->type.dtype), to_f32 = value->type.dtype == DTYPE_F32;
     if (value->type.dtype == DTYPE_I64 && !from_float)
         return DEFINE(selector, shape, M(MOVSXD), source_for(selector, operand));
@@ -73,7 +73,7 @@ static Operand convert_vector(Selector *selector, const Value *value) {
     ZydisMnemonic mnemonic = forms[operand->type.dtype][value->type.dtype];
     if (!mnemonic)
         return low_words(selector, register_for(selector, operand));
-    return DEFINE(selector, shape_of(selector, value->type), mnemonic, source_for(selector, operand));
+    return DEFINE(selector, register_shape(selector, value->type), mnemonic, source_for(selector, operand));
 }
 
 Operand select_conversion(Selector *selector, const Value *value) {
@@ -84,5 +84,5 @@ Operand select_conversion(Selector *selector, const Value *value) {
     Operand x = register_for(selector, value->operands.items[0]);
     if (value->type.lanes > 1)
         return x;
-    return DEFINE(selector, shape_of(selector, value->type), INTEGER_FORM(value->type, VMOV), x);
+    return DEFINE(selector, register_shape(selector, value->type), INTEGER_FORM(value->type, VMOV), x);
 }

@@ -16,7 +16,7 @@ static Operand join(Selector *selector, Operand low, Operand high) {
 
 static Operand splat(Selector *selector, const Value *value) {
     const Value *scalar = value->operands.items[0];
-    Shape shape = shape_of(selector, value->type);
+    Shape shape = register_shape(selector, value->type);
     if (dtype_is_float(scalar->type.dtype) || is_in_memory(selector, scalar))
         return DEFINE(selector, shape, SCALAR_FORM(scalar->type, VBROADCAST), source_for(selector, scalar));
     Operand integer = register_for(selector, scalar);
@@ -52,7 +52,7 @@ static Operand pack(Selector *selector, Value *const *scalars, int count) {
 }
 
 static Operand extract(Selector *selector, const Value *value) {
-    Shape shape = shape_of(selector, value->type);
+    Shape shape = register_shape(selector, value->type);
     int in_piece = 16 / shape.bytes, lane = (int)value->number % in_piece;
     Operand piece = piece_of(selector, register_for(selector, value->operands.items[0]), 16, (int)value->number / in_piece);
     if (shape.bank == BANK_GENERAL && !lane)
@@ -72,7 +72,7 @@ Operand select_across_lanes(Selector *selector, const Value *value) {
     case V_EXTRACT:
         return extract(selector, value);
     case V_HALF:
-        return piece_of(selector, register_for(selector, first), shape_of(selector, value->type).bytes, (int)value->number);
+        return piece_of(selector, register_for(selector, first), register_shape(selector, value->type).bytes, (int)value->number);
     default: {
         Operand low = register_for(selector, first);
         return join(selector, low, register_for(selector, value->operands.items[1]));

@@ -3,7 +3,7 @@
 
 #include <string.h>
 
-Shape shape_of(const Selector *selector, Type type) {
+Shape register_shape(const Selector *selector, Type type) {
     if (type.is_pointer)
         return (Shape){BANK_GENERAL, 8};
     if (type.dtype == DTYPE_BOOL && type.lanes > 1)
@@ -85,7 +85,7 @@ Operand constant_of(Selector *selector, Shape shape, int element_bytes, int64_t 
 }
 
 static Operand constant_for(Selector *selector, const Value *value) {
-    Shape shape = shape_of(selector, value->type);
+    Shape shape = register_shape(selector, value->type);
     int lanes = value->type.lanes;
     if (lanes == 1)
         return constant_of(selector, shape, shape.bank == BANK_GENERAL ? 8 : shape.bytes, value->numbers[0]);
@@ -104,7 +104,7 @@ Operand register_for(Selector *selector, const Value *value) {
     Virtual **virtual = &selector->virtuals[value->id];
     if (!*virtual)
         *virtual = (value->op == V_CONSTANT ? constant_for(selector, value) : select_value(selector, value)).base;
-    return in_register(*virtual, shape_of(selector, value->type).bytes);
+    return in_register(*virtual, register_shape(selector, value->type).bytes);
 }
 
 bool is_pending(const Selector *selector, const Value *value, VectorOp op) {
@@ -135,7 +135,7 @@ Operand source_for(Selector *selector, const Value *value) {
     if (!is_in_memory(selector, value))
         return or_memory(register_for(selector, value));
     if (value->op == V_LOAD)
-        return memory_for(selector, value, shape_of(selector, value->type).bytes);
+        return memory_for(selector, value, register_shape(selector, value->type).bytes);
     Operand element = source_for(selector, value->operands.items[0]);
     element.broadcast_lanes = (uint8_t)value->type.lanes;
     return element;

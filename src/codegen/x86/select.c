@@ -57,7 +57,7 @@ static Operand select_offset(Selector *selector, const Value *value) {
 }
 
 static Operand select_parameter(Selector *selector, const Value *value) {
-    Shape shape = shape_of(selector, value->type);
+    Shape shape = register_shape(selector, value->type);
     if (value->op == V_SCRATCH)
         return UPDATE(selector, selector->parameters[PARAMETER_SCRATCH], M(ADD), source_or_immediate(selector, value->operands.items[0]));
     if (value->op == V_PART || value->op == V_PARTS)
@@ -115,7 +115,7 @@ Operand select_value(Selector *selector, const Value *value) {
 static void select_block(Selector *selector, const Block *block, Operations *operations);
 
 static Virtual *virtual_like(Selector *selector, const Value *value) {
-    Shape shape = shape_of(selector, value->type);
+    Shape shape = register_shape(selector, value->type);
     return new_virtual(selector->machine, shape.bank, shape.bytes);
 }
 
@@ -138,7 +138,7 @@ static void select_branch(Selector *selector, const Value *branch) {
 static void select_loop(Selector *selector, const Value *loop) {
     Region *region = NEW(selector->arena, Region);
     region->end = source_or_immediate(selector, loop->operands.items[0]);
-    region->end.bytes = shape_of(selector, loop->operands.items[0]->type).bytes;
+    region->end.bytes = register_shape(selector, loop->operands.items[0]->type).bytes;
     FOR_EACH (carry, loop->phis) {
         Phi phi = {virtual_like(selector, *carry), register_for(selector, (*carry)->operands.items[0]).base,
                    .exit = virtual_like(selector, *carry)};

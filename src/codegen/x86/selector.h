@@ -35,7 +35,7 @@ typedef struct {
 
 /* Operands (operands.c). */
 
-Shape shape_of(const Selector *selector, Type type);
+Shape register_shape(const Selector *selector, Type type);
 
 static inline Shape vector_shape(int bytes) {
     return (Shape){BANK_VECTOR, bytes};

@@ -1,7 +1,8 @@
 /* Writes a host program's buffers, kernels and checks, as its commands meet them. */
 #include "compile/image/writer.h"
 
-#include "codegen/c/emit.h"
+#include "codegen/c/print_c.h"
+#include "runtime/runtime.h"
 #include "ir/rewrite.h"
 #include "program/command.h"
 #include "stage_passes/assign_devices.h"
@@ -113,6 +114,8 @@ static int write_code(ImageWriter *writer, CodeForm form, const void *bytes, siz
     if (equal && equal->form == form && (size_t)equal->bytes.count == length &&
         memcmp(writer->image.bytes.items + equal->bytes.first, bytes, length) == 0)
         return *known;
+    if (form == FORM_MACHINE_CODE)
+        runtime_count_compiled(1);
     ImageCode code = {form, write_bytes(writer, bytes, length)};
     int number = APPEND_ROWS(writer, codes, &code, 1).first;
     map_put(&writer->code_numbers, key, arena_copy(writer->arena, &number, sizeof number));
@@ -123,8 +126,8 @@ static void describe_generated(ImageWriter *writer, const Kernel *kernel, ImageK
     Side memory = memory_side(writer->program, kernel);
     row->buffers = use_buffers(writer, kernel->parameters, memory);
     row->integers = write_phase_formulas(writer, kernel->integers);
-    row->code =
-        write_code(writer, kernel->on_device ? FORM_DEVICE_SOURCE : FORM_C_SOURCE, kernel->code, strlen(kernel->code));
+    CodeForm source_form = kernel->on_device ? FORM_DEVICE_SOURCE : FORM_C_SOURCE;
+    row->code = write_code(writer, kernel->code.is_machine_code ? FORM_MACHINE_CODE : source_form, kernel->code.bytes, kernel->code.length);
     row->tasks = write_phase_formula(writer, kernel->sharing.tasks);
     row->blocks = kernel->sharing.blocks;
     row->width = kernel->sharing.width;

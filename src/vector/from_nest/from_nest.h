@@ -9,5 +9,7 @@
 /* Machine code needs loops that step their addresses, and has no C to spell tensor instructions with. */
 typedef enum { FOR_SOURCE, FOR_MACHINE_CODE } VectorUse;
 
+/* An export runs the prepare phase on this machine, which may lack the target's instructions. */
+bool is_prepared_elsewhere(const Target *target, const Kernel *kernel);
 /* The result is pruned, and is in `arena`. */
 VectorKernel *nest_to_vectors(Arena *arena, Builder *builder, const Target *target, const Kernel *kernel, VectorUse use);

@@ -229,7 +229,7 @@ Value *translate_index(Translator *translator, const Expr *x) {
 /* Addresses. */
 
 /* On a CPU, the terms that the innermost loop does not change go into the pointer. */
-Address locate(Translator *translator, const NestArray *array, const Expr *address) {
+Address locate_element(Translator *translator, const NestArray *array, const Expr *address) {
     VectorBuilder *code = translator->code;
     Address place = {.pointer = map_get(&translator->bound, array), .offset = index_linear(address).constant};
     Terms inner = terms_of(translator, address, false), outer = {inner.items, 0, 0};

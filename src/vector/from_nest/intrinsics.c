@@ -21,7 +21,7 @@ static Value *pointer_to(Translator *translator, const Expr *element) {
     const NestArray *array = map_get(&translator->nest->array_of, element->tensor);
     if (code->can.is_grid)
         return build_offset(code, map_get(&translator->bound, array), translate(translator, address));
-    Address place = locate(translator, array, address);
+    Address place = locate_element(translator, array, address);
     return build_offset(code, build_offset(code, place.pointer, place.index),
                         build_integer(code, scalar_type(DTYPE_I64), place.offset));
 }
@@ -78,7 +78,7 @@ static const Expr *filling_named(const Statement *statement, const char *placeho
 
 static Address address_of_operand(Translator *translator, const Statement *statement) {
     const Expr *element = filling_named(statement, "address");
-    return locate(translator, map_get(&translator->nest->array_of, element->tensor), element->operands.items[0]);
+    return locate_element(translator, map_get(&translator->nest->array_of, element->tensor), element->operands.items[0]);
 }
 
 /* A lane of an input or a weight is a word of several elements. */

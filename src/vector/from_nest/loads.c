@@ -12,7 +12,7 @@ const Expr *address_at_lane(Translator *translator, const Access *access, const 
 }
 
 Access describe_access(Translator *translator, const Expr *element, const Expr *lane) {
-    Access access = {map_get(&translator->nest->array_of, element->tensor), element, lane, element->operands.items[0]};
+    Access access = {map_get(&translator->nest->array_of, element->tensor), element, lane, .first = element->operands.items[0]};
     access.is_proven = element->tensor == access.array->proven;
     if (lane) {
         access.first = address_at_lane(translator, &access, index_constant(translator->builder, 0));
@@ -59,7 +59,7 @@ static Value *test_bounds(Translator *translator, const Access *access, const Ex
 
 static Value *read_element(Translator *translator, const Access *access, const Expr *address) {
     Value *is_in_array = test_bounds(translator, access, address);
-    return build_load(translator->code, locate(translator, access->array, address), 1, is_in_array);
+    return build_load(translator->code, locate_element(translator, access->array, address), 1, is_in_array);
 }
 
 /* Adjacent elements. */
@@ -74,7 +74,7 @@ static Value *read_tested(Translator *translator, const NestArray *array, const 
         return known;
     const Expr *distance = index_subtract(builder, address, array->begin);
     const Expr *places = index_max(builder, index_offset(builder, length, 1 - translator->lanes), index_constant(builder, 0));
-    Address place = locate(translator, array, address);
+    Address place = locate_element(translator, array, address);
     Value *branch = open_if(code, build_not(code, translate_within(translator, distance, places)), true);
     Type wide = {DTYPE_I64, translator->lanes, false};
     Value *distances = build_binary(code, V_ADD, translate_as(translator, distance, wide), build_lane_numbers(code, wide));
@@ -93,7 +93,7 @@ static Value *read_span(Translator *translator, const Access *access, const Expr
     VectorBuilder *code = translator->code;
     const NestArray *array = access->array;
     int lanes = translator->lanes;
-    Address place = locate(translator, array, address);
+    Address place = locate_element(translator, array, address);
     if (end->max <= first)
         return build_integer(code, (Type){register_dtype(place.pointer->type.dtype), lanes, false}, 0);
     bool starts_inside = access->is_proven && first == 0 && (end->min > 0 || end == access->lane->extent);
@@ -222,7 +222,7 @@ static Value *gather(Translator *translator, const Access *access) {
     const Expr *address = access->element->operands.items[0];
     Value *mask = lanes_between(translator, 0, access->lane->extent);
     mask = build_both(translator->code, mask, test_bounds(translator, access, address));
-    return build_load(translator->code, locate(translator, access->array, address), translator->lanes, mask);
+    return build_load(translator->code, locate_element(translator, access->array, address), translator->lanes, mask);
 }
 
 static Value *read_lanes(Translator *translator, const Access *access) {

@@ -25,7 +25,7 @@ static int find_run(const Access *access, Exprs others, int *place) {
 /* A test of the array alone is made only once. */
 static Address start_of_run(Translator *translator, const Access *access, int place, int length) {
     const Expr *first = index_offset(translator->builder, access->first, -place);
-    Address address = locate(translator, access->array, first);
+    Address address = locate_element(translator, access->array, first);
     if (expr_is(index_modulo(translator->builder, first, length), 0))
         address.alignment = is_aligned_array(access->array) ? ALIGNED : ALIGNED_IF_ARRAY_IS;
     return address;

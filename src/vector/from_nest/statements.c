@@ -177,7 +177,7 @@ static void translate_statement(Translator *translator, const Statement *stateme
         return;
     case STATEMENT_PREFETCH: {
         const NestArray *array = map_get(&translator->nest->array_of, statement->value->tensor);
-        build_access(translator->code, V_PREFETCH, locate(translator, array, statement->value->operands.items[0]), NULL);
+        build_access(translator->code, V_PREFETCH, locate_element(translator, array, statement->value->operands.items[0]), NULL);
         return;
     }
     case STATEMENT_LET:
@@ -249,10 +249,13 @@ static void bind_parameters(Translator *translator, const Kernel *kernel) {
     translator->parts = build_value(code, (Value){V_PARTS, index, .name = "parts"});
 }
 
+bool is_prepared_elsewhere(const Target *target, const Kernel *kernel) {
+    return kernel->phase == PHASE_PREPARE && target->dialect == DIALECT_C && target_missing_feature(target);
+}
+
 VectorKernel *nest_to_vectors(Arena *arena, Builder *builder, const Target *target, const Kernel *kernel, VectorUse use) {
-    /* An export runs the prepare phase here, without the other machine's instructions. */
-    bool runs_elsewhere = kernel->phase == PHASE_PREPARE && target->dialect == DIALECT_C && target_missing_feature(target);
-    VectorBuilder code = start_vector_kernel(arena, runs_elsewhere ? portable_abilities(target) : abilities_of(target));
+    Abilities can = is_prepared_elsewhere(target, kernel) ? portable_abilities(target) : abilities_of(target);
+    VectorBuilder code = start_vector_kernel(arena, can);
     code.steps_addresses = use == FOR_MACHINE_CODE;
     Translator translator = {&code, arena, builder, kernel->nest, use, .bound.arena = arena};
     begin_statement(&translator, &(Statement){0});

@@ -25,7 +25,7 @@ static void write_runs(Translator *translator, const Pending *store) {
             if (is_run)
                 break;
         }
-        Address place = locate(translator, access->array, index_offset(translator->builder, access->first, offsets[start]));
+        Address place = locate_element(translator, access->array, index_offset(translator->builder, access->first, offsets[start]));
         build_partial_store(translator->code, place, store->value, start, count);
     }
 }
@@ -36,18 +36,18 @@ static void write_lanes(Translator *translator, const Pending *store, Value *gua
     const LanePattern *pattern = &access->pattern;
     Value *mask = build_both(code, lanes_between(translator, 0, access->lane->extent), guard), *value = store->value;
     if (pattern->is_strided && pattern->stride == 1) {
-        build_store(code, locate(translator, access->array, access->first), value, mask);
+        build_store(code, locate_element(translator, access->array, access->first), value, mask);
     } else if (pattern->is_strided && pattern->stride == -1 && is_constant_of(mask, true)) {
         int picks[MOST_LANES];
         for (int n = 0; n < translator->lanes; n++)
             picks[n] = translator->lanes - 1 - n;
         const Expr *last = index_offset(translator->builder, access->first, 1 - translator->lanes);
-        Address place = locate(translator, access->array, last);
+        Address place = locate_element(translator, access->array, last);
         build_store(code, place, build_shuffle(code, value, value, picks), NULL);
     } else if (pattern->is_regular && !guard && expr_is_constant(access->lane->extent)) {
         write_runs(translator, store);
     } else {
-        Address place = locate(translator, access->array, access->element->operands.items[0]);
+        Address place = locate_element(translator, access->array, access->element->operands.items[0]);
         if (!place.index || place.index->type.lanes == 1) { /* Every lane has one address. */
             place.pointer = build_offset(code, place.pointer, place.index);
             place.index = build_integer(code, with_dtype(value->type, DTYPE_I32), 0);
@@ -63,9 +63,9 @@ static void write_alone(Translator *translator, const Pending *store) {
     if (access->lane)
         write_lanes(translator, store, branch ? NULL : store->guard);
     else if (store->is_atomic)
-        build_access(code, V_ATOMIC_ADD, locate(translator, access->array, access->first), store->value);
+        build_access(code, V_ATOMIC_ADD, locate_element(translator, access->array, access->first), store->value);
     else
-        build_store(code, locate(translator, access->array, access->first), store->value, NULL);
+        build_store(code, locate_element(translator, access->array, access->first), store->value, NULL);
     if (branch)
         close_if(code, branch);
 }
@@ -92,7 +92,7 @@ static void write_interleaved(Translator *translator, const Access *access, Valu
     const Expr *count = index_scale(builder, access->lane->extent, stride);
     for (int part = 0; part < stride; part++) {
         int start = part * translator->lanes;
-        Address place = locate(translator, access->array, index_offset(builder, access->first, start));
+        Address place = locate_element(translator, access->array, index_offset(builder, access->first, start));
         Value *mask = lanes_between(translator, 0, index_offset(builder, count, -start));
         build_store(translator->code, place, interleave(translator->code, columns, stride, part), mask);
     }
@@ -105,7 +105,7 @@ static void write_transposed(Translator *translator, const Access *access, Value
         const Expr *lane = index_constant(translator->builder, n);
         const Expr *is_active = index_less(translator->builder, lane, access->lane->extent);
         Value *branch = n && !expr_is(is_active, true) ? open_if(code, translate(translator, is_active), false) : NULL;
-        build_store(code, locate(translator, access->array, address_at_lane(translator, access, lane)), rows[n], NULL);
+        build_store(code, locate_element(translator, access->array, address_at_lane(translator, access, lane)), rows[n], NULL);
         if (branch)
             close_if(code, branch);
     }

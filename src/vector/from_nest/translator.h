@@ -52,7 +52,7 @@ Value *translate_within(Translator *translator, const Expr *x, const Expr *exten
 /* The mask of the lanes from `first` to before `end`. */
 Value *lanes_between(Translator *translator, int first, const Expr *end);
 /* Where an element is, or each lane's if `address` uses a lane variable. */
-Address locate(Translator *translator, const NestArray *array, const Expr *address);
+Address locate_element(Translator *translator, const NestArray *array, const Expr *address);
 
 /* Accesses (loads.c, stores.c and runs.c). */
 
