@@ -1,52 +1,26 @@
 """The bounds and special values of docs/numbers.md."""
 
 import itertools
-import os
-import platform
-import shlex
-import subprocess
-from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
+from measure_functions import measure
 from pytorch_judge import expression
-from scipy.special import erf
 
-HERE = Path(__file__).parent
 BOUNDS = {"exp": 2, "expm1": 2.5, "log": 1.5, "log1p": 2, "sin": 2.5, "cos": 2.5, "tanh": 4, "erf": 8}
+BOUNDS |= {"tan": 3.5, "asin": 2.5, "acos": 2, "atan": 2, "atan2": 2.5, "power": 1}
 BOUNDS |= {"sqrt": 0.5, "floor": 0, "ceil": 0, "round": 0}
-WIDEST = {"AVX2": "32 -mavx2 -mfma -mf16c", "AVX512": "64 -mavx512f -mavx512dq -mavx512bw -mfma -mf16c"}
-NATIVE = WIDEST.get(torch.backends.cpu.get_cpu_capability()) if platform.machine() == "x86_64" else None
 SPECIAL = [0.0, -0.0, 1.0, -1.0, 0.5, -2.5, 7.0, 1e-40, 3e38, np.inf, -np.inf, np.nan]
 
 
-@pytest.mark.parametrize("flags", ["4", "16", NATIVE] if NATIVE else ["4", "16"])
-def test_prelude_alone(flags, tmp_path):
-    """Covers the instruction sets that this machine's own target would not use."""
-    compiler = shlex.split(f"{os.environ.get('CC', 'cc')} -O2 -ffp-contract=off -DVECTOR_BYTES={flags}")
-    program = tmp_path / "measure"
-    subprocess.run(
-        [*compiler, "-I", HERE.parents[1] / "src", HERE / "measure_prelude.c", "-o", program, "-lm"], check=True
-    )
-    rows = [line.split() for line in subprocess.check_output([program, "9973"], text=True).splitlines()]
-    assert {row[0] for row in rows} == set(BOUNDS)
-    for name, error, largest, faults in rows:
-        assert float(error) <= BOUNDS[name], name
-        assert int(faults) == 0, name
-        assert float(largest) == 1 or name not in ("sin", "cos", "tanh", "erf"), name
-
-
-def test_compiled_functions_keep_their_bounds():
-    x = np.concatenate([np.arange(0, 2**32, 40009).astype(np.uint32).view(np.float32), np.float32(SPECIAL)])
-    results = expression(", ".join(f"{name}(x)" for name in BOUNDS), "x", None)(x)
-    for (name, bound), result in zip(BOUNDS.items(), results, strict=True):
-        with np.errstate(all="ignore"):
-            exact = (erf if name == "erf" else getattr(np, name))(x.astype(np.float64))
-            rounded = exact.astype(np.float32)
-        finite = np.isfinite(rounded)
-        np.testing.assert_array_equal(result[~finite], rounded[~finite], name)
-        assert np.max(abs(result[finite] - exact[finite]) / np.spacing(abs(rounded[finite]))) <= bound, name
+@pytest.mark.parametrize("target", [None, "plain"])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_compiled_functions_keep_their_bounds(target, dtype):
+    for name, (error, largest, faults) in measure(dtype, target, 60_000).items():
+        assert error <= BOUNDS[name], name
+        assert faults == 0, name
+        assert largest == 1 or name not in ("sin", "cos", "tanh", "erf"), name
 
 
 @pytest.mark.parametrize("target", ["reference", None, "plain"])

@@ -1,4 +1,4 @@
-"""What can be said about a call without running it, from its explanation and its generated code."""
+"""What can be said about a call without running it, from its explanation."""
 
 import re
 
@@ -9,9 +9,13 @@ def size_of(tensors):
     return sum(getattr(tensor, "nbytes", 0) for tensor in tree_leaves(tensors))
 
 
+def count_of(codes, names, is_wanted=lambda _: True):
+    return sum(x.occurrences for code in codes for x in code.instructions if x.name in names and is_wanted(x))
+
+
 def facts_of(function, arguments):
     plan = function.explain(*arguments)
-    code = re.sub(r"/\*.*?\*/", "", function.source(*arguments).partition("#define KERNEL")[2])
+    codes = [kernel.code for kernel in plan.kernels if kernel.code]
     forward, backward = ([k for k in plan.kernels if k.phase == phase] for phase in ("forward", "backward"))
     in_loops = [kernel for kernel in plan.kernels if kernel.loop_depth]
     return {
@@ -35,12 +39,15 @@ def facts_of(function, arguments):
         # Statements: those that keep a write from being in place, and those computed in a loop.
         "blocked_by": [write.reader and write.reader.text for write in plan.writes if not write.in_place],
         "in_loop": lambda text: any(text in s.text for kernel in in_loops for s in kernel.statements),
-        # The generated code.
+        # The schedules and the vector IR.
         "vectorized": all("vectorize(" in kernel.schedule for kernel in plan.kernels),
         "vector_loops": [loop for kernel in plan.kernels for loop in re.findall(r"vectorize\((\w+)", kernel.schedule)],
-        "shuffles": code.count("__builtin_shufflevector"),
-        "prefetched": set(re.findall(r"ahead_\d+ = \(const char \*\)\((\w+)_\d+ ", code)),
-        "single_accesses": len(re.findall(r"\b(?!buffers|integers)\w+\[|READ_WITHIN", code)),
-        "scalar_arithmetic": len(re.findall(r"\b(fma|exp|log|tanh|erf|sin|cos)_f32\(", code)),
-        "calls": lambda name: bool(re.search(rf"\b{name}_v?f32\(", code)),
+        "shuffles": count_of(codes, {"shuffle"}),
+        "prefetched": {name for code in codes for name in code.prefetched},
+        "single_accesses": count_of(codes, {"load", "store"}, lambda x: x.lanes == 1),
+        "masked_accesses": count_of(codes, {"load", "store"}, lambda x: x.lanes > 1 and x.masked),
+        "gathers": count_of(codes, {"gather"}),
+        "scalar_arithmetic": count_of(codes, {"fma", "call"}, lambda x: x.lanes == 1),
+        "library_calls": count_of(codes, {"call"}),
+        "calls": lambda name: any(name in code.functions for code in codes),
     }

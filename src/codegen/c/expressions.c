@@ -138,7 +138,10 @@ static Wording across_lanes(Printer *printer, const Value *value) {
     case V_EXTRACT:
         return PLAIN(printer, printer->kernel->block_threads ? "(%s)PART(%s, %d)" : "(%s)%s[%d]", type, left, (int)value->number);
     case V_SHUFFLE:
-        return (Wording){shuffle(printer, left, right, lanes, value->numbers, 0), false};
+        if (value->type.dtype != DTYPE_F64 || lanes != 8)
+            return (Wording){shuffle(printer, left, right, lanes, value->numbers, 0), false};
+        /* gcc 12.2 gets some shuffles of eight doubles wrong, such as 0, 1, 7, 3, 4, 5, 7, 6. */
+        return COMPOUND(printer, "(f64x8)%s", shuffle(printer, FORMAT(printer, "(i64x8)%s", left), FORMAT(printer, "(i64x8)%s", right), lanes, value->numbers, 0));
     case V_HALF: {
         const char *half = shuffle(printer, left, left, lanes, NULL, (int)value->number * lanes);
         return is_mask ? PLAIN(printer, "CONVERT(%s, %s)", type, half) : (Wording){half, false};

@@ -102,12 +102,11 @@ static Value *angle_in_quadrant(Maths maths, Value *height, Value *width) {
     Value *is_steep = build_binary(code, V_LESS, width, height);
     Value *shorter = build_select(code, is_steep, width, height);
     Value *ratio = build_binary(code, V_DIVIDE, shorter, build_select(code, is_steep, height, width));
-    if (width->op != V_CONSTANT || is_constant_of(width, 0) || isinf(constant_real(width, 0))) {
-        Value *of_equals = apply_cast(code, build_with_real(code, V_NOT_EQUAL, width, 0), DTYPE_BOOL, width->type.dtype);
-        ratio = build_select(code, build_binary(code, V_EQUAL, width, height), of_equals, ratio);
-    }
     Value *angle = odd_polynomial(maths, maths.format->atan, ratio, squared(maths, ratio));
-    return build_select(code, is_steep, subtract_from_pi(maths, 0.5, angle), angle);
+    angle = build_select(code, is_steep, subtract_from_pi(maths, 0.5, angle), angle);
+    Value *is_empty = build_with_real(code, V_EQUAL, width, 0), *zero = build_real(code, width->type, 0);
+    Value *of_equals = build_select(code, is_empty, zero, build_real(code, width->type, M_PI_4));
+    return build_select(code, build_binary(code, V_EQUAL, width, height), of_equals, angle);
 }
 
 Value *atan2_of(Maths maths, Value *y, Value *x) {
