@@ -271,7 +271,14 @@ EinloomFunction *einloom_derivative(const EinloomFunction *function, EinloomErro
 /* Reports on a bound call. The first three plan it, but compile no kernel. */
 
 /* A trace, for Perfetto, needs einloom_profile first. The last two list each kernel's code, for people to read. */
-typedef enum { EINLOOM_TABLE, EINLOOM_JSON, EINLOOM_HTML, EINLOOM_TRACE, EINLOOM_VECTOR_IR, EINLOOM_DISASSEMBLY } EinloomFormat;
+typedef enum {
+    EINLOOM_TABLE,
+    EINLOOM_JSON,
+    EINLOOM_HTML,
+    EINLOOM_TRACE,
+    EINLOOM_VECTOR_IR,
+    EINLOOM_DISASSEMBLY
+} EinloomFormat;
 
 /* The kernels, the memory, and whether each write is in place. */
 char *einloom_explain(const EinloomCall *call, EinloomFormat format, EinloomError **error);

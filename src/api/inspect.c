@@ -66,7 +66,8 @@ static const char *write_disassembly(const Explanation *explanation) {
 }
 
 char *einloom_explain(const EinloomCall *call, EinloomFormat format, EinloomError **error) {
-    static Writer *const writers[] = {explain_as_table, explain_as_json, explain_as_page, explain_as_trace, write_vector_ir, write_disassembly};
+    static Writer *const writers[] = {explain_as_table, explain_as_json, explain_as_page,
+                                      explain_as_trace, write_vector_ir, write_disassembly};
     if ((unsigned)format < COUNT_OF(writers))
         return inspect(call, writers[format], error);
     report_error(error, "error: there is no format %d", (int)format);

@@ -46,7 +46,8 @@ static void emit_kernel(const Program *program, const Target *target, Kernel *ke
     } else {
         print_c_kernel(&code, arena, vectors, false);
     }
-    kernel->code = (KernelCode){arena_string(builder->arena, code.bytes, code.length), code.length, use == FOR_MACHINE_CODE};
+    kernel->code =
+        (KernelCode){arena_string(builder->arena, code.bytes, code.length), code.length, use == FOR_MACHINE_CODE};
     kernel->hash = XXH3_64bits(code.bytes, code.length);
 }
 

@@ -13,7 +13,7 @@ Surroundings surroundings_for(Context *context, const Target *target) {
 }
 
 bool can_make_code(const Target *target) {
-    if (!target || target->offload)
+    if (!target || target->offload || target->code == CODE_X86)
         return true;
     EinloomDeviceBytes identity;
     EinloomDeviceError error;

@@ -105,7 +105,8 @@ static void dump(const Plan *plan, const char *folder, const Pass *pass, bool is
         print_graph(&text, plan->graph);
     else if (pass->program == emit_kernels)
         text_format(&text, "%s\n%s", pipeline_listing(plan->program, plan->target, LISTING_VECTOR_IR),
-                    pipeline_listing(plan->program, plan->target, plan->target->code == CODE_X86 ? LISTING_DISASSEMBLY : LISTING_SOURCE));
+                    pipeline_listing(plan->program, plan->target,
+                                     plan->target->code == CODE_X86 ? LISTING_DISASSEMBLY : LISTING_SOURCE));
     else
         print_program(&text, plan->program);
     if (pass->program == schedule_kernels)

@@ -113,7 +113,8 @@ static bool is_scalar(const Image *image, const ImageScalar *scalar) {
 
 static bool is_code(const Image *image, const ImageCode *code) {
     return is_below(code->form, FORM_COUNT) &&
- (code->form != FORM_MACHINE_CODE || code->bytes.count > CALL_ON_LANES_OFFSET + (int)sizeof(uint64_t)) && are_within(code->bytes, image->bytes.count - 1) &&
+           (code->form != FORM_MACHINE_CODE || code->bytes.count > CALL_ON_LANES_OFFSET + (int)sizeof(uint64_t)) &&
+           are_within(code->bytes, image->bytes.count - 1) &&
            !image->bytes.items[code->bytes.first + code->bytes.count];
 }
 

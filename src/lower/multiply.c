@@ -38,9 +38,9 @@ static void spell_for_register(const Lowering *lowering, const char *spelling, R
     Builder *builder = lowering->builder;
     const Slice *tile = role != ROLE_ACCUMULATOR && lowering->tiles[role] ? lowering->tiles[role] : &(Slice){0};
     ADD_STEP(lowering, statements, spelling, register_filling(lowering, role, tensor), address,
-                  {"transposed", expr_bool(builder, tile->is_transposed), false},
-                  {"row_bytes", index_constant(builder, tile->row_bytes), false},
-                  {"panel_bytes", index_constant(builder, tile->panel_bytes), false});
+             {"transposed", expr_bool(builder, tile->is_transposed), false},
+             {"row_bytes", index_constant(builder, tile->row_bytes), false},
+             {"panel_bytes", index_constant(builder, tile->panel_bytes), false});
 }
 
 static int64_t own_totals(const Lowering *lowering) {
@@ -81,9 +81,8 @@ static void spell_for_total(const Lowering *lowering, const char *spelling, cons
     }
     const Expr *element = lowering->totals.items[0];
     ADD_STEP(lowering, statements, spelling, input, weight, stride_filling(lowering),
-                  address_filling(lowering, "address", element, point),
-                  instruction_of(lowering)->store ? accumulator
-                                                  : address_filling(lowering, "accumulator", element, point));
+             address_filling(lowering, "address", element, point),
+             instruction_of(lowering)->store ? accumulator : address_filling(lowering, "accumulator", element, point));
 }
 
 static void spell_for_totals(const Lowering *lowering, const char *spelling, Statements *statements) {

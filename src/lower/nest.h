@@ -1,6 +1,6 @@
-/* A loop nest: a kernel after its schedule, and before its choice of instructions. Every access is to an array of rank 1, or to a register.
- * An expression that uses its assignment's `lane` variable is a vector. A vector register has rank 1.
- * A register lasts from its first assignment to the end of the statements around that. */
+/* A loop nest: a kernel after its schedule, and before its choice of instructions. Every access is to an array of rank
+ * 1, or to a register. An expression that uses its assignment's `lane` variable is a vector. A vector register has
+ * rank 1. A register lasts from its first assignment to the end of the statements around that. */
 #pragma once
 
 #include "lower/streams.h"

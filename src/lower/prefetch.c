@@ -17,7 +17,8 @@ void start_stream(Lowering *lowering, int position, Stream stream, int64_t skipp
     const Expr *first = lower_scalar(lowering, stream.first);
     int element_bytes = dtype_bytes(first->dtype);
     int64_t step_bytes = (int64_t)fmin(ceil((double)stream.bytes / steps), MOST_LINES * LINE_BYTES);
-    Prefetcher prefetcher = {first->tensor, scalar_register(builder, "ahead", DTYPE_I64), divide_up(step_bytes, element_bytes)};
+    Prefetcher prefetcher = {first->tensor, scalar_register(builder, "ahead", DTYPE_I64),
+                             divide_up(step_bytes, element_bytes)};
     lowering->prefetchers.capacity = 0; /* Other branches share the list. */
     PUSH(builder->arena, &lowering->prefetchers, prefetcher);
     const Expr *start = index_offset(builder, first->operands.items[0], skipped / element_bytes);
@@ -39,7 +40,8 @@ void step_prefetch(const Lowering *lowering, Statements *statements) {
     Builder *builder = lowering->builder;
     FOR_EACH (prefetcher, lowering->prefetchers) {
         const Expr *step = expr_integer(builder, DTYPE_I64, prefetcher->step);
-        add_assignment(builder->arena, statements, prefetcher->address, expr_binary(builder, OP_ADD, prefetcher->address, step));
+        add_assignment(builder->arena, statements, prefetcher->address,
+                       expr_binary(builder, OP_ADD, prefetcher->address, step));
         for (int64_t back = 0; back < prefetcher->step; back += LINE_BYTES / dtype_bytes(prefetcher->array->dtype)) {
             const Expr *address = index_offset(builder, expr_cast(builder, prefetcher->address, DTYPE_INDEX), -back);
             PUSH(builder->arena, statements,

@@ -28,7 +28,7 @@ typedef struct {
     int group;          /* Or -1. */
     int first_alike;    /* The first kernel with the same code and phase. */
     Totals alike;       /* In that first kernel: the totals of all that are like it. */
-    Census census; /* Only the JSON has it. */
+    Census census;      /* Only the JSON has it. */
 } KernelFacts;
 
 /* Kernels that one schedule would serve. */

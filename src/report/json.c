@@ -32,11 +32,14 @@ static json_t *code_json(const KernelFacts *facts) {
         return json_null();
     json_t *instructions = json_array();
     FOR_EACH (counted, facts->census.counts)
-        json_array_append_new(instructions, json_pack("{s:s, s:s?, s:i, s:b, s:i}", "name", vector_op_info[counted->op].name,
-                                                      "dtype", counted->type.lanes && !counted->type.is_pointer ? dtype_name(counted->type.dtype) : NULL,
-                                                      "lanes", counted->type.lanes, "masked", counted->is_masked, "occurrences", counted->count));
+        json_array_append_new(
+            instructions,
+            json_pack("{s:s, s:s?, s:i, s:b, s:i}", "name", vector_op_info[counted->op].name, "dtype",
+                      counted->type.lanes && !counted->type.is_pointer ? dtype_name(counted->type.dtype) : NULL,
+                      "lanes", counted->type.lanes, "masked", counted->is_masked, "occurrences", counted->count));
     return json_pack("{s:b, s:o, s:o, s:o}", "is_machine_code", facts->kernel->code.is_machine_code, "instructions",
-                     instructions, "functions", names_json(facts->census.functions), "prefetched", names_json(facts->census.prefetched));
+                     instructions, "functions", names_json(facts->census.functions), "prefetched",
+                     names_json(facts->census.prefetched));
 }
 
 static json_t *kernel_json(const Facts *all, const KernelFacts *facts) {
@@ -125,7 +128,8 @@ const char *explain_as_json(const Explanation *explanation) {
     Facts all = gather_facts(explanation);
     FOR_EACH (facts, all.kernels)
         if (facts->kernel->kind == KERNEL_GENERATED)
-            facts->census = census_of_kernel(explanation->program, side_target(explanation->target, facts->kernel->on_device), facts->kernel);
+            facts->census = census_of_kernel(explanation->program,
+                                             side_target(explanation->target, facts->kernel->on_device), facts->kernel);
     return json_in_arena(explanation->context, call_json, &all);
 }
 

@@ -22,7 +22,8 @@ static void name_for_profilers(Arena *arena, const LoadedKernels *kernels, const
         if (image->codes.items[n].form != FORM_MACHINE_CODE)
             continue;
         uint64_t hash = XXH3_64bits(image->bytes.items + bytes.first, (size_t)bytes.count);
-        name_for_perf(kernels->entries[n], (size_t)bytes.count, format_string(arena, "einloom_kernel_%016" PRIx64, hash));
+        name_for_perf(kernels->entries[n], (size_t)bytes.count,
+                      format_string(arena, "einloom_kernel_%016" PRIx64, hash));
     }
 }
 

@@ -37,7 +37,8 @@ typedef struct Instruction {
     int accumulators; /* How many fit in registers at once. */
     double cycles;    /* From the start of one to the start of the next. */
     const char *clear, *multiply, *store;
-    Words x86; /* For machine code: a mnemonic that adds products to totals, or one that multiplies and one that adds. */
+    Words
+        x86; /* For machine code: a mnemonic that adds products to totals, or one that multiplies and one that adds. */
 
     /* On a grid. */
     Span totals;                     /* Which thread holds which total, if that is known: */

@@ -395,9 +395,11 @@ static void check_mnemonics(const Parser *parser, const Instruction *instruction
     bool is_dot = sizes[DIMENSION_ROWS] == 1 && 4 * sizes[DIMENSION_COLUMNS] == parser->target->vector_bytes &&
                   dtype_bytes(operands[ROLE_ACCUMULATOR].dtype) == 4;
     for (Role role = 0; role < ROLE_COUNT; role++)
-        is_dot &= operands[role].type && (role == ROLE_ACCUMULATOR || sizes[DIMENSION_DEPTH] * dtype_bytes(operands[role].dtype) == 4);
+        is_dot &= operands[role].type &&
+                  (role == ROLE_ACCUMULATOR || sizes[DIMENSION_DEPTH] * dtype_bytes(operands[role].dtype) == 4);
     if (!is_dot)
-        fail_with_help(parser->context, parser->heading, "give it the shape and the keys of dot_i16 in `einloom targets avx2`",
+        fail_with_help(parser->context, parser->heading,
+                       "give it the shape and the keys of dot_i16 in `einloom targets avx2`",
                        "`x86` is for a dot product of four bytes in each lane of a vector");
 }
 

@@ -45,8 +45,9 @@ bool has_avx2_vectors(const Target *target) {
 }
 
 bool has_avx512_vectors(const Target *target) {
-    return target->vector_bytes == 64 && target_has_feature(target, "avx512f") && target_has_feature(target, "avx512dq") &&
-           target_has_feature(target, "avx512bw") && target_has_feature(target, "avx512vl");
+    return target->vector_bytes == 64 && target_has_feature(target, "avx512f") &&
+           target_has_feature(target, "avx512dq") && target_has_feature(target, "avx512bw") &&
+           target_has_feature(target, "avx512vl");
 }
 
 const char *target_missing_feature(const Target *target) {

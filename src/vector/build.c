@@ -247,5 +247,6 @@ Value *build_bitcast(VectorBuilder *code, Value *x, DType dtype) {
 }
 
 Value *build_call(VectorBuilder *code, MathCall call, Value *x, Value *y) {
-    return build_lanewise(code, (Value){V_CALL, x->type, .operands = {(Value *[]){x, y}, y ? 2 : 1, 0}, .number = call});
+    return build_lanewise(code,
+                          (Value){V_CALL, x->type, .operands = {(Value *[]){x, y}, y ? 2 : 1, 0}, .number = call});
 }

@@ -24,9 +24,9 @@ static uint64_t mix(uint64_t hash, uint64_t word) {
 }
 
 static uint64_t hash_of(const Value *value) {
-    uint64_t hash = mix(mix(value->op * 1024u + value->type.dtype * 32u + (unsigned)value->type.lanes,
-                            (uint64_t)value->number),
-                        (uint64_t)value->version);
+    uint64_t hash =
+        mix(mix(value->op * 1024u + value->type.dtype * 32u + (unsigned)value->type.lanes, (uint64_t)value->number),
+            (uint64_t)value->version);
     FOR_EACH (operand, value->operands)
         hash = mix(hash, *operand ? (uint64_t)(*operand)->id : 0);
     for (int lane = 0; value->numbers && lane < value->type.lanes; lane++)

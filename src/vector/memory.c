@@ -24,7 +24,8 @@ static DType stored_at(Address address) {
 
 static Value *add_access(VectorBuilder *code, Value access, Address address, Value *mask, Value *value) {
     if (!code->can.is_grid && (address.offset > LARGEST_OFFSET || address.offset < -LARGEST_OFFSET)) {
-        address.pointer = build_offset(code, address.pointer, build_integer(code, scalar_type(DTYPE_I64), address.offset));
+        address.pointer =
+            build_offset(code, address.pointer, build_integer(code, scalar_type(DTYPE_I64), address.offset));
         address.offset = 0;
     }
     access.operands = (Values){(Value *[]){address.pointer, address.index, mask, value}, value ? 4 : 3, 0};
@@ -86,7 +87,8 @@ Value *build_load(VectorBuilder *code, Address address, int lanes, Value *mask) 
         return build_pack(code, lanes, scalars);
     }
     if (!needs_halves(code, address, type))
-        return add_access(code, (Value){.op = is_scattered(address) ? V_GATHER : V_LOAD, .type = type}, address, mask, NULL);
+        return add_access(code, (Value){.op = is_scattered(address) ? V_GATHER : V_LOAD, .type = type}, address, mask,
+                          NULL);
     Value *halves[2];
     for (int half = 0; half < 2; half++) {
         Address part = half_address(code, address, lanes, half);

@@ -20,8 +20,8 @@ static void leave(VectorBuilder *code) {
 /* Branches. */
 
 Value *open_if(VectorBuilder *code, Value *condition, bool is_rare) {
-    Value *branch =
-        build_value(code, (Value){V_IF, OPERANDS(condition), .body = inner_block(code), .otherwise = inner_block(code)});
+    Value *branch = build_value(
+        code, (Value){V_IF, OPERANDS(condition), .body = inner_block(code), .otherwise = inner_block(code)});
     branch->body->is_rare = is_rare;
     enter(code, branch->body);
     return branch;

@@ -1,8 +1,8 @@
 /* The vector IR: a kernel as typed SSA with structured loops and branches. Every choice of shuffle, mask and
  * multiply-add has been made in it, so that the printers only print.
  *
- * A value is a scalar or a vector of bool, i32, i64, f32 or f64, or a pointer. A vector of bool is a mask. Integers have
- * no sign: their operations do. Narrower dtypes exist only in memory, and load into i32. No vector is wider than a
+ * A value is a scalar or a vector of bool, i32, i64, f32 or f64, or a pointer. A vector of bool is a mask. Integers
+ * have no sign: their operations do. Narrower dtypes exist only in memory, and load into i32. No vector is wider than a
  * register. */
 #pragma once
 
@@ -20,11 +20,11 @@ typedef struct {
 typedef enum {
     V_LANEWISE = 1, /* Each lane of the result comes from the same lane of each vector operand. */
     V_COMMUTES = 2,
-    V_COMPARES = 4,  /* The result is bool. */
-    V_ACCESSES = 8,  /* Its operands start with those of an AccessOperand. */
-    V_GUARDED = 16,  /* It may fault or be slow, and so stays inside the branches around it. */
-    V_ORDERED = 32,  /* It stays where it was made, and equal ones stay apart. */
-    V_EFFECT = 64,   /* It is kept although nothing uses it. */
+    V_COMPARES = 4, /* The result is bool. */
+    V_ACCESSES = 8, /* Its operands start with those of an AccessOperand. */
+    V_GUARDED = 16, /* It may fault or be slow, and so stays inside the branches around it. */
+    V_ORDERED = 32, /* It stays where it was made, and equal ones stay apart. */
+    V_EFFECT = 64,  /* It is kept although nothing uses it. */
     V_ON_FLOATS = 128,
     V_ON_INTEGERS = 256, /* Bool too. */
 } VectorOpFlag;
@@ -80,14 +80,15 @@ typedef enum {
     X(SHUFFLE, "shuffle", 0) /* Lane n is lane numbers[n] of two vectors side by side. */                              \
     X(HALF, "half", 0)       /* The low half if `number` is 0, and else the high. */                                   \
     X(JOIN, "join", 0)                                                                                                 \
-    X(MASK_BITS, "mask_bits", 0)                    /* An i32 with a bit for each lane. */                             \
-    X(LOAD, "load", V_ACCESSES | V_GUARDED)         /* Adjacent elements. Lanes outside the mask are 0. */             \
-    X(GATHER, "gather", V_ACCESSES | V_GUARDED)     /* The index is a vector. */                                       \
+    X(MASK_BITS, "mask_bits", 0)                /* An i32 with a bit for each lane. */                                 \
+    X(LOAD, "load", V_ACCESSES | V_GUARDED)     /* Adjacent elements. Lanes outside the mask are 0. */                 \
+    X(GATHER, "gather", V_ACCESSES | V_GUARDED) /* The index is a vector. */                                           \
     X(STORE, "store", V_ACCESSES | V_ORDERED | V_EFFECT)                                                               \
     X(SCATTER, "scatter", V_ACCESSES | V_ORDERED | V_EFFECT) /* Later lanes overwrite earlier ones. */                 \
     X(ATOMIC_ADD, "atomic_add", V_ACCESSES | V_ORDERED | V_EFFECT)                                                     \
     X(PREFETCH, "prefetch", V_ACCESSES | V_ORDERED | V_EFFECT)                                                         \
-    X(INTRINSIC, "intrinsic", V_ORDERED | V_EFFECT) /* C from the target: `words`, with an operand between each two. */ \
+    X(INTRINSIC, "intrinsic",                                                                                          \
+      V_ORDERED | V_EFFECT)    /* C from the target: `words`, with an operand between each two. */                     \
     X(CELL, "cell", V_ORDERED) /* A C variable for intrinsics. One without an initial value is declared by them. */    \
     X(READ, "read", V_ORDERED) /* What a cell holds now, or one element of that. */                                    \
     X(IF, "if", V_ORDERED)                                                                                             \
@@ -132,7 +133,7 @@ struct Value {
     Words words;
 
     /* Accesses. */
-    DType stored; /* The dtype in memory. It is the pointer's, but for a word of a DOT's operand. */
+    DType stored;               /* The dtype in memory. It is the pointer's, but for a word of a DOT's operand. */
     int first_lane, lane_count; /* A STORE writes only these lanes, the first of them at its address. */
     Alignment alignment;
     Value *array; /* The BUFFER or SCRATCH that a pointer or an access is in. */
@@ -141,9 +142,9 @@ struct Value {
 
     /* IF and LOOP. */
     Block *body, *otherwise;
-    Values phis; /* Its merges or carries. */
+    Values phis;  /* Its merges or carries. */
     Value *owner; /* Of a merge or a carry. */
-    int unrolls; /* How many trips a grid's compiler should put in one, or 0 to leave that to it. */
+    int unrolls;  /* How many trips a grid's compiler should put in one, or 0 to leave that to it. */
 
     int uses; /* Set by prune_vector_kernel. */
 };
@@ -153,7 +154,7 @@ struct Block {
     Block *parent;
     int depth, loop_depth;
     bool is_loop, is_rare, is_open;
-    Values written; /* The arrays that a loop may write, */
+    Values written;  /* The arrays that a loop may write, */
     bool writes_all; /* unless it has an intrinsic. */
 };
 

@@ -10,7 +10,8 @@ typedef struct {
 
 static void require(Verifier *verifier, const Value *value, bool holds, const char *what) {
     if (!holds && !verifier->fault)
-        verifier->fault = format_string(verifier->arena, "%%%d = %s %s", value->id, vector_op_info[value->op].name, what);
+        verifier->fault =
+            format_string(verifier->arena, "%%%d = %s %s", value->id, vector_op_info[value->op].name, what);
 }
 
 static bool is_integer(Type type) {

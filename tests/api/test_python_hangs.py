@@ -45,6 +45,7 @@ def test_a_child_forked_during_a_compile(tmp_path, monkeypatch):
     compiler.write_text('#!/bin/sh\ncd "${0%/*}"\nmkdir held && until [ -e free ]; do sleep 0.05; done\nexec cc "$@"\n')
     compiler.chmod(0o755)
     monkeypatch.setenv("CC", str(compiler))
+    monkeypatch.setenv("EINLOOM_CODE", "c")
     square = einloom.compile(TEXT).square
     thread = threading.Thread(target=square, args=(X,))
     thread.start()

@@ -127,6 +127,7 @@ def test_stats_count_compiled_kernels_but_not_cached_ones(tmp_path, monkeypatch)
 
 
 def test_a_failed_compile_can_be_retried(ops, tmp_path, monkeypatch):
+    monkeypatch.setenv("EINLOOM_CODE", "c")
     monkeypatch.setenv("EINLOOM_CACHE", str(tmp_path))
     with monkeypatch.context() as broken:
         broken.setenv("CC", "no-such-compiler")

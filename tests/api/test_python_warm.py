@@ -150,6 +150,7 @@ def test_a_plan_for_run_time_sizes_serves_like_ones_that_pass_its_guards(plans, 
         np.testing.assert_array_equal(fresh("pairs").with_dynamic(x=0)(x), expected)
         return plans()
 
+    monkeypatch.setenv("EINLOOM_CODE", "c")  # Machine code can always be made anew.
     assert [check(length) for length in (21, 21, 19, 20, 30, 21, 200)] == [1, 0, 0, 1, 0, 0, 1]
     monkeypatch.setenv("CC", str(tmp_path / "no compiler"))
     assert check(5000) == 0

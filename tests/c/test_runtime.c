@@ -63,7 +63,7 @@ static Tensor *add_input(Fixture *fixture) {
 
 static Kernel *add_launch(Fixture *fixture, Commands *commands, const char *code, Tensor *first, Tensor *second) {
     Arena *arena = fixture->builder.arena;
-    Kernel *kernel = arena_copy(arena, &(Kernel){.code = code}, sizeof(Kernel));
+    Kernel *kernel = arena_copy(arena, &(Kernel){.code = {code, strlen(code), false}}, sizeof(Kernel));
     PUSH(arena, &kernel->parameters, first);
     PUSH(arena, &kernel->parameters, second);
     PUSH(arena, &fixture->program.kernels, kernel);

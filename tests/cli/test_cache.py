@@ -26,6 +26,7 @@ class Machine:
             "EINLOOM_CACHE": str(self.cache),
             "TMPDIR": str(self.temporary),
             "CC": str(self.compiler),
+            "EINLOOM_CODE": "c",
         }
         self.expected = command(*STEP, "--target", "reference")
 

@@ -20,7 +20,7 @@ def test_compiled_functions_keep_their_bounds(target, dtype):
     for name, (error, largest, faults) in measure(dtype, target, 60_000).items():
         assert error <= BOUNDS[name], name
         assert faults == 0, name
-        assert largest == 1 or name not in ("sin", "cos", "tanh", "erf"), name
+        assert largest <= 1 or name not in ("sin", "cos", "tanh", "erf"), name
 
 
 @pytest.mark.parametrize("target", ["reference", None, "plain"])

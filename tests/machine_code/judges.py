@@ -72,7 +72,9 @@ def bit_fault(machine_code, c, arguments):
         got = [bits(x) for x in outcome(machine_code, arguments, at_end)]
         wanted = wanted or got
         if got != wanted:
-            return f"machine code and C differ in result {[a == b for a, b in zip(got, wanted, strict=True)].index(False)}"
+            return (
+                f"machine code and C differ in result {[a == b for a, b in zip(got, wanted, strict=True)].index(False)}"
+            )
     return None
 
 

@@ -27,7 +27,9 @@ def special_values(dtype):
             return np.array([*magnitudes, *(-float(x) for x in magnitudes), np.nan]).astype(dtype)
     limits = np.iinfo(dtype)
     wanted = [0, 1, 2, 3, 7, 8, 31, 32, 63, 64, 100, 2**24 + 1, 2**31, 2**53 + 1, -1, -2, -7, -100, -(2**31) - 1]
-    return np.array([limits.min, limits.max, limits.max - 1, *(x for x in wanted if limits.min <= x <= limits.max)], dtype)
+    return np.array(
+        [limits.min, limits.max, limits.max - 1, *(x for x in wanted if limits.min <= x <= limits.max)], dtype
+    )
 
 
 @pytest.mark.parametrize("instruction_set", SETS[:2])

@@ -135,7 +135,7 @@ def test_binding_threads_to_cores_leaves_the_compiler_all_of_them(tmp_path):
         pinned = os.sched_getaffinity(0)
         print(is_right(), os.sched_getaffinity(0) == pinned)
     """
-    assert run_python(body, before, OMP_PROC_BIND="true", CC=str(compiler)) == "True True"
+    assert run_python(body, before, OMP_PROC_BIND="true", CC=str(compiler), EINLOOM_CODE="c") == "True True"
     with open("/proc/self/status") as status:
         assert (tmp_path / "cc.allowed").read_text() in list(status)
 
@@ -191,4 +191,4 @@ def test_ctrl_c_while_compiling(tmp_path):
             os.environ["CC"] = usual
             print(is_right())
     """
-    assert run_python(body) == "True"
+    assert run_python(body, EINLOOM_CODE="c") == "True"

@@ -10,6 +10,18 @@ import pytest
 import einloom
 
 
+@pytest.fixture(autouse=True)
+def through_c(monkeypatch):
+    monkeypatch.setenv("EINLOOM_CODE", "c")
+
+
+def test_a_shuffle_of_eight_doubles_takes_the_right_lanes():
+    x = np.arange(96.0).reshape(16, 2, 3)
+    np.testing.assert_array_equal(
+        einloom.compile("def f(x): return 2 * x[10:2:-1, :, 1::-1]").f(x), 2 * x[10:2:-1, :, 1::-1]
+    )
+
+
 def test_a_loop_that_reads_both_ways_is_not_deleted():
     source = "def f(x):\n    return x[::-1, 2, 2] + maximum(maximum(x[0, 1, 0], x[:, 2, 2]), abs(x[:, 2, 1]))"
     x = np.arange(36, dtype=np.float32).reshape(4, 3, 3) - 20

@@ -49,6 +49,7 @@ def compile_object(source, folder, *command):
 def test_each_compiler_gives_the_interpreters_results(monkeypatch, compiler, name):
     needs(compiler)
     monkeypatch.setenv("CC", compiler)
+    monkeypatch.setenv("EINLOOM_CODE", "c")
     sample = einloom.compile(SAMPLE).sample
     pairs = zip(sample.on(name)(*sample_arguments()), sample.on("reference")(*sample_arguments()), strict=True)
     for actual, expected in pairs:

@@ -25,7 +25,7 @@ def test_equal_kernels_share_code_and_keep_their_own_names():
     )
     assert len({kernel.hash for kernel in f.explain(X, Y).kernels}) == 1
     kernels = f.source(X, Y).split("#define KERNEL kernel")[1:]
-    assert ["restrict third" in kernel for kernel in kernels] == [False, False, True]
+    assert ["*third" in kernel for kernel in kernels] == [False, False, True]
     assert f.schedule(X, Y).count("require(kernel.number == 2") == 1
     np.testing.assert_allclose(f(X, Y)[2], squared(squared(squared(X))), atol=1e-5)
 

@@ -98,11 +98,12 @@ def test_the_callers_tensors_are_untouched_and_linked_functions_are_found():
 def test_a_bad_candidate_is_dropped(fault, tmp_path, monkeypatch):
     compiler = tmp_path / "compiler"
     compiler.write_text(f"""#!/bin/sh
-for word; do case $word in *.c) [ -e armed ] && sed -i 's/^static .* void BODY_OF.*/& {fault}/' "$word";; esac; done
+for word; do case $word in *.c) [ -e armed ] && sed -i 's/^void KERNEL.*/& {fault}/' "$word";; esac; done
 exec cc "$@"
 """)
     compiler.chmod(0o755)
     monkeypatch.setenv("CC", str(compiler))
+    monkeypatch.setenv("EINLOOM_CODE", "c")
     function, (a, b) = slow(), matrices()
     expected = function(a, b)
     (tmp_path / "armed").touch()

@@ -58,8 +58,10 @@ static Wording with_operator(Printer *printer, const Value *value) {
                  printer->kernel->block_threads;
     const char *cast = "", *symbol = spellings[value->op].symbol;
     if (wraps || spellings[value->op].is_unsigned)
-        cast = FORMAT(printer, "(%s)", stored_type(printer, type.dtype == DTYPE_I32 ? DTYPE_U32 : DTYPE_U64, type.lanes));
-    Wording result = COMPOUND(printer, "%s%s %s %s%s", cast, c_operand(printer, left), symbol, cast, c_number(printer, right));
+        cast =
+            FORMAT(printer, "(%s)", stored_type(printer, type.dtype == DTYPE_I32 ? DTYPE_U32 : DTYPE_U64, type.lanes));
+    Wording result =
+        COMPOUND(printer, "%s%s %s %s%s", cast, c_operand(printer, left), symbol, cast, c_number(printer, right));
     if (!has_flag(value, V_COMPARES))
         return *cast ? PLAIN(printer, "(%s)(%s)", c_type(printer, type), result.text) : result;
     if (type.lanes == 1)
@@ -110,13 +112,15 @@ static Wording convert_half(Printer *printer, const Value *value) {
     if (value->type.lanes == 1)
         return PLAIN(printer, "(i32)%s_from_f32(%s)", half, c_value(printer, operand));
     if (value->op == V_FROM_HALF)
-        return PLAIN(printer, "FROM_F16(%s, %s)", c_type(printer, value->type), c_narrowed(printer, operand, DTYPE_F16));
-    const char *halves = stored_type(printer, DTYPE_F16, value->type.lanes);
-    return (Wording){declare_narrow(printer, value, FORMAT(printer, "TO_F16(%s, %s)", halves, c_value(printer, operand))), false};
+        return PLAIN(printer, "FROM_F16(%s, %s)", c_type(printer, value->type),
+                     c_narrowed(printer, operand, DTYPE_F16));
+    return PLAIN(printer, "TO_F16(%s, %s)", stored_type(printer, DTYPE_F16, value->type.lanes),
+                 c_value(printer, operand));
 }
 
 /* Takes `count` lanes of two vectors side by side: those that are picked, or else those from `first` on. */
-static const char *shuffle(Printer *printer, const char *left, const char *right, int count, const int64_t *picks, int first) {
+static const char *shuffle(Printer *printer, const char *left, const char *right, int count, const int64_t *picks,
+                           int first) {
     Text text = {.arena = printer->arena};
     text_format(&text, "__builtin_shufflevector(%s, %s", left, right);
     for (int n = 0; n < count; n++)
@@ -127,7 +131,8 @@ static const char *shuffle(Printer *printer, const char *left, const char *right
 
 static Wording across_lanes(Printer *printer, const Value *value) {
     const Value *first = value->operands.items[0], *last = value->operands.items[value->operands.count - 1];
-    const char *type = c_type(printer, value->type), *left = c_operand(printer, first), *right = c_operand(printer, last);
+    const char *type = c_type(printer, value->type), *left = c_operand(printer, first),
+               *right = c_operand(printer, last);
     int lanes = value->type.lanes;
     bool is_mask = value->type.dtype == DTYPE_BOOL;
     switch (value->op) {
@@ -136,12 +141,15 @@ static Wording across_lanes(Printer *printer, const Value *value) {
     case V_PACK:
         return PLAIN(printer, "((%s){%s})", type, operand_list(printer, value, ""));
     case V_EXTRACT:
-        return PLAIN(printer, printer->kernel->block_threads ? "(%s)PART(%s, %d)" : "(%s)%s[%d]", type, left, (int)value->number);
+        return PLAIN(printer, printer->kernel->block_threads ? "(%s)PART(%s, %d)" : "(%s)%s[%d]", type, left,
+                     (int)value->number);
     case V_SHUFFLE:
         if (value->type.dtype != DTYPE_F64 || lanes != 8)
             return (Wording){shuffle(printer, left, right, lanes, value->numbers, 0), false};
         /* gcc 12.2 gets some shuffles of eight doubles wrong, such as 0, 1, 7, 3, 4, 5, 7, 6. */
-        return COMPOUND(printer, "(f64x8)%s", shuffle(printer, FORMAT(printer, "(i64x8)%s", left), FORMAT(printer, "(i64x8)%s", right), lanes, value->numbers, 0));
+        return COMPOUND(printer, "(f64x8)%s",
+                        shuffle(printer, FORMAT(printer, "(i64x8)%s", left), FORMAT(printer, "(i64x8)%s", right), lanes,
+                                value->numbers, 0));
     case V_HALF: {
         const char *half = shuffle(printer, left, left, lanes, NULL, (int)value->number * lanes);
         return is_mask ? PLAIN(printer, "CONVERT(%s, %s)", type, half) : (Wording){half, false};
@@ -184,7 +192,8 @@ Wording word_expression(Printer *printer, const Value *value) {
     case V_BITCAST:
         if (is_vector)
             return COMPOUND(printer, "(%s)%s", type, c_operand(printer, operands[0]));
-        return PLAIN(printer, "BITS(%s, %s, %s)", type, c_type(printer, operands[0]->type), c_value(printer, operands[0]));
+        return PLAIN(printer, "BITS(%s, %s, %s)", type, c_type(printer, operands[0]->type),
+                     c_value(printer, operands[0]));
     case V_FROM_HALF:
     case V_TO_HALF:
         return convert_half(printer, value);

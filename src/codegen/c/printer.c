@@ -129,7 +129,8 @@ const char *c_narrowed(Printer *printer, const Value *value, DType dtype) {
 }
 
 /* gcc 12 makes one instruction of a literal that widens each lane, and dozens of __builtin_convertvector. */
-const char *declare_narrow(Printer *printer, const Value *value, const char *code) {
+void declare_narrow(Printer *printer, const Value *value, const char *code) {
     print_line(printer, "%s narrow%d = %s;", stored_type(printer, value->stored, value->type.lanes), value->id, code);
-    return FORMAT(printer, "{LANES_%d(narrow%d)}", value->type.lanes, value->id);
+    printer->wordings[value->id].text =
+        FORMAT(printer, "((%s){LANES_%d(narrow%d)})", c_type(printer, value->type), value->type.lanes, value->id);
 }

@@ -16,7 +16,7 @@ typedef struct {
     Text *text;
     int indent;
     bool keeps_names;
-    Wording *wordings;   /* By id. */
+    Wording *wordings;    /* By id. */
     bool *needs_own_line; /* By id. */
 } Printer;
 
@@ -43,8 +43,8 @@ const char *c_number(Printer *printer, const Value *value);
 const char *c_mask(Printer *printer, const Value *mask, Type type);
 /* An i32 vector, cut to a narrow dtype. */
 const char *c_narrowed(Printer *printer, const Value *value, DType dtype);
-/* Declares a vector of a narrow dtype for c_narrowed to find, and returns the code that widens it. */
-const char *declare_narrow(Printer *printer, const Value *value, const char *code);
+/* Declares a vector of a narrow dtype for c_narrowed to find. It is widened where it is used. */
+void declare_narrow(Printer *printer, const Value *value, const char *code);
 
 /* Takes any value that only computes. */
 Wording word_expression(Printer *printer, const Value *value);

@@ -13,8 +13,8 @@ static bool is_on_grid(const Printer *printer) {
 
 static void declare(Printer *printer, const Value *value, const char *code) {
     const char *type = c_type(printer, value->type);
-    print_line(printer, "%s%s%s%s%s;", type, value->type.is_pointer ? "" : " ", c_name(printer, value), code ? " = " : "",
-               code ? code : "");
+    print_line(printer, "%s%s%s%s%s;", type, value->type.is_pointer ? "" : " ", c_name(printer, value),
+               code ? " = " : "", code ? code : "");
 }
 
 /* Accesses. */
@@ -30,7 +30,8 @@ static const char *subscript_of(Printer *printer, const Value *access) {
 }
 
 static const char *element_of(Printer *printer, const Value *access) {
-    return FORMAT(printer, "%s[%s]", c_operand(printer, operand_of(access, ACCESS_POINTER)), subscript_of(printer, access));
+    return FORMAT(printer, "%s[%s]", c_operand(printer, operand_of(access, ACCESS_POINTER)),
+                  subscript_of(printer, access));
 }
 
 static const char *address_of(Printer *printer, const Value *access) {
@@ -66,15 +67,18 @@ static void print_load(Printer *printer, const Value *load) {
                    run_of(printer, load, lanes));
         return;
     }
+    if (lanes > 1 && !mask && dtype_bytes(load->stored) < 4) {
+        declare_narrow(
+            printer, load,
+            FORMAT(printer, "AT(%s, %s)", stored_type(printer, load->stored, lanes), address_of(printer, load)));
+        return;
+    }
     if (lanes == 1)
         code = mask ? FORMAT(printer, "%s ? %s : 0", c_operand(printer, mask), element_of(printer, load))
                     : element_of(printer, load);
     else if (mask || load->op == V_GATHER)
         code = FORMAT(printer, "%s(%s, %s)", load->op == V_GATHER ? "GATHER" : "LOAD_WHERE", type,
                       masked_access(printer, load, load->type));
-    else if (dtype_bytes(load->stored) < 4)
-        code = declare_narrow(printer, load,
-                              FORMAT(printer, "AT(%s, %s)", stored_type(printer, load->stored, lanes), address_of(printer, load)));
     else
         code = FORMAT(printer, "AT(%s, %s)", type, address_of(printer, load));
     declare(printer, load, code);
@@ -128,7 +132,8 @@ static void print_side(Printer *printer, const Value *branch, int side) {
 static void print_branch(Printer *printer, const Value *branch) {
     FOR_EACH (merge, branch->phis)
         declare(printer, *merge, NULL);
-    OPEN(printer, branch->body->is_rare ? "if (RARELY(%s)) {" : "if (%s) {", c_value(printer, branch->operands.items[0]));
+    OPEN(printer, branch->body->is_rare ? "if (RARELY(%s)) {" : "if (%s) {",
+         c_value(printer, branch->operands.items[0]));
     print_side(printer, branch, 0);
     if (branch->phis.count || branch->otherwise->values.count) {
         printer->indent--;
@@ -143,7 +148,8 @@ static void print_loop(Printer *printer, const Value *loop) {
     Values carries = {loop->phis.items + 1, loop->phis.count - 1, 0};
     FOR_EACH (carry, carries) {
         declare(printer, *carry, c_value(printer, (*carry)->operands.items[0]));
-        printer->needs_own_line[(*carry)->operands.items[1]->id] = true; /* It must not read a carry that has moved on. */
+        printer->needs_own_line[(*carry)->operands.items[1]->id] =
+            true; /* It must not read a carry that has moved on. */
     }
     bool counts = next->op == V_ADD && next->operands.items[0] == counter && is_constant_of(next->operands.items[1], 1);
     const char *name = c_name(printer, counter);
@@ -155,7 +161,8 @@ static void print_loop(Printer *printer, const Value *loop) {
     FOR_EACH (carry, carries) {
         const Value *source = (*carry)->operands.items[1];
         if (source->owner == loop)
-            print_line(printer, "%s next%d = %s;", c_type(printer, source->type), (*carry)->id, c_value(printer, source));
+            print_line(printer, "%s next%d = %s;", c_type(printer, source->type), (*carry)->id,
+                       c_value(printer, source));
     }
     FOR_EACH (carry, carries) {
         const Value *source = (*carry)->operands.items[1];
@@ -182,9 +189,14 @@ static void print_expression(Printer *printer, const Value *value) {
     if (is_on_grid(printer) && value->op == V_PACK)
         return;
     Wording wording = word_expression(printer, value);
+    if (value->op == V_TO_HALF && value->type.lanes > 1) {
+        declare_narrow(printer, value, wording.text);
+        return;
+    }
     bool is_small = value->type.lanes == 1 ? !dtype_is_float(value->type.dtype) && !value->type.is_pointer
                                            : value->op == V_SPLAT || value->op == V_BITCAST;
-    bool is_inline = is_small && value->uses == 1 && !printer->needs_own_line[value->id] && strlen(wording.text) <= LONGEST_OPERAND;
+    bool is_inline =
+        is_small && value->uses == 1 && !printer->needs_own_line[value->id] && strlen(wording.text) <= LONGEST_OPERAND;
     if (is_inline || (is_on_grid(printer) && value->type.is_pointer))
         printer->wordings[value->id] = wording;
     else
@@ -199,9 +211,11 @@ static void print_parameter(Printer *printer, const Value *value) {
     else if (value->op == V_BUFFER || (value->op == V_INTEGER && !is_on_grid(printer)))
         declare(printer, value, FORMAT(printer, "%ss[%" PRId64 "]", vector_op_info[value->op].name, value->number));
     else if (value->op == V_SCRATCH && is_on_grid(printer))
-        print_line(printer, "OPEN_SHARED(%s, %s, %s);", dtype, c_name(printer, value), c_number(printer, value->operands.items[0]));
+        print_line(printer, "OPEN_SHARED(%s, %s, %s);", dtype, c_name(printer, value),
+                   c_number(printer, value->operands.items[0]));
     else if (value->op == V_SCRATCH)
-        declare(printer, value, FORMAT(printer, "(%s *)(scratch + %s)", dtype, c_number(printer, value->operands.items[0])));
+        declare(printer, value,
+                FORMAT(printer, "(%s *)(scratch + %s)", dtype, c_number(printer, value->operands.items[0])));
     else if (value->op == V_THREAD)
         declare(printer, value, FORMAT(printer, "THREAD(%d)", kernel->block_threads));
     else if (value->op != V_INTEGER)
@@ -243,7 +257,8 @@ static void print_value(Printer *printer, const Value *value) {
         return;
     case V_READ:
         declare(printer, value,
-                second ? FORMAT(printer, "%s[%s]", c_value(printer, first), c_number(printer, second)) : c_value(printer, first));
+                second ? FORMAT(printer, "%s[%s]", c_value(printer, first), c_number(printer, second))
+                       : c_value(printer, first));
         return;
     case V_IF:
         print_branch(printer, value);

@@ -46,7 +46,8 @@ Operand select_load(Selector *selector, const Value *load) {
     Operand lanes = mask_for(selector, mask, load->type);
     if (!selector->has_avx512)
         return DEFINE(selector, shape, PACKED_FORM(load->type, VMASKMOV), lanes, memory);
-    return define(selector, shape, (Operation){OPERATION(vector_load_form(load), memory), .mask = lanes.base, .zeroes = true});
+    return define(selector, shape,
+                  (Operation){OPERATION(vector_load_form(load), memory), .mask = lanes.base, .zeroes = true});
 }
 
 /* A gather or a scatter clears its mask, and so gets a copy. */
@@ -57,10 +58,12 @@ static Operand spare_mask(Selector *selector, const Value *access, Type type) {
 
 Operand select_gather(Selector *selector, const Value *gather) {
     Shape shape = register_shape(selector, gather->type);
-    Operand memory = memory_for(selector, gather, dtype_bytes(gather->stored)), mask = spare_mask(selector, gather, gather->type);
+    Operand memory = memory_for(selector, gather, dtype_bytes(gather->stored)),
+            mask = spare_mask(selector, gather, gather->type);
     bool has_long_indices = operand_of(gather, ACCESS_INDEX)->type.dtype == DTYPE_I64;
-    Operation operation = {OPERATION(has_long_indices ? PACKED_FORM(gather->type, VGATHERQ) : PACKED_FORM(gather->type, VGATHERD), memory),
-                           .is_early = true};
+    Operation operation = {
+        OPERATION(has_long_indices ? PACKED_FORM(gather->type, VGATHERQ) : PACKED_FORM(gather->type, VGATHERD), memory),
+        .is_early = true};
     if (selector->has_avx512)
         operation.mask = mask.base;
     else
@@ -74,7 +77,9 @@ void select_scatter(Selector *selector, const Value *scatter) {
     const Value *value = operand_of(scatter, ACCESS_VALUE);
     Operand memory = memory_for(selector, scatter, dtype_bytes(scatter->stored)), lanes = register_for(selector, value);
     bool has_long_indices = operand_of(scatter, ACCESS_INDEX)->type.dtype == DTYPE_I64;
-    append(selector, (Operation){OPERATION(has_long_indices ? PACKED_FORM(value->type, VSCATTERQ) : PACKED_FORM(value->type, VSCATTERD), memory, lanes),
+    append(selector, (Operation){OPERATION(has_long_indices ? PACKED_FORM(value->type, VSCATTERQ)
+                                                            : PACKED_FORM(value->type, VSCATTERD),
+                                           memory, lanes),
                                  .mask = spare_mask(selector, scatter, value->type).base});
 }
 
@@ -109,7 +114,11 @@ static Operand narrow_lanes_to_store(Selector *selector, const Value *value, int
     int bytes = value->type.lanes * size;
     if (!is_pending(selector, value, V_LOAD) || dtype_bytes(value->stored) != size)
         return narrowed_lanes(selector, value, size);
-    return DEFINE(selector, vector_shape(bytes), bytes == 4 ? M(VMOVD) : bytes == 8 ? M(VMOVQ) : M(VMOVUPS), memory_for(selector, value, bytes));
+    return DEFINE(selector, vector_shape(bytes),
+                  bytes == 4   ? M(VMOVD)
+                  : bytes == 8 ? M(VMOVQ)
+                               : M(VMOVUPS),
+                  memory_for(selector, value, bytes));
 }
 
 void select_store(Selector *selector, const Value *store) {

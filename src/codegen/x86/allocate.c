@@ -48,7 +48,8 @@ void give_slot(Allocator *allocator, Virtual *virtual, int start) {
     if (!virtual->slot) {
         int *frame_bytes = &allocator->machine->frame_bytes;
         virtual->slot = NEW(allocator->arena, Slot);
-        *virtual->slot = (Slot){(*frame_bytes + virtual->bytes - 1) / virtual->bytes * virtual->bytes, virtual->bytes, 0};
+        *virtual->slot = (Slot){(*frame_bytes + virtual->bytes - 1) / virtual->bytes * virtual->bytes, virtual->bytes,
+                                0};
         *frame_bytes = virtual->slot->offset + virtual->bytes;
         PUSH(allocator->arena, &allocator->slots, virtual->slot);
     }
@@ -66,7 +67,8 @@ Operand home_of(Allocator *allocator, Virtual *virtual, int bytes) {
 
 Operand place_of(Allocator *allocator, Virtual *virtual, int bytes) {
     int number = register_in(&allocator->now, virtual);
-    return number < 0 ? home_of(allocator, virtual, bytes) : real_register(allocator->machine, virtual->bank, number, bytes);
+    return number < 0 ? home_of(allocator, virtual, bytes)
+                      : real_register(allocator->machine, virtual->bank, number, bytes);
 }
 
 /* Registers. */
@@ -161,7 +163,8 @@ static void arrange_fma(const Allocator *allocator, Operation *fma) {
     arrange_pair(allocator, first, second);
     if (can_overwrite(allocator, fma->tied))
         return;
-    if (!can_overwrite(allocator, first->base) && second->kind == OPERAND_REGISTER && can_overwrite(allocator, second->base))
+    if (!can_overwrite(allocator, first->base) && second->kind == OPERAND_REGISTER &&
+        can_overwrite(allocator, second->base))
         swap_virtuals(&first->base, &second->base);
     if (!can_overwrite(allocator, first->base))
         return;

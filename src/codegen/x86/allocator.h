@@ -55,7 +55,8 @@ typedef struct {
 
 /* Moves values so that the registers hold what `wanted` says. A result that is in none of them goes to its slot, and so
  * does any other value that lasts past `position` and was made before `region_start`. */
-void reconcile(Allocator *allocator, const Holdings *wanted, const Handover *handovers, int count, int region_start, int position);
+void reconcile(Allocator *allocator, const Holdings *wanted, const Handover *handovers, int count, int region_start,
+               int position);
 
 /* Joins (joins.c). */
 

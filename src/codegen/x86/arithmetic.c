@@ -20,7 +20,8 @@ static Operand three_operands(Selector *selector, const Value *value, ZydisMnemo
     const Value *left = value->operands.items[0], *right = value->operands.items[1];
     order_operands(selector, value, &left, &right);
     Operand first = register_for(selector, left), second = source_for(selector, right);
-    return define(selector, shape_like(first), (Operation){OPERATION(mnemonic, first, second), .commutes = has_flag(value, V_COMMUTES)});
+    return define(selector, shape_like(first),
+                  (Operation){OPERATION(mnemonic, first, second), .commutes = has_flag(value, V_COMMUTES)});
 }
 
 /* Floats. */
@@ -66,16 +67,22 @@ static Operand on_floats(Selector *selector, const Value *value) {
         return one_operand(selector, value, FLOAT_FORM(type, VSQRT), (Operand){0});
     default:
         assert(value->op == V_FLOOR || value->op == V_CEIL || value->op == V_ROUND);
-        return one_operand(selector, value, selector->has_avx512 ? FLOAT_FORM(type, VRNDSCALE) : FLOAT_FORM(type, VROUND),
-                           immediate(value->op == V_FLOOR ? DOWN : value->op == V_CEIL ? UP : TO_NEAREST));
+        return one_operand(selector, value,
+                           selector->has_avx512 ? FLOAT_FORM(type, VRNDSCALE) : FLOAT_FORM(type, VROUND),
+                           immediate(value->op == V_FLOOR  ? DOWN
+                                     : value->op == V_CEIL ? UP
+                                                           : TO_NEAREST));
     }
 }
 
-#define ORDERS(NAME, SUFFIX) {M(NAME##132##SUFFIX), M(NAME##213##SUFFIX), M(NAME##231##SUFFIX)}
-#define FMA_FORMS(NAME) {ORDERS(NAME, PS), ORDERS(NAME, PD), ORDERS(NAME, SS), ORDERS(NAME, SD)}
+#define ORDERS(NAME, SUFFIX)                                                                                           \
+    { M(NAME##132##SUFFIX), M(NAME##213##SUFFIX), M(NAME##231##SUFFIX) }
+#define FMA_FORMS(NAME)                                                                                                \
+    { ORDERS(NAME, PS), ORDERS(NAME, PD), ORDERS(NAME, SS), ORDERS(NAME, SD) }
 
 Operand select_fma(Selector *selector, const Value *value) {
-    static const ZydisMnemonic forms[2][2][4][3] = {{FMA_FORMS(VFMADD), FMA_FORMS(VFMSUB)}, {FMA_FORMS(VFNMADD), FMA_FORMS(VFNMSUB)}};
+    static const ZydisMnemonic forms[2][2][4][3] = {{FMA_FORMS(VFMADD), FMA_FORMS(VFMSUB)},
+                                                    {FMA_FORMS(VFNMADD), FMA_FORMS(VFNMSUB)}};
     const Value *operands[3];
     bool is_negated[3];
     for (int n = 0; n < 3; n++) {
@@ -84,8 +91,8 @@ Operand select_fma(Selector *selector, const Value *value) {
             operands[n] = operands[n]->operands.items[0];
     }
     order_operands(selector, value, &operands[0], &operands[1]);
-    const ZydisMnemonic *orders =
-        forms[is_negated[0] != is_negated[1]][is_negated[2]][2 * (value->type.lanes == 1) + (value->type.dtype == DTYPE_F64)];
+    const ZydisMnemonic *orders = forms[is_negated[0] != is_negated[1]][is_negated[2]]
+                                       [2 * (value->type.lanes == 1) + (value->type.dtype == DTYPE_F64)];
     Operand first = register_for(selector, operands[0]), addend = register_for(selector, operands[2]);
     return update(selector, addend,
                   (Operation){OPERATION(orders[2], first, source_for(selector, operands[1])), .fma_forms = orders});
@@ -98,7 +105,8 @@ static Operand long_product(Selector *selector, const Value *value) {
     const Value *left = value->operands.items[0], *right = value->operands.items[1];
     Operand a = register_for(selector, left), b = register_for(selector, right);
     Shape shape = shape_like(a);
-    Operand cross = DEFINE(selector, shape, M(VPMULUDQ), DEFINE(selector, shape, M(VPSRLQ), a, immediate(32)), or_memory(b));
+    Operand cross =
+        DEFINE(selector, shape, M(VPMULUDQ), DEFINE(selector, shape, M(VPSRLQ), a, immediate(32)), or_memory(b));
     if (!is_uniform_constant(right) || (uint64_t)right->numbers[0] >> 32) {
         Operand other = DEFINE(selector, shape, M(VPMULUDQ), DEFINE(selector, shape, M(VPSRLQ), b, immediate(32)), a);
         cross = DEFINE(selector, shape, M(VPADDQ), cross, other);
@@ -178,7 +186,8 @@ static Operand two_operands(Selector *selector, const Value *value, ZydisMnemoni
 }
 
 static Operand shift_scalar(Selector *selector, const Value *value, ZydisMnemonic mnemonic) {
-    Operand x = register_for(selector, value->operands.items[0]), count = source_or_immediate(selector, value->operands.items[1]);
+    Operand x = register_for(selector, value->operands.items[0]),
+            count = source_or_immediate(selector, value->operands.items[1]);
     if (count.kind == OPERAND_IMMEDIATE)
         return UPDATE(selector, x, mnemonic, count);
     reserve_general(selector, 1 << RCX);
@@ -218,12 +227,14 @@ static Operand divide_scalars(Selector *selector, const Value *value) {
     Operand x = register_for(selector, value->operands.items[0]);
     if (value->never_wraps && divisor->op == V_CONSTANT && divisor->numbers[0] > 2 && exponent_of(divisor) < 0)
         return divide_by_multiplying(selector, x, (uint64_t)divisor->numbers[0]);
-    return in_accumulator(selector, x, value->op == V_QUOTIENT ? M(IDIV) : M(DIV), register_for(selector, divisor), RAX);
+    return in_accumulator(selector, x, value->op == V_QUOTIENT ? M(IDIV) : M(DIV), register_for(selector, divisor),
+                          RAX);
 }
 
 static Operand on_scalars(Selector *selector, const Value *value) {
     static const ZydisMnemonic plain[VECTOR_OP_COUNT] = {
-        [V_ADD] = M(ADD), [V_SUBTRACT] = M(SUB), [V_MULTIPLY] = M(IMUL), [V_AND] = M(AND), [V_OR] = M(OR), [V_XOR] = M(XOR)};
+        [V_ADD] = M(ADD), [V_SUBTRACT] = M(SUB), [V_MULTIPLY] = M(IMUL),
+        [V_AND] = M(AND), [V_OR] = M(OR),        [V_XOR] = M(XOR)};
     static const ZydisMnemonic shifts[VECTOR_OP_COUNT] = {
         [V_SHIFT_LEFT] = M(SHL), [V_SHIFT_RIGHT] = M(SAR), [V_SHIFT_RIGHT_UNSIGNED] = M(SHR)};
     int exponent = value->op == V_MULTIPLY ? exponent_of(value->operands.items[1]) : -1;
@@ -251,25 +262,30 @@ static ZydisMnemonic mnemonic_named(Selector *selector, const Instruction *instr
         if (strcmp(ZydisMnemonicGetString((ZydisMnemonic)number), word) == 0)
             map_put(&selector->mnemonics, word, (const void *)(found = number));
     if (!found)
-        fail(selector->machine->context, instruction->meaning, "x86 has no instruction `%s`, which %s names", word, instruction->name);
+        fail(selector->machine->context, instruction->meaning, "x86 has no instruction `%s`, which %s names", word,
+             instruction->name);
     return (ZydisMnemonic)found;
 }
 
 Operand select_dot(Selector *selector, const Value *value) {
     const Instruction *instruction = value->instruction;
-    Operand total = register_for(selector, value->operands.items[0]), input = register_for(selector, value->operands.items[1]);
+    Operand total = register_for(selector, value->operands.items[0]),
+            input = register_for(selector, value->operands.items[1]);
     Operand weight = source_for(selector, value->operands.items[2]);
     ZydisMnemonic first = mnemonic_named(selector, instruction, instruction->x86.items[0]);
     if (instruction->x86.count == 1)
         return UPDATE(selector, total, first, input, weight);
     Operand product = DEFINE(selector, shape_like(total), first, input, weight);
-    return DEFINE(selector, shape_like(total), mnemonic_named(selector, instruction, instruction->x86.items[1]), total, product);
+    return DEFINE(selector, shape_like(total), mnemonic_named(selector, instruction, instruction->x86.items[1]), total,
+                  product);
 }
 
 /* The C library. */
 
 Operand select_call(Selector *selector, const Value *value) {
-    enum { CALLER_SAVED = 1 << RAX | 1 << RCX | 1 << RDX | 1 << RSI | 1 << RDI | 1 << R8 | 1 << R9 | 1 << R10 | 1 << R11 };
+    enum {
+        CALLER_SAVED = 1 << RAX | 1 << RCX | 1 << RDX | 1 << RSI | 1 << RDI | 1 << R8 | 1 << R9 | 1 << R10 | 1 << R11
+    };
     Machine *machine = selector->machine;
     int bytes = value->type.lanes > 1 ? register_shape(selector, value->type).bytes : 16;
     for (int n = 0; n < value->operands.count; n++)
@@ -281,7 +297,8 @@ Operand select_call(Selector *selector, const Value *value) {
     APPEND(selector, M(MOV), general(selector, RDX, 4), immediate(value->type.lanes));
     APPEND(selector, M(MOV), general(selector, RCX, 4), immediate(value->type.dtype == DTYPE_F64));
     APPEND(selector, M(VZEROUPPER), {0});
-    APPEND(selector, M(CALL), (Operand){OPERAND_POOL, 8, .number = CALL_ON_LANES_OFFSET, .array = math_call_names[value->number]});
+    APPEND(selector, M(CALL),
+           (Operand){OPERAND_POOL, 8, .number = CALL_ON_LANES_OFFSET, .array = math_call_names[value->number]});
     reserve_general(selector, 0);
     if (value->type.lanes == 1) /* A wider load could not be forwarded from the store of the result. */
         bytes = dtype_bytes(value->type.dtype);

@@ -7,7 +7,8 @@ static const Shape word = {BANK_GENERAL, 4}, mask_register = {BANK_MASK, 2};
 
 /* Scalars too. The result is a mask register with AVX-512, and otherwise as wide as the operands. */
 static Operand compare_floats(Selector *selector, const Value *value) {
-    static const int predicates[VECTOR_OP_COUNT] = {[V_EQUAL] = 0, [V_NOT_EQUAL] = 4, [V_LESS] = 0x11, [V_LESS_EQUAL] = 0x12};
+    static const int predicates[VECTOR_OP_COUNT] = {
+        [V_EQUAL] = 0, [V_NOT_EQUAL] = 4, [V_LESS] = 0x11, [V_LESS_EQUAL] = 0x12};
     const Value *left = value->operands.items[0];
     Operand first = register_for(selector, left), second = source_for(selector, value->operands.items[1]);
     return DEFINE(selector, selector->has_avx512 ? mask_register : shape_like(first), FLOAT_FORM(left->type, VCMP),
@@ -15,18 +16,20 @@ static Operand compare_floats(Selector *selector, const Value *value) {
 }
 
 static Operand compare_into_mask_register(Selector *selector, const Value *value) {
-    static const int predicates[VECTOR_OP_COUNT] = {[V_EQUAL] = 0, [V_NOT_EQUAL] = 4, [V_LESS] = 1, [V_BELOW] = 1, [V_LESS_EQUAL] = 2};
+    static const int predicates[VECTOR_OP_COUNT] = {
+        [V_EQUAL] = 0, [V_NOT_EQUAL] = 4, [V_LESS] = 1, [V_BELOW] = 1, [V_LESS_EQUAL] = 2};
     const Value *left = value->operands.items[0];
     Operand first = register_for(selector, left), second = source_for(selector, value->operands.items[1]);
     return DEFINE(selector, register_shape(selector, value->type),
-                  value->op == V_BELOW ? INTEGER_FORM(left->type, VPCMPU) : INTEGER_FORM(left->type, VPCMP), first, second,
-                  immediate(predicates[value->op]));
+                  value->op == V_BELOW ? INTEGER_FORM(left->type, VPCMPU) : INTEGER_FORM(left->type, VPCMP), first,
+                  second, immediate(predicates[value->op]));
 }
 
 /* AVX2 has only equal and greater, with signs. */
 static Operand compare_integers(Selector *selector, const Value *value) {
     Type type = value->operands.items[0]->type;
-    Operand left = register_for(selector, value->operands.items[0]), right = register_for(selector, value->operands.items[1]);
+    Operand left = register_for(selector, value->operands.items[0]),
+            right = register_for(selector, value->operands.items[1]);
     Shape shape = shape_like(left);
     int size = dtype_bytes(type.dtype);
     if (value->op == V_BELOW) {
@@ -36,8 +39,9 @@ static Operand compare_integers(Selector *selector, const Value *value) {
     }
     if (value->op == V_LESS || value->op == V_BELOW)
         return DEFINE(selector, shape, INTEGER_FORM(type, VPCMPGT), right, or_memory(left));
-    Operand result = DEFINE(selector, shape, value->op == V_LESS_EQUAL ? INTEGER_FORM(type, VPCMPGT) : INTEGER_FORM(type, VPCMPEQ),
-                            left, or_memory(right));
+    Operand result =
+        DEFINE(selector, shape, value->op == V_LESS_EQUAL ? INTEGER_FORM(type, VPCMPGT) : INTEGER_FORM(type, VPCMPEQ),
+               left, or_memory(right));
     if (value->op == V_EQUAL)
         return result;
     return DEFINE(selector, shape, M(VPXOR), result, or_memory(constant_of(selector, shape, size, -1)));
@@ -56,9 +60,11 @@ static Operand compare_vectors(Selector *selector, const Value *value) {
 /* Comparing into the flags. Nothing that a register allocator inserts changes those. */
 
 static Condition compare_scalar_integers(Selector *selector, const Value *value) {
-    static const Condition conditions[][2] = {
-        [V_EQUAL] = {IF_EQUAL, IF_EQUAL},   [V_NOT_EQUAL] = {IF_NOT_EQUAL, IF_NOT_EQUAL}, [V_LESS] = {IF_LESS, IF_GREATER},
-        [V_LESS_EQUAL] = {IF_LESS_EQUAL, IF_GREATER_EQUAL}, [V_BELOW] = {IF_BELOW, IF_ABOVE}};
+    static const Condition conditions[][2] = {[V_EQUAL] = {IF_EQUAL, IF_EQUAL},
+                                              [V_NOT_EQUAL] = {IF_NOT_EQUAL, IF_NOT_EQUAL},
+                                              [V_LESS] = {IF_LESS, IF_GREATER},
+                                              [V_LESS_EQUAL] = {IF_LESS_EQUAL, IF_GREATER_EQUAL},
+                                              [V_BELOW] = {IF_BELOW, IF_ABOVE}};
     bool swaps = value->operands.items[0]->op == V_CONSTANT;
     Operand first = register_for(selector, value->operands.items[swaps]);
     Operand second = source_or_immediate(selector, value->operands.items[!swaps]);
@@ -102,7 +108,8 @@ Operand select_comparison(Selector *selector, const Value *value) {
         return compare_vectors(selector, value);
     if (is_one_test_of_flags(value)) {
         Condition condition = compare_scalars(selector, value);
-        return DEFINE(selector, word, M(MOVZX), DEFINE(selector, ((Shape){BANK_GENERAL, 1}), condition_forms[condition].set, {0}));
+        return DEFINE(selector, word, M(MOVZX),
+                      DEFINE(selector, ((Shape){BANK_GENERAL, 1}), condition_forms[condition].set, {0}));
     }
     Operand mask = compare_floats(selector, value);
     if (selector->has_avx512)
@@ -133,18 +140,21 @@ static Operand blend(Selector *selector, const Value *value, Operand mask) {
     Shape shape = value->type.lanes > 1 ? register_shape(selector, value->type) : vector_shape(16);
     if (selector->has_avx512 && is_constant_of(otherwise, 0))
         return define(selector, shape,
-                      (Operation){OPERATION(PACKED_FORM(value->type, VMOVU), side_of_choice(selector, chosen)), .mask = mask.base, .zeroes = true});
+                      (Operation){OPERATION(PACKED_FORM(value->type, VMOVU), side_of_choice(selector, chosen)),
+                                  .mask = mask.base, .zeroes = true});
     if (!selector->has_avx512) {
         mask = view(mask, shape.bytes);
         if (is_constant_of(otherwise, 0))
             return DEFINE(selector, shape, M(VANDPS), mask, side_of_choice(selector, chosen));
         if (is_constant_of(chosen, 0) || is_constant_of(chosen, -1))
-            return DEFINE(selector, shape, chosen->numbers[0] ? M(VORPS) : M(VANDNPS), mask, side_of_choice(selector, otherwise));
+            return DEFINE(selector, shape, chosen->numbers[0] ? M(VORPS) : M(VANDNPS), mask,
+                          side_of_choice(selector, otherwise));
     }
     Operand kept = view(register_for(selector, otherwise), shape.bytes), taken = side_of_choice(selector, chosen);
     if (!selector->has_avx512)
         return DEFINE(selector, shape, M(VBLENDVPS), kept, taken, mask);
-    return define(selector, shape, (Operation){OPERATION(PACKED_FORM(value->type, VBLENDM), kept, taken), .mask = mask.base});
+    return define(selector, shape,
+                  (Operation){OPERATION(PACKED_FORM(value->type, VBLENDM), kept, taken), .mask = mask.base});
 }
 
 Operand select_choice(Selector *selector, const Value *value) {
@@ -155,7 +165,8 @@ Operand select_choice(Selector *selector, const Value *value) {
         return blend(selector, value, lowest_lane_mask(selector, condition, value->type));
     if (is_constant_of(value->operands.items[1], 1) && is_constant_of(value->operands.items[2], 0))
         return DEFINE(selector, word, M(MOV), or_memory(register_for(selector, condition)));
-    Operand chosen = register_for(selector, value->operands.items[1]), otherwise = register_for(selector, value->operands.items[2]);
+    Operand chosen = register_for(selector, value->operands.items[1]),
+            otherwise = register_for(selector, value->operands.items[2]);
     return UPDATE(selector, otherwise, condition_forms[set_flags(selector, condition)].move, or_memory(chosen));
 }
 
@@ -182,14 +193,18 @@ static Operand on_mask_registers(Selector *selector, const Value *value) {
     case V_SPLAT:
         return DEFINE(selector, shape, is_whole ? M(KMOVW) : M(KMOVB), UPDATE(selector, first, M(NEG), {0}));
     case V_HALF:
-        return value->number ? DEFINE(selector, shape, M(KSHIFTRW), first, immediate(8)) : DEFINE(selector, shape, M(KMOVB), first);
+        return value->number ? DEFINE(selector, shape, M(KSHIFTRW), first, immediate(8))
+                             : DEFINE(selector, shape, M(KMOVB), first);
     case V_JOIN:
         return DEFINE(selector, shape, M(KUNPCKBW), register_for(selector, last), first);
     default:
         if (value->op == V_XOR && is_constant_of(last, true))
             return DEFINE(selector, shape, is_whole ? M(KNOTW) : M(KNOTB), first);
-        return DEFINE(selector, shape, value->op == V_AND ? M(KANDW) : value->op == V_OR ? M(KORW) : M(KXORW), first,
-                      register_for(selector, last));
+        return DEFINE(selector, shape,
+                      value->op == V_AND  ? M(KANDW)
+                      : value->op == V_OR ? M(KORW)
+                                          : M(KXORW),
+                      first, register_for(selector, last));
     }
 }
 
@@ -203,13 +218,19 @@ Operand select_on_masks(Selector *selector, const Value *value) {
     case V_MASK_BITS:
         return DEFINE(selector, word, last->type.lanes == 8 ? M(VMOVMSKPS) : M(VMOVMSKPD), first);
     case V_SPLAT:
-        return DEFINE(selector, shape, M(VPBROADCASTD), DEFINE(selector, vector_shape(4), M(VMOVD), UPDATE(selector, first, M(NEG), {0})));
+        return DEFINE(selector, shape, M(VPBROADCASTD),
+                      DEFINE(selector, vector_shape(4), M(VMOVD), UPDATE(selector, first, M(NEG), {0})));
     case V_HALF:
         return DEFINE(selector, shape, M(VPMOVSXDQ), piece_of(selector, first, 16, (int)value->number));
     case V_JOIN:
-        return DEFINE(selector, shape, M(VPERMPD), DEFINE(selector, shape, M(VSHUFPS), first, second, immediate(0x88)), immediate(0xD8));
+        return DEFINE(selector, shape, M(VPERMPD), DEFINE(selector, shape, M(VSHUFPS), first, second, immediate(0x88)),
+                      immediate(0xD8));
     default:
         return define(selector, shape,
-                      (Operation){OPERATION(value->op == V_AND ? M(VANDPS) : value->op == V_OR ? M(VORPS) : M(VXORPS), first, second), .commutes = true});
+                      (Operation){OPERATION(value->op == V_AND  ? M(VANDPS)
+                                            : value->op == V_OR ? M(VORPS)
+                                                                : M(VXORPS),
+                                            first, second),
+                                  .commutes = true});
     }
 }

@@ -27,7 +27,9 @@ Operand narrowed_lanes(Selector *selector, const Value *value, int element_bytes
     if (vector.bytes == 16)
         return view(gathered, bytes);
     Operand high = piece_of(selector, gathered, 16, 1);
-    return view(DEFINE_ONCE(selector, vector_shape(16), element_bytes == 1 ? M(VPUNPCKLDQ) : M(VPUNPCKLQDQ), view(gathered, 16), high), bytes);
+    return view(DEFINE_ONCE(selector, vector_shape(16), element_bytes == 1 ? M(VPUNPCKLDQ) : M(VPUNPCKLQDQ),
+                            view(gathered, 16), high),
+                bytes);
 }
 
 static Operand convert_half(Selector *selector, const Value *value) {
@@ -42,9 +44,11 @@ static Operand convert_half(Selector *selector, const Value *value) {
         return DEFINE(selector, shape, M(VPMOVZXWD), halves);
     }
     if (lanes == 1)
-        return DEFINE(selector, shape, M(VCVTPH2PS), DEFINE(selector, shape, M(VMOVD), register_for(selector, operand)));
+        return DEFINE(selector, shape, M(VCVTPH2PS),
+                      DEFINE(selector, shape, M(VMOVD), register_for(selector, operand)));
     bool is_loaded = is_pending(selector, operand, V_LOAD) && dtype_bytes(operand->stored) == 2;
-    return DEFINE(selector, shape, M(VCVTPH2PS), is_loaded ? memory_for(selector, operand, 2 * lanes) : narrowed_lanes(selector, operand, 2));
+    return DEFINE(selector, shape, M(VCVTPH2PS),
+                  is_loaded ? memory_for(selector, operand, 2 * lanes) : narrowed_lanes(selector, operand, 2));
 }
 
 static Operand convert_scalar(Selector *selector, const Value *value) {
@@ -59,7 +63,8 @@ static Operand convert_scalar(Selector *selector, const Value *value) {
     if (from_float)
         return DEFINE(selector, shape, to_f32 ? M(VCVTSD2SS) : M(VCVTSS2SD), x, x);
     /* The other lanes come from a constant, so that it waits for no earlier result. */
-    return DEFINE(selector, shape, to_f32 ? M(VCVTSI2SS) : M(VCVTSI2SD), constant_of(selector, vector_shape(16), 4, 0), x);
+    return DEFINE(selector, shape, to_f32 ? M(VCVTSI2SS) : M(VCVTSI2SD), constant_of(selector, vector_shape(16), 4, 0),
+                  x);
 }
 
 static Operand convert_vector(Selector *selector, const Value *value) {

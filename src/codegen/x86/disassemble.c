@@ -13,8 +13,8 @@ void disassemble_x86(Text *text, const MachineCode *code) {
     ZydisDecodedInstruction instruction;
     ZydisDecodedOperand operands[ZYDIS_MAX_OPERAND_COUNT];
     int note = 0;
-    for (size_t offset = code->instructions_start;
-         ZYAN_SUCCESS(ZydisDecoderDecodeFull(&decoder, code->bytes + offset, code->length - offset, &instruction, operands));
+    for (size_t offset = code->instructions_start; ZYAN_SUCCESS(
+             ZydisDecoderDecodeFull(&decoder, code->bytes + offset, code->length - offset, &instruction, operands));
          offset += instruction.length) {
         char line[128];
         ZydisFormatterFormatInstruction(&formatter, &instruction, operands, instruction.operand_count_visible, line,

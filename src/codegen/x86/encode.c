@@ -25,7 +25,10 @@ static ZydisRegister register_of(const Virtual *real, int bytes) {
     if (real->bank == BANK_MASK)
         return ZYDIS_REGISTER_K0 + real->number;
     if (real->bank == BANK_VECTOR)
-        return (bytes == 64 ? ZYDIS_REGISTER_ZMM0 : bytes == 32 ? ZYDIS_REGISTER_YMM0 : ZYDIS_REGISTER_XMM0) + real->number;
+        return (bytes == 64   ? ZYDIS_REGISTER_ZMM0
+                : bytes == 32 ? ZYDIS_REGISTER_YMM0
+                              : ZYDIS_REGISTER_XMM0) +
+               real->number;
     if (bytes == 1) /* AH to BH come between BL and SPL. */
         return ZYDIS_REGISTER_AL + real->number + (real->number < RSP ? 0 : 4);
     return (bytes == 8 ? ZYDIS_REGISTER_RAX : bytes == 4 ? ZYDIS_REGISTER_EAX : ZYDIS_REGISTER_AX) + real->number;
@@ -36,8 +39,10 @@ static void add_register(ZydisEncoderRequest *request, ZydisRegister name) {
 }
 
 static void add_operand(ZydisEncoderRequest *request, const Operand *operand) {
-    static const ZydisBroadcastMode broadcasts[] = {[2] = ZYDIS_BROADCAST_MODE_1_TO_2, [4] = ZYDIS_BROADCAST_MODE_1_TO_4,
-                                                    [8] = ZYDIS_BROADCAST_MODE_1_TO_8, [16] = ZYDIS_BROADCAST_MODE_1_TO_16};
+    static const ZydisBroadcastMode broadcasts[] = {[2] = ZYDIS_BROADCAST_MODE_1_TO_2,
+                                                    [4] = ZYDIS_BROADCAST_MODE_1_TO_4,
+                                                    [8] = ZYDIS_BROADCAST_MODE_1_TO_8,
+                                                    [16] = ZYDIS_BROADCAST_MODE_1_TO_16};
     if (operand->kind == OPERAND_REGISTER) {
         add_register(request, register_of(operand->base, operand->bytes));
         return;
@@ -67,7 +72,8 @@ static bool try_request(Encoder *encoder, ZydisEncoderRequest *request) {
     if (ZYAN_FAILED(ZydisEncoderEncodeInstruction(request, bytes, &length)))
         return false;
     for (int n = 0; n < request->operand_count; n++)
-        if (request->operands[n].type == ZYDIS_OPERAND_TYPE_MEMORY && request->operands[n].mem.base == ZYDIS_REGISTER_RIP) {
+        if (request->operands[n].type == ZYDIS_OPERAND_TYPE_MEMORY &&
+            request->operands[n].mem.base == ZYDIS_REGISTER_RIP) {
             request->operands[n].mem.displacement -= (int64_t)(encoder->bytes.length + length);
             if (ZYAN_FAILED(ZydisEncoderEncodeInstruction(request, bytes, &length)))
                 return false;
@@ -170,7 +176,8 @@ static void open_frame(Encoder *encoder) {
     ENCODE(encoder, M(AND), general(encoder, RSP), immediate(-64));
     for (int left = (machine->frame_bytes + 63) / 64 * 64; left > 0; left -= PAGE_BYTES) {
         ENCODE(encoder, M(SUB), general(encoder, RSP), immediate(left < PAGE_BYTES ? left : PAGE_BYTES));
-        ENCODE(encoder, M(MOV), in_frame(machine, left <= PAGE_BYTES ? FRAME_CALLERS_STACK : 0, 8), general(encoder, RAX));
+        ENCODE(encoder, M(MOV), in_frame(machine, left <= PAGE_BYTES ? FRAME_CALLERS_STACK : 0, 8),
+               general(encoder, RAX));
     }
 }
 
@@ -184,9 +191,11 @@ static void close_frame(Encoder *encoder) {
 
 MachineCode encode_operations(Machine *machine) {
     int start = machine->label_count++;
-    Encoder encoder = {machine, .bytes.arena = machine->arena, .labels = NEW_ARRAY(machine->arena, size_t, machine->label_count)};
+    Encoder encoder = {machine, .bytes.arena = machine->arena,
+                       .labels = NEW_ARRAY(machine->arena, size_t, machine->label_count)};
     encode_jump(&encoder, M(JMP), start);
-    text_append(&encoder.bytes, machine->pool.bytes + encoder.bytes.length, machine->pool.length - encoder.bytes.length);
+    text_append(&encoder.bytes, machine->pool.bytes + encoder.bytes.length,
+                machine->pool.length - encoder.bytes.length);
     encoder.code.instructions_start = encoder.labels[start] = encoder.bytes.length;
     open_frame(&encoder);
     encode_all(&encoder, machine->operations);

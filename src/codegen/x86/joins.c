@@ -54,7 +54,8 @@ static int empty_farthest(const Allocator *allocator, Holdings *join, Bank bank,
 
 /* A result stays in the register of its source if that is empty at the join. The others take empty registers, or
  * those of the values that are needed latest, or else slots. */
-static void place_results(Allocator *allocator, Holdings *join, const Handover *handovers, int count, const Region *region) {
+static void place_results(Allocator *allocator, Holdings *join, const Handover *handovers, int count,
+                          const Region *region) {
     int placed[BANK_COUNT] = {0}, *numbers = NEW_ARRAY(allocator->arena, int, count);
     for (int n = 0; n < count; n++) {
         Virtual *result = handovers[n].result;
@@ -231,7 +232,8 @@ static int heaviest_first(const void *left, const void *right) {
         return a->weight < b->weight ? 1 : -1;
     if (a->start != b->start || a->uses.items[0] != b->uses.items[0])
         return a->start != b->start ? a->start - b->start : a->uses.items[0] - b->uses.items[0];
-    return a->bytes != b->bytes ? a->bytes - b->bytes : memcmp(a->constant, b->constant, a->constant ? (size_t)a->bytes : 0);
+    return a->bytes != b->bytes ? a->bytes - b->bytes
+                                : memcmp(a->constant, b->constant, a->constant ? (size_t)a->bytes : 0);
 }
 
 /* The values from outside that the loop keeps in registers. Sets whether there were others. */
@@ -263,7 +265,8 @@ static Holdings holdings_at_head(Allocator *allocator, const Region *loop, const
         FOR_EACH (resident, surveys[bank].outsiders) {
             int number = register_in(&allocator->now, *resident);
             if (number >= 0) /* What an inner loop may evict is stored once, here. */
-                hold(&head, *resident, number, allocator->now.is_stored[bank] >> number & 1 || (is_crowded && loop->holds_loop));
+                hold(&head, *resident, number,
+                     allocator->now.is_stored[bank] >> number & 1 || (is_crowded && loop->holds_loop));
         }
     }
     FOR_EACH (phi, loop->phis)
@@ -304,7 +307,8 @@ void allocate_loop(Allocator *allocator, const Operation *operation) {
     reconcile(allocator, &head, handovers, count, loop->start, loop->start);
 
     Operand again = new_label(allocator);
-    add_label(allocator, again, loop->holds_loop ? 1 : LOOP_ALIGNMENT, format_string(allocator->arena, "loop %s", operation->note ? operation->note : ""));
+    add_label(allocator, again, loop->holds_loop ? 1 : LOOP_ALIGNMENT,
+              format_string(allocator->arena, "loop %s", operation->note ? operation->note : ""));
     for (Bank bank = 0; bank < BANK_COUNT; bank++)
         for (int number = 0; number < MOST_REGISTERS; number++)
             wants[bank][number] = loop->finish;
@@ -319,7 +323,8 @@ void allocate_loop(Allocator *allocator, const Operation *operation) {
     swap_wants(&head, loop, wants);
 
     Operand end = loop->end.base ? place_of(allocator, loop->end.base, loop->end.bytes) : loop->end;
-    add_real(allocator, (Operation){OPERATION(M(CMP), place_of(allocator, loop->phis.items[0].result, loop->end.bytes), end)});
+    add_real(allocator,
+             (Operation){OPERATION(M(CMP), place_of(allocator, loop->phis.items[0].result, loop->end.bytes), end)});
     add_jump(allocator, M(JNZ), again);
     FOR_EACH (phi, loop->phis)
         if (register_in(&head, phi->result) >= 0)

@@ -5,7 +5,8 @@ Operand piece_of(Selector *selector, Operand vector, int bytes, int number) {
     if (!number)
         return view(vector, bytes);
     ZydisMnemonic wide = bytes == 32 ? M(VEXTRACTF64X4) : M(VEXTRACTF32X4);
-    return DEFINE_ONCE(selector, vector_shape(bytes), selector->has_avx512 ? wide : M(VEXTRACTF128), vector, immediate(number));
+    return DEFINE_ONCE(selector, vector_shape(bytes), selector->has_avx512 ? wide : M(VEXTRACTF128), vector,
+                       immediate(number));
 }
 
 static Operand join(Selector *selector, Operand low, Operand high) {
@@ -43,9 +44,9 @@ static Operand pack(Selector *selector, Value *const *scalars, int count) {
         Operand low = pack(selector, scalars, count / 2);
         return join(selector, low, pack(selector, scalars + count / 2, count / 2));
     }
-    Operand vector = dtype_is_float(type.dtype)
-                         ? register_for(selector, scalars[0])
-                         : DEFINE(selector, vector_shape(16), INTEGER_FORM(type, VMOV), source_for(selector, scalars[0]));
+    Operand vector = dtype_is_float(type.dtype) ? register_for(selector, scalars[0])
+                                                : DEFINE(selector, vector_shape(16), INTEGER_FORM(type, VMOV),
+                                                         source_for(selector, scalars[0]));
     for (int lane = 1; lane < count; lane++)
         vector = insert(selector, view(vector, 16), scalars[lane], lane);
     return vector;
@@ -54,7 +55,8 @@ static Operand pack(Selector *selector, Value *const *scalars, int count) {
 static Operand extract(Selector *selector, const Value *value) {
     Shape shape = register_shape(selector, value->type);
     int in_piece = 16 / shape.bytes, lane = (int)value->number % in_piece;
-    Operand piece = piece_of(selector, register_for(selector, value->operands.items[0]), 16, (int)value->number / in_piece);
+    Operand piece =
+        piece_of(selector, register_for(selector, value->operands.items[0]), 16, (int)value->number / in_piece);
     if (shape.bank == BANK_GENERAL && !lane)
         return DEFINE(selector, shape, INTEGER_FORM(value->type, VMOV), piece);
     if (shape.bank == BANK_GENERAL)
@@ -72,7 +74,8 @@ Operand select_across_lanes(Selector *selector, const Value *value) {
     case V_EXTRACT:
         return extract(selector, value);
     case V_HALF:
-        return piece_of(selector, register_for(selector, first), register_shape(selector, value->type).bytes, (int)value->number);
+        return piece_of(selector, register_for(selector, first), register_shape(selector, value->type).bytes,
+                        (int)value->number);
     default: {
         Operand low = register_for(selector, first);
         return join(selector, low, register_for(selector, value->operands.items[1]));

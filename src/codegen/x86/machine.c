@@ -2,10 +2,12 @@
 
 #include "base/math_calls.h"
 
-#define FORMS(NAME) {M(J##NAME), M(SET##NAME), M(CMOV##NAME)}
+#define FORMS(NAME)                                                                                                    \
+    { M(J##NAME), M(SET##NAME), M(CMOV##NAME) }
 
 const ConditionForms condition_forms[CONDITION_COUNT] = {
-    FORMS(Z), FORMS(NZ), FORMS(L), FORMS(NL), FORMS(LE), FORMS(NLE), FORMS(B), FORMS(NB), FORMS(NBE), FORMS(BE), FORMS(P), FORMS(NP),
+    FORMS(Z), FORMS(NZ), FORMS(L),   FORMS(NL), FORMS(LE), FORMS(NLE),
+    FORMS(B), FORMS(NB), FORMS(NBE), FORMS(BE), FORMS(P),  FORMS(NP),
 };
 
 Virtual *new_virtual(Machine *machine, Bank bank, int bytes) {
@@ -51,7 +53,8 @@ MachineCode compile_for_x86(Context *context, Arena *arena, const Target *target
         for (int number = 0; number < MOST_REGISTERS; number++)
             machine->real[bank][number] = (Virtual){bank, .is_real = true, .number = number};
     /* Room for a jump over the constants, and for the address that the loader fills in. */
-    text_append(&machine->pool, (char[CALL_ON_LANES_OFFSET + sizeof(uint64_t)]){0}, CALL_ON_LANES_OFFSET + sizeof(uint64_t));
+    text_append(&machine->pool, (char[CALL_ON_LANES_OFFSET + sizeof(uint64_t)]){0},
+                CALL_ON_LANES_OFFSET + sizeof(uint64_t));
     select_instructions(machine, kernel);
     number_operations(machine);
     allocate_registers(machine);

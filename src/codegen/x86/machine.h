@@ -47,7 +47,14 @@ struct Virtual {
     const void *weighed_for;
 };
 
-typedef enum { OPERAND_NONE, OPERAND_REGISTER, OPERAND_IMMEDIATE, OPERAND_MEMORY, OPERAND_POOL, OPERAND_LABEL } OperandKind;
+typedef enum {
+    OPERAND_NONE,
+    OPERAND_REGISTER,
+    OPERAND_IMMEDIATE,
+    OPERAND_MEMORY,
+    OPERAND_POOL,
+    OPERAND_LABEL
+} OperandKind;
 
 typedef struct {
     OperandKind kind;
@@ -120,9 +127,9 @@ struct Operation {
     bool defines;  /* Its first operand is a new virtual register, */
     Virtual *tied; /* which starts as a copy of this, if it is not NULL. */
     Virtual *mask;
-    bool zeroes;   /* The lanes outside the mask. */
-    bool commutes; /* Its two inputs can change places. */
-    bool is_early; /* Its result must not share a register with an input. */
+    bool zeroes;                    /* The lanes outside the mask. */
+    bool commutes;                  /* Its two inputs can change places. */
+    bool is_early;                  /* Its result must not share a register with an input. */
     const ZydisMnemonic *fma_forms; /* For a multiply-add, which is made in the last of them: 132, 213 and 231. */
     uint32_t reserved[BANK_COUNT];
     Region *region;

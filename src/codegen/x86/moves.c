@@ -6,7 +6,8 @@ void add_real(Allocator *allocator, Operation operation) {
 }
 
 void move_between(Allocator *allocator, Bank bank, Operand to, Operand from) {
-    static const ZydisMnemonic forms[BANK_COUNT] = {[BANK_GENERAL] = M(MOV), [BANK_VECTOR] = M(VMOVAPS), [BANK_MASK] = M(KMOVW)};
+    static const ZydisMnemonic forms[BANK_COUNT] = {
+        [BANK_GENERAL] = M(MOV), [BANK_VECTOR] = M(VMOVAPS), [BANK_MASK] = M(KMOVW)};
     add_real(allocator, (Operation){OPERATION(forms[bank], to, from)});
 }
 
@@ -25,7 +26,8 @@ static void make_constant(Allocator *allocator, int number, Virtual *constant, i
         Operand to = real_register(machine, BANK_VECTOR, number, 16);
         add_real(allocator, (Operation){OPERATION(M(VXORPS), to, to, to)});
     } else {
-        move_between(allocator, constant->bank, real_register(machine, constant->bank, number, bytes), in_pool(machine, constant, bytes));
+        move_between(allocator, constant->bank, real_register(machine, constant->bank, number, bytes),
+                     in_pool(machine, constant, bytes));
     }
 }
 
@@ -52,7 +54,8 @@ static bool is_same_place(Operand first, Operand second) {
 }
 
 static void plan_move(Allocator *allocator, Moves *moves, Operand to, Virtual *source) {
-    Move move = {source->bank, to, .constant = source->constant && register_in(&allocator->now, source) < 0 ? source : NULL};
+    Move move = {source->bank, to,
+                 .constant = source->constant && register_in(&allocator->now, source) < 0 ? source : NULL};
     if (!move.constant)
         move.from = place_of(allocator, source, to.bytes);
     if (!is_same_place(move.to, move.from))
@@ -72,7 +75,8 @@ static void make_move(Allocator *allocator, Move move) {
     /* From memory to memory, by way of a register that is then put back. */
     int whole = move.bank == BANK_VECTOR ? (machine->has_avx512 ? 64 : 32) : move.to.bytes;
     int number = allocator->orders[move.bank][0];
-    Operand borrowed = real_register(machine, move.bank, number, whole), kept = in_frame(machine, FRAME_BORROWED_REGISTER, whole);
+    Operand borrowed = real_register(machine, move.bank, number, whole),
+            kept = in_frame(machine, FRAME_BORROWED_REGISTER, whole);
     Operand carrier = real_register(machine, move.bank, number, move.to.bytes);
     move_between(allocator, move.bank, kept, borrowed);
     make_move(allocator, (Move){move.bank, carrier, move.from, move.constant});
@@ -112,7 +116,8 @@ static void make_moves(Allocator *allocator, Moves moves) {
     }
 }
 
-void reconcile(Allocator *allocator, const Holdings *wanted, const Handover *handovers, int count, int region_start, int position) {
+void reconcile(Allocator *allocator, const Holdings *wanted, const Handover *handovers, int count, int region_start,
+               int position) {
     Machine *machine = allocator->machine;
     uint32_t handed[BANK_COUNT] = {0};
     Moves moves = {0};
@@ -121,7 +126,8 @@ void reconcile(Allocator *allocator, const Holdings *wanted, const Handover *han
         int number = register_in(wanted, result);
         handed[result->bank] |= number < 0 ? 0 : 1u << number;
         plan_move(allocator, &moves,
-                  number < 0 ? home_of(allocator, result, result->bytes) : real_register(machine, result->bank, number, result->bytes),
+                  number < 0 ? home_of(allocator, result, result->bytes)
+                             : real_register(machine, result->bank, number, result->bytes),
                   handover->source);
     }
     for (Bank bank = 0; bank < BANK_COUNT; bank++)
@@ -129,7 +135,8 @@ void reconcile(Allocator *allocator, const Holdings *wanted, const Handover *han
             Virtual *coming = wanted->holders[bank][number], *leaving = allocator->now.holders[bank][number];
             if (coming && !(handed[bank] >> number & 1))
                 plan_move(allocator, &moves, real_register(machine, bank, number, coming->bytes), coming);
-            if (!leaving || allocator->now.is_stored[bank] >> number & 1 || leaving->end <= position || leaving->start >= region_start)
+            if (!leaving || allocator->now.is_stored[bank] >> number & 1 || leaving->end <= position ||
+                leaving->start >= region_start)
                 continue;
             int destination = register_in(wanted, leaving);
             if (destination < 0 || wanted->is_stored[bank] >> destination & 1)

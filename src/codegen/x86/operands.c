@@ -94,7 +94,8 @@ static Operand constant_for(Selector *selector, const Value *value) {
         if (shape.bank == BANK_MASK)
             bytes[n / 8] |= (uint8_t)(value->numbers[n] << n % 8);
         else
-            write_element(bytes, n, shape.bytes / lanes, value->type.dtype == DTYPE_BOOL ? -value->numbers[n] : value->numbers[n]);
+            write_element(bytes, n, shape.bytes / lanes,
+                          value->type.dtype == DTYPE_BOOL ? -value->numbers[n] : value->numbers[n]);
     return constant_bytes(selector, shape, bytes);
 }
 

@@ -52,18 +52,22 @@ static Operand select_offset(Selector *selector, const Value *value) {
     int size = dtype_bytes(value->type.dtype);
     if (distance->op == V_CONSTANT && distance->numbers[0] > INT32_MIN / 8 && distance->numbers[0] < INT32_MAX / 8)
         return UPDATE(selector, pointer, M(ADD), immediate(distance->numbers[0] * size));
-    Operand sum = {OPERAND_MEMORY, 8, pointer.base, register_for(selector, distance).base, .scale = (uint8_t)size, .index_bytes = 8};
+    Operand sum = {OPERAND_MEMORY,  8, pointer.base, register_for(selector, distance).base, .scale = (uint8_t)size,
+                   .index_bytes = 8};
     return DEFINE(selector, shape_like(pointer), M(LEA), sum);
 }
 
 static Operand select_parameter(Selector *selector, const Value *value) {
     Shape shape = register_shape(selector, value->type);
     if (value->op == V_SCRATCH)
-        return UPDATE(selector, selector->parameters[PARAMETER_SCRATCH], M(ADD), source_or_immediate(selector, value->operands.items[0]));
+        return UPDATE(selector, selector->parameters[PARAMETER_SCRATCH], M(ADD),
+                      source_or_immediate(selector, value->operands.items[0]));
     if (value->op == V_PART || value->op == V_PARTS)
-        return DEFINE(selector, shape, M(MOVSXD), view(selector->parameters[value->op == V_PART ? PARAMETER_PART : PARAMETER_PARTS], 4));
+        return DEFINE(selector, shape, M(MOVSXD),
+                      view(selector->parameters[value->op == V_PART ? PARAMETER_PART : PARAMETER_PARTS], 4));
     Operand list = selector->parameters[value->op == V_BUFFER ? PARAMETER_BUFFERS : PARAMETER_INTEGERS];
-    return DEFINE(selector, shape, M(MOV), (Operand){OPERAND_MEMORY, 8, list.base, .number = 8 * value->number, .array = value->name});
+    return DEFINE(selector, shape, M(MOV),
+                  (Operand){OPERAND_MEMORY, 8, list.base, .number = 8 * value->number, .array = value->name});
 }
 
 Operand select_value(Selector *selector, const Value *value) {
@@ -192,13 +196,15 @@ static void select_block(Selector *selector, const Block *block, Operations *ope
 
 void select_instructions(Machine *machine, const VectorKernel *kernel) {
     static const int passed_in[] = {RDI, RSI, RDX, RCX, R8};
-    Selector selector = {machine, machine->arena, machine->has_avx512, &machine->operations, .mnemonics.arena = machine->arena};
+    Selector selector = {machine, machine->arena, machine->has_avx512, &machine->operations,
+                         .mnemonics.arena = machine->arena};
     selector.virtuals = NEW_ARRAY(machine->arena, Virtual *, kernel->value_count);
     selector.is_deferred = NEW_ARRAY(machine->arena, bool, kernel->value_count);
     find_deferred(&selector, kernel->body, NEW_ARRAY(machine->arena, int, kernel->value_count), &(int){0});
     reserve_general(&selector, 1 << RDI | 1 << RSI | 1 << RDX | 1 << RCX | 1 << R8);
     for (int n = 0; n < COUNT_OF(passed_in); n++)
-        selector.parameters[n] = DEFINE(&selector, ((Shape){BANK_GENERAL, 8}), M(MOV), real_register(machine, BANK_GENERAL, passed_in[n], 8));
+        selector.parameters[n] = DEFINE(&selector, ((Shape){BANK_GENERAL, 8}), M(MOV),
+                                        real_register(machine, BANK_GENERAL, passed_in[n], 8));
     reserve_general(&selector, 0);
     select_block(&selector, kernel->body, &machine->operations);
 }

@@ -64,8 +64,7 @@ Operand define_once(Selector *selector, Shape shape, Operation operation);
 #define DEFINE(selector, shape, name, ...) define(selector, shape, (Operation){OPERATION(name, __VA_ARGS__)})
 #define DEFINE_ONCE(selector, shape, name, ...) define_once(selector, shape, (Operation){OPERATION(name, __VA_ARGS__)})
 /* For an instruction that overwrites its first operand. */
-#define UPDATE(selector, first, name, ...)                                                                             \
-    update(selector, first, (Operation){OPERATION(name, __VA_ARGS__)})
+#define UPDATE(selector, first, name, ...) update(selector, first, (Operation){OPERATION(name, __VA_ARGS__)})
 Operand update(Selector *selector, Operand first, Operation operation);
 /* Takes a bit for each general register. 0 ends the last reservation. */
 void reserve_general(Selector *selector, uint32_t registers);

@@ -21,7 +21,8 @@ static int word_of(const Shuffle *shuffle, int word) {
 
 /* Each function below that returns an operation gives one without a mnemonic if it cannot do the shuffle. */
 
-static Operation of_sources(const Shuffle *shuffle, ZydisMnemonic mnemonic, int first_word, int second_word, Operand last) {
+static Operation of_sources(const Shuffle *shuffle, ZydisMnemonic mnemonic, int first_word, int second_word,
+                            Operand last) {
     return (Operation){OPERATION(mnemonic, shuffle->sources[source_of(shuffle, first_word)],
                                  or_memory(shuffle->sources[source_of(shuffle, second_word)]), last)};
 }
@@ -54,7 +55,8 @@ static Operation of_whole_groups(const Selector *selector, const Shuffle *shuffl
     if (groups == 1 || !moves_whole_runs(shuffle, 4))
         return (Operation){0};
     if (!selector->has_avx512)
-        return of_sources(shuffle, M(VPERM2F128), 0, 4, immediate(word_of(shuffle, 0) / 4 | (word_of(shuffle, 4) / 4 + 2) << 4));
+        return of_sources(shuffle, M(VPERM2F128), 0, 4,
+                          immediate(word_of(shuffle, 0) / 4 | (word_of(shuffle, 4) / 4 + 2) << 4));
     for (int group = 0; group < groups; group++) {
         if (source_of(shuffle, 4 * group) != source_of(shuffle, 2 * group < groups ? 0 : shuffle->count / 2))
             return (Operation){0};
@@ -116,7 +118,8 @@ static Operand of_two_sources(Selector *selector, const Shuffle *shuffle) {
         after.picks[n] = with_middle_swapped(shuffle->picks[n]);
     }
     if (within_groups(&before).mnemonic)
-        return DEFINE(selector, shape, M(VPERMPD), define(selector, shape, within_groups(&before)), immediate(SWAP_MIDDLE));
+        return DEFINE(selector, shape, M(VPERMPD), define(selector, shape, within_groups(&before)),
+                      immediate(SWAP_MIDDLE));
     if (!within_groups(&after).mnemonic)
         return by_blending(selector, shuffle);
     for (int side = 0; side < 2; side++)
@@ -137,7 +140,8 @@ static Operand select_words(Selector *selector, const Shuffle *shuffle) {
         return of_one_source(selector, shuffle);
     if (!selector->has_avx512)
         return of_two_sources(selector, shuffle);
-    return UPDATE(selector, table_of(selector, shuffle), M(VPERMI2PS), shuffle->sources[0], or_memory(shuffle->sources[1]));
+    return UPDATE(selector, table_of(selector, shuffle), M(VPERMI2PS), shuffle->sources[0],
+                  or_memory(shuffle->sources[1]));
 }
 
 Operand select_shuffle(Selector *selector, const Value *value) {

@@ -17,7 +17,7 @@ static void digest_target(Digester *digester, const Target *target) {
     digest_string(digester, target->name);
     digest_string(digester, target->device);
     digest_string(digester, target->text);
-    DIGEST(digester, (int){target->is_elastic ? 0 : target->threads});
+    DIGEST(digester, (int[]){target->is_elastic ? 0 : target->threads, target->code});
     FOR_EACH (memory, target->memories)
         DIGEST(digester, memory->bytes);
     const Offload *offload = target->offload;

@@ -2,9 +2,9 @@
 #include "compile/image/writer.h"
 
 #include "codegen/c/print_c.h"
-#include "runtime/runtime.h"
 #include "ir/rewrite.h"
 #include "program/command.h"
+#include "runtime/runtime.h"
 #include "stage_passes/assign_devices.h"
 #include "stage_passes/unattended.h"
 
@@ -127,7 +127,8 @@ static void describe_generated(ImageWriter *writer, const Kernel *kernel, ImageK
     row->buffers = use_buffers(writer, kernel->parameters, memory);
     row->integers = write_phase_formulas(writer, kernel->integers);
     CodeForm source_form = kernel->on_device ? FORM_DEVICE_SOURCE : FORM_C_SOURCE;
-    row->code = write_code(writer, kernel->code.is_machine_code ? FORM_MACHINE_CODE : source_form, kernel->code.bytes, kernel->code.length);
+    row->code = write_code(writer, kernel->code.is_machine_code ? FORM_MACHINE_CODE : source_form, kernel->code.bytes,
+                           kernel->code.length);
     row->tasks = write_phase_formula(writer, kernel->sharing.tasks);
     row->blocks = kernel->sharing.blocks;
     row->width = kernel->sharing.width;

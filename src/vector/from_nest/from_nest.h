@@ -12,4 +12,5 @@ typedef enum { FOR_SOURCE, FOR_MACHINE_CODE } VectorUse;
 /* An export runs the prepare phase on this machine, which may lack the target's instructions. */
 bool is_prepared_elsewhere(const Target *target, const Kernel *kernel);
 /* The result is pruned, and is in `arena`. */
-VectorKernel *nest_to_vectors(Arena *arena, Builder *builder, const Target *target, const Kernel *kernel, VectorUse use);
+VectorKernel *nest_to_vectors(Arena *arena, Builder *builder, const Target *target, const Kernel *kernel,
+                              VectorUse use);

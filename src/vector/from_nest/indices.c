@@ -20,7 +20,8 @@ DType index_dtype(const Translator *translator, const Expr *x) {
 }
 
 Value *translate_as(Translator *translator, const Expr *x, Type type) {
-    return build_splat(translator->code, build_convert(translator->code, translate(translator, x), type.dtype), type.lanes);
+    return build_splat(translator->code, build_convert(translator->code, translate(translator, x), type.dtype),
+                       type.lanes);
 }
 
 /* The type for an operation on two indices. */
@@ -119,11 +120,11 @@ static Value *scalar_is_nonnegative(Translator *translator, const Expr *x) {
     int64_t constant = index_linear(x).constant;
     bool negates = terms.count && terms.items[terms.count - 1].coefficient < 0;
     for (int n = 0; n < terms.count && negates; n++)
-        terms.items[n].coefficient = (int64_t)-(uint64_t)terms.items[n].coefficient;
+        terms.items[n].coefficient = (int64_t) - (uint64_t)terms.items[n].coefficient;
     Value *sum = add_terms(code, terms, scalar_sum_dtype(translator, x));
     if (negates)
         return build_with_integer(code, V_LESS_EQUAL, sum, constant);
-    return build_binary(code, V_LESS_EQUAL, build_integer(code, sum->type, (int64_t)-(uint64_t)constant), sum);
+    return build_binary(code, V_LESS_EQUAL, build_integer(code, sum->type, (int64_t) - (uint64_t)constant), sum);
 }
 
 /* The part that all lanes share may need 64 bits, but it can be clamped before it is compared. */
@@ -133,8 +134,8 @@ static Value *vector_is_nonnegative(Translator *translator, const Expr *x) {
     if (varying->type.dtype == DTYPE_I32 && magnitude_of(translator, x, false) >= INT32_MAX)
         shared = build_with_integer(code, V_LARGER, build_with_integer(code, V_SMALLER, shared, INT32_MAX), -INT32_MAX);
     shared = build_splat(code, build_convert(code, shared, varying->type.dtype), translator->lanes);
-    return build_binary(code, V_LESS_EQUAL, build_binary(code, V_SUBTRACT, build_integer(code, varying->type, 0), varying),
-                        shared);
+    return build_binary(code, V_LESS_EQUAL,
+                        build_binary(code, V_SUBTRACT, build_integer(code, varying->type, 0), varying), shared);
 }
 
 Value *translate_within(Translator *translator, const Expr *x, const Expr *extent) {
@@ -177,7 +178,8 @@ Value *translate_conjunction(Translator *translator, const Expr *x) {
         for (int other = n + 1; other < parts.count && !count; other++)
             if ((count = count_between(translator, part, parts.items[other])))
                 parts.items[other] = NULL;
-        Value *condition = count ? translate_within(translator, part->operands.items[0], count) : translate(translator, part);
+        Value *condition =
+            count ? translate_within(translator, part->operands.items[0], count) : translate(translator, part);
         int place = conditions.count++;
         for (; place && comes_before(condition, conditions.items[place - 1]); place--)
             conditions.items[place] = conditions.items[place - 1];

@@ -37,7 +37,8 @@ static Value *operand_for(Translator *translator, const Filling *filling) {
     if (held && !filling->is_address)
         return build_value(translator->code, (Value){V_CELL, held->type, OPERANDS(held), .name = x->tensor->name});
     if (!held)
-        map_put(&translator->bound, x->tensor, held = build_value(translator->code, (Value){V_CELL, .name = x->tensor->name}));
+        map_put(&translator->bound, x->tensor,
+                held = build_value(translator->code, (Value){V_CELL, .name = x->tensor->name}));
     return held;
 }
 
@@ -78,7 +79,8 @@ static const Expr *filling_named(const Statement *statement, const char *placeho
 
 static Address address_of_operand(Translator *translator, const Statement *statement) {
     const Expr *element = filling_named(statement, "address");
-    return locate_element(translator, map_get(&translator->nest->array_of, element->tensor), element->operands.items[0]);
+    return locate_element(translator, map_get(&translator->nest->array_of, element->tensor),
+                          element->operands.items[0]);
 }
 
 /* A lane of an input or a weight is a word of several elements. */

@@ -12,7 +12,8 @@ const Expr *address_at_lane(Translator *translator, const Access *access, const 
 }
 
 Access describe_access(Translator *translator, const Expr *element, const Expr *lane) {
-    Access access = {map_get(&translator->nest->array_of, element->tensor), element, lane, .first = element->operands.items[0]};
+    Access access = {map_get(&translator->nest->array_of, element->tensor), element, lane,
+                     .first = element->operands.items[0]};
     access.is_proven = element->tensor == access.array->proven;
     if (lane) {
         access.first = address_at_lane(translator, &access, index_constant(translator->builder, 0));
@@ -28,7 +29,8 @@ int find_at_distance(const Access *access, Exprs others, int64_t distance) {
         if (!others.items[n] || others.items[n]->tensor != access->element->tensor)
             continue;
         Linear other = index_linear(others.items[n]->operands.items[0]);
-        bool matches = other.count == own.count && (uint64_t)other.constant == (uint64_t)own.constant + (uint64_t)distance;
+        bool matches =
+            other.count == own.count && (uint64_t)other.constant == (uint64_t)own.constant + (uint64_t)distance;
         for (int term = 0; term < own.count && matches; term++)
             matches = other.terms[term] == own.terms[term] && other.coefficients[term] == own.coefficients[term];
         if (matches)
@@ -73,11 +75,13 @@ static Value *read_tested(Translator *translator, const NestArray *array, const 
     if (known)
         return known;
     const Expr *distance = index_subtract(builder, address, array->begin);
-    const Expr *places = index_max(builder, index_offset(builder, length, 1 - translator->lanes), index_constant(builder, 0));
+    const Expr *places =
+        index_max(builder, index_offset(builder, length, 1 - translator->lanes), index_constant(builder, 0));
     Address place = locate_element(translator, array, address);
     Value *branch = open_if(code, build_not(code, translate_within(translator, distance, places)), true);
     Type wide = {DTYPE_I64, translator->lanes, false};
-    Value *distances = build_binary(code, V_ADD, translate_as(translator, distance, wide), build_lane_numbers(code, wide));
+    Value *distances =
+        build_binary(code, V_ADD, translate_as(translator, distance, wide), build_lane_numbers(code, wide));
     Value *mask = build_binary(code, V_BELOW, distances, translate_as(translator, length, wide));
     Value *at_edge = build_load(code, place, translator->lanes, mask);
     open_otherwise(code, branch);
@@ -113,9 +117,9 @@ static Value *read_reversed(Translator *translator, const Access *access) {
     Builder *builder = translator->builder;
     int lanes = translator->lanes, picks[MOST_LANES];
     const Expr *address = index_offset(builder, access->first, 1 - lanes), *count = access->lane->extent;
-    Value *backwards = expr_is_constant(count)
-                           ? read_span(translator, access, address, lanes - (int)count->max, index_constant(builder, lanes))
-                           : read_tested(translator, access->array, address);
+    Value *backwards = expr_is_constant(count) ? read_span(translator, access, address, lanes - (int)count->max,
+                                                           index_constant(builder, lanes))
+                                               : read_tested(translator, access->array, address);
     for (int n = 0; n < lanes; n++)
         picks[n] = lanes - 1 - n;
     return build_shuffle(translator->code, backwards, backwards, picks);
@@ -132,8 +136,8 @@ static Value *read_column(Translator *translator, const Access *access) {
     const Expr *end = index_offset(builder, index_scale(builder, access->lane->extent, stride), last + 1 - stride);
     Value *vectors[SHUFFLED_STRIDE];
     for (int n = 0; n < stride; n++)
-        vectors[n] = read_span(translator, access, index_offset(builder, access->first, n * translator->lanes - column), 0,
-                               index_offset(builder, end, -n * translator->lanes));
+        vectors[n] = read_span(translator, access, index_offset(builder, access->first, n * translator->lanes - column),
+                               0, index_offset(builder, end, -n * translator->lanes));
     return deinterleave(translator->code, vectors, stride, column);
 }
 
@@ -161,8 +165,9 @@ static Value *read_square(Translator *translator, const Access *access, int plac
     int lanes = translator->lanes;
     Value *vectors[MOST_LANES] = {0};
     for (int n = 0; n < lanes; n++)
-        vectors[n] = read_span(translator, access, index_offset(builder, nearest_active_address(translator, access, n), -place),
-                               0, index_constant(builder, lanes));
+        vectors[n] =
+            read_span(translator, access, index_offset(builder, nearest_active_address(translator, access, n), -place),
+                      0, index_constant(builder, lanes));
     transpose_vectors(translator->code, vectors);
     for (int n = 0; n < lanes && access->element->dtype != DTYPE_BOOL; n++)
         map_put(&translator->values, translator->loads.items[find_at_distance(access, translator->loads, n - place)],
@@ -204,8 +209,8 @@ static Value *read_near_lanes(Translator *translator, const Access *access) {
             picks[n] = cover_of[n] == cover ? lanes + (int)(access->pattern.offsets[n] - starts[cover]) : n;
             end = picks[n] - lanes >= end ? picks[n] - lanes + 1 : end;
         }
-        Value *vector = read_span(translator, access, index_offset(translator->builder, access->first, starts[cover]), 0,
-                                  index_constant(translator->builder, end));
+        Value *vector = read_span(translator, access, index_offset(translator->builder, access->first, starts[cover]),
+                                  0, index_constant(translator->builder, end));
         result = build_shuffle(translator->code, result ? result : vector, vector, picks);
     }
     return result;

@@ -30,8 +30,8 @@ Value *read_register(Translator *translator, const Expr *load) {
 /* Combines halves until lane 0 holds them all. Masks cannot be shuffled, so conditions are combined as numbers. */
 static Value *fold_lanes(VectorBuilder *code, Op reducer, DType dtype, Value *vector) {
     if (dtype == DTYPE_BOOL)
-        return apply_cast(code, fold_lanes(code, reducer, DTYPE_I32, apply_cast(code, vector, dtype, DTYPE_I32)), DTYPE_I32,
-                          dtype);
+        return apply_cast(code, fold_lanes(code, reducer, DTYPE_I32, apply_cast(code, vector, dtype, DTYPE_I32)),
+                          DTYPE_I32, dtype);
     if (is_wide(code, vector->type))
         vector = apply_operation(code, reducer, dtype, build_half(code, vector, 0), build_half(code, vector, 1));
     for (int half = vector->type.lanes / 2; half >= 1; half /= 2) {

@@ -102,15 +102,18 @@ static Value *take_rectangle(Translator *translator, const Statement *loop, Valu
     const Run *along = &loop->runs.items[loop->runs.count - 1], *across = loop->runs.count > 1 ? along - 1 : NULL;
     Value *width = translate(translator, along->first->extent), *left = build_binary(code, V_SUBTRACT, end, task);
     Value *row = divide(code, OP_FLOOR_DIVIDE, task, width);
-    Value *length = build_with_integer(code, V_ADD, bind_run(translator, along, divide(code, OP_MODULO, task, width), left), 1);
+    Value *length =
+        build_with_integer(code, V_ADD, bind_run(translator, along, divide(code, OP_MODULO, task, width), left), 1);
     Value *next = build_binary(code, V_ADD, task, length);
     if (!across) {
         bind(translator, loop->variable, row);
         return next;
     }
-    Value *height = translate(translator, across->first->extent), *whole_rows = divide(code, OP_FLOOR_DIVIDE, left, width);
+    Value *height = translate(translator, across->first->extent),
+          *whole_rows = divide(code, OP_FLOOR_DIVIDE, left, width);
     bind(translator, loop->variable, divide(code, OP_FLOOR_DIVIDE, row, height));
-    Value *rows = build_select(code, build_binary(code, V_LESS, length, width), build_integer(code, task->type, 1), whole_rows);
+    Value *rows =
+        build_select(code, build_binary(code, V_LESS, length, width), build_integer(code, task->type, 1), whole_rows);
     Value *below = bind_run(translator, across, divide(code, OP_MODULO, row, height), rows);
     return build_binary(code, V_ADD, next, build_binary(code, V_MULTIPLY, below, width));
 }
@@ -120,7 +123,8 @@ static void translate_trips(Translator *translator, const Statement *statement, 
     Changes changes = {.registers.arena = translator->arena};
     find_changes(translator, statement->body, &changes);
     Value *loop = open_loop(code, first, end, changes.writes_any_array ? NULL : &changes.arrays);
-    Value *counter = loop->phis.items[0], **carries = NEW_ARRAY(translator->arena, Value *, translator->registers.count);
+    Value *counter = loop->phis.items[0],
+          **carries = NEW_ARRAY(translator->arena, Value *, translator->registers.count);
     loop->unrolls = statement->unrolls;
     loop->name = statement->variable->name;
     for (int n = 0; n < translator->registers.count; n++) {
@@ -177,7 +181,8 @@ static void translate_statement(Translator *translator, const Statement *stateme
         return;
     case STATEMENT_PREFETCH: {
         const NestArray *array = map_get(&translator->nest->array_of, statement->value->tensor);
-        build_access(translator->code, V_PREFETCH, locate_element(translator, array, statement->value->operands.items[0]), NULL);
+        build_access(translator->code, V_PREFETCH,
+                     locate_element(translator, array, statement->value->operands.items[0]), NULL);
         return;
     }
     case STATEMENT_LET:
@@ -230,8 +235,9 @@ static void bind_parameters(Translator *translator, const Kernel *kernel) {
     Type index = scalar_type(DTYPE_I64);
     for (int n = 0; n < nest->arrays.count; n++)
         if (!nest->arrays.items[n]->offset)
-            bind_array(translator, nest->arrays.items[n],
-                       (Value){V_BUFFER, .number = n, .is_written = kernel_writes(kernel, nest->arrays.items[n]->tensor)});
+            bind_array(
+                translator, nest->arrays.items[n],
+                (Value){V_BUFFER, .number = n, .is_written = kernel_writes(kernel, nest->arrays.items[n]->tensor)});
     for (int n = 0; n < kernel->integers.count; n++) {
         Value *integer = build_value(code, (Value){V_INTEGER, index, .number = n});
         bind(translator, kernel->integers.items[n], integer);
@@ -253,7 +259,8 @@ bool is_prepared_elsewhere(const Target *target, const Kernel *kernel) {
     return kernel->phase == PHASE_PREPARE && target->dialect == DIALECT_C && target_missing_feature(target);
 }
 
-VectorKernel *nest_to_vectors(Arena *arena, Builder *builder, const Target *target, const Kernel *kernel, VectorUse use) {
+VectorKernel *nest_to_vectors(Arena *arena, Builder *builder, const Target *target, const Kernel *kernel,
+                              VectorUse use) {
     Abilities can = is_prepared_elsewhere(target, kernel) ? portable_abilities(target) : abilities_of(target);
     VectorBuilder code = start_vector_kernel(arena, can);
     code.steps_addresses = use == FOR_MACHINE_CODE;

@@ -25,7 +25,8 @@ static void write_runs(Translator *translator, const Pending *store) {
             if (is_run)
                 break;
         }
-        Address place = locate_element(translator, access->array, index_offset(translator->builder, access->first, offsets[start]));
+        Address place =
+            locate_element(translator, access->array, index_offset(translator->builder, access->first, offsets[start]));
         build_partial_store(translator->code, place, store->value, start, count);
     }
 }
@@ -105,7 +106,8 @@ static void write_transposed(Translator *translator, const Access *access, Value
         const Expr *lane = index_constant(translator->builder, n);
         const Expr *is_active = index_less(translator->builder, lane, access->lane->extent);
         Value *branch = n && !expr_is(is_active, true) ? open_if(code, translate(translator, is_active), false) : NULL;
-        build_store(code, locate_element(translator, access->array, address_at_lane(translator, access, lane)), rows[n], NULL);
+        build_store(code, locate_element(translator, access->array, address_at_lane(translator, access, lane)), rows[n],
+                    NULL);
         if (branch)
             close_if(code, branch);
     }
@@ -128,13 +130,16 @@ static const Expr *stored_value(Translator *translator, const Assignment *assign
     if (assignment->reducer == OP_NONE || assignment->is_atomic)
         return assignment->value;
     const NestArray *array = map_get(&translator->nest->array_of, target->tensor);
-    const Expr *old = assignment->guard ? expr_load(translator->builder, array->unproven, target->operands.items) : target;
+    const Expr *old =
+        assignment->guard ? expr_load(translator->builder, array->unproven, target->operands.items) : target;
     return expr_binary(translator->builder, assignment->reducer, old, assignment->value);
 }
 
 static Pending prepare_store(Translator *translator, const Assignment *assignment) {
-    Pending store = {describe_access(translator, assignment->target, assignment->lane), .is_atomic = assignment->is_atomic};
-    store.value = translate_lanes(translator, stored_value(translator, assignment), assignment->lane ? translator->lanes : 1);
+    Pending store = {describe_access(translator, assignment->target, assignment->lane),
+                     .is_atomic = assignment->is_atomic};
+    store.value =
+        translate_lanes(translator, stored_value(translator, assignment), assignment->lane ? translator->lanes : 1);
     if (assignment->value->dtype == DTYPE_BOOL)
         store.value = apply_cast(translator->code, store.value, DTYPE_BOOL, DTYPE_U8);
     if (assignment->guard)

@@ -107,7 +107,8 @@ static Value *choose(Translator *translator, const Expr *x) {
 
 static Value *constant(Translator *translator, const Expr *x) {
     if (dtype_is_half(x->dtype))
-        return build_integer(translator->code, scalar_type(DTYPE_I32), scalar_bitcast(x->value, x->dtype, DTYPE_U16).integer);
+        return build_integer(translator->code, scalar_type(DTYPE_I32),
+                             scalar_bitcast(x->value, x->dtype, DTYPE_U16).integer);
     if (dtype_is_float(x->dtype))
         return build_real(translator->code, type_of(translator, x), x->value.real);
     return build_integer(translator->code, type_of(translator, x), x->value.integer);

@@ -4,10 +4,14 @@
 #include "scalar/scalar.h"
 
 static const VectorOp direct_ops[OP_COUNT] = {
-    [OP_ADD] = V_ADD,     [OP_SUBTRACT] = V_SUBTRACT, [OP_MULTIPLY] = V_MULTIPLY,   [OP_DIVIDE] = V_DIVIDE,
-    [OP_NEGATE] = V_NEGATE, [OP_ABS] = V_ABS,         [OP_SQRT] = V_SQRT,           [OP_FLOOR] = V_FLOOR,
-    [OP_CEIL] = V_CEIL,   [OP_ROUND] = V_ROUND,       [OP_EQUAL] = V_EQUAL,         [OP_NOT_EQUAL] = V_NOT_EQUAL,
-    [OP_LESS] = V_LESS,   [OP_LESS_EQUAL] = V_LESS_EQUAL, [OP_AND] = V_AND,         [OP_OR] = V_OR,
+    [OP_ADD] = V_ADD,           [OP_SUBTRACT] = V_SUBTRACT,
+    [OP_MULTIPLY] = V_MULTIPLY, [OP_DIVIDE] = V_DIVIDE,
+    [OP_NEGATE] = V_NEGATE,     [OP_ABS] = V_ABS,
+    [OP_SQRT] = V_SQRT,         [OP_FLOOR] = V_FLOOR,
+    [OP_CEIL] = V_CEIL,         [OP_ROUND] = V_ROUND,
+    [OP_EQUAL] = V_EQUAL,       [OP_NOT_EQUAL] = V_NOT_EQUAL,
+    [OP_LESS] = V_LESS,         [OP_LESS_EQUAL] = V_LESS_EQUAL,
+    [OP_AND] = V_AND,           [OP_OR] = V_OR,
     [OP_XOR] = V_XOR,
 };
 
@@ -18,12 +22,14 @@ static Value *float_extreme(VectorBuilder *code, Op op, Value *left, Value *righ
     if (code->can.has_f32_extremes && left->type.dtype == DTYPE_F32)
         return build_binary(code, op == OP_MAXIMUM ? V_MAXIMUM : V_MINIMUM, left, right);
     Value *extreme = build_binary(code, op == OP_MAXIMUM ? V_LARGER : V_SMALLER, right, left);
-    return build_select(code, build_binary(code, V_NOT_EQUAL, right, right), build_integer(code, left->type, -1), extreme);
+    return build_select(code, build_binary(code, V_NOT_EQUAL, right, right), build_integer(code, left->type, -1),
+                        extreme);
 }
 
 static Value *float_sign(VectorBuilder *code, Value *x, Value *at_zero_or_nan) {
     Value *zero = build_real(code, x->type, 0);
-    Value *lower = build_select(code, build_binary(code, V_LESS, x, zero), build_real(code, x->type, -1), at_zero_or_nan);
+    Value *lower =
+        build_select(code, build_binary(code, V_LESS, x, zero), build_real(code, x->type, -1), at_zero_or_nan);
     return build_select(code, build_binary(code, V_LESS, zero, x), build_real(code, x->type, 1), lower);
 }
 
@@ -122,7 +128,8 @@ static Value *on_integers(VectorBuilder *code, Op op, DType dtype, Value *left, 
     case OP_ABS:
         if (!is_signed)
             return left;
-        return wrap_to_dtype(code, build_binary(code, V_LARGER, left, build_binary(code, V_SUBTRACT, zero, left)), dtype);
+        return wrap_to_dtype(code, build_binary(code, V_LARGER, left, build_binary(code, V_SUBTRACT, zero, left)),
+                             dtype);
     case OP_SIGN:
         if (is_signed)
             return build_with_integer(code, V_SMALLER, build_with_integer(code, V_LARGER, left, -1), 1);

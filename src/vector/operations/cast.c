@@ -21,11 +21,13 @@ static Value *through_i32(VectorBuilder *code, Value *x, DType to, Value *is_lar
 
 static Value *convert_in_range(VectorBuilder *code, Value *x, DType to) {
     DType from = x->type.dtype;
-    if (x->type.lanes == 1 || code->can.has_wide_integers || x->op == V_CONSTANT || (from != DTYPE_I64 && to != DTYPE_I64))
+    if (x->type.lanes == 1 || code->can.has_wide_integers || x->op == V_CONSTANT ||
+        (from != DTYPE_I64 && to != DTYPE_I64))
         return build_convert(code, x, to);
     if (to == DTYPE_I64)
-        return through_i32(code, x, to,
-                           build_binary(code, V_LESS_EQUAL, build_real(code, x->type, 0x1p31), build_unary(code, V_ABS, x)));
+        return through_i32(
+            code, x, to,
+            build_binary(code, V_LESS_EQUAL, build_real(code, x->type, 0x1p31), build_unary(code, V_ABS, x)));
     Value *widened = build_convert(code, build_convert(code, x, DTYPE_I32), DTYPE_I64);
     return through_i32(code, x, to, build_binary(code, V_NOT_EQUAL, widened, x));
 }
@@ -105,7 +107,8 @@ static Value *round_off(VectorBuilder *code, Value *bits, int count) {
 
 static Value *f32_from_f16(VectorBuilder *code, Value *x) {
     Value *moved = build_bitcast(code, shift_left(code, build_with_integer(code, V_AND, x, 0x7FFF), 13), DTYPE_F32);
-    Value *magnitude = build_with_real(code, V_MULTIPLY, moved, 0x1p112), *bits = build_bitcast(code, magnitude, DTYPE_I32);
+    Value *magnitude = build_with_real(code, V_MULTIPLY, moved, 0x1p112),
+          *bits = build_bitcast(code, magnitude, DTYPE_I32);
     Value *is_finite = build_with_real(code, V_LESS, magnitude, 0x1p16);
     bits = build_select(code, is_finite, bits, build_with_integer(code, V_OR, bits, 0x7F800000));
     bits = build_binary(code, V_OR, bits, shift_left(code, build_with_integer(code, V_AND, x, 0x8000), 16));
@@ -148,7 +151,8 @@ static Value *rounded_to_odd(VectorBuilder *code, Value *x) {
     const int64_t cut = 0xFFFFFFFFFF;
     Value *bits = build_bitcast(code, x, DTYPE_I64);
     Value *sticky = build_with_integer(code, V_ADD, build_with_integer(code, V_AND, bits, cut), cut);
-    return build_bitcast(code, build_with_integer(code, V_AND, build_binary(code, V_OR, bits, sticky), ~cut), DTYPE_F64);
+    return build_bitcast(code, build_with_integer(code, V_AND, build_binary(code, V_OR, bits, sticky), ~cut),
+                         DTYPE_F64);
 }
 
 static Value *to_half(VectorBuilder *code, Value *x, DType from, DType to) {

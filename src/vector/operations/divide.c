@@ -93,7 +93,8 @@ Value *divide_integers(VectorBuilder *code, Op op, DType dtype, Value *left, Val
         return lane_by_lane(code, op, dtype, left, right);
     Value *zero = build_integer(code, left->type, 0), *one = build_integer(code, left->type, 1);
     Value *is_zero = build_binary(code, V_EQUAL, right, zero);
-    Value *negates = is_signed ? build_with_integer(code, V_EQUAL, right, -1) : build_integer(code, is_zero->type, false);
+    Value *negates =
+        is_signed ? build_with_integer(code, V_EQUAL, right, -1) : build_integer(code, is_zero->type, false);
     Value *divisor = build_select(code, build_binary(code, V_OR, is_zero, negates), one, right);
     Value *quotient = safe_quotient(code, dtype, left, divisor);
     if (op == OP_MODULO)

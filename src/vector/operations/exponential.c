@@ -43,7 +43,8 @@ Value *expm1_of(Maths maths, Value *x) {
 /* tanh(x) = expm1(2x) / (expm1(2x) + 2), which rounds to 1 before the clamp. */
 Value *tanh_of(Maths maths, Value *x) {
     Value *doubled = build_binary(maths.code, V_ADD, x, x);
-    Value *half = half_expm1(maths, clamp_between(maths, doubled, maths.format->expm1_lowest, -maths.format->expm1_lowest));
+    Value *half =
+        half_expm1(maths, clamp_between(maths, doubled, maths.format->expm1_lowest, -maths.format->expm1_lowest));
     return build_binary(maths.code, V_DIVIDE, half, build_with_real(maths.code, V_ADD, half, 1));
 }
 
@@ -53,7 +54,8 @@ static Value *log_of_normal(Maths maths, Value *x, Value *is_scaled) {
     VectorBuilder *code = maths.code;
     int fraction_bits = maths.format->fraction_bits;
     Value *root = bits_of(maths, build_real(code, x->type, M_SQRT1_2)), *one = build_real(code, x->type, 1);
-    Value *raised = build_binary(code, V_ADD, bits_of(maths, x), build_binary(code, V_SUBTRACT, bits_of(maths, one), root));
+    Value *raised =
+        build_binary(code, V_ADD, bits_of(maths, x), build_binary(code, V_SUBTRACT, bits_of(maths, one), root));
     Value *fraction = build_with_integer(code, V_AND, raised, ((int64_t)1 << fraction_bits) - 1);
     fraction = build_bitcast(code, build_binary(code, V_ADD, fraction, root), x->type.dtype);
     Value *f = build_binary(code, V_SUBTRACT, fraction, one);
@@ -64,7 +66,8 @@ static Value *log_of_normal(Maths maths, Value *x, Value *is_scaled) {
     n = build_binary(code, V_OR, n, bits_of(maths, build_real(code, x->type, large)));
     Value *excess = build_real(code, x->type, large + maths.format->bias);
     if (is_scaled)
-        excess = build_select(code, is_scaled, build_real(code, x->type, large + maths.format->bias + fraction_bits), excess);
+        excess = build_select(code, is_scaled, build_real(code, x->type, large + maths.format->bias + fraction_bits),
+                              excess);
     n = build_binary(code, V_SUBTRACT, build_bitcast(code, n, x->type.dtype), excess);
 
     Value *sum = polynomial_at(maths, maths.format->log, f);
@@ -84,7 +87,8 @@ static Value *with_special_logs(Maths maths, Value *x, Value *y) {
 Value *log_of(Maths maths, Value *x) {
     Value *is_subnormal = build_with_real(maths.code, V_LESS, x, ldexp(1, 1 - maths.format->bias));
     Value *scaled = build_with_real(maths.code, V_MULTIPLY, x, ldexp(1, maths.format->fraction_bits));
-    return with_special_logs(maths, x, log_of_normal(maths, build_select(maths.code, is_subnormal, scaled, x), is_subnormal));
+    return with_special_logs(maths, x,
+                             log_of_normal(maths, build_select(maths.code, is_subnormal, scaled, x), is_subnormal));
 }
 
 /* The second term makes up for the rounding of 1 + x. */
@@ -93,7 +97,8 @@ Value *log1p_of(Maths maths, Value *x) {
     Value *rounded = build_with_real(code, V_ADD, x, 1);
     Value *lost = build_binary(code, V_SUBTRACT, x, build_with_real(code, V_SUBTRACT, rounded, 1));
     Value *correction = build_binary(code, V_DIVIDE, lost, rounded);
-    Value *y = with_special_logs(maths, rounded, build_binary(code, V_ADD, log_of_normal(maths, rounded, NULL), correction));
+    Value *y =
+        with_special_logs(maths, rounded, build_binary(code, V_ADD, log_of_normal(maths, rounded, NULL), correction));
     return build_select(code, build_with_real(code, V_EQUAL, x, 0), x, y);
 }
 

@@ -13,8 +13,8 @@ typedef struct {
 typedef struct {
     DType bits; /* The integer of its size. */
     int fraction_bits, bias;
-    double ln2_high, ln2_low; /* The high part is short enough for its product with any exponent to be exact. */
-    double pi[3];             /* Positive parts that add up to it. */
+    double ln2_high, ln2_low;       /* The high part is short enough for its product with any exponent to be exact. */
+    double pi[3];                   /* Positive parts that add up to it. */
     double exp_lowest, exp_highest; /* Past these, exp is 0 and infinite. */
     double expm1_lowest;            /* Below this, expm1 is -1. */
     double largest_angle;           /* That the parts of pi can reduce. */

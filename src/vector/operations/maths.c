@@ -60,7 +60,8 @@ static Value *remainder_of_magnitudes(Maths maths, Value *a, Value *b) {
 /* As in NumPy, the remainder takes the divisor's sign. The quotient comes from the remainder, so that the two agree. */
 static Value *divide_floats(Maths maths, Op op, Value *a, Value *b) {
     VectorBuilder *code = maths.code;
-    Value *magnitude = remainder_of_magnitudes(maths, a, b), *remainder = flip_signs(maths, magnitude, sign_bits(maths, a));
+    Value *magnitude = remainder_of_magnitudes(maths, a, b),
+          *remainder = flip_signs(maths, magnitude, sign_bits(maths, a));
     Value *signs = build_binary(code, V_XOR, sign_bits(maths, a), sign_bits(maths, b));
     Value *is_exact = build_with_real(code, V_EQUAL, magnitude, 0);
     Value *steps_down = build_with_integer(code, V_LESS, signs, 0);
@@ -72,7 +73,8 @@ static Value *divide_floats(Maths maths, Op op, Value *a, Value *b) {
     }
     Value *whole = build_convert(code, a, DTYPE_F64);
     whole = build_binary(code, V_SUBTRACT, whole, build_convert(code, remainder, DTYPE_F64));
-    Value *quotient = build_unary(code, V_ROUND, build_binary(code, V_DIVIDE, whole, build_convert(code, b, DTYPE_F64)));
+    Value *quotient =
+        build_unary(code, V_ROUND, build_binary(code, V_DIVIDE, whole, build_convert(code, b, DTYPE_F64)));
     quotient = build_select(code, steps_down, build_with_real(code, V_SUBTRACT, quotient, 1), quotient);
     quotient = flip_signs(maths, build_unary(code, V_ABS, build_convert(code, quotient, a->type.dtype)), signs);
     Value *is_by_zero = build_binary(code, V_EQUAL, b, zero);
@@ -88,13 +90,13 @@ static const struct {
     Value *(*binary)(Maths maths, Value *x, Value *y);
     bool needs_fusing; /* Its f32 form keeps its bound only with multiply-adds. */
 } functions[OP_COUNT] = {
-    [OP_EXP] = {MATH_EXP, exp_of, NULL, false},       [OP_EXPM1] = {MATH_EXPM1, expm1_of, NULL, false},
-    [OP_LOG] = {MATH_LOG, log_of, NULL, false},       [OP_LOG1P] = {MATH_LOG1P, log1p_of, NULL, false},
-    [OP_TANH] = {MATH_TANH, tanh_of, NULL, false},    [OP_ERF] = {MATH_ERF, erf_of, NULL, false},
-    [OP_SIN] = {MATH_SIN, sin_of, NULL, true},        [OP_COS] = {MATH_COS, cos_of, NULL, true},
-    [OP_TAN] = {MATH_TAN, tan_of, NULL, true},        [OP_ASIN] = {MATH_ASIN, asin_of, NULL, true},
-    [OP_ACOS] = {MATH_ACOS, acos_of, NULL, true},     [OP_ATAN] = {MATH_ATAN, atan_of, NULL, true},
-    [OP_ATAN2] = {MATH_ATAN2, NULL, atan2_of, true},  [OP_POWER] = {MATH_POWER, NULL, f32_power_of, true},
+    [OP_EXP] = {MATH_EXP, exp_of, NULL, false},      [OP_EXPM1] = {MATH_EXPM1, expm1_of, NULL, false},
+    [OP_LOG] = {MATH_LOG, log_of, NULL, false},      [OP_LOG1P] = {MATH_LOG1P, log1p_of, NULL, false},
+    [OP_TANH] = {MATH_TANH, tanh_of, NULL, false},   [OP_ERF] = {MATH_ERF, erf_of, NULL, false},
+    [OP_SIN] = {MATH_SIN, sin_of, NULL, true},       [OP_COS] = {MATH_COS, cos_of, NULL, true},
+    [OP_TAN] = {MATH_TAN, tan_of, NULL, true},       [OP_ASIN] = {MATH_ASIN, asin_of, NULL, true},
+    [OP_ACOS] = {MATH_ACOS, acos_of, NULL, true},    [OP_ATAN] = {MATH_ATAN, atan_of, NULL, true},
+    [OP_ATAN2] = {MATH_ATAN2, NULL, atan2_of, true}, [OP_POWER] = {MATH_POWER, NULL, f32_power_of, true},
 };
 
 static bool is_the_librarys(const VectorBuilder *code, Op op, DType dtype) {

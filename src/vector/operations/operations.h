@@ -12,7 +12,8 @@ Value *apply_bitcast(VectorBuilder *code, Value *x, DType from, DType to);
 /* Cuts an i32 to a narrower dtype's bits, and extends those again. */
 Value *wrap_to_dtype(VectorBuilder *code, Value *x, DType dtype);
 
-/* FLOOR_DIVIDE or MODULO, of integers. The second function is for a dividend from 0 to `most` and a positive divisor. */
+/* FLOOR_DIVIDE or MODULO, of integers. The second function is for a dividend from 0 to `most` and a positive divisor.
+ */
 Value *divide_integers(VectorBuilder *code, Op op, DType dtype, Value *left, Value *right);
 Value *divide_naturals(VectorBuilder *code, Op op, Value *left, int64_t most, Value *right);
 

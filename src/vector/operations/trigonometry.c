@@ -20,7 +20,8 @@ static Value *reduce_angle(Maths maths, Value *x, Value *n, double share) {
 
 /* The top bit, where the integer in the low bits of `shifted` is odd. */
 static Value *top_bit_if_odd(Maths maths, Value *shifted) {
-    return build_with_integer(maths.code, V_SHIFT_LEFT, bits_of(maths, shifted), 8 * dtype_bytes(maths.format->bits) - 1);
+    return build_with_integer(maths.code, V_SHIFT_LEFT, bits_of(maths, shifted),
+                              8 * dtype_bytes(maths.format->bits) - 1);
 }
 
 static Value *with_large_angles(Maths maths, Value *x, Value *result, MathCall call) {
@@ -64,7 +65,8 @@ Value *tan_of(Maths maths, Value *x) {
 /* share * pi - x, with two parts of pi. */
 static Value *subtract_from_pi(Maths maths, double share, Value *x) {
     Value *low = build_real(maths.code, x->type, share * maths.format->pi[1]);
-    return build_with_real(maths.code, V_ADD, build_binary(maths.code, V_SUBTRACT, low, x), share * maths.format->pi[0]);
+    return build_with_real(maths.code, V_ADD, build_binary(maths.code, V_SUBTRACT, low, x),
+                           share * maths.format->pi[0]);
 }
 
 static Value *with_sign_of(Maths maths, Value *magnitude, Value *x) {
@@ -114,7 +116,8 @@ Value *atan2_of(Maths maths, Value *y, Value *x) {
     Value *height = build_unary(code, V_ABS, y);
     Value *angle = angle_in_quadrant(maths, height, build_unary(code, V_ABS, x));
     Value *is_left = build_with_integer(code, V_LESS, bits_of(maths, x), 0);
-    return with_sign_of(maths, build_select(code, is_left, subtract_from_pi(maths, 1, angle), angle), y);
+    Value *mirrored = build_binary(code, V_SUBTRACT, build_real(code, x->type, M_PI), angle);
+    return with_sign_of(maths, build_select(code, is_left, mirrored, angle), y);
 }
 
 Value *atan_of(Maths maths, Value *x) {

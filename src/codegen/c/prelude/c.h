@@ -1,4 +1,5 @@
-/* How C spells the types and scalars of generated code. It needs -ffp-contract=off and -fwrapv. VECTOR_BYTES is 16, 32 or 64, or 4 on a machine without vectors. */
+/* How C spells the types and scalars of generated code. It needs -ffp-contract=off and -fwrapv. VECTOR_BYTES is 16, 32
+ * or 64, or 4 on a machine without vectors. */
 
 typedef __INT8_TYPE__ i8;
 typedef __INT16_TYPE__ i16;
@@ -18,12 +19,18 @@ typedef u16 bf16;
 #define INLINE static inline __attribute__((always_inline, unused))
 #define LIBM_F32(name) __builtin_##name##f
 #define LIBM_F64(name) __builtin_##name
-#define BITS(To, From, x) (((union { From from; To to; }){x}).to)
+#define BITS(To, From, x)                                                                                              \
+    (((union {                                                                                                         \
+         From from;                                                                                                    \
+         To to;                                                                                                        \
+     }){x})                                                                                                            \
+         .to)
 #define RARELY(condition) __builtin_expect(condition, 0)
 
-/* A vector at any address, and one with the same value in every lane. A target's spellings may use these too. */
+/* For a target's spellings too: a vector at any address, one with the same value in every lane, and a widened bf16. */
 #define AT(Type, address) (((struct __attribute__((packed, may_alias)) { Type vector; } *)(address))->vector)
 #define SPLAT(Type, x) ((x) - (Type){0})
+#define f32_from_bf16(x) BITS(f32, u32, (u32)(x) << 16)
 
 /* Only code for a processor that has these instructions calls them. */
 /* clang-format off */

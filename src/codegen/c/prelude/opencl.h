@@ -19,7 +19,12 @@ typedef ushort bf16;
 #define INLINE static inline
 #define LIBM_F32(name) name
 #define LIBM_F64(name) name
-#define BITS(To, From, x) (((union { From from; To to; }){x}).to)
+#define BITS(To, From, x)                                                                                              \
+    (((union {                                                                                                         \
+         From from;                                                                                                    \
+         To to;                                                                                                        \
+     }){x})                                                                                                            \
+         .to)
 #define RARELY(condition) (condition)
 
 #define ENTRY(threads, blocks) kernel __attribute__((reqd_work_group_size(threads, 1, 1))) void
