@@ -227,6 +227,8 @@ static void defer_errors(Elaborator *self, int first, const Expr *holds) {
     if (self->must_stop || context->out_of_memory || context->errors.count == first)
         fail_again(context);
     Diagnostic error = context->errors.items[first];
+    if (self->sizes.symbols.count) /* Other sizes might not have this error, or not this message. */
+        fix_sizes(self, index_product(self->builder, self->sizes.symbols));
     context->errors.count = first;
     require_that(self, error.span, expr_not(self->builder, holds), NULL, error.message);
 }

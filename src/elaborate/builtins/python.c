@@ -18,6 +18,9 @@ static Value run_len(Elaborator *self, const BuiltinCall *call) {
         return size_value(self, x.view->shape.items[0]);
     if (!is_collection(x) && x.kind != VALUE_RANGE)
         reject(self, call->span, NULL, "%s has no length", describe(self, x));
+    const Expr *count = x.kind == VALUE_RANGE ? range_progression(self, call->span, x).count : NULL;
+    if (count && is_made_of_sizes(self, count))
+        return size_value(self, index_max(self->builder, count, index_constant(self->builder, 0)));
     return integer_value(self, x.kind == VALUE_RANGE ? unrolled(self, call->span, x).count : x.collection->items.count);
 }
 
