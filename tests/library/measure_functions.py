@@ -11,7 +11,8 @@ from scipy.special import erf
 
 import einloom
 
-UNARY = ["exp", "expm1", "log", "log1p", "sin", "cos", "tan", "asin", "acos", "atan", "tanh", "erf", "sqrt", "floor", "ceil", "round"]
+UNARY = ["exp", "expm1", "log", "log1p", "sin", "cos", "tan", "asin", "acos", "atan", "tanh", "erf"]
+UNARY += ["sqrt", "floor", "ceil", "round"]
 FUNCTIONS = einloom.compile(f"def f(x, y): return {', '.join(f'{name}(x)' for name in UNARY)}, atan2(x, y), x ** y").f
 SPECIAL = [0.0, -0.0, 1.0, -1.0, 0.5, -2.0, 3.0, np.inf, -np.inf, np.nan]
 

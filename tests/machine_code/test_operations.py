@@ -12,7 +12,8 @@ import einloom
 INTEGERS = ["i8", "i16", "i32", "i64", "u8", "u16", "u32", "u64"]
 NUMPY = {name: np.dtype(f"{name[0]}{int(name[1:]) // 8}") for name in [*INTEGERS, "f16", "f32", "f64"]}
 EXACT = "a + b, a - b, a * b, a // c, a % c, -a, abs(a), sign(a), minimum(a, b), a < b, a <= b, a == b, a != b"
-ON_INTEGERS = "a & b, a | b, a ^ b, ~a, a << b, a >> b, a >> 3, a ** maximum(b, 0), a // 7, a % 7, a // 8, a * 100, where(a > b, a, b)"
+ON_INTEGERS = "a & b, a | b, a ^ b, ~a, a << b, a >> b, a >> 3, a ** maximum(b, 0)"
+ON_INTEGERS += ", a // 7, a % 7, a // 8, a * 100, where(a > b, a, b)"
 ON_FLOATS = "a / b, floor(a), ceil(a), round(a), sqrt(a), where((a > 0) ^ (b > 0), a, 0)"
 FUNCTIONS = "exp(a), expm1(a), log(a), log1p(a), sin(a), cos(a), tan(a), asin(a), acos(a), atan(a), tanh(a), erf(a)"
 CASTS = ", ".join(f"a.astype({name})" for name in [*NUMPY, "bool"]) + ", a.astype(bf16).astype(f32)"
