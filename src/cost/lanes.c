@@ -25,3 +25,15 @@ LanePattern lane_pattern(Builder *builder, const Expr *address, const Expr *lane
     }
     return pattern;
 }
+
+LaneKind lane_kind(const LanePattern *pattern) {
+    if (!pattern->is_regular)
+        return LANES_SCATTERED;
+    if (!pattern->is_strided || pattern->stride < -1 || pattern->stride > SHUFFLED_STRIDE)
+        return LANES_APART;
+    if (pattern->stride == -1)
+        return LANES_REVERSED;
+    if (pattern->stride == 0)
+        return LANES_SAME;
+    return pattern->stride == 1 ? LANES_ADJACENT : LANES_COLUMN;
+}

@@ -1,4 +1,5 @@
-/* Where the lanes of a vector access lie in memory. The tile model prices what the emitter will find here. */
+/* Where the lanes of a vector access lie in memory. The tile model prices, and vector/from_nest translates, by the
+ * same classification. */
 #pragma once
 
 #include "program/stage.h"
@@ -15,3 +16,14 @@ typedef struct {
 
 /* `lane` counts the active lanes, of which there are at most MAX_LANES. */
 LanePattern lane_pattern(Builder *builder, const Expr *address, const Expr *lane);
+
+typedef enum {
+    LANES_SAME,      /* x[0] */
+    LANES_ADJACENT,  /* x[lane] */
+    LANES_REVERSED,  /* x[n - lane] */
+    LANES_COLUMN,    /* x[3 * lane], with a stride of at most SHUFFLED_STRIDE */
+    LANES_APART,     /* x[9 * lane], or any other constant distances */
+    LANES_SCATTERED, /* x[ids[lane]] */
+} LaneKind;
+
+LaneKind lane_kind(const LanePattern *pattern);

@@ -1,5 +1,5 @@
-/* Counts the loads and operations that a register tile takes, from how each access lies along its axes. The counts
- * mirror what codegen/c/access.c prints. Their weights come from the target. */
+/* Counts the loads and operations that a register tile takes, from how each access lies along its axes. The kinds
+ * of access are those of lanes.h, which lowering follows too. Their weights come from the target. */
 #include "cost/price.h"
 
 #include "cost/cycles.h"
@@ -87,29 +87,36 @@ static bool are_rows_adjacent(TileSearch *search, const Tile *tile, const Expr *
 
 static bool is_interleaved(TileSearch *search, const Tile *tile, const Expr *access) {
     const LanePattern *lanes = &probe(search, tile, access)->lanes;
-    return lanes->is_strided && lanes->stride > 1 && lanes->stride <= SHUFFLED_STRIDE &&
-           are_rows_adjacent(search, tile, access) && typical_points(tile->row_axes) == (double)lanes->stride;
+    return lane_kind(lanes) == LANES_COLUMN && are_rows_adjacent(search, tile, access) &&
+           typical_points(tile->row_axes) == (double)lanes->stride;
 }
 
 /* The operations that one vector access takes beyond a plain load or store. */
 static double shuffle_count(TileSearch *search, const Tile *tile, const Expr *access, bool is_store) {
     const Costs *costs = &search->target->costs;
     const Probe *found = probe(search, tile, access);
-    int64_t stride = found->lanes.stride;
-    if (!found->lanes.is_regular)
-        return costs->gather_instructions * tile->lanes;
-    if (found->lanes.is_strided ? stride == 0 || stride == 1 : found->repeats)
+    switch (lane_kind(&found->lanes)) {
+    case LANES_SAME:
+    case LANES_ADJACENT:
         return 0;
-    if (!found->lanes.is_strided && found->lanes.offsets[1] == 1) /* Short runs, which move a word at a time. */
-        return tile->lanes * fmin(4, dtype_bytes(access->dtype)) / 4;
-    if (!found->lanes.is_strided)
-        return costs->lane_instructions * tile->lanes;
-    if (stride == -1)
+    case LANES_REVERSED:
         return costs->reverse_instructions;
-    if (is_interleaved(search, tile, access))
-        return costs->interleave_instructions;
-    if (stride > 0 && stride <= SHUFFLED_STRIDE && !is_store)
-        return costs->stride_instructions * (double)(stride - 1);
+    case LANES_COLUMN:
+        if (is_interleaved(search, tile, access))
+            return costs->interleave_instructions;
+        if (!is_store)
+            return costs->stride_instructions * (double)(found->lanes.stride - 1);
+        break;
+    case LANES_APART:
+        if (!found->lanes.is_strided && found->repeats)
+            return 0;
+        if (!found->lanes.is_strided &&
+            found->lanes.offsets[1] == 1) /* Short runs, which move several lanes at once. */
+            return tile->lanes * fmin(4, dtype_bytes(access->dtype)) / 4;
+        break;
+    case LANES_SCATTERED:
+        return costs->gather_instructions * tile->lanes;
+    }
     return costs->lane_instructions * tile->lanes;
 }
 

@@ -231,19 +231,18 @@ static Value *gather(Translator *translator, const Access *access) {
 }
 
 static Value *read_lanes(Translator *translator, const Access *access) {
-    const LanePattern *pattern = &access->pattern;
+    LaneKind kind = lane_kind(&access->pattern);
     const Expr *count = access->lane->extent;
-    if (pattern->is_strided && pattern->stride == 1)
+    if (kind == LANES_ADJACENT)
         return read_span(translator, access, access->first, 0, count);
-    if (pattern->is_strided && pattern->stride == -1)
+    if (kind == LANES_REVERSED)
         return read_reversed(translator, access);
-    if (pattern->is_strided && pattern->stride > 1 && pattern->stride <= SHUFFLED_STRIDE &&
-        2 * access->lane->max >= translator->lanes)
+    if (kind == LANES_COLUMN && 2 * access->lane->max >= translator->lanes)
         return read_column(translator, access);
     int place = place_in_square(translator, access);
     if (place >= 0)
         return read_square(translator, access, place);
-    if (!pattern->is_regular || !expr_is_constant(count))
+    if (kind == LANES_SCATTERED || !expr_is_constant(count))
         return gather(translator, access);
     Value *near = read_near_lanes(translator, access);
     return near ? near : read_each_lane(translator, access);

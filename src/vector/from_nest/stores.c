@@ -34,18 +34,18 @@ static void write_runs(Translator *translator, const Pending *store) {
 static void write_lanes(Translator *translator, const Pending *store, Value *guard) {
     VectorBuilder *code = translator->code;
     const Access *access = &store->access;
-    const LanePattern *pattern = &access->pattern;
+    LaneKind kind = lane_kind(&access->pattern);
     Value *mask = build_both(code, lanes_between(translator, 0, access->lane->extent), guard), *value = store->value;
-    if (pattern->is_strided && pattern->stride == 1) {
+    if (kind == LANES_ADJACENT) {
         build_store(code, locate_element(translator, access->array, access->first), value, mask);
-    } else if (pattern->is_strided && pattern->stride == -1 && is_constant_of(mask, true)) {
+    } else if (kind == LANES_REVERSED && is_constant_of(mask, true)) {
         int picks[MOST_LANES];
         for (int n = 0; n < translator->lanes; n++)
             picks[n] = translator->lanes - 1 - n;
         const Expr *last = index_offset(translator->builder, access->first, 1 - translator->lanes);
         Address place = locate_element(translator, access->array, last);
         build_store(code, place, build_shuffle(code, value, value, picks), NULL);
-    } else if (pattern->is_regular && !guard && expr_is_constant(access->lane->extent)) {
+    } else if (kind != LANES_SCATTERED && !guard && expr_is_constant(access->lane->extent)) {
         write_runs(translator, store);
     } else {
         Address place = locate_element(translator, access->array, access->element->operands.items[0]);
@@ -117,7 +117,7 @@ static void write_with_neighbours(Translator *translator, const Pending *stores,
     const Access *access = &stores[first].access;
     int64_t stride = access->pattern.is_strided ? access->pattern.stride : 0;
     Value *values[MOST_LANES];
-    if (stride > 1 && stride <= SHUFFLED_STRIDE && take_neighbours(stores, waiting, first, (int)stride, values))
+    if (lane_kind(&access->pattern) == LANES_COLUMN && take_neighbours(stores, waiting, first, (int)stride, values))
         write_interleaved(translator, access, values, (int)stride);
     else if (take_neighbours(stores, waiting, first, translator->lanes, values))
         write_transposed(translator, access, values);
@@ -155,7 +155,7 @@ static bool may_join_others(const Translator *translator, const Pending *store) 
         return false;
     if (!access->lane)
         return translator->code->can.is_grid;
-    bool is_adjacent = access->pattern.is_strided && access->pattern.stride == 1;
+    bool is_adjacent = lane_kind(&access->pattern) == LANES_ADJACENT;
     return !is_adjacent && !access->element->operands.items[0]->has_load;
 }
 
