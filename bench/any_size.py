@@ -17,6 +17,7 @@ from workloads import SUITES
 import einloom
 
 # For each input, the axes that would vary in use: batches, lengths, counts of boxes, and images' heights and widths.
+# decode_grid is missing because its text states its sizes.
 VARYING: dict[str, list[tuple[int, ...]]] = {
     "capsule_conv": [(0, 2, 3)],
     "adder_conv": [(0, 2, 3)],
@@ -35,7 +36,6 @@ VARYING: dict[str, list[tuple[int, ...]]] = {
     "decode_boxes": [(0,)] * 2,
     "decode_distances": [(0,)] * 2,
     "box_overlaps": [(0,)] * 2,
-    "decode_grid": [(1, 2), (0, 1)],
     "rotate_into_cache": [(0, 1), (0,)],
     "red_black_sweep": [(0, 1)],
     "matmul": [(0, 1)] * 2,

@@ -102,8 +102,8 @@ static bool match_points(Builder *builder, const Stage *earlier, const Stage *la
 /* Merging. */
 
 static bool may_overlap(Builder *builder, const Stage *stage, const Expr *first, const Expr *second) {
-    if (first->tensor != second->tensor)
-        return false;
+    if (first->tensor != second->tensor || first == second)
+        return first == second;
     Exprs indices = stage_indices(builder->arena, stage);
     return regions_may_overlap(builder, (Region){indices, NULL, first->operands},
                                (Region){indices, NULL, second->operands});

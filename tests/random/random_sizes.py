@@ -54,7 +54,7 @@ def objective(x, z):
     return sum(y * sin(arange(len(y)).astype(y.dtype)))
 
 def gradient(x, z):
-    return grad(objective(x, z), x)
+    return grad(objective(x, z), x, allow_unused=True)
 """
 
 NUMPY = {name: getattr(np, name) for name in ("tanh", "exp", "sin", "cos", "flip", "sum", "max", "copy", "arange")} | {

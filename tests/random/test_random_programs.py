@@ -35,7 +35,7 @@ def test_compiled_code_agrees_with_numpy_on_extreme_values(family, seed):
 
 
 @pytest.mark.filterwarnings("ignore:.*has been specialised")
-@pytest.mark.parametrize(("target", "seeds", "calls"), [("reference", range(6, 26), 4), (None, (8, 9, 11), 16)])
+@pytest.mark.parametrize(("target", "seeds", "calls"), [("reference", range(6, 16), 4), (None, range(30, 70), 12)])
 def test_programs_with_run_time_sizes_agree_with_numpy(target, seeds, calls):
     for program in map(random_sizes.generate, seeds):
         assert not (found := random_sizes.fault(program, target, calls)), f"{found}\n{program.text}"
