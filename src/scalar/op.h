@@ -11,7 +11,7 @@ typedef enum {
     OP_APPROXIMATE = 16, /* Not correctly rounded, so never folded: a value must not depend on what was inlined. */
 } OpFlag;
 
-/* The last column is the cost in simple vector instructions, counted from the prelude's code.
+/* The last column is the cost in simple vector instructions, counted from its vector IR in f32.
  * A new row goes last, because the hashes in tuning databases depend on each row's position. */
 #define OPS(X)                                                                                                         \
     X(NONE, "none", 0, 0, 0)                                                                                           \
@@ -39,10 +39,10 @@ typedef enum {
     X(LOG1P, "log1p", 1, OP_FLOAT_ONLY | OP_APPROXIMATE, 32)                                                           \
     X(SIN, "sin", 1, OP_FLOAT_ONLY | OP_APPROXIMATE, 24)                                                               \
     X(COS, "cos", 1, OP_FLOAT_ONLY | OP_APPROXIMATE, 24)                                                               \
-    X(TAN, "tan", 1, OP_FLOAT_ONLY | OP_APPROXIMATE, 200)                                                              \
-    X(ASIN, "asin", 1, OP_FLOAT_ONLY | OP_APPROXIMATE, 200)                                                            \
-    X(ACOS, "acos", 1, OP_FLOAT_ONLY | OP_APPROXIMATE, 200)                                                            \
-    X(ATAN, "atan", 1, OP_FLOAT_ONLY | OP_APPROXIMATE, 200)                                                            \
+    X(TAN, "tan", 1, OP_FLOAT_ONLY | OP_APPROXIMATE, 32)                                                               \
+    X(ASIN, "asin", 1, OP_FLOAT_ONLY | OP_APPROXIMATE, 32)                                                             \
+    X(ACOS, "acos", 1, OP_FLOAT_ONLY | OP_APPROXIMATE, 34)                                                             \
+    X(ATAN, "atan", 1, OP_FLOAT_ONLY | OP_APPROXIMATE, 34)                                                             \
     X(TANH, "tanh", 1, OP_FLOAT_ONLY | OP_APPROXIMATE, 24)                                                             \
     X(ERF, "erf", 1, OP_FLOAT_ONLY | OP_APPROXIMATE, 28)                                                               \
     X(ADD, "add", 2, OP_COMMUTES, 1)                                                                                   \
@@ -52,8 +52,8 @@ typedef enum {
     X(FLOOR_DIVIDE, "floor_divide", 2, 0, 40)                                                                          \
     X(MODULO, "modulo", 2, 0, 40) /* Takes the divisor's sign. */                                                      \
     X(POWER, "power", 2, OP_APPROXIMATE,                                                                               \
-      200) /* On integers, a negative exponent gives 0 unless the base is 1 or -1. */                                  \
-    X(ATAN2, "atan2", 2, OP_FLOAT_ONLY | OP_APPROXIMATE, 200)                                                          \
+      130) /* On integers, a negative exponent gives 0 unless the base is 1 or -1. */                                  \
+    X(ATAN2, "atan2", 2, OP_FLOAT_ONLY | OP_APPROXIMATE, 40)                                                           \
     X(MINIMUM, "minimum", 2, OP_COMMUTES, 2) /* Both propagate NaN. */                                                 \
     X(MAXIMUM, "maximum", 2, OP_COMMUTES, 2)                                                                           \
     X(EQUAL, "equal", 2, OP_COMMUTES | OP_COMPARES, 1)                                                                 \

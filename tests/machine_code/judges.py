@@ -3,12 +3,13 @@
 import ctypes
 import functools
 import mmap
+import os
 import tempfile
 from pathlib import Path
 
 import numpy as np
 from random_generator import FAMILIES, generate
-from random_program import fault
+from random_program import for_any_batch, value_fault
 from random_schedules import CASES, INSTRUCTION, VECTORS, scheduled
 from schedule_support import runs_here
 
@@ -25,7 +26,10 @@ def target_file(instruction_set, code, registers=None):
     """With few registers, tiles are small, and everything else spills."""
     path = Path(FOLDER.name) / f"{instruction_set}_{code}_{registers}.target"
     vector = f"[vector]\nregisters = {registers}\n" if registers else ""
-    path.write_text(f"version = 1\nname = {path.stem}\nextends = {instruction_set}\ncode = {code}\n{vector}")
+    flags = os.environ.get("C_FLAGS", "")  # -O0 makes a long search much quicker.
+    path.write_text(
+        f"version = 1\nname = {path.stem}\nextends = {instruction_set}\ncode = {code}\nflags = {flags}\n{vector}"
+    )
     return path
 
 
@@ -89,8 +93,9 @@ def program_fault(seed, with_c=True):
     program = generate(family, seed, is_large=seed % 23 == 22, is_extreme=seed % 5 == 4)
     machine_code, c = targets_for(seed)
     function = einloom.compile(program.text("source")).program
-    found = bit_fault(function.on(machine_code), with_c and function.on(c), program.fresh()[1])
-    found = found or fault(program, machine_code) or fault(program, "reference")
+    ours, theirs = (for_any_batch(program, function, target) for target in (machine_code, c))
+    found = bit_fault(ours, with_c and theirs, program.fresh()[1])
+    found = found or value_fault(program, ours) or value_fault(program, function.on("reference"))
     return found and f"on {machine_code.stem}, {found}\n{program}"
 
 
