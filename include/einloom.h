@@ -234,6 +234,9 @@ typedef struct {
 } EinloomOperands;
 
 EinloomOperands einloom_operands(const EinloomCall *call);
+/* Whether that operand's `data` need not be aligned. So it is for an argument that machine code for x86-64 only reads.
+ */
+bool einloom_may_be_misaligned(const EinloomCall *call, int operand);
 
 /* Gradients. */
 

@@ -106,6 +106,15 @@ static PyObject *record(FunctionObject *self, EinloomCall *call, const Arguments
     return result;
 }
 
+static bool reads_in_place(const EinloomCall *call) {
+    EinloomOperands operands = einloom_operands(call);
+    for (int n = 0; n < operands.argument_count; n++)
+        if (operands.items[n].tensor->data && !has_aligned_elements(operands.items[n].tensor) &&
+            !einloom_may_be_misaligned(call, n))
+            return false;
+    return call;
+}
+
 static PyObject *function_call(FunctionObject *self, PyObject *positional, PyObject *named) {
     Arguments arguments;
     bool is_read = arguments_read_in_place(&arguments, self->state, positional, named);
@@ -113,6 +122,11 @@ static PyObject *function_call(FunctionObject *self, PyObject *positional, PyObj
     int has_tangents = has_tensors ? torch_check_transforms(self->state, positional, named) : 0;
     bool is_refused = has_tangents < 0;
     EinloomCall *call = is_read && !is_refused ? bind(self, &arguments) : NULL;
+    if (is_read && !is_refused && arguments.has_misaligned && !reads_in_place(call)) {
+        PyErr_Clear(); /* The call on copies finds any error again. */
+        einloom_call_free(call);
+        arguments.needs_copies = true;
+    }
     PyObject *result = NULL;
     if (arguments.needs_copies && !is_refused)
         result = PyObject_CallMethod((PyObject *)self, "_call_on_copies", "OO", positional, named ? named : Py_None);

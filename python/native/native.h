@@ -115,6 +115,7 @@ typedef struct {
     /* Kernels cannot use some tensors as they are, such as misaligned ones. The reading either copies those, or else
      * fails without an exception and sets `needs_copies`. */
     bool may_copy, needs_copies;
+    bool has_misaligned; /* A tensor was left where it is, in the hope that the call can read it there. */
     PyObject *gradients; /* A dict from id(tensor) to its `gradients`, or NULL to ask PyTorch. */
     bool is_grad_disabled;
     PyObject *held; /* A list of objects that the values point into, or NULL. */
@@ -154,6 +155,7 @@ PyObject *numpy_view(PyObject *base, const EinloomTensor *view);
 
 /* Loads the hooks if PyTorch has been imported. */
 bool torch_load(State *state);
+bool has_aligned_elements(const EinloomTensor *tensor);
 Reading torch_read(Arguments *arguments, PyObject *object, EinloomValue *value);
 /* Returns whether one of these values has a forward-mode tangent, or -1 after an exception, which it raises if a tracer
  * would miss work on them. `named` may be NULL. */

@@ -167,7 +167,7 @@ static bool is_empty(const EinloomTensor *tensor) {
     return false;
 }
 
-static bool has_aligned_elements(const EinloomTensor *tensor) {
+bool has_aligned_elements(const EinloomTensor *tensor) {
     return tensor->data && ((uintptr_t)tensor->data & (uintptr_t)(einloom_dtype_bytes(tensor->dtype) - 1)) == 0;
 }
 
@@ -191,7 +191,11 @@ static Reading read_tensor(Arguments *arguments, PyObject *object, EinloomTensor
         return READ_FAILED;
     tensor->gradients = (unsigned)gradients;
     arguments->wants_gradients |= gradients != 0;
-    return is_empty(tensor) || (!is_negated && has_aligned_elements(tensor)) ? READ_DONE : READ_NEEDS_COPY;
+    if (is_empty(tensor) || (!is_negated && has_aligned_elements(tensor)))
+        return READ_DONE;
+    bool may_stay = !is_negated && tensor->data && !arguments->may_copy;
+    arguments->has_misaligned |= may_stay;
+    return may_stay ? READ_DONE : READ_NEEDS_COPY;
 }
 
 Reading torch_read(Arguments *arguments, PyObject *object, EinloomValue *value) {

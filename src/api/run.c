@@ -11,9 +11,19 @@
 #include <stdlib.h>
 #include <string.h>
 
-static bool check_address(const void *address, const EinloomOperand *operand, EinloomError **error) {
+/* x86-64 loads from any address, and weights in a mapped file often lie at an odd one. */
+bool einloom_may_be_misaligned(const EinloomCall *call, int operand) {
+    if (!call || operand < 0 || operand >= call->specialization->argument_count)
+        return false;
+    const Target *target = call->specialization->function->target;
+    const Argument *argument = call->specialization->ports.items[operand].argument;
+    return target && target->code == CODE_X86 && !target->offload && !argument->is_written && !argument->overlap_group;
+}
+
+static bool check_address(const void *address, const EinloomOperand *operand, bool may_be_misaligned,
+                          EinloomError **error) {
     const EinloomTensor *tensor = operand->tensor;
-    uintptr_t bytes = (uintptr_t)dtype_bytes((DType)tensor->dtype);
+    uintptr_t bytes = may_be_misaligned ? 1 : (uintptr_t)dtype_bytes((DType)tensor->dtype);
     if ((address && ((uintptr_t)address & (bytes - 1)) == 0) || tensor_is_empty(tensor))
         return true;
     const char *name = operand->name ? operand->name : "return";
@@ -42,7 +52,7 @@ static bool place_operands(EinloomCall *call, EinloomError **error) {
                 return false;
             tensor->data = call->allocated[n].address;
         }
-        if (!check_address(tensor->data, &call->operands[n], error))
+        if (!check_address(tensor->data, &call->operands[n], einloom_may_be_misaligned(call, n), error))
             return false;
         place(&call->frame, port, tensor->data);
     }
@@ -105,7 +115,7 @@ static bool supply(Backward *backward, void **place, const void *given, const Ei
                    EinloomError **error) {
     *place = (void *)given;
     if (given)
-        return check_address(given, operand, error);
+        return check_address(given, operand, false, error);
     Elements *zeros = &backward->stand_ins[backward->stand_in_count++];
     bool succeeded = elements_allocate(zeros, backward->call, operand->tensor, true, error);
     *place = zeros->address;
@@ -118,7 +128,7 @@ static bool place_adjoint(Backward *backward, int position, EinloomAdjoint adjoi
     const EinloomOperand *operand = &call->operands[position];
     BackwardRole role = call->variant->roles[position];
     if (operand->is_read_by_backward && adjoint.data) {
-        if (!check_address(adjoint.data, operand, error))
+        if (!check_address(adjoint.data, operand, einloom_may_be_misaligned(call, position), error))
             return false;
         place(frame, &call->specialization->ports.items[position], adjoint.data);
     }

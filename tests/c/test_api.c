@@ -241,7 +241,6 @@ static void refuses_malformed_values(void **target) {
         const char *message;
     } cases[] = {
         {vector(NULL), "are at NULL"},
-        {einloom_tensor((char *)x + 1, EINLOOM_F32, 1, three), "not a multiple of 4"},
         {einloom_tensor(x, 99, 1, three), "no EinloomDType"},
         {einloom_tensor(x, EINLOOM_F32, -1, three), "has -1 axes"},
         {einloom_tensor(x, EINLOOM_F32, 1, NULL), "shape is NULL"},
@@ -259,6 +258,14 @@ static void refuses_malformed_values(void **target) {
         assert_null(einloom_call(scale, &cases[n].value, 1, &error));
         expect_error(&error, cases[n].message);
     }
+    EinloomError *error = NULL;
+    EinloomValue misaligned = einloom_tensor((char *)x + 1, EINLOOM_F32, 1, three);
+    EinloomCall *call = einloom_bind(scale, &misaligned, 1, &error);
+    assert_non_null(call);
+    assert_int_equal(einloom_run(call, &error), einloom_may_be_misaligned(call, 0));
+    if (error)
+        expect_error(&error, "not a multiple of 4");
+    einloom_call_free(call);
     einloom_function_free(scale);
 }
 

@@ -5,6 +5,8 @@ import torch
 import torch.nn.functional as F
 from eager_judge import check, compiled, leaf
 
+import einloom
+
 SIZE_IS_FIXED_WHILE_TRACING = {
     "chunk": lambda x: (x * 2).chunk(2)[1] + 1,
     "kron": lambda x: torch.kron(x, x),
@@ -96,6 +98,14 @@ def test_misaligned_weights():
         return lambda x, w: F.linear(x, w), [leaf(2, 4), weight.requires_grad_()]
 
     check(make, lambda function: compiled(function, None))
+
+
+def test_misaligned_weights_are_not_copied_where_machine_code_reads_them(monkeypatch):
+    weight = torch.frombuffer(bytearray(1 + 4 * 40 * 33), dtype=torch.float32, offset=1).view(40, 33).normal_()
+    x, product = torch.randn(5, 33), einloom.compile("def f(x, w): return x @ w.T").f
+    if product.explain(x, weight).kernels[0].code.is_machine_code:
+        monkeypatch.setattr(einloom.Function, "_call_on_copies", None)
+    torch.testing.assert_close(product(x, weight), x @ weight.T)
 
 
 def test_adam_without_foreach_compiles():
