@@ -126,3 +126,14 @@ def test_the_manuals_links_exist(page):
 def test_the_readme_lists_every_page():
     links = set(re.findall(r"\]\(([^)#]+)", README))
     assert {f"docs/{name}" for name in os.listdir(ROOT / "docs") if name.endswith(".md")} <= links
+
+
+def test_the_architectures_listings_are_real(tmp_path):
+    (tmp_path / "ops.ein").write_text(blocks("docs/architecture.md", "python")[0])
+    command = blocks("docs/architecture.md", "console")[0].removeprefix("$ ").strip()
+    environment = os.environ | {"PATH": f"{COMMANDS}:{os.environ['PATH']}", "EINLOOM_CODE": ""}
+    source = subprocess.check_output(["bash", "-ec", f"{command} --source"], cwd=tmp_path, env=environment, text=True)
+    dumps = source + "".join(path.read_text() for path in (tmp_path / "dump").iterdir())
+    for listing in blocks("docs/architecture.md", "text"):
+        for line in listing.splitlines():
+            assert " ".join(line.split()) in " ".join(dumps.split())

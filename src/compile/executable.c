@@ -2,10 +2,7 @@
 
 #include "compile/choose_target.h"
 #include "compile/image/writer.h"
-#include "device/cpu.h"
 #include "stage_passes/assign_devices.h"
-
-#include <stdlib.h>
 
 Surroundings surroundings_for(Context *context, const Target *target) {
     return (Surroundings){.device = device_for_target(context, target),
@@ -13,14 +10,7 @@ Surroundings surroundings_for(Context *context, const Target *target) {
 }
 
 bool can_make_code(const Target *target) {
-    if (!target || target->offload || target->code == CODE_X86)
-        return true;
-    EinloomDeviceBytes identity;
-    EinloomDeviceError error;
-    if (!cpu_device.identify(&cpu_device, &identity, &error))
-        return false;
-    free(identity.bytes);
-    return true;
+    return !target || target->offload || target->code == CODE_X86 || has_c_compiler();
 }
 
 Executable *executable_build(Context *context, const Program *program, const Target *target) {

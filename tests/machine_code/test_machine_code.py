@@ -8,8 +8,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from judges import SETS, program_fault, schedule_fault
-from schedule_support import COMMAND, edited_target
+from schedule_support import COMMAND, description, edited_target
 
 import einloom
 
@@ -19,6 +20,7 @@ LAYER = "def layer(x, w):\n    y[b, j] = sum(x[b, k] * w[k, j])\n    return y\n"
 X, W = np.arange(12 * 64).reshape(12, 64) % 7, np.arange(64 * 40).reshape(64, 40) % 5
 FLOATS, BYTES = ([x.astype(dtype) for x in (X, W)] for dtype in (np.float32, np.int8))
 INTEGER_LAYER = LAYER.replace("x[b, k]", "x[b, k].astype(i32)").replace("w[k, j]", "w[k, j].astype(i32)")
+BF16_LAYER = INTEGER_LAYER.replace("i32", "f32")
 
 
 @pytest.mark.parametrize("first", range(0, 96, 16))
@@ -117,6 +119,32 @@ def test_what_a_target_spells_in_c_goes_through_c(tmp_path, monkeypatch):
     assert forms_on(extending("narrow", "[vector]\nbytes = 16"), LAYER, FLOATS) == {False}
     monkeypatch.setenv("EINLOOM_CODE", "c")
     assert forms_on("avx2", LAYER, FLOATS) == {False}
+
+
+def test_bf16s_dot_product_is_machine_code_on_request_or_without_a_compiler(monkeypatch):
+    def listing():
+        layer = einloom.compile(BF16_LAYER, target="avx512_bf16").layer
+        return layer.disassembly(*(torch.tensor(x).bfloat16() for x in FLOATS))
+
+    monkeypatch.delenv("EINLOOM_CODE", raising=False)
+    assert "vdpbf16ps" not in listing()
+    for variable, value in [("EINLOOM_CODE", "x86"), ("CC", "no-compiler")]:
+        with monkeypatch.context() as changed:
+            changed.setenv(variable, value)
+            assert listing().count("vdpbf16ps zmm") >= 8
+
+
+@pytest.mark.skipif("avx512" not in SETS, reason="this processor has no AVX-512")
+def test_the_code_around_bf16s_dot_product_runs_with_a_stand_in(tmp_path):
+    """Where the first of each pair is 0, a pair of bf16 has the bits of an f32, so a multiply-add gives the same sum."""
+    section = description("avx512_bf16").partition("[instruction")[2].replace("x86 = vdpbf16ps", "x86 = vfmadd231ps")
+    text = f"version = 1\nname = mine\nextends = avx512\n[instruction{section}".replace("x86_untried = true", "")
+    (tmp_path / "mine.target").write_text(text)
+    x, w = X * (np.arange(64) % 2), W * (np.arange(64) % 2)[:, None]
+    layer = einloom.compile(BF16_LAYER, target=tmp_path / "mine.target").layer
+    arguments = [torch.tensor(array).bfloat16() for array in (x, w)]
+    assert any(x.name == "dot" for kernel in layer.explain(*arguments).kernels for x in kernel.code.instructions)
+    np.testing.assert_array_equal(layer(*arguments), x @ w)
 
 
 @pytest.mark.parametrize(

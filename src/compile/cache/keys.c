@@ -20,6 +20,8 @@ static void digest_target(Digester *digester, const Target *target) {
     DIGEST(digester, (int[]){target->is_elastic ? 0 : target->threads, target->code});
     FOR_EACH (memory, target->memories)
         DIGEST(digester, memory->bytes);
+    FOR_EACH (instruction, target->instructions)
+        DIGEST(digester, instruction->x86.count);
     const Offload *offload = target->offload;
     DIGEST(digester, (bool[]){offload, offload && offload->has_memory, offload && offload->has_kernels,
                               offload && offload->device});
