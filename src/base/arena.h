@@ -41,6 +41,7 @@ void arena_give_back(Arena *arena, void *memory, size_t bytes);
         .next = (char *)name##_room, .end = (char *)name##_room + sizeof name##_room, .lender = (outer)};              \
     Arena *const name = &name##_arena
 enum { LOCAL_ARENA_BYTES = 2048 };
+/* Frees an arena that has a `lender`, by handing its blocks back. */
 void arena_repay(Arena *arena);
 
 #define NEW(arena, Type) ((Type *)arena_allocate(arena, sizeof(Type)))

@@ -3,9 +3,12 @@
 #include "codegen/c/print_c.h"
 #include "codegen/x86/x86.h"
 #include "ir/verify.h"
+#include "lower/lower_kernel.h"
 #include "lower/nest.h"
+#include "program/command.h"
 #include "vector/from_nest/from_nest.h"
 
+#include <assert.h>
 #include <string.h>
 #include <xxhash.h>
 
@@ -51,22 +54,84 @@ static void emit_kernel(const Program *program, const Target *target, Kernel *ke
     kernel->hash = XXH3_64bits(code.bytes, code.length);
 }
 
+/* Nests. One is tens of times as large as its code, so each is made in an arena that the next kernel reuses. */
+
+typedef struct {
+    const Program *program;
+    const Target *target;
+    Kernel kernel;
+} Emitting;
+
+static void lower_and_emit(Context *context, void *data) {
+    Emitting *emitting = data;
+    const Program *program = program_within(context, emitting->program);
+    lower_kernel(program, &emitting->kernel);
+    emit_kernel(program, emitting->target, &emitting->kernel);
+}
+
+/* Copies a size out of a builder within this one. Expressions from `first_id` on are that builder's. */
+static const Expr *keep_size(Builder *builder, const Expr *x, int first_id) {
+    if (!x || x->id < first_id)
+        return x;
+    assert(x->op != OP_VARIABLE && x->op != OP_LOAD);
+    if (expr_is_constant(x))
+        return expr_constant(builder, x->dtype, x->value);
+    const Expr *operands[x->operands.count + 1];
+    for (int n = 0; n < x->operands.count; n++)
+        operands[n] = keep_size(builder, x->operands.items[n], first_id);
+    return expr_rebuild(builder, x, operands);
+}
+
+static void copy_code(Kernel *kernel, const Kernel *from) {
+    kernel->threaded = from->threaded;
+    kernel->sharing = from->sharing;
+    kernel->scratch_bytes = from->scratch_bytes;
+    kernel->blocks = from->blocks;
+    kernel->block_threads = from->block_threads;
+    kernel->shared_bytes = from->shared_bytes;
+    kernel->code = from->code;
+    kernel->hash = from->hash;
+}
+
+static bool emit_without_keeping_nest(const Program *program, const Target *target, Kernel *kernel) {
+    Builder *builder = program->graph->builder;
+    Context brief = {.arena.lender = builder->arena};
+    Emitting emitting = {program, target, *kernel};
+    int first_id = builder->expr_count;
+    bool succeeded = attempt(&brief, lower_and_emit, &emitting);
+    if (succeeded) {
+        copy_code(kernel, &emitting.kernel);
+        kernel->sharing.tasks = keep_size(builder, kernel->sharing.tasks, first_id);
+        kernel->scratch_bytes = keep_size(builder, kernel->scratch_bytes, first_id);
+        kernel->blocks = keep_size(builder, kernel->blocks, first_id);
+        kernel->code.bytes = arena_string(builder->arena, kernel->code.bytes, kernel->code.length);
+    }
+    arena_repay(&brief.arena);
+    return succeeded;
+}
+
 void emit_kernels(Program *program, const Target *target) {
     FOR_EACH (item, program->kernels) {
         Kernel *kernel = *item;
-        if (!kernel->original) {
+        if (kernel->original) {
+            copy_code(kernel, kernel->original);
+        } else if (kernel->nest) {
             emit_kernel(program, target, kernel);
-            continue;
+        } else if (!emit_without_keeping_nest(program, target, kernel)) {
+            /* The error was freed with the nest, so this repeats the work to raise it again. */
+            lower_kernel(program, kernel);
+            emit_kernel(program, target, kernel);
         }
-        kernel->code = kernel->original->code;
-        kernel->hash = kernel->original->hash;
     }
 }
 
 Census census_of_kernel(const Program *program, const Target *target, const Kernel *kernel) {
     Arena *lasting = program->graph->builder->arena;
     LOCAL_ARENA(arena, lasting);
-    kernel = kernel->nest ? kernel : kernel->original;
+    Kernel *first = kernel->original ? kernel->original : program->kernels.items[kernel->number];
+    if (!first->nest)
+        lower_kernel(program, first);
+    kernel = first;
     return take_census(lasting, vectors_of(arena, program, target, kernel, use_for(target, kernel)));
 }
 

@@ -75,7 +75,7 @@ static const Pass passes[] = {
 };
 
 static const char *list_with_names(const Program *program, const Target *target, Listing listing) {
-    lower_repeated_kernels(program, target);
+    lower_all_kernels(program, target);
     return list_kernels(program, target, listing);
 }
 

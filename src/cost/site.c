@@ -88,9 +88,10 @@ static uint64_t hash_stage(Arena *arena, const Stage *stage, bool is_exact) {
 KnobSite site_of(Arena *arena, const char *pass, Stage *const *stages, int count) {
     KnobSite site = {.pass = pass};
     for (int n = 0; n < count; n++) {
-        site.structure = mix(site.structure, hash_stage(arena, stages[n], false));
-        site.identity = mix(site.identity, hash_stage(arena, stages[n], true));
-        Exprs indices = stage_indices(arena, stages[n]);
+        LOCAL_ARENA(scratch, arena);
+        site.structure = mix(site.structure, hash_stage(scratch, stages[n], false));
+        site.identity = mix(site.identity, hash_stage(scratch, stages[n], true));
+        Exprs indices = stage_indices(scratch, stages[n]);
         FOR_EACH (index, indices)
             PUSH(arena, &site.extents, (int64_t)typical_value((*index)->extent));
     }

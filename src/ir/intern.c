@@ -245,7 +245,10 @@ const Expr *intern(Builder *builder, Expr model) {
     size_t place = find_place(builder, &model);
     if (builder->tags[place])
         return builder->table[place];
-    for (const Builder *outer = builder->outer; outer; outer = outer->outer) {
+    int newest = -1;
+    for (int n = 0; builder->outer && n < model.operands.count; n++)
+        newest = model.operands.items[n]->id > newest ? model.operands.items[n]->id : newest;
+    for (const Builder *outer = builder->outer; outer && newest < outer->expr_count; outer = outer->outer) {
         size_t there = outer->table_size ? find_place(outer, &model) : 0;
         if (outer->table_size && outer->tags[there])
             return outer->table[there];

@@ -3,16 +3,13 @@
 #include "cost/cycles.h"
 #include "cost/knobs.h"
 #include "cost/tile.h"
-#include "ir/index.h"
 #include "ir/verify.h"
-#include "lower/count_instructions.h"
-#include "lower/nest.h"
-#include "lower/sharing.h"
+#include "lower/lower_kernel.h"
+#include "lower/streams.h"
 #include "program/fingerprint.h"
 #include "schedule/script.h"
 #include "syntax/syntax.h"
 
-#include <inttypes.h>
 #include <string.h>
 #include <xxhash.h>
 
@@ -31,26 +28,6 @@ static void measure(Arena *arena, Kernel *kernel) {
     FOR_EACH (parameter, kernel->parameters)
         most_bytes += typical_bytes(*parameter);
     kernel->bytes = bytes < most_bytes ? bytes : most_bytes;
-}
-
-static void size_grid(Builder *builder, const Target *target, Kernel *kernel) {
-    const Memory *shared = target->shared_memory;
-    const Expr *bytes = kernel->nest->scratch_bytes;
-    if (bytes->max > shared->bytes)
-        fail_with_help(builder->context, kernel->spans.count ? kernel->spans.items[0] : NOWHERE,
-                       "split the loops inside what is staged, or stage it further in",
-                       "the memory %s could overflow: it has %" PRId64 " bytes", shared->name, shared->bytes);
-    kernel->blocks = kernel->nest->block ? kernel->nest->block->extent : index_constant(builder, 1);
-    kernel->block_threads = target->block_threads;
-    kernel->shared_bytes = (int)bytes->max;
-}
-
-/* The caller's memory has no slack and no known alignment, and a copy of it on the other side keeps its layout. */
-static bool has_slack(const Program *program, const Kernel *kernel, const Tensor *parameter) {
-    const Buffer *buffers = program->buffers.items;
-    if (kernel->on_device && program->has_device_memory && buffers[parameter->device_buffer].area < AREA_PREPARED)
-        return false;
-    return parameter->buffer < 0 || buffers[parameter->buffer].area >= AREA_PREPARED;
 }
 
 static bool is_one_stage(const Kernel *kernel) {
@@ -75,13 +52,8 @@ static void schedule_kernel(const Program *program, const Target *target, Kernel
         portable->instructions.count = 0;
         target = portable;
     }
-    Nest *nest = nest_new(builder, target);
-    FOR_EACH (parameter, kernel->parameters)
-        nest_array(builder, nest, *parameter)->has_slack = has_slack(program, kernel, *parameter);
     measure(builder->arena, kernel);
-
-    double cycles = plain_cycles(target, kernel->operations, kernel->bytes);
-    Statements *body = add_task_loop(builder, nest, &nest->body, kernel->shared, is_worth_threads(target, cycles));
+    kernel->nest = NULL;
     bool is_alone = is_one_stage(kernel);
     kernel->schedules = (__typeof__(kernel->schedules)){0};
     kernel->instructions = (__typeof__(kernel->instructions)){0};
@@ -90,8 +62,6 @@ static void schedule_kernel(const Program *program, const Target *target, Kernel
         kernel->stages.items[n]->must_repeat = program->graph->deterministic;
         if (kernel->knobs)
             kernel->knobs->scope = kernel->stages.count > 1 ? format_string(builder->arena, "%d", n + 1) : NULL;
-        if (n)
-            add_barrier(builder->arena, nest, body);
         ScheduleContext schedule_context = {builder, target, kernel->stages.items[n], kernel->number, n, is_alone};
         const Schedule *schedule = run_schedules(&schedule_context, program->schedule_files);
         if (!schedule)
@@ -100,20 +70,14 @@ static void schedule_kernel(const Program *program, const Target *target, Kernel
         kernel->origin = n && kernel->origin ? kernel->origin : schedule->origin;
         PUSH(builder->arena, &kernel->schedules, schedule);
         PUSH(builder->arena, &kernel->instructions, schedule->factors.instruction);
-        lower_schedule(schedule, n == kernel->busiest ? find_streams(builder, target, kernel) : (Streams){0}, nest,
-                       body);
+        if (n == kernel->busiest)
+            kernel->has_streams =
+                find_streams(builder, target, kernel).count && knob_flag(kernel->knobs, "streams", true);
     }
-    count_instructions(builder, target, &nest->body);
-    kernel->nest = nest;
     print_kernel_schedules(builder, target, kernel);
-    kernel->threaded = nest->is_threaded;
-    if (is_grid(target))
-        size_grid(builder, target, kernel);
-    else
-        kernel->scratch_bytes = nest->scratch_bytes;
-    if (kernel->threaded && !is_grid(target))
-        kernel->sharing = choose_sharing(builder, target, kernel);
 }
+
+/* Knobs. */
 
 typedef struct {
     const Program *program;
@@ -121,20 +85,42 @@ typedef struct {
     Kernel *kernel;
 } Scheduling;
 
-static void try_settings(Context *context, void *data) {
+static void run_scheduling(Context *context, void *data) {
     const Scheduling *scheduling = data;
     (void)context;
     schedule_kernel(scheduling->program, scheduling->target, scheduling->kernel);
 }
 
-/* Settings that lead to an illegal step are ignored. */
-static void schedule_with_advice(const Program *program, const Target *target, Kernel *kernel, const char *pass) {
-    Context *context = program->graph->builder->context;
+static void run_lowering(Context *context, void *data) {
+    const Scheduling *scheduling = data;
+    (void)context;
+    lower_kernel(scheduling->program, scheduling->kernel);
+}
+
+static bool attempt_quietly(void (*work)(Context *context, void *data), Scheduling scheduling) {
+    Context *context = scheduling.program->graph->builder->context;
     int errors = context->errors.count;
-    kernel->knobs = knobs_at(program->advisor, &context->arena, pass, kernel->stages.items, kernel->stages.count);
-    if (kernel->knobs && attempt(context, try_settings, &(Scheduling){program, target, kernel}))
-        return;
+    bool succeeded = attempt(context, work, &scheduling);
     context->errors.count = errors;
+    return succeeded;
+}
+
+bool try_to_schedule(const Program *program, const Target *target, Kernel *kernel, Knobs *knobs) {
+    kernel->original = NULL;
+    kernel->knobs = knobs;
+    return attempt_quietly(run_scheduling, (Scheduling){program, target, kernel});
+}
+
+bool try_to_lower(const Program *program, Kernel *kernel) {
+    return kernel->nest || attempt_quietly(run_lowering, (Scheduling){.program = program, .kernel = kernel});
+}
+
+/* Settings that lead to an illegal step, or to a memory that overflows, are ignored. */
+static void schedule_with_advice(const Program *program, const Target *target, Kernel *kernel, const char *pass) {
+    Arena *arena = program->graph->builder->arena;
+    Knobs *knobs = knobs_at(program->advisor, arena, pass, kernel->stages.items, kernel->stages.count);
+    if (knobs && try_to_schedule(program, target, kernel, knobs) && try_to_lower(program, kernel))
+        return;
     kernel->knobs = NULL;
     schedule_kernel(program, target, kernel);
 }
@@ -153,14 +139,14 @@ static void fingerprint_tile(Fingerprint *fingerprint, const Tile *tile) {
 }
 
 /* Returns an earlier kernel with all the same inputs to scheduling, lowering and emitting, or remembers this one. */
-static const Kernel *find_original(const Program *program, Kernel *kernel, Map *originals) {
+static Kernel *find_original(const Program *program, Kernel *kernel, Map *originals) {
     LOCAL_ARENA(scratch, originals->arena);
     Fingerprint fingerprint = fingerprint_new(scratch);
     fingerprint_integer(&fingerprint, kernel->phase == PHASE_PREPARE);
     fingerprint_integer(&fingerprint, kernel->parameters.count);
     FOR_EACH (parameter, kernel->parameters) {
         fingerprint_tensor(&fingerprint, *parameter);
-        fingerprint_integer(&fingerprint, has_slack(program, kernel, *parameter));
+        fingerprint_integer(&fingerprint, parameter_has_slack(program, kernel, *parameter));
     }
     fingerprint_exprs(&fingerprint, kernel->integers);
     fingerprint_exprs(&fingerprint, kernel->shared);
@@ -185,12 +171,7 @@ static void repeat_original(Builder *builder, const Target *target, Kernel *kern
     kernel->origin = original->origin;
     kernel->knobs = original->knobs;
     kernel->nest = NULL;
-    kernel->threaded = original->threaded;
-    kernel->sharing = original->sharing;
-    kernel->scratch_bytes = original->scratch_bytes;
-    kernel->blocks = original->blocks;
-    kernel->block_threads = original->block_threads;
-    kernel->shared_bytes = original->shared_bytes;
+    kernel->has_streams = original->has_streams;
     print_kernel_schedules(builder, target, kernel);
 }
 
@@ -198,8 +179,8 @@ static void repeat_original(Builder *builder, const Target *target, Kernel *kern
 static void verify_repeat(const Program *program, const Target *target, const Kernel *kernel) {
     Kernel own = *kernel;
     schedule_kernel(program, target, &own);
-    if (strcmp(own.schedule, kernel->schedule) != 0 || own.threaded != kernel->threaded ||
-        own.scratch_bytes != kernel->scratch_bytes || own.blocks != kernel->blocks)
+    if (strcmp(own.schedule, kernel->schedule) != 0 || own.has_streams != kernel->has_streams ||
+        own.bytes != kernel->bytes)
         fail(program->graph->builder->context, NOWHERE, "internal error: kernel %d differs from kernel %d",
              kernel->number, kernel->original->number);
 }
@@ -226,8 +207,12 @@ void schedule_kernels(Program *program, const Target *target) {
     }
 }
 
-void lower_repeated_kernels(const Program *program, const Target *target) {
-    FOR_EACH (kernel, program->kernels)
-        if (!(*kernel)->nest)
+void lower_all_kernels(const Program *program, const Target *target) {
+    FOR_EACH (kernel, program->kernels) {
+        if ((*kernel)->nest)
+            continue;
+        if ((*kernel)->original)
             schedule_kernel(program, target, *kernel);
+        lower_kernel(program, *kernel);
+    }
 }

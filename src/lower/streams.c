@@ -1,7 +1,6 @@
 #include "lower/streams.h"
 
 #include "cost/cycles.h"
-#include "cost/knobs.h"
 #include "ir/index.h"
 #include "ir/rewrite.h"
 
@@ -57,5 +56,5 @@ Streams find_streams(Builder *builder, const Target *target, const Kernel *kerne
             }
         }
     }
-    return streams.count && knob_flag(kernel->knobs, "streams", true) ? streams : (Streams){0};
+    return streams;
 }

@@ -137,6 +137,15 @@ void insert_early(Arena *arena, Commands *block, Command command) {
     block->items[place] = command;
 }
 
+Program *program_within(Context *context, const Program *program) {
+    Arena *arena = &context->arena;
+    Graph *graph = arena_copy(arena, program->graph, sizeof *graph);
+    graph->builder = builder_within(context, program->graph->builder);
+    Program *copy = arena_copy(arena, program, sizeof *copy);
+    copy->graph = graph;
+    return copy;
+}
+
 static void print_kernel(Text *text, const Kernel *kernel) {
     if (kernel->kind == KERNEL_TRANSFER) {
         text_format(text, "%s %s\n", kernel->on_device ? "send" : "fetch", kernel->parameters.items[0]->name);

@@ -26,4 +26,6 @@ void insert_early(Arena *arena, Commands *block, Command command);
 typedef LIST(Command *) CommandList;
 CommandList all_commands(Arena *arena, const Program *program);
 void print_command(Text *text, const Command *command);
+/* A copy whose builder allocates in another context, and so can be freed sooner. See builder_within. */
+Program *program_within(Context *context, const Program *program);
 void print_program(Text *text, const Program *program);

@@ -74,17 +74,20 @@ typedef struct Kernel {
     LIST(Span) spans;         /* The statements that it computes. */
     double operations, bytes; /* Arithmetic and memory traffic; run-time sizes count as typical ones. */
 
-    /* From scheduling and emitting. */
+    /* From scheduling. */
     /* An earlier kernel that does the same on other tensors, or NULL. This one then has that one's schedules and
-     * code, and no nest. */
-    const struct Kernel *original;
+     * code. */
+    struct Kernel *original;
     LIST(const struct Schedule *) schedules;       /* One for each stage. */
     LIST(const struct Instruction *) instructions; /* The tensor instruction of each stage, or NULL. */
     int busiest;                                   /* The stage with the most arithmetic. */
     const char *schedule;                          /* The schedules, as functions of the schedule language. */
     const char *origin;                            /* The user's schedule function that made it, or NULL. */
     Knobs *knobs;                                  /* What its schedules were told and asked for, or NULL. */
-    const struct Nest *nest;
+    bool has_streams;                              /* The busiest stage prefetches for the others. */
+
+    /* From lowering and emitting. */
+    const struct Nest *nest; /* Usually NULL, since emit_kernels frees each nest once it has the code. */
     bool threaded;
     Sharing sharing;           /* If it is threaded, and not on a grid. */
     const Expr *scratch_bytes; /* For each thread. Made of symbols. */

@@ -37,15 +37,6 @@ typedef struct {
     DeviceBlock **mirrors; /* Each parameter's copy in that memory. */
 } Track;
 
-Program *program_in(Context *context, const Program *program) {
-    Arena *arena = &context->arena;
-    Graph *graph = arena_copy(arena, program->graph, sizeof *graph);
-    graph->builder = builder_within(context, program->graph->builder);
-    Program *copy = arena_copy(arena, program, sizeof *copy);
-    copy->graph = graph;
-    return copy;
-}
-
 Program *program_of_one(const Program *program, const Kernel *kernel) {
     Arena *arena = program->graph->builder->arena;
     Program *part = arena_copy(arena, program, sizeof *program);

@@ -22,7 +22,5 @@ typedef struct {
 /* Sets each runner's time. Allocates in the context of the program's builder. */
 void run_race(Race *race);
 
-/* A copy of the program whose builder allocates in that context. The program must outlive it. */
-Program *program_in(Context *context, const Program *program);
 /* A copy of the program whose only kernel is a copy of that one, for the passes and the runtime to work on. */
 Program *program_of_one(const Program *program, const Kernel *kernel);

@@ -5,6 +5,7 @@
 #include "cost/cycles.h"
 #include "cost/knobs.h"
 #include "lower/schedule_kernels.h"
+#include "program/command.h"
 #include "stage_passes/assign_devices.h"
 #include "tune/race.h"
 
@@ -16,8 +17,6 @@ enum { BATCH = 8 };
 
 typedef struct {
     Proposer proposer;
-    Advisor advisor;
-    Knobs *knobs; /* What the advisor gives. */
     Tuner *tuner;
     Spot *spot;
     Program *program; /* With a builder that lasts for this round. */
@@ -25,26 +24,27 @@ typedef struct {
     const Candidate *usual;
 } Round;
 
-static Knobs *give_knobs(Advisor *advisor, Arena *arena, const KnobSite *site) {
-    (void)arena, (void)site;
-    return ((Round *)((char *)advisor - offsetof(Round, advisor)))->knobs;
-}
-
 static Candidate *expand(Proposer *proposer, Settings settings, unsigned short *rng) {
     Round *round = (Round *)proposer;
     Arena *arena = proposer->arena;
-    Knobs *knobs = round->knobs = NEW(arena, Knobs);
+    Knobs *knobs = NEW(arena, Knobs);
     *knobs = (Knobs){.arena = arena, .site = *proposer->site, .settings = settings, .rng = rng};
-    Program *part = program_of_one(round->program, round->kernel);
-    part->advisor = &round->advisor;
-    schedule_kernels(part, side_target(round->tuner->subject->target, round->kernel->on_device));
-    Kernel *kernel = part->kernels.items[0];
+    Kernel *kernel = arena_copy(arena, round->kernel, sizeof *kernel);
+    const Target *target = side_target(round->tuner->subject->target, kernel->on_device);
+    bool is_legal = try_to_schedule(round->program, target, kernel, knobs);
     Candidate *candidate = NEW(arena, Candidate);
-    *candidate = (Candidate){round->spot->owned, knobs, kernel->knobs ? kernel : NULL};
+    *candidate = (Candidate){round->spot->owned, knobs, is_legal ? kernel : NULL};
     candidate->record.settings = knobs_turned(arena, knobs);
-    candidate->record.digest = XXH3_64bits(kernel->schedule, strlen(kernel->schedule));
+    candidate->record.digest = is_legal ? XXH3_64bits(kernel->schedule, strlen(kernel->schedule)) : 0;
     candidate->record.estimate = round->usual && knobs->cycles > 0 ? round->usual->knobs->cycles / knobs->cycles : 1;
     return candidate;
+}
+
+static bool complete(Proposer *proposer, Candidate *candidate) {
+    const Round *round = (Round *)proposer;
+    if (candidate->made && !try_to_lower(round->program, candidate->made))
+        candidate->made = NULL;
+    return candidate->made;
 }
 
 static bool outgrows_caches(const Round *round) {
@@ -92,10 +92,11 @@ static void run_round(Context *context, void *data) {
     const TuningOptions *options = &tuner->order.options;
     Arena *arena = &context->arena;
     Settings cursor = spot->cursor;
-    round->program = program_in(context, tuner->incumbent->program);
+    round->program = program_within(context, tuner->incumbent->program);
     round->kernel = round->program->kernels.items[spot->kernel];
     round->proposer = (Proposer){arena,
                                  expand,
+                                 complete,
                                  options->strategy,
                                  &spot->owned.site,
                                  .cursor = &cursor,
@@ -103,7 +104,8 @@ static void run_round(Context *context, void *data) {
                                  .rng = {(unsigned short)options->seed, (unsigned short)tuner->order.score.trials, 7}};
     warn_supervisor(context, NULL, 1);
     round->usual = expand(&round->proposer, (Settings){0}, NULL);
-    const Candidate *rival = expand(&round->proposer, spot->best.settings, NULL);
+    Candidate *rival = expand(&round->proposer, spot->best.settings, NULL);
+    complete(&round->proposer, rival);
     bool is_first = options->from_random && !spot->trials;
     round->proposer.incumbent = is_first ? NULL : rival;
     Candidates batch = propose(&round->proposer, (int)fmin(BATCH, options->trials - tuner->order.score.trials));
@@ -133,7 +135,6 @@ static void run_round(Context *context, void *data) {
 
 void race_schedules(Tuner *tuner, Spot *spot) {
     Context context = {0};
-    attempt_within(tuner->context, &context, run_round,
-                   &(Round){.advisor = {give_knobs}, .tuner = tuner, .spot = spot});
+    attempt_within(tuner->context, &context, run_round, &(Round){.tuner = tuner, .spot = spot});
     arena_free(&context.arena);
 }

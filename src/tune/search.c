@@ -26,17 +26,22 @@ static bool is_own(const Proposer *proposer, const Record *trial) {
     return same_site(&trial->site, proposer->site);
 }
 
-static void add_if_new(const Proposer *proposer, Candidates *candidates, Candidate *candidate) {
+static bool is_new(const Proposer *proposer, const Candidates *candidates, const Candidate *candidate) {
     if (!candidate || !candidate->made ||
         (proposer->incumbent && is_same_outcome(&proposer->incumbent->record, &candidate->record)))
-        return;
+        return false;
     FOR_EACH (trial, proposer->trials)
         if (is_own(proposer, trial) && is_same_outcome(trial, &candidate->record))
-            return;
+            return false;
     FOR_EACH (other, *candidates)
         if (is_same_outcome(&(*other)->record, &candidate->record))
-            return;
-    PUSH(proposer->arena, candidates, candidate);
+            return false;
+    return true;
+}
+
+static void add_if_new(Proposer *proposer, Candidates *batch, Candidate *candidate) {
+    if (is_new(proposer, batch, candidate) && proposer->complete(proposer, candidate))
+        PUSH(proposer->arena, batch, candidate);
 }
 
 /* Settings that crashed are among the trials, so this never expands them again. */
@@ -204,8 +209,11 @@ static void evolve(Proposer *proposer, Candidates *batch, int count) {
     Ranking ranking = rank_trials(proposer);
     recall_nearest_shapes(proposer, ranking, batch, count);
     Candidates parents = choose_parents(proposer, ranking), pool = {0};
-    for (int tries = TRIES_FOR_EACH * BRED_FOR_EACH * count; tries > 0 && pool.count < BRED_FOR_EACH * count; tries--)
-        add_if_new(proposer, &pool, breed(proposer, parents));
+    for (int tries = TRIES_FOR_EACH * BRED_FOR_EACH * count; tries > 0 && pool.count < BRED_FOR_EACH * count; tries--) {
+        Candidate *child = breed(proposer, parents);
+        if (is_new(proposer, &pool, child))
+            PUSH(proposer->arena, &pool, child);
+    }
 
     Predictor *predictor = predictor_new(proposer->arena, MOST_LEARNED + pool.count);
     for (int n = 0; n < ranking.count && n < MOST_LEARNED; n++)

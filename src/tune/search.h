@@ -29,6 +29,8 @@ struct Proposer {
     Arena *arena;
     /* Follows the settings, and turns the other knobs at random unless `rng` is NULL. */
     Candidate *(*expand)(Proposer *proposer, Settings settings, unsigned short *rng);
+    /* Does the rest of the work for a candidate that is about to be proposed. False if it proves illegal after all. */
+    bool (*complete)(Proposer *proposer, Candidate *candidate);
     Strategy strategy;
     const KnobSite *site;
     const Candidate *incumbent; /* NULL to start from nothing. */

@@ -1,0 +1,56 @@
+#include "lower/lower_kernel.h"
+
+#include "cost/cycles.h"
+#include "ir/index.h"
+#include "lower/count_instructions.h"
+#include "lower/nest.h"
+#include "lower/sharing.h"
+
+#include <inttypes.h>
+
+static void size_grid(Builder *builder, const Target *target, Kernel *kernel) {
+    const Memory *shared = target->shared_memory;
+    const Expr *bytes = kernel->nest->scratch_bytes;
+    if (bytes->max > shared->bytes)
+        fail_with_help(builder->context, kernel->spans.count ? kernel->spans.items[0] : NOWHERE,
+                       "split the loops inside what is staged, or stage it further in",
+                       "the memory %s could overflow: it has %" PRId64 " bytes", shared->name, shared->bytes);
+    kernel->blocks = kernel->nest->block ? kernel->nest->block->extent : index_constant(builder, 1);
+    kernel->block_threads = target->block_threads;
+    kernel->shared_bytes = (int)bytes->max;
+}
+
+/* The caller's memory has no slack and no known alignment, and a copy of it on the other side keeps its layout. */
+bool parameter_has_slack(const Program *program, const Kernel *kernel, const Tensor *parameter) {
+    const Buffer *buffers = program->buffers.items;
+    if (kernel->on_device && program->has_device_memory && buffers[parameter->device_buffer].area < AREA_PREPARED)
+        return false;
+    return parameter->buffer < 0 || buffers[parameter->buffer].area >= AREA_PREPARED;
+}
+
+void lower_kernel(const Program *program, Kernel *kernel) {
+    Builder *builder = program->graph->builder;
+    const Target *target = kernel->schedules.items[0]->target;
+    Nest *nest = nest_new(builder, target);
+    FOR_EACH (parameter, kernel->parameters)
+        nest_array(builder, nest, *parameter)->has_slack = parameter_has_slack(program, kernel, *parameter);
+    double cycles = plain_cycles(target, kernel->operations, kernel->bytes);
+    Statements *body = add_task_loop(builder, nest, &nest->body, kernel->shared, is_worth_threads(target, cycles));
+    for (int n = 0; n < kernel->stages.count; n++) {
+        if (n)
+            add_barrier(builder->arena, nest, body);
+        Schedule *schedule = arena_copy(builder->arena, kernel->schedules.items[n], sizeof *schedule);
+        schedule->builder = builder; /* It may be a shorter-lived one than the schedule was made with. */
+        bool prefetches = n == kernel->busiest && kernel->has_streams;
+        lower_schedule(schedule, prefetches ? find_streams(builder, target, kernel) : (Streams){0}, nest, body);
+    }
+    count_instructions(builder, target, &nest->body);
+    kernel->nest = nest;
+    kernel->threaded = nest->is_threaded;
+    if (is_grid(target))
+        size_grid(builder, target, kernel);
+    else
+        kernel->scratch_bytes = nest->scratch_bytes;
+    if (kernel->threaded && !is_grid(target))
+        kernel->sharing = choose_sharing(builder, target, kernel);
+}
