@@ -344,12 +344,33 @@ Tile choose_tile(Builder *builder, const Target *target, const Stage *stage, con
     return stage->knobs ? turn_knobs(&search) : search.best;
 }
 
+static void try_all_tiles_once(Arena *scratch, TileSearch *search, Map *earlier) {
+    const TileSearch *known = map_get(earlier, search->stage);
+    TileLimits limits = search->limits;
+    if (!known || known->limits.rows != limits.rows || known->limits.vectors != limits.vectors ||
+        known->limits.is_scalar != limits.is_scalar) {
+        try_all_tiles(search);
+        known = arena_copy(earlier->arena, search, sizeof *search);
+        map_put(earlier, search->stage, known);
+    }
+    search->best = known->best;
+    int count = known->candidates.count;
+    search->candidates.items = NEW_ARRAY(scratch, Tile, count + 1); /* With room for the stage's own. */
+    search->candidates.count = 0;
+    search->candidates.capacity = count + 1;
+    FOR_EACH (tile, known->candidates)
+        PUSH(scratch, &search->candidates, *tile);
+}
+
 Tile tile_to_schedule(Builder *builder, const Target *target, const Stage *stage, TileLimits limits) {
     TileSearch search = {.builder = builder, .target = target, .stage = stage, .limits = limits};
     survey(&search);
+    LOCAL_ARENA(scratch, builder->arena);
     const Tile *kept = stage->tile;
     bool is_kept = kept && kept->target == target && is_within_limits(kept, limits);
-    if (!is_kept || stage->knobs)
+    if (stage->knobs && stage->knobs->priced_tiles)
+        try_all_tiles_once(scratch, &search, stage->knobs->priced_tiles);
+    else if (!is_kept || stage->knobs)
         try_all_tiles(&search);
     if (is_kept) {
         search.best = price_tile(&search, *kept); /* Its operands may have been packed since. */

@@ -22,6 +22,7 @@ typedef struct {
     Program *program; /* With a builder that lasts for this round. */
     const Kernel *kernel;
     const Candidate *usual;
+    Map priced_tiles;
 } Round;
 
 static Candidate *expand(Proposer *proposer, Settings settings, unsigned short *rng) {
@@ -29,6 +30,7 @@ static Candidate *expand(Proposer *proposer, Settings settings, unsigned short *
     Arena *arena = proposer->arena;
     Knobs *knobs = NEW(arena, Knobs);
     *knobs = (Knobs){.arena = arena, .site = *proposer->site, .settings = settings, .rng = rng};
+    knobs->priced_tiles = &round->priced_tiles;
     Kernel *kernel = arena_copy(arena, round->kernel, sizeof *kernel);
     const Target *target = side_target(round->tuner->subject->target, kernel->on_device);
     bool is_legal = try_to_schedule(round->program, target, kernel, knobs);
@@ -92,6 +94,7 @@ static void run_round(Context *context, void *data) {
     const TuningOptions *options = &tuner->order.options;
     Arena *arena = &context->arena;
     Settings cursor = spot->cursor;
+    round->priced_tiles.arena = arena;
     round->program = program_within(context, tuner->incumbent->program);
     round->kernel = round->program->kernels.items[spot->kernel];
     round->proposer = (Proposer){arena,
