@@ -36,7 +36,8 @@ struct Knobs {
     Settings settings;   /* A setting whose value is not listed has no effect. */
     bool is_borrowed;    /* The settings were recorded for another shape. */
     unsigned short *rng; /* If not NULL, the state of nrand48, which turns the knobs that have no setting. */
-    /* If not NULL, many Knobs are tried on the same stages, and this keeps each stage's priced tiles between them. */
+    /* NULL unless many Knobs are tried in turn. The tuner then adds the stages that stay the same throughout, with
+     * map_add, and cost/tile.c keeps each one's priced tiles here. */
     Map *priced_tiles;
 
     const char *scope; /* If not NULL, it and a dot come before each name that is asked for. */

@@ -347,8 +347,8 @@ Tile choose_tile(Builder *builder, const Target *target, const Stage *stage, con
 static void try_all_tiles_once(Arena *scratch, TileSearch *search, Map *earlier) {
     const TileSearch *known = map_get(earlier, search->stage);
     TileLimits limits = search->limits;
-    if (!known || known->limits.rows != limits.rows || known->limits.vectors != limits.vectors ||
-        known->limits.is_scalar != limits.is_scalar) {
+    if ((const void *)known == search->stage || known->limits.rows != limits.rows ||
+        known->limits.vectors != limits.vectors || known->limits.is_scalar != limits.is_scalar) {
         try_all_tiles(search);
         known = arena_copy(earlier->arena, search, sizeof *search);
         map_put(earlier, search->stage, known);
@@ -368,7 +368,7 @@ Tile tile_to_schedule(Builder *builder, const Target *target, const Stage *stage
     LOCAL_ARENA(scratch, builder->arena);
     const Tile *kept = stage->tile;
     bool is_kept = kept && kept->target == target && is_within_limits(kept, limits);
-    if (stage->knobs && stage->knobs->priced_tiles)
+    if (stage->knobs && stage->knobs->priced_tiles && map_get(stage->knobs->priced_tiles, stage))
         try_all_tiles_once(scratch, &search, stage->knobs->priced_tiles);
     else if (!is_kept || stage->knobs)
         try_all_tiles(&search);

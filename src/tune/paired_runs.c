@@ -25,7 +25,8 @@ Version *start_version(Tuner *tuner, Records records) {
     Version *version = plan_watched(tuner, records, NULL);
     double planning = monotonic_seconds() - start;
     start_watched(tuner, version, NULL);
-    tuner->paired_run_seconds = 2 * planning + fmax(0.5, 24 * version->call_seconds);
+    double all_pairs = 2 * MOST_PAIRS * (LEAST_TURN_SECONDS + 2 * version->call_seconds);
+    tuner->paired_run_seconds = 2 * planning + fmax(fmin(0.5, all_pairs), 24 * version->call_seconds);
     return version;
 }
 

@@ -269,7 +269,7 @@ static void rate_runners(Race *race, Laps *laps, int rounds) {
 /* The runners take turns, and those that are clearly slow leave early. */
 static void time_runners(Track *track, double wall_seconds) {
     enum { MOST_LAUNCHES = 200 };
-    static const double turn_seconds = 4e-4, race_seconds = 0.05, clearly_slow = 1.25;
+    static const double turn_seconds = 1.5e-4, race_seconds = 0.05, clearly_slow = 1.25;
     Race *race = track->race;
     int times = (int)fmin(MOST_LAUNCHES, ceil(turn_seconds / wall_seconds));
     int rounds = (int)fmax(FEWEST_ROUNDS, fmin(MOST_ROUNDS, race_seconds / wall_seconds));

@@ -97,6 +97,8 @@ static void run_round(Context *context, void *data) {
     round->priced_tiles.arena = arena;
     round->program = program_within(context, tuner->incumbent->program);
     round->kernel = round->program->kernels.items[spot->kernel];
+    FOR_EACH (stage, round->kernel->stages)
+        map_add(&round->priced_tiles, *stage);
     round->proposer = (Proposer){arena,
                                  expand,
                                  complete,

@@ -132,10 +132,10 @@ bool versions_agree(Version *expected, Version *actual) {
 /* Timing. */
 
 static void take_turn(Context *context, Version *version, double *seconds) {
-    static const double least_seconds = 1e-3;
-    int calls = (int)fmin(500, ceil(least_seconds / version->call_seconds));
+    static const double fits_caches_seconds = 5e-3;
+    int calls = (int)fmin(500, ceil(LEAST_TURN_SECONDS / version->call_seconds));
     warn_supervisor(context, NULL, calls * version->call_seconds);
-    if (version->call_seconds < 5 * least_seconds) /* A brief call is cached in real use, so warm up first. */
+    if (version->call_seconds < fits_caches_seconds) /* A brief call is cached in real use, so warm up first. */
         run_call(context, version, NULL);
     double begun = monotonic_seconds();
     for (int n = 0; n < calls; n++)

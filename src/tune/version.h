@@ -46,6 +46,8 @@ double version_seconds(const Version *version);
 bool versions_agree(Version *expected, Version *actual);
 
 enum { MOST_PAIRS = 101 };
+/* A version repeats a short call for this long in each turn. The medians over all pairs absorb the noise of one. */
+#define LEAST_TURN_SECONDS 2.5e-4
 
 typedef struct {
     Version *versions[2]; /* The incumbent and the challenger. */
