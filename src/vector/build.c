@@ -12,14 +12,14 @@ static int64_t wrapped(DType dtype, int64_t bits) {
 }
 
 Value *build_constant(VectorBuilder *code, Type type, const int64_t *bits) {
-    int64_t numbers[MOST_LANES];
+    int64_t numbers[MOST_LANES] = {0};
     for (int lane = 0; lane < type.lanes; lane++)
         numbers[lane] = wrapped(type.dtype, bits[lane]);
     return build_value(code, (Value){V_CONSTANT, type, .numbers = numbers});
 }
 
 Value *build_integer(VectorBuilder *code, Type type, int64_t bits) {
-    int64_t numbers[MOST_LANES];
+    int64_t numbers[MOST_LANES] = {0};
     for (int lane = 0; lane < type.lanes; lane++)
         numbers[lane] = bits;
     return build_constant(code, type, numbers);
@@ -36,7 +36,7 @@ Value *build_real(VectorBuilder *code, Type type, double number) {
 }
 
 Value *build_lane_numbers(VectorBuilder *code, Type type) {
-    int64_t numbers[MOST_LANES];
+    int64_t numbers[MOST_LANES] = {0};
     for (int lane = 0; lane < type.lanes; lane++)
         numbers[lane] = lane;
     return build_constant(code, type, numbers);
@@ -95,7 +95,7 @@ static Value *folded(VectorBuilder *code, const Value *x) {
     FOR_EACH (operand, x->operands)
         if ((*operand)->op != V_CONSTANT)
             return NULL;
-    int64_t bits[MOST_LANES];
+    int64_t bits[MOST_LANES] = {0};
     for (int lane = 0; lane < x->type.lanes; lane++)
         bits[lane] = folded_lane(x, lane);
     return build_constant(code, x->type, bits);

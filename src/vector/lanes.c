@@ -81,7 +81,7 @@ Value *build_any(VectorBuilder *code, Value *mask) {
 
 /* Takes lanes from four vectors side by side: from the first two, from the last two, and then from both results. */
 static Value *shuffle_four(VectorBuilder *code, Value *const *sources, const int *picks) {
-    int lanes = sources[0]->type.lanes, early[MOST_LANES], late[MOST_LANES], both[MOST_LANES];
+    int lanes = sources[0]->type.lanes, early[MOST_LANES] = {0}, late[MOST_LANES] = {0}, both[MOST_LANES] = {0};
     int first = picks[0] / lanes, second = first, distinct = 1;
     for (int n = 0; n < lanes; n++) {
         int source = picks[n] / lanes;
@@ -124,7 +124,7 @@ Value *build_shuffle(VectorBuilder *code, Value *first, Value *second, const int
         Value *low = shuffle_four(code, quarters, picks);
         return build_join(code, low, shuffle_four(code, quarters, picks + lanes / 2));
     }
-    int64_t numbers[MOST_LANES];
+    int64_t numbers[MOST_LANES] = {0};
     for (int n = 0; n < lanes; n++)
         numbers[n] = first == second ? picks[n] % lanes : picks[n];
     return build_value(code, (Value){V_SHUFFLE, first->type, OPERANDS(first, second), .numbers = numbers});

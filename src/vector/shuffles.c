@@ -1,12 +1,14 @@
 /* Interleaving and transposing, in the shuffles that processors do with one instruction where there are such. */
 #include "vector/build.h"
 
+#include <assert.h>
+
 /* Most shuffles work on each 16 bytes of a register apart. */
 enum { GROUP_BYTES = 16 };
 
 /* Takes every other piece of `size` lanes from the two vectors side by side. */
 static Value *alternate(VectorBuilder *code, Value *first, Value *second, int size, int start) {
-    int picks[MOST_LANES];
+    int picks[MOST_LANES] = {0};
     for (int n = 0; n < first->type.lanes; n++)
         picks[n] = (start + n / size * 2) * size + n % size;
     return build_shuffle(code, first, second, picks);
@@ -14,7 +16,7 @@ static Value *alternate(VectorBuilder *code, Value *first, Value *second, int si
 
 /* In each group of lanes, takes pieces of `size` lanes in turn from one half of both vectors. */
 static Value *zip(VectorBuilder *code, Value *first, Value *second, int group, int size, int half) {
-    int lanes = first->type.lanes, picks[MOST_LANES];
+    int lanes = first->type.lanes, picks[MOST_LANES] = {0};
     for (int n = 0; n < lanes; n++) {
         int piece = n % group / size;
         picks[n] = piece % 2 * lanes + n / group * group + half * group / 2 + piece / 2 * size + n % size;
@@ -24,7 +26,7 @@ static Value *zip(VectorBuilder *code, Value *first, Value *second, int group, i
 
 /* Lane n of the result is element places[n] of three vectors side by side. */
 static Value *pick_from_three(VectorBuilder *code, Value *const *vectors, const int *places) {
-    int lanes = vectors[0]->type.lanes, early[MOST_LANES], late[MOST_LANES];
+    int lanes = vectors[0]->type.lanes, early[MOST_LANES] = {0}, late[MOST_LANES] = {0};
     for (int n = 0; n < lanes; n++) {
         early[n] = places[n] < 2 * lanes ? places[n] : n;
         late[n] = places[n] < 2 * lanes ? n : places[n] - lanes;
@@ -61,18 +63,24 @@ Value *interleave(VectorBuilder *code, Value *const *columns, int stride, int pa
 
 /* Transposes the square in each group of lanes of `group` vectors. */
 static void transpose_groups(VectorBuilder *code, Value **rows, int group) {
-    Value *pairs[4];
-    for (int n = 0; n < group; n++)
-        pairs[n] = zip(code, rows[n - n % 2], rows[n - n % 2 + 1], group, 1, n % 2);
-    for (int n = 0; n < group; n++)
-        rows[n] = group == 2 ? pairs[n] : zip(code, pairs[n / 2], pairs[n / 2 + 2], group, 2, n % 2);
+    Value *low = zip(code, rows[0], rows[1], group, 1, 0), *high = zip(code, rows[0], rows[1], group, 1, 1);
+    if (group == 2) {
+        rows[0] = low;
+        rows[1] = high;
+        return;
+    }
+    assert(rows[2] && rows[3]);
+    Value *later_low = zip(code, rows[2], rows[3], group, 1, 0), *later_high = zip(code, rows[2], rows[3], group, 1, 1);
+    for (int half = 0; half < 2; half++) {
+        rows[half] = zip(code, low, later_low, group, 2, half);
+        rows[2 + half] = zip(code, high, later_high, group, 2, half);
+    }
 }
 
 /* Transposes the square of whole groups in every `group`th vector. */
-static void transpose_across_groups(VectorBuilder *code, Value **rows, int group) {
-    int count = rows[0]->type.lanes / group;
+static void transpose_across_groups(VectorBuilder *code, Value **rows, int group, int count) {
     for (int round = 1; round < count; round *= 2) {
-        Value *next[MOST_LANES];
+        Value *next[MOST_LANES] = {0};
         for (int n = 0; n < count; n++) {
             int pair = n % (count / 2) * 2;
             next[n] = alternate(code, rows[pair * group], rows[(pair + 1) * group], group, 2 * n / count);
@@ -85,6 +93,7 @@ static void transpose_across_groups(VectorBuilder *code, Value **rows, int group
 /* Transposes each quarter of a square of wide vectors, and swaps the two that are off the diagonal. */
 static void transpose_quarters(VectorBuilder *code, Value **vectors) {
     int half = vectors[0]->type.lanes / 2;
+    assert(half > 1);
     Value *quarters[2][2][MOST_LANES / 2] = {0};
     for (int down = 0; down < 2; down++)
         for (int across = 0; across < 2; across++) {
@@ -106,5 +115,5 @@ void transpose_vectors(VectorBuilder *code, Value **vectors) {
     for (int row = 0; row < type.lanes; row += group)
         transpose_groups(code, vectors + row, group);
     for (int row = 0; row < group; row++)
-        transpose_across_groups(code, vectors + row, group);
+        transpose_across_groups(code, vectors + row, group, type.lanes / group);
 }

@@ -136,7 +136,7 @@ def test_bf16s_dot_product_is_machine_code_on_request_or_without_a_compiler(monk
 
 @pytest.mark.skipif("avx512" not in SETS, reason="this processor has no AVX-512")
 def test_the_code_around_bf16s_dot_product_runs_with_a_stand_in(tmp_path):
-    """Where the first of each pair is 0, a pair of bf16 has the bits of an f32, so a multiply-add gives the same sum."""
+    """Where the first of each pair is 0, a pair of bf16 is an f32, so a multiply-add gives the same sum."""
     section = description("avx512_bf16").partition("[instruction")[2].replace("x86 = vdpbf16ps", "x86 = vfmadd231ps")
     text = f"version = 1\nname = mine\nextends = avx512\n[instruction{section}".replace("x86_untried = true", "")
     (tmp_path / "mine.target").write_text(text)

@@ -60,5 +60,5 @@ void reconcile(Allocator *allocator, const Holdings *wanted, const Handover *han
 
 /* Joins (joins.c). */
 
-void allocate_branch(Allocator *allocator, const Operation *branch);
-void allocate_loop(Allocator *allocator, const Operation *loop);
+void allocate_branch(Allocator *allocator, const Operation *operation);
+void allocate_loop(Allocator *allocator, const Operation *operation);

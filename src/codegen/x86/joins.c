@@ -232,8 +232,9 @@ static int heaviest_first(const void *left, const void *right) {
         return a->weight < b->weight ? 1 : -1;
     if (a->start != b->start || a->uses.items[0] != b->uses.items[0])
         return a->start != b->start ? a->start - b->start : a->uses.items[0] - b->uses.items[0];
-    return a->bytes != b->bytes ? a->bytes - b->bytes
-                                : memcmp(a->constant, b->constant, a->constant ? (size_t)a->bytes : 0);
+    if (a->bytes != b->bytes || !a->constant || !b->constant)
+        return a->bytes - b->bytes;
+    return memcmp(a->constant, b->constant, (size_t)a->bytes);
 }
 
 /* The values from outside that the loop keeps in registers. Sets whether there were others. */

@@ -118,4 +118,4 @@ void select_scatter(Selector *selector, const Value *scatter);
 Operand select_across_lanes(Selector *selector, const Value *value);
 /* Piece `number` of so many bytes, which are 16 or 32. */
 Operand piece_of(Selector *selector, Operand vector, int bytes, int number);
-Operand select_shuffle(Selector *selector, const Value *shuffle);
+Operand select_shuffle(Selector *selector, const Value *value);

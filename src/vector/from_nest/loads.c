@@ -115,7 +115,7 @@ static Value *read_span(Translator *translator, const Access *access, const Expr
 
 static Value *read_reversed(Translator *translator, const Access *access) {
     Builder *builder = translator->builder;
-    int lanes = translator->lanes, picks[MOST_LANES];
+    int lanes = translator->lanes, picks[MOST_LANES] = {0};
     const Expr *address = index_offset(builder, access->first, 1 - lanes), *count = access->lane->extent;
     Value *backwards = expr_is_constant(count) ? read_span(translator, access, address, lanes - (int)count->max,
                                                            index_constant(builder, lanes))
@@ -198,13 +198,13 @@ static int find_cover(const Translator *translator, const Access *access, int64_
 /* Returns NULL if the lanes are so far apart that each is better loaded alone. */
 static Value *read_near_lanes(Translator *translator, const Access *access) {
     enum { LANES_FOR_A_VECTOR = 4 };
-    int64_t starts[MOST_LANES];
-    int lanes = translator->lanes, cover_of[MOST_LANES], count = find_cover(translator, access, starts, cover_of);
+    int64_t starts[MOST_LANES] = {0};
+    int lanes = translator->lanes, cover_of[MOST_LANES] = {0}, count = find_cover(translator, access, starts, cover_of);
     if (count * LANES_FOR_A_VECTOR > access->lane->extent->max)
         return NULL;
     Value *result = NULL;
     for (int cover = 0; cover < count; cover++) {
-        int picks[MOST_LANES], end = 0;
+        int picks[MOST_LANES] = {0}, end = 0;
         for (int n = 0; n < lanes; n++) {
             picks[n] = cover_of[n] == cover ? lanes + (int)(access->pattern.offsets[n] - starts[cover]) : n;
             end = picks[n] - lanes >= end ? picks[n] - lanes + 1 : end;

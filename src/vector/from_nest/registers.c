@@ -54,7 +54,7 @@ static Value *accumulated(Translator *translator, const Assignment *assignment, 
     } else {
         sum = apply_operation(code, assignment->reducer, term->dtype, total, translate_lanes(translator, term, lanes));
     }
-    if (!assignment->keeps_idle_lanes)
+    if (!assignment->lane || !assignment->keeps_idle_lanes)
         return sum;
     return build_select(code, lanes_between(translator, 0, assignment->lane->extent), sum, total);
 }
