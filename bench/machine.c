@@ -1,6 +1,7 @@
 /* Measures this machine's limits on all of OpenMP's threads, as the best of several trials.
  *     machine          prints the f32 multiply-add peak, in operations a second
- *     machine BYTES    prints the bytes a second at which that much memory can be read, or copied, again and again */
+ *     machine BYTES    prints the bytes a second at which that much memory can be read, or copied, again and again
+ *     machine BYTES r  the same for reading alone. A copy counts what it reads and what it writes. */
 #include <omp.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -78,7 +79,7 @@ int main(int argument_count, char **arguments) {
         return 0;
     }
     size_t bytes = strtoull(arguments[1], NULL, 10);
-    double reading = best_rate(read_memory, bytes), copying = best_rate(copy_memory, bytes);
+    double reading = best_rate(read_memory, bytes), copying = argument_count > 2 ? 0 : best_rate(copy_memory, bytes);
     printf("%g\n", reading > copying ? reading : copying);
     return 0;
 }

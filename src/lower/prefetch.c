@@ -6,7 +6,12 @@
 
 #include <math.h>
 
-enum { LINE_BYTES = 64, MOST_LINES = 4 };
+enum {
+    LINE_BYTES = 64,
+    MOST_LINES = 4,
+    LEAST_LEAD_BYTES =
+        8192, /* Two Ice Lake cores read 4-bit weights at 22 GB/s with a lead of 2 KB, and 24 with this. */
+};
 
 void start_stream(Lowering *lowering, int position, Stream stream, int64_t skipped, Statements *statements) {
     Builder *builder = lowering->builder;
@@ -25,7 +30,7 @@ void start_stream(Lowering *lowering, int position, Stream stream, int64_t skipp
     add_assignment(builder->arena, statements, prefetcher.address, expr_cast(builder, start, DTYPE_I64));
 }
 
-/* It starts where the loop's part of the operand ends. */
+/* It starts where the loop's part of the operand ends, or further on if that would be too late for main memory. */
 void start_prefetch(Lowering *lowering, int position, Statements *statements) {
     const Schedule *schedule = lowering->schedule;
     const Expr *operand = schedule->loops.items[position].prefetched;
@@ -33,7 +38,7 @@ void start_prefetch(Lowering *lowering, int position, Statements *statements) {
     for (int n = position; n < schedule->loops.count; n++)
         bytes *= expr_uses(operand, schedule->loops.items[n].index) ? typical_trips(&schedule->loops.items[n]) : 1;
     Stream stream = {operand, (int64_t)fmin(bytes, INT32_MAX)};
-    start_stream(lowering, position, stream, stream.bytes, statements);
+    start_stream(lowering, position, stream, (int64_t)fmax((double)stream.bytes, LEAST_LEAD_BYTES), statements);
 }
 
 void step_prefetch(const Lowering *lowering, Statements *statements) {

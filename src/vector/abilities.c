@@ -18,7 +18,7 @@ Abilities abilities_of(const Target *target) {
     }
     if (has_avx512_vectors(target)) {
         can.least_masked_bytes = 1;
-        can.has_cheap_masks = can.gathers = can.scatters = can.has_wide_integers = true;
+        can.has_cheap_masks = can.gathers = can.scatters = can.has_wide_integers = can.looks_up = true;
     }
     return can;
 }

@@ -11,6 +11,7 @@ typedef struct {
     bool has_cheap_masks;   /* A masked store costs no more than a plain one. On AMD's AVX2 it takes 40 operations. */
     bool gathers, scatters; /* Elements of 4 and 8 bytes. */
     bool has_wide_integers; /* Vectors of i64 convert to and from floats, and shift with their sign. */
+    bool looks_up;          /* One instruction picks among 16 floats by a vector of indices. */
     bool converts_f16, rounds_to_bf16, has_f32_extremes;
 } Abilities;
 

@@ -103,10 +103,10 @@ static Value *folded(VectorBuilder *code, const Value *x) {
 
 /* Operations. */
 
-static Value *build_lanewise(VectorBuilder *code, Value x) {
-    Value *constant = folded(code, &x);
-    if (constant)
-        return constant;
+Value *build_lanewise(VectorBuilder *code, Value x) {
+    Value *simpler = folded(code, &x);
+    if (simpler || (simpler = as_lookup(code, &x)))
+        return simpler;
     bool splits = is_wide(code, x.type);
     FOR_EACH (operand, x.operands)
         splits |= is_wide(code, (*operand)->type);

@@ -35,6 +35,7 @@ Value *build_lane_numbers(VectorBuilder *code, Type type);
 
 /* Operations on each lane. */
 
+Value *build_lanewise(VectorBuilder *code, Value description);
 Value *build_unary(VectorBuilder *code, VectorOp op, Value *x);
 Value *build_binary(VectorBuilder *code, VectorOp op, Value *left, Value *right);
 /* The same, on operands whose result cannot overflow. */
@@ -51,6 +52,9 @@ Value *build_fma(VectorBuilder *code, Value *a, Value *b, Value *addend);
 Value *build_convert(VectorBuilder *code, Value *x, DType dtype);
 Value *build_bitcast(VectorBuilder *code, Value *x, DType dtype);
 Value *build_call(VectorBuilder *code, MathCall call, Value *x, Value *y);
+
+/* For build_lanewise (lookup.c): the value as a LOOKUP, if it is a function of four bits; or else NULL. */
+Value *as_lookup(VectorBuilder *code, Value *description);
 
 /* Operations across lanes (lanes.c). */
 

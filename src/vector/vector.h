@@ -78,6 +78,7 @@ typedef enum {
     X(PACK, "pack", 0)       /* A vector of scalars. */                                                                \
     X(EXTRACT, "extract", 0) /* Lane `number`. */                                                                      \
     X(SHUFFLE, "shuffle", 0) /* Lane n is lane numbers[n] of two vectors side by side. */                              \
+    X(LOOKUP, "lookup", 0)   /* Lanes of a table of 16, by the low four bits of each lane of an i32 vector. */         \
     X(HALF, "half", 0)       /* The low half if `number` is 0, and else the high. */                                   \
     X(JOIN, "join", 0)                                                                                                 \
     X(MASK_BITS, "mask_bits", 0)                /* An i32 with a bit for each lane. */                                 \

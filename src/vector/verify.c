@@ -70,6 +70,8 @@ static bool has_right_types(const Value *value) {
         return operands_have_type(value, 0, scalar_type(type.dtype));
     case V_EXTRACT:
         return types_equal(type, scalar_type(first.dtype)) && value->number < first.lanes;
+    case V_LOOKUP:
+        return types_equal(first, type) && operands_have_type(value, 1, with_dtype(type, DTYPE_I32));
     case V_HALF:
         return first.dtype == type.dtype && first.lanes == 2 * type.lanes;
     case V_JOIN:

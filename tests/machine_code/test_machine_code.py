@@ -95,6 +95,22 @@ def test_a_products_inner_loop_keeps_its_totals_in_registers(target, register):
     assert re.search(r"f32x\d+ = fma ", layer.explain(*FLOATS).vector_ir())
 
 
+@pytest.mark.parametrize("target", SETS)
+def test_functions_of_four_bits_give_the_interpreters_bits(target, monkeypatch):
+    text = """def f(codes, signed, scale, zero):
+    low[j, k] = ((codes[j, k] & 15).astype(i32) - zero[j]).astype(f32) * scale[j]
+    high[j, k] = scale[j] / ((codes[j, k] >> 4).astype(f32) - 8)
+    wrapped[j, k] = (((signed[j, k].astype(i32) + 8) & 15) - 8).astype(f32)
+    return low, high, wrapped, (signed >> 4).astype(f32), (codes >> 6).astype(f32) * (codes & 3), (codes & 31) * 0.5"""
+    codes = (np.arange(4 * 70) % 256).astype("uint8").reshape(4, 70)
+    arguments = codes, codes.view("int8"), np.float32([0.1, -3, np.inf, 1e-40]), np.int32([0, 8, 15, -7])
+    wanted = einloom.compile(text, target="reference").f(*arguments)
+    for form in ["", "c"]:
+        monkeypatch.setenv("EINLOOM_CODE", form)
+        for result, expected in zip(einloom.compile(text, target=target).f(*arguments), wanted, strict=True):
+            np.testing.assert_array_equal(result, expected)
+
+
 def test_the_command_shows_the_disassembly(tmp_path):
     (tmp_path / "ops.ein").write_text(LAYER)
     words = [COMMAND, "explain", "ops.ein:layer", "x=f32[8,64]", "w=f32[64,32]", "--disassembly"]

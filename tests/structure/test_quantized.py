@@ -139,3 +139,10 @@ def f(x, w, scale):
     return MatMulNBits(x, w, scale, K=1024, N=512, block_size=32)""").f.on("avx512")
     frozen, x = function.freeze(w=codes(512, 32, 16), scale=scales(512, 32)), scales(1, 1024)
     assert frozen.explain(x).prepared_bytes == 0 and "prefetch(" in frozen.schedule(x)
+
+
+def test_four_bits_are_looked_up_in_a_table():
+    x = scales(1, 256)
+    for name in ["groups", "groups_down_columns"]:
+        function = getattr(FORMULAS, name).freeze(**PACKED_CASES[name]).on("avx512")
+        assert "lookup" in function.explain(x).vector_ir(), name

@@ -150,6 +150,8 @@ static Wording across_lanes(Printer *printer, const Value *value) {
         return COMPOUND(printer, "(f64x8)%s",
                         shuffle(printer, FORMAT(printer, "(i64x8)%s", left), FORMAT(printer, "(i64x8)%s", right), lanes,
                                 value->numbers, 0));
+    case V_LOOKUP:
+        return PLAIN(printer, "LOOKUP(%s, %s)", left, right);
     case V_HALF: {
         const char *half = shuffle(printer, left, left, lanes, NULL, (int)value->number * lanes);
         return is_mask ? PLAIN(printer, "CONVERT(%s, %s)", type, half) : (Wording){half, false};

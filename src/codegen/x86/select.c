@@ -105,6 +105,8 @@ Operand select_value(Selector *selector, const Value *value) {
         return select_across_lanes(selector, value);
     case V_SHUFFLE:
         return select_shuffle(selector, value);
+    case V_LOOKUP:
+        return select_lookup(selector, value);
     case V_LOAD:
         return select_load(selector, value);
     case V_GATHER:

@@ -119,3 +119,4 @@ Operand select_across_lanes(Selector *selector, const Value *value);
 /* Piece `number` of so many bytes, which are 16 or 32. */
 Operand piece_of(Selector *selector, Operand vector, int bytes, int number);
 Operand select_shuffle(Selector *selector, const Value *value);
+Operand select_lookup(Selector *selector, const Value *lookup);

@@ -153,3 +153,9 @@ Operand select_shuffle(Selector *selector, const Value *value) {
         shuffle.picks[n] = (int)value->numbers[n / words] * words + n % words;
     return select_words(selector, &shuffle);
 }
+
+Operand select_lookup(Selector *selector, const Value *lookup) {
+    Operand table = register_for(selector, lookup->operands.items[0]);
+    Operand indices = register_for(selector, lookup->operands.items[1]);
+    return DEFINE(selector, shape_like(table), M(VPERMPS), indices, or_memory(table));
+}

@@ -41,6 +41,7 @@
 #define SCATTER(stored, address, mask, index, indices, x) do { u16 bits_ = MASK_BITS(mask); \
     __asm__ volatile("vscatter" X86_INDEX_##index "p" X86_##stored " %4, (%1, %2, %c3)%{%0%}" \
                      : "+Yk"(bits_) : "r"(address), "v"(indices), "n"(sizeof(stored)), "v"(x) : "memory"); } while (0)
+#define LOOKUP(table, indices) MAKE(f32x16, __asm__("vpermps %2, %1, %0" : "=v"(y_) : "v"(indices), "v"(table)))
 
 #elif defined(X86_REGISTER) && VECTOR_BYTES == 32
 #define MASK_BITS(mask) MAKE(i32, if (sizeof((mask)[0]) == 4) __asm__("vmovmskps %1, %0" : "=r"(y_) : "x"(mask)); \
@@ -58,5 +59,6 @@
 #define STORE_WHERE(stored, address, mask, x) do { EACH_LANE(x) if ((mask)[lane]) (address)[lane] = (x)[lane]; } while (0)
 #define GATHER(Type, stored, address, mask, index, indices) FOR_LANES(Type, (mask)[lane] ? (address)[(indices)[lane]] : 0)
 #define SCATTER(stored, address, mask, index, indices, x) do { EACH_LANE(x) if ((mask)[lane]) (address)[(indices)[lane]] = (x)[lane]; } while (0)
+#define LOOKUP(table, indices) FOR_LANES(f32x16, (table)[(indices)[lane] & 15])
 #endif
 /* clang-format on */
