@@ -2,8 +2,8 @@
 
     compare.py operators views --with eager inductor ein
 
-Contenders: eager, inductor, onnxruntime (the peers); ein (programs.ein), compile
-(the torch.compile backend, no fallback), onnx (Einloom on the exported model).
+Contenders: eager, inductor, onnxruntime, openvino (the peers); ein (programs.ein),
+compile (the torch.compile backend, no fallback), onnx (Einloom on the exported model).
 A speed-up is the fastest peer's time over ours. Wrong results are never timed.
 """
 
@@ -28,7 +28,7 @@ Maker = Callable[[], tuple[Function, Sequence[Tensor]]]
 Step = Callable[[], list[Any]]
 Row = dict[str, dict[str, Any]]  # The figures of each contender on one workload.
 
-PEERS = ("eager", "inductor", "onnxruntime")
+PEERS = ("eager", "inductor", "onnxruntime", "openvino")
 OURS = ("ein", "compile", "onnx")
 
 
@@ -87,6 +87,22 @@ class AsModule(torch.nn.Module):
         return self.f(*inputs)
 
 
+class OpenVinoSession:
+    """OpenVINO behind ONNX Runtime's `run`. Left alone, it computes an f32 model in bf16 where it can."""
+
+    def __init__(self, path: str) -> None:
+        sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]  # Or importing it reports usage.
+        import openvino
+
+        settings = {"INFERENCE_PRECISION_HINT": "f32", "PERFORMANCE_HINT": "LATENCY"}
+        # Pinning would also bind this thread, on which the other contenders run.
+        threads = {"INFERENCE_NUM_THREADS": torch.get_num_threads(), "ENABLE_CPU_PINNING": False}
+        self.request = openvino.Core().compile_model(path, "CPU", settings | threads).create_infer_request()
+
+    def run(self, _outputs: None, feeds: dict[str, Any]) -> list[Any]:
+        return list(self.request.infer(feeds, share_inputs=True, share_outputs=True).to_tuple())
+
+
 def through_onnx(session_type: Callable[[str], Any], f: Function, inputs: Sequence[Tensor]) -> Function:
     names = [f"x{n}" for n in range(len(inputs))]
     torch.backends.mha.set_fastpath_enabled(False)
@@ -121,6 +137,8 @@ def contender(
         return None if isinstance(f, torch.nn.Module) else getattr(einloom.load(programs), name)
     if suite not in ("kernels", "inference"):
         return None
+    if kind == "openvino":
+        return through_onnx(OpenVinoSession, f, inputs)
     if kind == "onnxruntime":
         from onnxruntime import InferenceSession
     else:

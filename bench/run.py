@@ -119,7 +119,7 @@ def draw_chart(results: dict[str, dict[str, Row]], path: Path) -> None:
         axes.bar_label(bars, [f"{speedup:.1f}×" for speedup in speedups.values()], padding=3, fontsize=8)
     axes.set_xscale("log", base=2)
     axes.xaxis.set_major_formatter("{x:g}×")
-    axes.set_xlabel("Speed-up over the fastest of eager, Inductor and ONNX Runtime")
+    axes.set_xlabel("Speed-up over the fastest of eager, Inductor, ONNX Runtime and OpenVINO")
     axes.axvline(1, color="black", linewidth=0.8)
     axes.use_sticky_edges = False
     axes.margins(x=0.12, y=0.01)
