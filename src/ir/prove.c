@@ -308,9 +308,31 @@ static bool is_plainly_injective(Region region) {
     return true;
 }
 
+static const Expr *without_load(Builder *builder, const Expr *x, void *data) {
+    (void)data;
+    return x->op == OP_LOAD ? expr_integer(builder, x->dtype, 0) : x;
+}
+
+/* Whether some variable moves the subscripts only through data, as in y[rows[i], columns[i]]. Nothing can be proved
+ * then, and isl would take long to find that out, since each subscript from data is a choice between cases. */
+static bool is_left_to_data(Builder *builder, Region region) {
+    FOR_EACH (variable, region.variables) {
+        bool is_used = false, is_known = (*variable)->max == 0 || (region.guard && expr_uses(region.guard, *variable));
+        FOR_EACH (subscript, region.subscripts) {
+            is_used |= expr_uses(*subscript, *variable);
+            is_known |= expr_uses(expr_rewrite(builder, *subscript, without_load, NULL), *variable);
+        }
+        if (is_used && !is_known)
+            return true;
+    }
+    return false;
+}
+
 bool region_is_injective(Builder *builder, Region region) {
     if (is_plainly_injective(region))
         return true;
+    if (is_left_to_data(builder, region))
+        return false;
     Exprs others = {0};
     const Expr *meets = meeting(builder, region, region, &others), *same = expr_bool(builder, true);
     for (int n = 0; n < others.count; n++)

@@ -12,11 +12,12 @@ enum {
 
 static const int most_plans[OCCASION_COUNT] = {[OCCASION_DRIFT] = 3, [OCCASION_FREQUENT] = 8};
 
-/* One row shares no operand with others, so a size of 1 is far from every other. */
+/* One row shares no operand with others, so a size of 1 is far from every other. A size of 0 leaves no work
+ * to plan for, so it is near any. */
 double distance_from_plan(const Specialization *specialization, const int64_t *slots) {
     double distance = 0;
     FOR_EACH (size, specialization->sizes) {
-        double ratio = fmax(1, (double)slots[size->slot]) / (double)size->typical;
+        double ratio = slots[size->slot] ? (double)slots[size->slot] / (double)size->typical : 1;
         distance = fmax(distance, fmax(slots[size->slot] == 1 ? FAR_RATIO : ratio, 1 / ratio));
     }
     return distance;
