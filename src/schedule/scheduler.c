@@ -1,6 +1,7 @@
 #include "schedule/scheduler.h"
 
 #include "cost/cycles.h"
+#include "ir/product.h"
 
 #include <math.h>
 
@@ -110,17 +111,44 @@ static double most_trips_of(const Scheduler *scheduler, const char *loop) {
     return (double)most_trips(schedule_find(scheduler->schedule, loop));
 }
 
-Words block_loops(Scheduler *scheduler, Words *loops, const char *role, double most) {
+/* A short loop over a run-time size is cut at twice its typical length. It then seldom has a second piece, so the
+ * loops around it can join its block. */
+static bool is_usually_short(const Scheduler *scheduler, const char *name, double most) {
+    const Loop *loop = schedule_find(scheduler->schedule, name);
+    return most_trips(loop) == UNBOUNDED_TRIPS && index_is_size(loop->index->extent) &&
+           2 * typical_trips(loop) <= most && is_rectangular(scheduler->arena, scheduler->schedule->stage);
+}
+
+static Words block(Scheduler *scheduler, Words *loops, const char *role, double most, bool is_strict) {
+    Words pieces = {0};
     int n = loops->count - 1;
-    for (; n >= 0 && most_trips_of(scheduler, loops->items[n]) <= most; n--)
-        most /= most_trips_of(scheduler, loops->items[n]);
+    for (; n >= 0; n--) {
+        const char *loop = loops->items[n];
+        double trips = most_trips_of(scheduler, loop);
+        if (n > 0 && !is_strict && is_usually_short(scheduler, loop, most)) {
+            trips = trips_of(scheduler, loop);
+            words_insert(scheduler->arena, &pieces, 0, loop);
+            loops->items[n] = split_loop(scheduler, loop, role, 2 * (int64_t)trips);
+        } else if (trips > most) {
+            break;
+        }
+        most /= trips;
+    }
     if (n < 0)
-        return (Words){0};
-    Words outside = words_join(scheduler->arena, (Words){loops->items, n + 1, 0}, (Words){0});
+        return pieces;
+    Words outside = words_join(scheduler->arena, (Words){loops->items, n + 1, 0}, pieces);
     const char *cut = loops->items[n];
     loops->items[n] = split_loop(scheduler, cut, role, even_block(most_trips_of(scheduler, cut), most));
     *loops = (Words){loops->items + n, loops->count - n, 0};
     return outside;
+}
+
+Words block_loops(Scheduler *scheduler, Words *loops, const char *role, double most) {
+    return block(scheduler, loops, role, most, true);
+}
+
+Words block_reduction(Scheduler *scheduler, double most) {
+    return block(scheduler, &scheduler->inner, "step", most, false);
 }
 
 const char *unroll_loop(Scheduler *scheduler, const char *loop, int64_t copies) {

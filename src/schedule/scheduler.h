@@ -42,6 +42,8 @@ void nest_loops(Scheduler *scheduler, Words outer);
 /* Leaves a block of at most `most` trips in `loops`, and returns the loops that it moves out of them. The block holds
  * the innermost loops that fit whole, and an even part of the next, whose new loop is named for `role`. */
 Words block_loops(Scheduler *scheduler, Words *loops, const char *role, double most);
+/* The same for the inner loops, where `most` is only a wish: run-time sizes count as typical ones. */
+Words block_reduction(Scheduler *scheduler, double most);
 
 /* Products by an instruction, or by a block of threads. */
 

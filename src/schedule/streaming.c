@@ -75,8 +75,7 @@ void schedule_streaming(Scheduler *scheduler) {
         /* Down a column, each step is on another page: a few rows at a time keep the prefetcher's streams alive. */
         bool is_by_rows =
             walks_columns(scheduler, outer) && knob_flag(scheduler->schedule->stage->knobs, "by_rows", true);
-        blocks = block_loops(scheduler, &scheduler->inner, "step",
-                             is_by_rows ? fmax(16, root / 2) : fmax(LONGEST_SUM, root));
+        blocks = block_reduction(scheduler, is_by_rows ? fmax(16, root / 2) : fmax(LONGEST_SUM, root));
         if (blocks.count && is_by_rows)
             PUSH(scheduler->arena, &blocks, outer.items[--outer.count]);
     }

@@ -13,6 +13,7 @@
 #include <math.h>
 
 enum {
+    MOST_GROWTH = 8,     /* Of a run-time size over its typical value, within one part. */
     BLOCK_DEPTH = 384,   /* Steps in a block of the reduction: a tile's rows then fit the first cache. */
     STRIDED_DEPTH = 32,  /* The same if each step is on another page. A prefetcher follows so many streams. */
     BLOCK_ROWS = 48,     /* Rows that are packed or transposed together: whole cache lines, for any tile. */
@@ -122,8 +123,11 @@ static void limit_rows(VectorProduct *product, double panels) {
     FOR_EACH (row, product->rows)
         if (trips_of(scheduler, *loop) < parts && trips_of(scheduler, *row) > trips_of(scheduler, *loop))
             loop = row;
-    if (parts == 1 && expr_is_constant(loop_index(scheduler, *loop)->extent))
+    if (parts == 1 && has_close_bound(loop_index(scheduler, *loop)->extent))
         return;
+    /* Each part packs its panels again, so a run-time count of rows gets all the room that there is. */
+    if (parts == 1)
+        parts = fmax(1.0 / MOST_GROWTH, bytes / (4 * product->cache));
     /* Whole blocks of rows, where that leaves the parts about equal. */
     double each = trips_of(scheduler, *loop) / parts, block = floor((double)BLOCK_ROWS / scheduler->tile.rows);
     double unit = *loop == scheduler->row && each >= 4 * block ? block : 1;
@@ -269,8 +273,10 @@ void schedule_vector_product(Scheduler *scheduler) {
     Arena *arena = scheduler->arena;
     VectorProduct product = classify(scheduler);
     Knobs *knobs = scheduler->schedule->stage->knobs;
-    product.depth = block_loops(scheduler, &scheduler->inner, "step",
-                                within_memory_limit(scheduler, DIMENSION_DEPTH, block_depth(&product)));
+    double depth = within_memory_limit(scheduler, DIMENSION_DEPTH, block_depth(&product));
+    product.depth = scheduler->asked->in_memory[DIMENSION_DEPTH]
+                        ? block_loops(scheduler, &scheduler->inner, "step", depth)
+                        : block_reduction(scheduler, depth);
     make_tasks(&product);
     bool transposes_rows = scheduler->unit == scheduler->row && !product.depth.count;
     const char *row_block = product.packs_rows || transposes_rows ? block_rows(&product) : NULL;
