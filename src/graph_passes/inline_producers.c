@@ -31,6 +31,7 @@ typedef struct {
     int position, operations;
     double repeats; /* The iterations of the loops around it. */
     bool gone;
+    bool is_backward; /* No result of the forward phase needs it. */
     Exprs loads;
     /* What is inlined, but not yet in the node. Meanwhile `loads` is up to date, and `operations` is an upper bound. */
     LIST(Replacement) deferred;
@@ -303,6 +304,20 @@ static void defer(Inliner *inliner, const Entry *producer, Entry *reader) {
     }
 }
 
+/* To look an embedding up again, the backward phase would need the whole table as it was, and PyTorch's callers may
+ * change that in between, so it would be copied. */
+static bool would_keep_table(const Entry *producer, const Facts *facts) {
+    enum { TABLE_RATIO = 4 };
+    bool looks_up = false, is_read_backward = false;
+    FOR_EACH (load, producer->loads)
+        FOR_EACH (subscript, (*load)->operands)
+            looks_up |= (*subscript)->has_load && !(*load)->tensor->producer &&
+                        typical_elements((*load)->tensor) >= TABLE_RATIO * typical_elements(producer->node->result);
+    FOR_EACH (reader, facts->readers)
+        is_read_backward |= (*reader)->is_backward && !(*reader)->gone;
+    return looks_up && is_read_backward && !producer->is_backward;
+}
+
 static void consider(Inliner *inliner, Entry *producer) {
     const Facts *facts = facts_of(inliner, producer->node->result);
     bool is_constant = expr_is_constant(producer->node->value) || producer->node->value->op == OP_UNDEFINED;
@@ -310,7 +325,7 @@ static void consider(Inliner *inliner, Entry *producer) {
         FOR_EACH (reader, facts->readers)
             if (!(*reader)->gone && !can_inline(inliner, producer, *reader))
                 return;
-        if (facts->pinned || !is_cheaper_inlined(inliner, producer, facts)) {
+        if (facts->pinned || would_keep_table(producer, facts) || !is_cheaper_inlined(inliner, producer, facts)) {
             store_narrow(inliner, producer);
             return;
         }
@@ -331,12 +346,35 @@ static void consider(Inliner *inliner, Entry *producer) {
     producer->gone = !facts->pinned;
 }
 
+/* Looks only at the outermost nodes. */
+static void mark_backward_nodes(Inliner *inliner, const Graph *graph) {
+    Map needed = {.arena = inliner->arena};
+    bool has_backward = false;
+    FOR_EACH (output, graph->outputs) {
+        has_backward |= output->phase == PHASE_BACKWARD;
+        if (output->phase != PHASE_BACKWARD && output->tensor->producer)
+            map_add(&needed, output->tensor->producer);
+    }
+    for (int n = inliner->entries.count - 1, outer = graph->nodes.count - 1; has_backward && outer >= 0; n--) {
+        Entry *entry = inliner->entries.items[n];
+        if (entry->node != graph->nodes.items[outer])
+            continue;
+        outer--;
+        entry->is_backward = !map_get(&needed, entry->node) && entry->node->kind != NODE_CHECK;
+        Tensors operands = entry->is_backward ? (Tensors){0} : node_operands(inliner->arena, entry->node);
+        FOR_EACH (operand, operands)
+            if ((*operand)->producer)
+                map_add(&needed, (*operand)->producer);
+    }
+}
+
 void inline_producers(Plan *plan) {
     LOCAL_ARENA(arena, plan->builder->arena);
     Inliner inliner = {.builder = plan->builder, .target = plan->target, .arena = arena, .facts.arena = arena};
     survey(&inliner, plan->graph->nodes, 1);
     FOR_EACH (output, plan->graph->outputs)
         facts_of(&inliner, output->tensor)->pinned = true;
+    mark_backward_nodes(&inliner, plan->graph);
     find_epilogues(&inliner);
     for (int n = inliner.entries.count - 1; n >= 0; n--)
         if (is_pointwise(inliner.entries.items[n]->node))

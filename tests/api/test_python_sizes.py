@@ -171,3 +171,12 @@ def test_sizes_that_drift_or_keep_coming_get_plans_of_their_own(ops):
     assert after([12]) == ["planned as 10"]
     assert after([700] * 200) == ["planned as 1014"]
     assert after([700] * 100) == []
+
+
+def test_the_backward_pass_does_not_keep_an_embeddings_table():
+    embed = einloom.compile("def embed(ids, table, shift):\n    return (table[ids] + shift) ** 2").embed
+    ids, table, shift = torch.tensor([3, 900, 3]), floats(1000, 16), floats(16)
+    y, wanted = embed(ids, table, shift), torch.zeros(1000, 16).index_add(0, ids, 2 * (table[ids] + shift))
+    with torch.no_grad():
+        table.zero_()
+    torch.testing.assert_close(torch.autograd.grad(y.sum(), table)[0], wanted)
