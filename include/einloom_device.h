@@ -15,7 +15,7 @@
 extern "C" {
 #endif
 
-#define EINLOOM_DEVICE_VERSION 1
+#define EINLOOM_DEVICE_VERSION 2
 
 typedef struct EinloomDevice EinloomDevice;
 
@@ -129,6 +129,13 @@ struct EinloomDevice {
 
     const char *const *counter_names; /* It ends in NULL. */
     void (*read_counters)(const EinloomDevice *device, int64_t *values);
+
+    /* From version 2. */
+
+    /* Optional. The time that one `run` of operator `number` is expected to take, or 0 if that is not known. It is
+     * asked before `prepare`. The quickest use is chosen, and none that is far slower than the CPU or a generated
+     * kernel. */
+    double (*operator_seconds)(const EinloomDevice *device, int number, const EinloomOperation *operation);
 };
 
 /* What Einloom offers an adapter. It lasts until the process ends. */

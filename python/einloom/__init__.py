@@ -16,10 +16,13 @@ from ._tuning import Tuning
 
 if _typing.TYPE_CHECKING:
     from . import onnx
+    from ._dynamo.training import TrainingStep as TrainingStep
 else:
 
     def __getattr__(name: str) -> _Any:
-        """`einloom.onnx` is imported at its first use, since it takes longer to import than all the rest."""
+        """These two are imported at their first use, since each takes longer to import than all the rest."""
+        if name == "TrainingStep":
+            return _importlib.import_module("._dynamo.training", __name__).TrainingStep
         if name != "onnx":
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         return _importlib.import_module(".onnx", __name__)

@@ -137,7 +137,8 @@ Target *target_choose(Context *context, const char *choice) {
                          .device = device,
                          .operators = device ? device->table->operators : NULL,
                          .operator_count = device ? device->table->operator_count : 0,
-                         .accepts = operator_accepts};
+                         .accepts = operator_accepts,
+                         .seconds_for = device && states_times(device) ? operator_seconds : NULL};
     target->offload = offload;
     return target;
 }

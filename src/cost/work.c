@@ -26,7 +26,7 @@ double peak_operations(const Target *target, DType dtype) {
            target->threads;
 }
 
-static double peak_with(const Target *target, const Instruction *instruction) {
+double peak_with(const Target *target, const Instruction *instruction) {
     const int64_t *sizes = instruction->sizes;
     return 2.0 * (double)(sizes[0] * sizes[1] * sizes[2]) / instruction->cycles * target->threads;
 }
@@ -36,8 +36,11 @@ static void count_work(Arena *arena, const Target *target, const int64_t *slots,
     Exprs shared = extents_of(arena, kernel->shared);
     double tiles = typical_volume(shared) * growth(shared, slots), typical = 0, actual = 0;
     target = side_target(target, kernel->on_device || kernel->kind == KERNEL_TRANSFER);
-    if (kernel->kind == KERNEL_OPERATOR)
-        work->arithmetic_cycles = (work->operations = kernel->operations) / peak_operations(target, DTYPE_F32);
+    if (kernel->kind == KERNEL_OPERATOR) {
+        work->operations = kernel->operations;
+        work->arithmetic_cycles =
+            kernel->vendor->cycles ? kernel->vendor->cycles : kernel->operations / peak_operations(target, DTYPE_F32);
+    }
     for (int n = 0; n < kernel->stages.count; n++) {
         const Stage *stage = kernel->stages.items[n];
         const Instruction *instruction = kernel->instructions.items[n];

@@ -25,3 +25,5 @@ double floor_cycles(const Work *work);
 double size_at(const Expr *size, const int64_t *slots);
 /* The operations that all the target's threads can do in a cycle, with vectors of that dtype. */
 double peak_operations(const Target *target, DType dtype);
+/* The same with a tensor instruction. */
+double peak_with(const Target *target, const Instruction *instruction);

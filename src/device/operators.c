@@ -1,5 +1,6 @@
 #include "device/operators.h"
 
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -85,4 +86,13 @@ bool operator_accepts(Device *device, int number, const EinloomOperation *operat
     else if (error_message(error) != error->message)
         device_failure(error, "it gave no reason");
     return preparation;
+}
+
+bool states_times(const Device *device) {
+    return device->table->version >= 2 && device->table->operator_seconds; /* An older table ends before that field. */
+}
+
+double operator_seconds(Device *device, int number, const EinloomOperation *operation) {
+    double seconds = device->table->operator_seconds(device->table, number, operation);
+    return seconds > 0 ? fmin(seconds, 1e9) : 0;
 }

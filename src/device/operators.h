@@ -22,3 +22,6 @@ void operator_give(Device *device, Preparation *preparation);
 /* Discards those that nothing uses. */
 void operators_sweep(Device *device);
 bool operator_accepts(Device *device, int number, const EinloomOperation *operation, EinloomDeviceError *error);
+/* Whether the device has `operator_seconds`; and then the time that it states for one run, or 0. */
+bool states_times(const Device *device);
+double operator_seconds(Device *device, int number, const EinloomOperation *operation);

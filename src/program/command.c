@@ -23,7 +23,11 @@ Stage *only_stage(const Command *command) {
 }
 
 void kernel_add_spans(Arena *arena, Kernel *kernel, const Kernel *other) {
-    kernel->reason = kernel->reason ? kernel->reason : other->reason;
+    enum { LONGEST_REASON = 400 };
+    if (!kernel->reason)
+        kernel->reason = other->reason;
+    else if (other->reason && !strstr(kernel->reason, other->reason) && strlen(kernel->reason) < LONGEST_REASON)
+        kernel->reason = format_string(arena, "%s; %s", kernel->reason, other->reason);
     FOR_EACH (span, other->spans) {
         bool is_new = true;
         FOR_EACH (known, kernel->spans)

@@ -41,6 +41,7 @@ typedef struct {
     LIST(VendorOperand) operands; /* The result first. */
     Integers attributes;
     int64_t repeats;
+    double cycles; /* Of all the repeats, as the device states them, or 0. */
 } VendorCall;
 
 /* A check that a kernel makes. Only if it fails, the kernel writes 1 to `alarm`, and to `report` it writes 1 and then
@@ -63,7 +64,7 @@ typedef struct Kernel {
     int number; /* Its place in the whole program's list. */
     Phase phase;
     bool on_device;
-    const char *reason;       /* Why the CPU runs it, although the target has a device. */
+    const char *reason;       /* Why the CPU runs it although the target has a device, or why no operator does. */
     const VendorCall *vendor; /* OPERATOR */
     DeviceCheck *check;       /* A check that the kernel makes in place of the host, or NULL. */
     LIST(Stage *) stages;

@@ -165,8 +165,11 @@ void assign_devices(Plan *plan) {
     CommandList commands = all_commands(plan->builder->arena, plan->program);
     FOR_EACH (command, commands) {
         Kernel *kernel = (*command)->kernel;
-        if (kernel && kernel->kind == KERNEL_GENERATED)
-            kernel->on_device = !(kernel->reason = why_not_on_device(plan->builder->arena, plan->target, *command));
+        if (!kernel || kernel->kind != KERNEL_GENERATED)
+            continue;
+        const char *obstacle = why_not_on_device(plan->builder->arena, plan->target, *command);
+        kernel->on_device = !obstacle;
+        kernel->reason = obstacle ? obstacle : kernel->reason;
     }
     plan->program->has_device_memory = offload->has_memory;
     if (!offload->has_memory)

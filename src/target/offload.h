@@ -16,4 +16,6 @@ typedef struct Offload {
     int operator_count;
     /* Whether the device can prepare that use of that operator. */
     bool (*accepts)(Device *device, int number, const EinloomOperation *operation, EinloomDeviceError *error);
+    /* What the device says that the use takes, or 0. NULL if the device never says. */
+    double (*seconds_for)(Device *device, int number, const EinloomOperation *operation);
 } Offload;

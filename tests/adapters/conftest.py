@@ -20,10 +20,11 @@ def toy(tmp_path_factory):
     """Builds toy.c as a vendor would, with nothing but the public headers, and returns its path."""
 
     @functools.cache
-    def build(fault="", kernels=False, meaning=PRODUCT, strides=0, name="toy"):
+    def build(fault="", kernels=False, meaning=PRODUCT, strides=0, name="toy", maps="", seconds=""):
         path = tmp_path_factory.mktemp("adapter") / f"{name}.so"
         flags = [f'-DTOY_FAULT="{fault}"', f'-DTOY_NAME="{name}"', f"-DTOY_STRIDES={strides}"]
         flags += ["-DTOY_KERNELS"] * kernels + [f"-DTOY_MEANING={json.dumps(meaning)}"] * bool(meaning)
+        flags += [f"-DTOY_MAPS={json.dumps(maps)}"] * bool(maps) + [f"-DTOY_SECONDS={seconds}"] * bool(seconds)
         source = Path(__file__).with_name("toy.c")
         subprocess.run(["cc", "-O2", "-shared", "-fPIC", f"-I{ROOT}/include", *flags, source, "-o", path], check=True)
         return str(path)

@@ -139,7 +139,7 @@ def test_bench_times_the_device_and_writes_a_trace(toy, command, tmp_path):
 @pytest.mark.parametrize(
     ("build", "message"),
     [
-        ({"fault": "future"}, "its table has version 2"),
+        ({"fault": "future"}, "its table has version 3"),
         ({"fault": "no_release"}, "lacks `release`"),
         ({"meaning": ""}, "cannot compute"),
         ({"fault": "overheats"}, "the device `toy` failed: the toy overheated"),

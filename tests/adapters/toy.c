@@ -1,7 +1,9 @@
 /* A device for tests, with memory and streams that are as unforgiving as real ones: the host cannot read its
  * addresses, new memory holds rubbish, and queued work is not done until an event is waited for.
  *
- * TOY_KERNELS makes it compile kernels. TOY_MEANING gives it a matrix product. TOY_FAULT names a fault to have. */
+ * TOY_KERNELS makes it compile kernels. TOY_MEANING gives it a matrix product. TOY_FAULT names a fault to have.
+ * TOY_MAPS adds elementwise operators, of which the gradient of a ReLU has that expression. TOY_SECONDS offers the
+ * product twice, and lists the time that it states for each. */
 #include <einloom_device.h>
 
 #include <pthread.h>
@@ -220,6 +222,56 @@ static bool run(const EinloomDevice *device, void *prepared, void *const *operan
     return !HAS("silent") && enqueue(stream, task);
 }
 
+#ifdef TOY_SECONDS
+static double operator_seconds(const EinloomDevice *device, int number, const EinloomOperation *operation) {
+    return (double[]){TOY_SECONDS}[number];
+}
+#endif
+
+/* Elementwise operators. `numbers` holds the count of elements, the first letter of the name, and the operands' count.
+ */
+
+static void *prepare_map(const EinloomDevice *device, const EinloomOperation *operation, EinloomDeviceError *error) {
+    const EinloomTensor *result = operation->operands;
+    Task *task = calloc(1, sizeof *task);
+    task->numbers[0] = result->shape[0] * (result->rank > 1 ? result->shape[1] : 1);
+    task->numbers[1] = operation->name[0];
+    task->numbers[2] = operation->operand_count;
+    task->numbers[3] = result->shape[result->rank - 1];
+    return task;
+}
+
+static bool map(Task *task, EinloomDeviceError *error) {
+    float *y = task->pointers[0], *a = task->pointers[1], *b = task->pointers[2];
+    for (int64_t i = 0; i < task->numbers[0]; i++)
+        switch (task->numbers[1]) {
+        case 'c':
+            y[i] = a[i];
+            break;
+        case 'r':
+            y[i] = a[i] < 0 ? 0 : a[i];
+            break;
+        case 'g':
+            y[i] = a[i] <= 0 ? 0 : b[i];
+            break;
+        case 's':
+            y[i] = a[i] - b[i];
+            break;
+        default:
+            y[i] = a[i] * b[i % task->numbers[3]];
+        }
+    return true;
+}
+
+static bool run_map(const EinloomDevice *device, void *prepared, void *const *operands, void *stream,
+                    EinloomDeviceError *error) {
+    Task task = *(Task *)prepared;
+    task.run = map;
+    for (int n = 0; n < task.numbers[2]; n++)
+        task.pointers[n] = real(operands[n]);
+    return enqueue(stream, task);
+}
+
 static void discard(const EinloomDevice *device, void *prepared) {
     free(prepared);
 }
@@ -258,9 +310,24 @@ const EinloomDevice *einloom_device_open(const EinloomHost *given, int index, Ei
     toy.launch = launch;
 #endif
 #ifdef TOY_MEANING
-    static const EinloomOperator product = {TOY_MEANING, "f32", TOY_STRIDES, prepare, run, discard};
-    toy.operators = &product;
-    toy.operator_count = 1;
+    static const EinloomOperator operators[] = {
+        {TOY_MEANING, "f32", TOY_STRIDES, prepare, run, discard},
+#ifdef TOY_SECONDS
+        {"def second(c, a, b):\n    c[i, j] = sum(a[i, k] * b[k, j])\n", "f32", 0, prepare, run, discard},
+#endif
+#ifdef TOY_MAPS
+        {"def copy(y, a):\n    y[i] = a[i]\n", "f32", 0, prepare_map, run_map, discard},
+        {"def rectify(y, a):\n    y[i] = maximum(a[i], 0)\n", "f32", 0, prepare_map, run_map, discard},
+        {"def gate(y, a, b):\n    y[i] = " TOY_MAPS "\n", "f32", 0, prepare_map, run_map, discard},
+        {"def subtract(y, a, b):\n    y[i] = a[i] - b[i]\n", "f32", 0, prepare_map, run_map, discard},
+        {"def times(y, a, b):\n    y[i, j] = a[i, j] * b[j]\n", "f32", 0, prepare_map, run_map, discard},
+#endif
+    };
+    toy.operators = operators;
+    toy.operator_count = sizeof operators / sizeof *operators;
+#endif
+#ifdef TOY_SECONDS
+    toy.operator_seconds = operator_seconds;
 #endif
     return &toy;
 }

@@ -12,7 +12,7 @@ from typing import Any
 from torch.fx import GraphModule
 
 from .._native import Error
-from .program import Options, assemble, partition
+from .program import Options, Writer, assemble, partition
 from .steps import Untraceable
 from .trace import trace
 
@@ -24,7 +24,7 @@ def backend(
     try:
         traced = trace(graph, examples)
         parts, missing = partition(traced)
-        run = assemble(traced, parts, chosen)
+        run = assemble(traced, parts, Writer(traced, chosen))
     except Untraceable as reason:
         _report(f"Einloom cannot trace {reason}", "PyTorch runs this graph", chosen)
         return graph.forward

@@ -48,7 +48,7 @@ class Options:
     fast_math: bool = False
 
 
-class _Segment(Body):
+class Segment(Body):
     def __init__(self, is_grad_enabled: bool, device: torch.device) -> None:
         super().__init__()
         self.device = device
@@ -86,11 +86,11 @@ def _operator_name(step: Step) -> str:
     return str(getattr(step.operator, "overloadpacket", step.operator))
 
 
-def partition(trace: Trace) -> tuple[list[_Segment | Step], list[str]]:
+def partition(trace: Trace) -> tuple[list[Segment | Step], list[str]]:
     """Return the parts in order, and the names of the operators that keep them from being one."""
     has_grad = any(step.is_grad_enabled for step in trace.steps)
     early = {value for value in trace.inputs if isinstance(value, Value) and not value.is_written}
-    parts: list[_Segment | Step] = []
+    parts: list[Segment | Step] = []
     missing: list[Step] = []
     for step in trace.steps:
         if step.statement is None:
@@ -99,7 +99,7 @@ def partition(trace: Trace) -> tuple[list[_Segment | Step], list[str]]:
             parts.insert(0 if is_early else len(parts), step)
             missing += [step] * (not is_bookkeeping)
             continue
-        segment = parts[-1] if parts and isinstance(parts[-1], _Segment) else None
+        segment = parts[-1] if parts and isinstance(parts[-1], Segment) else None
         obstacles = segment.obstacles(step) if segment else []
         missing += [view for value in obstacles for view in _untranslated_views(value)]
         is_grad_enabled = has_grad and not _hides_write(step)
@@ -107,7 +107,7 @@ def partition(trace: Trace) -> tuple[list[_Segment | Step], list[str]]:
             is_grad_enabled = False
         device = step.results[0].device if step.results else step.operands[0].device
         if not segment or obstacles or (segment.is_grad_enabled, segment.device) != (is_grad_enabled, device):
-            parts.append(segment := _Segment(is_grad_enabled, device))
+            parts.append(segment := Segment(is_grad_enabled, device))
         segment.add(step)
     return parts, list(dict.fromkeys(map(_operator_name, missing)))
 
@@ -143,7 +143,7 @@ def _dynamic_sizes(tensors: list[Value], numbers: list[str]) -> dict[str, Any]:
     return {name: named for name, named in axes.items() if named} | {name: name for name in integers}
 
 
-class _Writer:
+class Writer:
     """The Python function's text, and the objects that it names."""
 
     def __init__(self, trace: Trace, options: Options) -> None:
@@ -225,7 +225,7 @@ class _Writer:
         self.lines.append(f"with {autocast}: {result} = {invocation}")
         self.bind(step.result, result)
 
-    def call_segment(self, segment: _Segment, wanted: set[Value]) -> None:
+    def call_segment(self, segment: Segment, wanted: set[Value]) -> None:
         """Results come back row-major, so one with another layout is returned with its axes in memory order."""
         results = {value: value.memory_order() for value in segment.made if value in wanted}
         returned = [
@@ -249,7 +249,7 @@ class _Writer:
             annotated, numbers = [*annotated, "_"], [*numbers, anchor]
         header = f"def main({', '.join([*tensors, *annotated, *(value.name for value in weights)])})"
         opening = [f"{symbol} = {sizes[symbol]}" for symbol in symbols if symbol in sizes]
-        main = segment.function(header, returned, opening)
+        main = segment.function(header, returned + self.more_results(segment), opening)
         function = source.load(main, segment.definitions, self.options.target, self.options.fast_math)
         if dynamic := _dynamic_sizes([x for x in segment.parameters if x not in weights], annotated):
             function = function.with_dynamic(**dynamic)
@@ -265,7 +265,10 @@ class _Writer:
         tensors = [f"{name}.data" if name in uncounted else name for name in tensors]
         names = [value.name for value in weights]
         direct = super(Function, function).__call__  # Dynamo never traces this call, so it skips the check for that.
-        callee = f"{self.refer(Frozen(function, names))}({', '.join(names)})" if weights else self.refer(direct)
+        if weights:
+            callee = f"{self.refer(Frozen(function, names))}({', '.join(names)})"
+        else:
+            callee = self.refer(self.caller(direct, segment))
         self.set_grad_enabled(segment.is_grad_enabled)
         call = f"{callee}({', '.join(tensors + numbers)})"
         if self.options.tune:
@@ -276,16 +279,23 @@ class _Writer:
             if order:
                 self.lines.append(f"{value.name} = {value.name}.permute({[order.index(n) for n in range(value.ndim)]})")
 
+    def more_results(self, segment: Segment) -> list[str]:
+        """Return what the segment's function gives besides the graph's values. `caller` must take that off again."""
+        return []
+
+    def caller(self, function: Callable[..., Any], segment: Segment) -> Callable[..., Any]:
+        return function
+
     def may_change(self, root: Value) -> bool:
         """Whether eager PyTorch might allow a write before the backward pass. If ours reads it, it keeps a copy."""
         return not root.is_saved_by_pytorch and (root.is_written or root in self.exposed)
 
-    def is_frozen(self, value: Value, segment: _Segment) -> bool:
+    def is_frozen(self, value: Value, segment: Segment) -> bool:
         is_constant = not value.is_written and not (value.requires_grad and segment.is_grad_enabled)
         return self.options.freeze and value.is_weight and is_constant
 
 
-def _roots_used(part: _Segment | Step) -> set[Value]:
+def _roots_used(part: Segment | Step) -> set[Value]:
     return {value.root for value in (part.operands if isinstance(part, Step) else part.parameters)}
 
 
@@ -298,9 +308,8 @@ def _refuse_tangents(*inputs: Any) -> None:
         )
 
 
-def assemble(trace: Trace, parts: list[_Segment | Step], options: Options) -> Callable[..., Any]:
+def assemble(trace: Trace, parts: list[Segment | Step], writer: Writer) -> Callable[..., Any]:
     wanted = {value.root for value in leaves(trace.outputs) if isinstance(value, Value)}.union(*map(_roots_used, parts))
-    writer = _Writer(trace, options)
     parameters = [item.name if isinstance(item, Value) else f"number{n}" for n, item in enumerate(trace.inputs)]
     check = f"{writer.refer(_refuse_tangents)}({', '.join(parameters)})"
     writer.lines.append(f"if {writer.refer(forward_ad)}._current_level >= 0: {check}")
