@@ -49,7 +49,19 @@ class Kernel(NamedTuple):
     reason: str | None
     seconds: float | None
     floor_seconds: float | None
+    label: str
     code: Code | None
+
+
+class Suggestion(NamedTuple):
+    cause: str
+    operator: str
+    statement: Statement | None
+    kernels: list[int]
+    why: str
+    change: str
+    saved_seconds: float
+    saved_share: float
 
 
 class Group(NamedTuple):
@@ -59,6 +71,7 @@ class Group(NamedTuple):
     floor_seconds: float | None
     limit: str
     schedule: str
+    name: str
 
 
 class DeviceUse(NamedTuple):
@@ -94,7 +107,7 @@ class StoredTensor(NamedTuple):
 
 
 def _record(fields: dict[str, Any]) -> Any:
-    for kind in (Statement, Instruction, Code, Kernel, Group, DeviceUse, Write, Size, StoredTensor):
+    for kind in (Statement, Instruction, Code, Kernel, Suggestion, Group, DeviceUse, Write, Size, StoredTensor):
         if fields.keys() == kind.__annotations__.keys():
             return kind(**fields)
     return fields
@@ -108,6 +121,9 @@ class Explanation:
         report = json.loads(call.report("json"), object_hook=_record)
         self.function: str = report["function"]
         self.target: str = report["target"]
+        self.seconds: float = report["seconds"]
+        self.is_measured: bool = report["is_measured"]
+        self.suggestions: list[Suggestion] = report["suggestions"]
         self.kernels: list[Kernel] = report["kernels"]
         self.groups: list[Group] = report["groups"]
         self.device: DeviceUse | None = report["device"]

@@ -29,13 +29,17 @@ static void plan_and_write(Context *context, void *data) {
     Graph *graph = inspection->graph;
     if (!graph)
         graph = variant_elaborate(context, specialization, inspection->call->variant);
+    double start = monotonic_seconds();
     Program *program = specialization_plan(specialization, graph, advice);
+    double planning_seconds = monotonic_seconds() - start;
     inspection->text = inspection->writer(&(Explanation){.context = context,
                                                          .program = program,
                                                          .target = specialization->function->target,
                                                          .slots = inspection->call->frame.slots,
                                                          .seconds = inspection->call->seconds,
-                                                         .timeline = &inspection->call->timeline});
+                                                         .timeline = &inspection->call->timeline,
+                                                         .churn = function_churn(context, specialization->function),
+                                                         .planning_seconds = planning_seconds});
 }
 
 static char *inspect(const EinloomCall *call, Writer *writer, EinloomError **error) {

@@ -114,30 +114,64 @@ static int count_equal(Changes changes, Change change) {
     return count;
 }
 
-const char *churn_warning(Context *context, const Specialization *specialization) {
-    const EinloomFunction *function = specialization->function;
-    const Specialization *first = function->specializations;
-    int count = 1 - function->plans_made[OCCASION_DRIFT] - function->plans_made[OCCASION_FREQUENT];
-    for (const Specialization *other = first; other; other = other->next)
+static int count_specializations(const EinloomFunction *function) {
+    int count = -function->plans_made[OCCASION_DRIFT] - function->plans_made[OCCASION_FREQUENT];
+    for (const Specialization *other = function->specializations; other; other = other->next)
         count++;
-    if (count != SPECIALIZATIONS_BEFORE_WARNING)
-        return NULL;
+    return count;
+}
 
+/* `newest` is not yet in the function's list, and may be NULL. */
+static Churn find_churn(Arena *arena, const EinloomFunction *function, const Specialization *newest) {
     Changes changes = {0};
-    for (const Specialization *other = first; other; other = other->next)
-        list_changes(&context->arena, other, other->next ? other->next : specialization, &changes);
-    Change commonest = {0};
+    for (const Specialization *other = function->specializations; other; other = other->next) {
+        const Specialization *next = other->next;
+        if (next || newest)
+            list_changes(arena, other, next ? next : newest, &changes);
+    }
+    Churn churn = {.count = count_specializations(function) + (newest != NULL)};
     int most = 0;
     FOR_EACH (change, changes) {
         int times = count_equal(changes, *change);
-        if (times > most) {
-            most = times;
-            commonest = *change;
-        }
+        if (times <= most)
+            continue;
+        most = times;
+        churn.what = format_string(arena, "%s `%s`", aspects[change->aspect].name, change->name);
+        churn.help = aspects[change->aspect].help;
+        churn.is_of_size = change->aspect == CHANGED_SIZE;
     }
-    if (!most)
+    uint64_t switches = function->kept.clock;
+    churn.miss_share = switches > (uint64_t)churn.count ? churn.count / (double)switches : 1;
+    return churn;
+}
+
+const char *churn_warning(Context *context, const Specialization *specialization) {
+    const EinloomFunction *function = specialization->function;
+    if (count_specializations(function) + 1 != SPECIALIZATIONS_BEFORE_WARNING)
         return NULL;
-    return format_string(&context->arena, "`%s` has been specialised %d times, mostly for %s `%s`\nhelp: %s",
-                         einloom_function_name(specialization->function), count, aspects[commonest.aspect].name,
-                         commonest.name, aspects[commonest.aspect].help);
+    Churn churn = find_churn(&context->arena, function, specialization);
+    if (!churn.what)
+        return NULL;
+    return format_string(&context->arena, "`%s` has been specialised %d times, mostly for %s\nhelp: %s",
+                         einloom_function_name(function), churn.count, churn.what, churn.help);
+}
+
+typedef struct {
+    const EinloomFunction *function;
+    Churn churn;
+} Inquiry;
+
+static void inquire(Context *context, void *data) {
+    Inquiry *inquiry = data;
+    inquiry->churn = find_churn(&context->arena, inquiry->function, NULL);
+}
+
+Churn function_churn(Context *context, EinloomFunction *function) {
+    Inquiry inquiry = {.function = function};
+    search_begin(&function->kept);
+    bool had_memory = attempt(context, inquire, &inquiry);
+    search_end(&function->kept);
+    if (!had_memory)
+        fail_again(context);
+    return inquiry.churn;
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/diagnostic.h"
+#include "compile/history.h"
 #include "cost/work.h"
 #include "runtime/runtime.h"
 
@@ -12,6 +13,8 @@ typedef struct {
     const int64_t *slots;     /* The values of the run-time sizes. */
     const double *seconds;    /* Each kernel's measured time, or NULL. */
     const Timeline *timeline; /* With `seconds`: one call's launches. */
+    Churn churn;
+    double planning_seconds; /* What making this plan took. */
 } Explanation;
 
 /* All are in the context's arena, and have no final newline. docs/python.md describes the JSON. */

@@ -4,6 +4,7 @@
 #include "ir/index.h"
 #include "ir/print.h"
 #include "report/format.h"
+#include "report/labels.h"
 #include "schedule/script.h"
 #include "stage_passes/assign_devices.h"
 
@@ -27,7 +28,7 @@ static void add_totals(Totals *sum, Totals more) {
                     sum->memory_floor + more.memory_floor};
 }
 
-static Place place_of(Facts *all, Span span) {
+Place statement_place(Facts *all, Span span) {
     if (!span.source)
         return (Place){0};
     return (Place){.file = span.source->name,
@@ -54,6 +55,12 @@ static void describe_stages(Arena *arena, const int64_t *slots, KernelFacts *fac
     facts->loops = text_string(&loops);
 }
 
+static double likely_seconds(const KernelFacts *facts) {
+    const Usage *usage = &facts->usage;
+    double arithmetic = facts->own.arithmetic_floor * (1 + usage->scalar_share * (usage->lanes - 1));
+    return fmax(arithmetic, facts->own.memory_floor) * usage->threads / usage->busy_threads;
+}
+
 static KernelFacts kernel_facts(Facts *all, Work work) {
     const Explanation *explanation = all->explanation;
     Arena *arena = &explanation->context->arena;
@@ -69,10 +76,11 @@ static KernelFacts kernel_facts(Facts *all, Work work) {
                          floor_cycles(&work) / all->hertz,
                          per_cycle * work.arithmetic_cycles,
                          per_cycle * work.memory_cycles};
-    facts.own.seconds = all->is_measured ? explanation->seconds[kernel->number] : facts.own.floor;
+    facts.usage = usage_of(arena, explanation->target, kernel, explanation->slots);
+    facts.own.seconds = all->is_measured ? explanation->seconds[kernel->number] : likely_seconds(&facts);
     FOR_EACH (span, kernel->spans)
         if (span->source)
-            PUSH(arena, &facts.statements, place_of(all, *span));
+            PUSH(arena, &facts.statements, statement_place(all, *span));
     if (is_transfer)
         facts.title =
             format_string(arena, "%s %s", kernel->on_device ? "send" : "fetch", kernel->parameters.items[0]->name);
@@ -80,6 +88,7 @@ static KernelFacts kernel_facts(Facts *all, Work work) {
         facts.title = kernel->vendor->name;
     if (kernel->knobs && knobs_turned(arena, kernel->knobs).count)
         facts.tuning = kernel->knobs->is_borrowed ? "borrowed" : "tuned";
+    facts.label = facts.title ? facts.title : kernel_label(arena, kernel);
     describe_stages(arena, explanation->slots, &facts);
     return facts;
 }
@@ -114,8 +123,8 @@ static void join_group(Arena *arena, Facts *all, const KernelFacts *facts) {
 
 static int most_to_gain_first(const void *left, const void *right) {
     const Group *a = left, *b = right;
-    /* A group's gain is its time above its floor, but at least 5% of its time. Without measurements every group is at
-     * its floor, so the largest comes first. */
+    /* A group's gain is its time above its floor, but at least 5% of its time, so that of groups at their floors the
+     * largest comes first. */
     double gains[] = {fmax(a->totals.seconds - a->totals.floor, a->totals.seconds / 20),
                       fmax(b->totals.seconds - b->totals.floor, b->totals.seconds / 20)};
     return gains[0] != gains[1] ? (gains[0] < gains[1]) - (gains[0] > gains[1]) : a->heaviest - b->heaviest;
@@ -131,6 +140,7 @@ static void finish_groups(Facts *all) {
         group->limit = is_short                                          ? "launches"
                        : totals->arithmetic_floor > totals->memory_floor ? "arithmetic"
                                                                          : "memory";
+        group->name = all->kernels.items[group->heaviest].label;
         group->schedule = print_starting_schedule(main_schedule(all->kernels.items[group->heaviest].kernel), n);
         FOR_EACH (number, group->kernels)
             all->kernels.items[*number].group = n;
@@ -173,6 +183,24 @@ static void add_kernel(Arena *arena, Facts *all, Work work, Map *firsts) {
     join_group(arena, all, facts);
 }
 
+static int slowest_first(const void *left, const void *right) {
+    const KernelFacts *a = *(const KernelFacts *const *)left, *b = *(const KernelFacts *const *)right;
+    int prepares = (a->work.phase == PHASE_PREPARE) - (b->work.phase == PHASE_PREPARE);
+    int slower = (a->alike.seconds < b->alike.seconds) - (a->alike.seconds > b->alike.seconds);
+    return prepares ? prepares : slower ? slower : a->kernel->number - b->kernel->number;
+}
+
+static void order_by_time(Arena *arena, Facts *all) {
+    LIST(const KernelFacts *) firsts = {0};
+    FOR_EACH (facts, all->kernels)
+        if (facts->first_alike == facts->kernel->number)
+            PUSH(arena, &firsts, (const KernelFacts *)facts);
+    if (firsts.count)
+        qsort((void *)firsts.items, (size_t)firsts.count, sizeof *firsts.items, slowest_first);
+    FOR_EACH (first, firsts)
+        PUSH(arena, &all->by_time, (*first)->kernel->number);
+}
+
 static void add_sizes(Arena *arena, Facts *all) {
     const Graph *graph = all->explanation->program->graph;
     FOR_EACH (item, graph->symbols) {
@@ -186,12 +214,12 @@ static void add_sizes(Arena *arena, Facts *all) {
     FOR_EACH (guard, graph->guards) {
         Text text = {.arena = arena};
         print_expr(&text, guard->condition);
-        PUSH(arena, &all->sizes, (SizeFacts){"guard", text_string(&text), place_of(all, guard->span)});
+        PUSH(arena, &all->sizes, (SizeFacts){"guard", text_string(&text), statement_place(all, guard->span)});
     }
     FOR_EACH (size, graph->fixed_sizes)
         PUSH(arena, &all->sizes,
              (SizeFacts){"constant", format_string(arena, "%s = %" PRId64, size->name, size->value),
-                         place_of(all, size->span)});
+                         statement_place(all, size->span)});
 }
 
 Facts gather_facts(const Explanation *explanation) {
@@ -206,16 +234,17 @@ Facts gather_facts(const Explanation *explanation) {
     }
     all.saved_bytes = size_of(explanation, program->saved_bytes, device->saved);
     all.prepared_bytes = size_of(explanation, program->prepared_bytes, device->prepared);
-    all.largest = find_largest_tensor(arena, program, explanation->slots);
+    all.largest = find_largest_tensor(arena, program, explanation->slots, true);
     Work *works = program_work(arena, program, explanation->target, explanation->slots);
     Map firsts = {.arena = arena};
     for (int n = 0; n < program->kernels.count; n++)
         add_kernel(arena, &all, works[n], &firsts);
     finish_groups(&all);
+    order_by_time(arena, &all);
     FOR_EACH (write, program->writes)
         PUSH(arena, &all.writes,
-             (WriteFacts){write, place_of(&all, write->span),
-                          place_of(&all, write->in_place ? NOWHERE : write->reader)});
+             (WriteFacts){write, statement_place(&all, write->span),
+                          statement_place(&all, write->in_place ? NOWHERE : write->reader)});
     add_sizes(arena, &all);
     all.busy_share = all.is_measured ? busy_share(explanation) : 0;
     return all;
@@ -267,14 +296,11 @@ const char *describe_device(Arena *arena, const Facts *facts) {
     return text.bytes;
 }
 
-const char *describe_advice(Arena *arena, const Facts *facts) {
-    if (!facts->groups.count)
-        return NULL;
-    const Group *group = facts->groups.items;
-    double share = 100 * share_of(group->totals.seconds, facts->totals.seconds);
-    const char *standing = facts->is_measured
-                               ? format_string(arena, "takes %.0f%% of the time, reaches %.0f%% of its floor,", share,
-                                               100 * share_of(group->totals.floor, group->totals.seconds))
-                               : format_string(arena, "has %.0f%% of the work", share);
-    return format_string(arena, "Work on group 0 first: it %s and is limited by %s.", standing, group->limit);
+const char *describe_time(Arena *arena, const Facts *facts) {
+    const char *time = with_prefix(arena, facts->totals.seconds, "s");
+    if (!facts->is_measured)
+        return format_string(arena, "Its kernels need at least %s, by the target's description; nothing was measured.",
+                             time);
+    return format_string(arena, "Its kernels take %s, and their floor is %s.", time,
+                         with_prefix(arena, facts->totals.floor, "s"));
 }

@@ -3,6 +3,7 @@
 
 #include "report/explain.h"
 #include "report/largest.h"
+#include "report/usage.h"
 #include "vector/census.h"
 
 typedef struct {
@@ -10,7 +11,7 @@ typedef struct {
     Position position;
 } Place;
 
-/* Without a measurement, a time is taken to be its floor. */
+/* Without a measurement, a time is its floor for the lanes and the threads that the kernel uses. */
 typedef struct {
     double launches, operations, bytes; /* In one call. */
     double seconds, floor, arithmetic_floor, memory_floor;
@@ -23,7 +24,9 @@ typedef struct {
     LIST(Place) statements;
     /* `where` names the device. `title` describes a transfer or a vendor's operator, and is otherwise NULL. */
     const char *where, *title;
+    const char *label; /* Its kind of work and its operators, as in "i8 convolution: Conv, Relu". */
     const char *expression, *loops;
+    Usage usage;
     const char *tuning; /* "tuned", "borrowed" or NULL. */
     int group;          /* Or -1. */
     int first_alike;    /* The first kernel with the same code and phase. */
@@ -37,7 +40,7 @@ typedef struct {
     LIST(int) kernels;
     int heaviest;
     Totals totals;
-    const char *limit, *schedule;
+    const char *name, *limit, *schedule;
 } Group;
 
 typedef struct {
@@ -58,6 +61,7 @@ typedef struct {
     int64_t workspace_bytes, saved_bytes, prepared_bytes;
     LargestTensor largest;
     LIST(KernelFacts) kernels;
+    LIST(int) by_time;  /* The first of each set of like kernels: the slowest first, and the prepare phase last. */
     LIST(Group) groups; /* Those with the most to gain first. */
     LIST(WriteFacts) writes;
     LIST(SizeFacts) sizes;
@@ -73,9 +77,9 @@ Facts gather_facts(const Explanation *explanation);
 double share_of(double part, double whole);
 /* Where the schedule came from, in a few words. */
 const char *schedule_origin(Arena *arena, const KernelFacts *facts);
-/* Sentences on the whole call, its largest tensor, its device and the group to work on first. All but the first may be
- * NULL. */
+Place statement_place(Facts *all, Span span);
+/* Sentences on the whole call, its time, its largest tensor and its device. The last two may be NULL. */
 const char *describe_call(Arena *arena, const Facts *facts);
+const char *describe_time(Arena *arena, const Facts *facts);
 const char *describe_largest(Arena *arena, const Facts *facts);
 const char *describe_device(Arena *arena, const Facts *facts);
-const char *describe_advice(Arena *arena, const Facts *facts);

@@ -2,6 +2,7 @@
 #include "codegen/emit.h"
 #include "report/facts.h"
 #include "report/format.h"
+#include "report/suggestions.h"
 #include "stage_passes/assign_devices.h"
 
 #include <inttypes.h>
@@ -61,7 +62,7 @@ static json_t *kernel_json(const Facts *all, const KernelFacts *facts) {
                                            facts->title, "device", facts->where, "reason", kernel->reason, "seconds",
                                            measured(all, facts->own.seconds), "floor_seconds",
                                            measured(all, facts->own.floor)));
-    json_object_set_new(json, "code", code_json(facts));
+    json_object_update_new(json, json_pack("{s:s, s:o}", "label", facts->label, "code", code_json(facts)));
     return json;
 }
 
@@ -69,7 +70,7 @@ static json_t *group_json(const Facts *all, const Group *group) {
     json_t *kernels = json_array();
     FOR_EACH (number, group->kernels)
         json_array_append_new(kernels, json_integer(*number));
-    return json_pack("{s:o, s:f, s:o, s:o, s:s, s:s}", "kernels", kernels, "share",
+    return json_pack("{s:s, s:o, s:f, s:o, s:o, s:s, s:s}", "name", group->name, "kernels", kernels, "share",
                      share_of(group->totals.seconds, all->totals.seconds), "seconds",
                      measured(all, group->totals.seconds), "floor_seconds", measured(all, group->totals.floor), "limit",
                      group->limit, "schedule", group->schedule);
@@ -102,8 +103,27 @@ static json_t *largest_json(const Facts *all) {
                      kernel_number(largest->reader));
 }
 
+static json_t *suggestion_json(const Facts *all, const Suggestion *suggestion) {
+    json_t *kernels = json_array();
+    FOR_EACH (number, suggestion->kernels)
+        json_array_append_new(kernels, json_integer(*number));
+    return json_pack("{s:s, s:s, s:o, s:o, s:s, s:s, s:f, s:f}", "cause", cause_names[suggestion->cause], "operator",
+                     suggestion->subject, "statement", place_json(suggestion->statement), "kernels", kernels, "why",
+                     suggestion->why, "change", suggestion->change, "saved_seconds", suggestion->seconds, "saved_share",
+                     saved_share(all, suggestion));
+}
+
+typedef struct {
+    const Facts *all;
+    Suggestions suggestions;
+} Report;
+
 static json_t *call_json(const void *data) {
-    const Facts *all = data;
+    const Report *report = data;
+    const Facts *all = report->all;
+    json_t *suggestions = json_array();
+    FOR_EACH (suggestion, report->suggestions)
+        json_array_append_new(suggestions, suggestion_json(all, suggestion));
     json_t *kernels = json_array(), *groups = json_array(), *writes = json_array();
     FOR_EACH (kernel, all->kernels)
         json_array_append_new(kernels, kernel_json(all, kernel));
@@ -117,11 +137,13 @@ static json_t *call_json(const void *data) {
     FOR_EACH (size, all->sizes)
         json_array_append_new(sizes, json_pack("{s:s, s:s, s:o}", "kind", size->kind, "text", size->text, "statement",
                                                place_json(size->statement)));
-    return json_pack("{s:i, s:s, s:s, s:I, s:I, s:I, s:o, s:o, s:o, s:o, s:o, s:o}", "version", JSON_VERSION,
-                     "function", all->explanation->program->graph->name, "target", all->explanation->target->name,
-                     "workspace_bytes", (json_int_t)all->workspace_bytes, "saved_bytes", (json_int_t)all->saved_bytes,
-                     "prepared_bytes", (json_int_t)all->prepared_bytes, "device", device_json(all), "kernels", kernels,
-                     "groups", groups, "writes", writes, "sizes", sizes, "largest", largest_json(all));
+    return json_pack("{s:i, s:s, s:s, s:f, s:b, s:o, s:I, s:I, s:I, s:o, s:o, s:o, s:o, s:o, s:o}", "version",
+                     JSON_VERSION, "function", all->explanation->program->graph->name, "target",
+                     all->explanation->target->name, "seconds", all->totals.seconds, "is_measured", all->is_measured,
+                     "suggestions", suggestions, "workspace_bytes", (json_int_t)all->workspace_bytes, "saved_bytes",
+                     (json_int_t)all->saved_bytes, "prepared_bytes", (json_int_t)all->prepared_bytes, "device",
+                     device_json(all), "kernels", kernels, "groups", groups, "writes", writes, "sizes", sizes,
+                     "largest", largest_json(all));
 }
 
 const char *explain_as_json(const Explanation *explanation) {
@@ -130,7 +152,7 @@ const char *explain_as_json(const Explanation *explanation) {
         if (facts->kernel->kind == KERNEL_GENERATED)
             facts->census = census_of_kernel(explanation->program,
                                              side_target(explanation->target, facts->kernel->on_device), facts->kernel);
-    return json_in_arena(explanation->context, call_json, &all);
+    return json_in_arena(explanation->context, call_json, &(Report){&all, find_suggestions(&all)});
 }
 
 /* The trace has a track for the CPU, one for the device and one for transfers. Times are microseconds. */

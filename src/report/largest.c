@@ -64,13 +64,14 @@ static const char *reason_for(Arena *arena, Area area, const Uses *uses) {
     return "storing it was planned to cost less than computing it where it is read";
 }
 
-LargestTensor find_largest_tensor(Arena *arena, const Program *program, const int64_t *slots) {
+LargestTensor find_largest_tensor(Arena *arena, const Program *program, const int64_t *slots, bool counts_prepared) {
     LargestTensor largest = {0};
     Area area = AREA_WORKSPACE;
     FOR_EACH (kernel, program->kernels)
         FOR_EACH (tensor, (*kernel)->parameters) {
             const Buffer *buffer = buffer_on(program, *kernel, *tensor);
-            if (buffer->area != AREA_PREPARED && buffer->area != AREA_SAVED && buffer->area != AREA_WORKSPACE)
+            if (buffer->area != AREA_SAVED && buffer->area != AREA_WORKSPACE &&
+                !(counts_prepared && buffer->area == AREA_PREPARED))
                 continue;
             int64_t bytes = index_evaluate(buffer->bytes, slots);
             if (bytes > largest.bytes) {
@@ -83,5 +84,11 @@ LargestTensor find_largest_tensor(Arena *arena, const Program *program, const in
     Uses uses = {.tensor = largest.tensor};
     for (Phase phase = 0; phase < PHASE_COUNT; phase++)
         find_uses(arena, program->phases[phase], 0, &uses);
-    return (LargestTensor){largest.tensor, largest.bytes, reason_for(arena, area, &uses), uses.writer, uses.reader};
+    return (LargestTensor){largest.tensor,
+                           largest.bytes,
+                           reason_for(arena, area, &uses),
+                           uses.writer,
+                           uses.reader,
+                           uses.writers + uses.readers,
+                           area};
 }

@@ -8,6 +8,9 @@ typedef struct {
     int64_t bytes;
     const char *reason;
     const Kernel *writer, *reader; /* The first that writes it, and the last that reads it. Either may be NULL. */
+    int uses;                      /* The kernels that write or read it. */
+    Area area;
 } LargestTensor;
 
-LargestTensor find_largest_tensor(Arena *arena, const Program *program, const int64_t *slots);
+/* What is prepared from frozen tensors counts only if `counts_prepared`. */
+LargestTensor find_largest_tensor(Arena *arena, const Program *program, const int64_t *slots, bool counts_prepared);

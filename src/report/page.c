@@ -4,8 +4,12 @@
 
 #include "base/embedded.h"
 #include "report/format.h"
+#include "report/labels.h"
+#include "report/roofs.h"
+#include "report/suggestions.h"
 
 #include <math.h>
+#include <string.h>
 
 enum { LEFT = 70, TOP = 20, WIDTH = 700, HEIGHT = 360 };
 
@@ -25,13 +29,53 @@ static void add_element(Text *text, const char *tag, const char *content) {
     text_format(text, "</%s>\n", tag);
 }
 
+/* What stands between two backquotes is code. */
+static void add_prose(Text *text, const char *prose) {
+    for (bool is_code = false; *prose; is_code = !is_code) {
+        size_t length = strcspn(prose, "`");
+        text_add(text, is_code ? "<code>" : "");
+        add_escaped(text, arena_string(text->arena, prose, length));
+        text_add(text, is_code ? "</code>" : "");
+        prose += length + (prose[length] != 0);
+    }
+}
+
 static const char *colour_of(int group) {
     static const char *const colours[] = {"#d55e00", "#0072b2", "#009e73", "#cc79a7", "#e69f00", "#56b4e9"};
     return group >= 0 && group < COUNT_OF(colours) ? colours[group] : "#999";
 }
 
-static const char *name_of(const KernelFacts *facts) {
-    return facts->title ? facts->title : facts->statements.count ? facts->statements.items[0].text : "(no statement)";
+static const char *place_text(Arena *arena, Place place) {
+    enum { STATEMENT_WIDTH = 110 };
+    const char *slash = strrchr(place.file, '/');
+    return format_string(arena, "%s:%d: %s", slash ? slash + 1 : place.file, place.position.line,
+                         shortened_statement(arena, place.text, STATEMENT_WIDTH));
+}
+
+static void add_suggestions(Text *text, Facts *all) {
+    Arena *arena = text->arena;
+    Suggestions suggestions = find_suggestions(all);
+    if (!suggestions.count)
+        return;
+    text_add(text, "<h2>What to do first</h2>\n<ol>\n");
+    FOR_EACH (suggestion, suggestions) {
+        text_add(text, "<li>");
+        add_element(
+            text, "h3",
+            format_string(arena, "%s: %s", cause_titles[suggestion->cause], describe_gain(arena, all, suggestion)));
+        text_add(text, "<dl><dt>Where<dd>");
+        if (suggestion->kernels.count)
+            text_format(text, "<a href=#k%d>", all->kernels.items[suggestion->kernels.items[0]].first_alike);
+        add_escaped(text, describe_subject(arena, all, suggestion));
+        text_add(text, suggestion->kernels.count ? "</a><br>" : "<br>");
+        add_element(text, "code", suggestion->statement.file ? place_text(arena, suggestion->statement) : NULL);
+        text_add(text, "<dt>Cause<dd>");
+        add_prose(text, suggestion->why);
+        text_add(text, "<dt>Change<dd>");
+        add_prose(text, suggestion->change);
+        text_add(text, "</dl>\n");
+    }
+    text_add(text, "</ol>\n");
 }
 
 /* The roofline. Both axes are powers of ten. */
@@ -77,35 +121,47 @@ static void add_grid(Text *text, const Axes *axes) {
                 TOP + HEIGHT / 2);
 }
 
-static void add_roofs(Text *text, const Facts *all, const Axes *axes, double peak) {
+static void add_roofs(Text *text, const Facts *all, const Axes *axes, Roofs roofs) {
     const Target *target = all->explanation->target;
+    double peak = roofs.items[0].operations * all->hertz, widest = 0;
     FOR_EACH (memory, target->memories) {
         double bandwidth = memory->bytes_per_cycle * target->threads * all->hertz;
+        widest = fmax(widest, bandwidth);
         double start = fmax(pow(10, axes->low[0]), pow(10, axes->low[1]) / bandwidth), ridge = peak / bandwidth;
         if (start >= ridge)
             continue;
         int x = x_of(axes, start), y = y_of(axes, start * bandwidth);
-        text_format(text, "<path class=roof d='M%d %dL%d %dH%d'/><text x=%d y=%d>%s</text>\n", x, y, x_of(axes, ridge),
-                    y_of(axes, peak), LEFT + WIDTH, x + 6, y + 10, memory->name);
+        text_format(text, "<path class=roof d='M%d %dL%d %d'/><text x=%d y=%d>", x, y, x_of(axes, ridge),
+                    y_of(axes, peak), x + 8, y + (y > TOP + HEIGHT - 12 ? -2 : 10));
+        add_escaped(text, memory->name);
+        text_add(text, "</text>\n");
     }
-    text_format(text, "<text x=%d y=%d text-anchor=end>f32 peak</text>\n", LEFT + WIDTH - 4, y_of(axes, peak) - 6);
+    FOR_EACH (roof, roofs) {
+        double rate = roof->operations * all->hertz;
+        int y = y_of(axes, rate);
+        text_format(text, "<path class='roof%s' d='M%d %dH%d'/><text x=%d y=%d text-anchor=end>",
+                    roof->is_used ? "" : " unused", x_of(axes, fmax(pow(10, axes->low[0]), rate / widest)), y,
+                    LEFT + WIDTH, LEFT + WIDTH - 4, y - 4);
+        add_escaped(text, format_string(text->arena, "%s peak%s", roof->name, roof->is_used ? "" : ", unused"));
+        text_add(text, "</text>\n");
+    }
 }
 
 static void add_roofline(Text *text, const Facts *all) {
-    const Target *target = all->explanation->target;
-    double peak = peak_operations(target, DTYPE_F32) * all->hertz;
-    Axes axes = {{-1, (int)log10(peak) - 1}, {2, 0}};
-    include_point(&axes, 1, peak);
+    Roofs roofs = find_roofs(all);
+    Axes axes = {{-1, (int)log10(roofs.items[0].operations * all->hertz) - 1}, {2, 0}};
+    FOR_EACH (roof, roofs)
+        include_point(&axes, 1, roof->operations * all->hertz);
     FOR_EACH (facts, all->kernels)
         if (is_plotted(facts))
             include_point(&axes, facts->alike.operations / facts->alike.bytes,
                           facts->alike.operations / facts->alike.seconds);
     text_format(text, "<h2>Roofline</h2>\n<p>A circle is a kernel, and its area is its share of the time. %s</p>\n",
                 all->is_measured ? "The roofs come from the target's description."
-                                 : "Nothing was measured, so each is drawn at its floor.");
+                                 : "Nothing was measured, so each is drawn at its estimate.");
     text_format(text, "<svg viewBox='0 0 %d %d' role=img aria-label=Roofline>\n", LEFT + WIDTH + 20, TOP + HEIGHT + 44);
     add_grid(text, &axes);
-    add_roofs(text, all, &axes, peak);
+    add_roofs(text, all, &axes, roofs);
     FOR_EACH (facts, all->kernels) {
         const Totals *totals = &facts->alike;
         if (!is_plotted(facts))
@@ -113,7 +169,7 @@ static void add_roofline(Text *text, const Facts *all) {
         text_format(text, "<a href=#k%d><circle cx=%d cy=%d r=%d fill='%s'>", facts->kernel->number,
                     x_of(&axes, totals->operations / totals->bytes), y_of(&axes, totals->operations / totals->seconds),
                     3 + (int)(22 * sqrt(share_of(totals->seconds, all->totals.seconds))), colour_of(facts->group));
-        add_element(text, "title", name_of(facts));
+        add_element(text, "title", facts->label);
         text_add(text, "</circle></a>\n");
     }
     text_add(text, "</svg>\n");
@@ -137,7 +193,7 @@ static void add_time_cells(Text *text, const Facts *all, const Totals *totals) {
 static void add_groups(Text *text, const Facts *all) {
     text_format(text,
                 "<h2>Groups that one schedule would serve</h2>\n<table><tr><th>Group<th>Kernels<th>Share%s"
-                "<th>Limit<th>Starting schedule\n",
+                "<th>Limit<th>Name, and a starting schedule\n",
                 all->is_measured ? "<th>Time<th>Floor" : "");
     FOR_EACH (group, all->groups) {
         text_add(text, "<tr>");
@@ -145,6 +201,7 @@ static void add_groups(Text *text, const Facts *all) {
         text_format(text, "<td>%d", group->kernels.count);
         add_time_cells(text, all, &group->totals);
         text_format(text, "<td>%s<td><details><summary>", group->limit);
+        add_element(text, "b", group->name);
         add_element(text, "code", all->kernels.items[group->heaviest].loops);
         text_add(text, "</summary>");
         add_element(text, "pre", group->schedule);
@@ -162,14 +219,11 @@ static void add_kernel(Text *text, const Facts *all, const KernelFacts *facts) {
     add_time_cells(text, all, &facts->alike);
     add_element(text, "td", schedule_origin(arena, facts));
     text_add(text, "<td><details><summary>");
-    const char *name = name_of(facts);
-    size_t shown = whole_characters(name, 60);
-    add_element(text, "code", format_string(arena, "%.*s%s", (int)shown, name, name[shown] ? "..." : ""));
+    add_element(text, "b", facts->label);
+    add_element(text, "code", facts->loops);
     text_add(text, "</summary>");
     const char *reason = facts->kernel->reason;
-    add_element(
-        text, "p",
-        format_string(arena, "On %s%s%s. %s", facts->where, reason ? ": " : "", reason ? reason : "", facts->loops));
+    add_element(text, "p", format_string(arena, "On %s%s%s.", facts->where, reason ? ": " : "", reason ? reason : ""));
     FOR_EACH (place, facts->statements)
         add_element(text, "pre", format_string(arena, "%s:%d: %s", place->file, place->position.line, place->text));
     add_element(text, "pre", *facts->expression ? facts->expression : NULL);
@@ -186,19 +240,20 @@ const char *explain_as_page(const Explanation *explanation) {
     add_element(&text, "title", explanation->program->graph->name);
     text_format(&text, "<style>\n%s</style>\n", embedded_file("src/report/prelude/page.css")->text);
     add_element(&text, "h1", describe_call(arena, &all));
+    add_element(&text, "p", describe_time(arena, &all));
+    add_suggestions(&text, &all);
     add_element(&text, "p", describe_largest(arena, &all));
     add_element(&text, "p", describe_device(arena, &all));
-    add_element(&text, "p", describe_advice(arena, &all));
     add_roofline(&text, &all);
     add_groups(&text, &all);
     text_format(
         &text,
-        "<h2>Kernels of each call</h2>\n<table><tr><th>Kernel<th>Group<th>Phase<th>Count<th>Operations<th>Traffic"
+        "<h2>Kernels, the slowest first</h2>\n<table><tr><th>Kernel<th>Group<th>Phase<th>Count<th>Operations<th>Traffic"
         "<th>Share%s<th>Schedule<th>Computes\n",
         all.is_measured ? "<th>Time<th>Floor" : "");
-    FOR_EACH (facts, all.kernels)
-        if (facts->first_alike == facts->kernel->number && facts->work.phase != PHASE_PREPARE)
-            add_kernel(&text, &all, facts);
+    FOR_EACH (number, all.by_time)
+        if (all.kernels.items[*number].work.phase != PHASE_PREPARE)
+            add_kernel(&text, &all, &all.kernels.items[*number]);
     text_add(&text, "</table>\n</html>");
     return text.bytes;
 }

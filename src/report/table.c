@@ -1,6 +1,8 @@
 /* An explanation for a terminal: a row for each distinct kernel. */
 #include "report/facts.h"
 #include "report/format.h"
+#include "report/labels.h"
+#include "report/suggestions.h"
 
 #include <string.h>
 
@@ -12,9 +14,8 @@ static void add_place(Text *text, Place place) {
         return;
     }
     const char *slash = strrchr(place.file, '/');
-    int length = (int)whole_characters(place.text, STATEMENT_WIDTH);
-    text_format(text, "%s:%d: %.*s%s", slash ? slash + 1 : place.file, place.position.line, length, place.text,
-                place.text[length] ? "..." : "");
+    text_format(text, "%s:%d: %s", slash ? slash + 1 : place.file, place.position.line,
+                shortened_statement(text->arena, place.text, STATEMENT_WIDTH));
 }
 
 static void add_details(Text *text, const Facts *all, const KernelFacts *facts) {
@@ -43,8 +44,8 @@ static void add_row(Text *text, const Facts *all, const KernelFacts *facts) {
     if (all->is_measured)
         text_format(text, "%8s  %5s  ", counts ? with_prefix(arena, totals->seconds, "s") : "",
                     counts ? format_string(arena, "%.0f%%", 100 * share_of(totals->floor, totals->seconds)) : "");
-    text_format(text, "%5s  %-8s  %s", facts->group < 0 ? "" : format_string(arena, "%d", facts->group),
-                schedule_origin(arena, facts), facts->loops);
+    text_format(text, "%5s  %-8s  %s%s%s", facts->group < 0 ? "" : format_string(arena, "%d", facts->group),
+                schedule_origin(arena, facts), facts->label, *facts->loops ? "; " : "", facts->loops);
     add_details(text, all, facts);
 }
 
@@ -57,17 +58,31 @@ static void add_write(Text *text, const WriteFacts *facts) {
     }
 }
 
+static void add_suggestion(Text *text, const Facts *all, const Suggestion *suggestion, int rank) {
+    text_format(text, "\n%d. %s, in %s: %s.", rank, cause_titles[suggestion->cause],
+                describe_subject(text->arena, all, suggestion), describe_gain(text->arena, all, suggestion));
+    if (suggestion->statement.file) {
+        text_add(text, "\n   at:     ");
+        add_place(text, suggestion->statement);
+    }
+    text_format(text, "\n   cause:  %s\n   change: %s", suggestion->why, suggestion->change);
+}
+
 const char *explain_as_table(const Explanation *explanation) {
     Arena *arena = &explanation->context->arena;
     Facts all = gather_facts(explanation);
     Text text = {.arena = arena};
     text_add(&text, describe_call(arena, &all));
+    text_format(&text, "\n%s", describe_time(arena, &all));
+    Suggestions suggestions = find_suggestions(&all);
+    FOR_EACH (suggestion, suggestions)
+        add_suggestion(&text, &all, suggestion, (int)(suggestion - suggestions.items) + 1);
     if (all.kernels.count)
-        text_format(&text, "\nkernel  phase     count  threaded  operations   traffic  share  %sgroup  schedule  loops",
+        text_format(&text,
+                    "\n\nkernel  phase     count  threaded  operations   traffic  share  %sgroup  schedule  work",
                     all.is_measured ? "    time  floor  " : "");
-    FOR_EACH (facts, all.kernels)
-        if (facts->first_alike == facts->kernel->number)
-            add_row(&text, &all, facts);
+    FOR_EACH (number, all.by_time)
+        add_row(&text, &all, &all.kernels.items[*number]);
     FOR_EACH (write, all.writes)
         add_write(&text, write);
     FOR_EACH (size, all.sizes) {
@@ -75,8 +90,7 @@ const char *explain_as_table(const Explanation *explanation) {
         if (size->statement.file)
             add_place(&text, size->statement);
     }
-    const char *sentences[] = {describe_largest(arena, &all), describe_device(arena, &all),
-                               describe_advice(arena, &all)};
+    const char *sentences[] = {describe_largest(arena, &all), describe_device(arena, &all)};
     for (int n = 0; n < COUNT_OF(sentences); n++)
         if (sentences[n])
             text_format(&text, "\n%s", sentences[n]);

@@ -42,7 +42,8 @@ def test_a_profile_accounts_for_every_kernel():
     assert {kernel.launches for kernel in profile.kernels} == {1, 5}
     events = [event for event in json.loads(profile.trace())["traceEvents"] if event["ph"] == "X"]
     assert len(events) == sum(kernel.launches for kernel in profile.kernels)
-    assert "Work on group 0 first: it takes" in str(profile)
+    assert profile.seconds == pytest.approx(sum(kernel.seconds for kernel in profile.kernels))
+    assert str(profile).splitlines()[1].startswith("Its kernels take")
 
 
 def test_the_starting_schedule_serves_the_first_group(command):
