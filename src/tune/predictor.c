@@ -9,20 +9,20 @@ static const double NOISE = 0.025, EACH_SETTING = 0.07, NEIGHBOURHOOD = 0.08, OV
 static const double WORST_SPEEDUP = 0.4;
 
 struct Predictor {
+    Arena *arena;
     int count, capacity;
     const Record **records;
-    double *factor;    /* The lower Cholesky factor of the covariances, by rows of `capacity`. */
+    double **factor;   /* The rows of the lower Cholesky factor of the covariances. */
     double *surprises; /* The records' differences from the prior, divided by that factor. */
-    double *row;       /* Room for one more row of it. */
 };
 
 Predictor *predictor_new(Arena *arena, int capacity) {
     Predictor *predictor = NEW(arena, Predictor);
-    *predictor = (Predictor){.capacity = capacity,
+    *predictor = (Predictor){.arena = arena,
+                             .capacity = capacity,
                              .records = NEW_ARRAY(arena, const Record *, capacity),
-                             .factor = NEW_ARRAY(arena, double, (size_t)capacity *(size_t)capacity),
-                             .surprises = NEW_ARRAY(arena, double, capacity),
-                             .row = NEW_ARRAY(arena, double, capacity)};
+                             .factor = NEW_ARRAY(arena, double *, capacity),
+                             .surprises = NEW_ARRAY(arena, double, capacity)};
     return predictor;
 }
 
@@ -46,28 +46,34 @@ static double covariance(const Record *first, const Record *second) {
     return of_settings * (is_same ? 1 : 0.8 * exp(-site_distance(&first->site, &second->site) / 8));
 }
 
-/* Also leaves the record's row of the factor in `row`. */
-Prediction predict(const Predictor *predictor, const Record *record) {
-    double mean = prior_of(record), variance = covariance(record, record);
-    for (int n = 0; n < predictor->count; n++) {
-        const double *earlier = &predictor->factor[(size_t)n * (size_t)predictor->capacity];
-        double rest = covariance(record, predictor->records[n]);
+Forecast forecast_new(Arena *arena, const Predictor *predictor, const Record *record) {
+    return (Forecast){.record = record,
+                      .row = NEW_ARRAY(arena, double, predictor->capacity),
+                      .mean = prior_of(record),
+                      .variance = covariance(record, record)};
+}
+
+Prediction predict(const Predictor *predictor, Forecast *forecast) {
+    double *row = forecast->row;
+    for (int n = forecast->seen; n < predictor->count; n++) {
+        const double *earlier = predictor->factor[n];
+        double rest = covariance(forecast->record, predictor->records[n]);
         for (int m = 0; m < n; m++)
-            rest -= earlier[m] * predictor->row[m];
-        predictor->row[n] = rest / earlier[n];
-        mean += predictor->row[n] * predictor->surprises[n];
-        variance -= predictor->row[n] * predictor->row[n];
+            rest -= earlier[m] * row[m];
+        row[n] = rest / earlier[n];
+        forecast->mean += row[n] * predictor->surprises[n];
+        forecast->variance -= row[n] * row[n];
     }
-    return (Prediction){mean, sqrt(fmax(variance, 0))};
+    forecast->seen = predictor->count;
+    return (Prediction){forecast->mean, sqrt(fmax(forecast->variance, 0))};
 }
 
 static void add_row(Predictor *predictor, const Record *record, bool is_measured) {
     assert(predictor->count < predictor->capacity);
-    Prediction prediction = predict(predictor, record);
+    Forecast forecast = forecast_new(predictor->arena, predictor, record);
+    Prediction prediction = predict(predictor, &forecast);
     int last = predictor->count++;
-    double *row = &predictor->factor[(size_t)last * (size_t)predictor->capacity];
-    for (int n = 0; n < last; n++)
-        row[n] = predictor->row[n];
+    double *row = predictor->factor[last] = forecast.row;
     row[last] = hypot(prediction.deviation, NOISE);
     predictor->records[last] = record;
     predictor->surprises[last] = is_measured ? (clipped_log(record->speedup) - prediction.mean) / row[last] : 0;

@@ -16,5 +16,15 @@ Predictor *predictor_new(Arena *arena, int capacity);
 void predictor_learn(Predictor *predictor, const Record *record);
 /* Takes the record to be as predicted, which leaves the means alone and makes its neighbours less worth a trial. */
 void predictor_assume(Predictor *predictor, const Record *record);
-/* Reads only the site, the settings and the estimate. */
-Prediction predict(const Predictor *predictor, const Record *record);
+
+/* A prediction for one record, kept so that asking again costs only what the predictor has learned since. */
+typedef struct {
+    const Record *record;
+    double *row; /* What would be the record's row of the predictor's factor. */
+    int seen;    /* The entries of `row` so far. */
+    double mean, variance;
+} Forecast;
+
+/* Only the record's site, settings and estimate are read. */
+Forecast forecast_new(Arena *arena, const Predictor *predictor, const Record *record);
+Prediction predict(const Predictor *predictor, Forecast *forecast);

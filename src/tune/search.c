@@ -191,17 +191,18 @@ static Candidate *breed(Proposer *proposer, Candidates parents) {
 }
 
 /* Takes the candidate with the best upper confidence bound: its predicted speedup plus some of its uncertainty. */
-static Candidate *take_most_promising(const Predictor *predictor, Candidates *pool) {
+static Candidate *take_most_promising(const Predictor *predictor, Candidates *pool, Forecast *forecasts) {
     int best = 0;
     double highest = -INFINITY;
     for (int n = 0; n < pool->count; n++) {
-        Prediction prediction = predict(predictor, &pool->items[n]->record);
+        Prediction prediction = predict(predictor, &forecasts[n]);
         double hope = prediction.mean + 0.8 * prediction.deviation;
         best = hope > highest ? n : best;
         highest = fmax(hope, highest);
     }
     Candidate *taken = pool->items[best];
     pool->items[best] = pool->items[--pool->count];
+    forecasts[best] = forecasts[pool->count];
     return taken;
 }
 
@@ -218,8 +219,11 @@ static void evolve(Proposer *proposer, Candidates *batch, int count) {
     Predictor *predictor = predictor_new(proposer->arena, MOST_LEARNED + pool.count);
     for (int n = 0; n < ranking.count && n < MOST_LEARNED; n++)
         predictor_learn(predictor, ranking.items[n].record);
+    Forecast *forecasts = NEW_ARRAY(proposer->arena, Forecast, pool.count);
+    for (int n = 0; n < pool.count; n++)
+        forecasts[n] = forecast_new(proposer->arena, predictor, &pool.items[n]->record);
     while (pool.count && batch->count < count) {
-        Candidate *taken = take_most_promising(predictor, &pool);
+        Candidate *taken = take_most_promising(predictor, &pool, forecasts);
         predictor_assume(predictor, &taken->record);
         add_if_new(proposer, batch, taken);
     }
