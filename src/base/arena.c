@@ -154,6 +154,6 @@ void *list_reserve(Arena *arena, void *items, int count, int *capacity, size_t i
     if (items && count < *capacity)
         return items;
     *capacity = count < 2 ? 4 : 2 * count;
-    void *larger = arena_allocate(arena, (size_t)*capacity * item_bytes);
+    void *larger = take(arena, (size_t)*capacity * item_bytes);
     return items ? memcpy(larger, items, (size_t)count * item_bytes) : larger;
 }
