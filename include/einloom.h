@@ -210,7 +210,10 @@ void einloom_call_free(EinloomCall *call);
 
 /* What the function returns. Structure, dtypes and shapes are there after binding; elements and numbers after running.
  * A tensor that is no view is row-major. To have it in your own memory, which must overlap no other operand, set its
- * `data` before running. */
+ * `data` before running.
+ *
+ * A tensor whose length comes from data, as that of x[mask] does, has the largest possible shape after binding. Running
+ * shortens that shape and keeps the strides. The tensor's operand stays whole, and so must its seed be. */
 EinloomValue *einloom_result(EinloomCall *call);
 /* Something that the user should be told about this call, or NULL. No warning comes twice. */
 const char *einloom_warning(const EinloomCall *call);

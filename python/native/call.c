@@ -98,11 +98,12 @@ static bool is_whole(const EinloomTensor *view, const EinloomTensor *base) {
     return is_same;
 }
 
-static PyObject *build_tensor(const Runner *runner, const EinloomOperand *operand) {
-    const EinloomTensor *tensor = operand->tensor;
-    if (operand->view_of < 0)
+/* A tensor whose length comes from data is a view of its own operand. */
+static PyObject *build_tensor(const Runner *runner, const EinloomTensor *tensor, const EinloomOperand *operand) {
+    if (operand->view_of < 0 && tensor == operand->tensor)
         return Py_NewRef((PyObject *)tensor->owner);
-    const EinloomTensor *base = runner->operands.items[operand->view_of].tensor;
+    const EinloomTensor *base =
+        operand->view_of < 0 ? operand->tensor : runner->operands.items[operand->view_of].tensor;
     if (!base->owner)
         return numpy_copy(tensor);
     if (is_whole(tensor, base))
@@ -153,7 +154,7 @@ static PyObject *build(const Runner *runner, const EinloomValue *value, int *ope
         return runner->has_torch ? PySequence_GetItem(runner->state->torch.dtypes, value->dtype)
                                  : numpy_dtype(value->dtype);
     case EINLOOM_TENSOR:
-        return build_tensor(runner, &runner->operands.items[(*operand)++]);
+        return build_tensor(runner, &value->tensor, &runner->operands.items[(*operand)++]);
     default:
         return build_collection(runner, value, operand);
     }
@@ -313,8 +314,22 @@ static PyObject *call_gradients_depend_on(CallObject *self, PyObject *given) {
     return PyBool_FromLong(einloom_gradients_depend_on(self->runner.call, position));
 }
 
+static bool has_length_from_data(const Runner *runner, const EinloomValue *value, int *operand) {
+    if (value->kind == EINLOOM_TENSOR)
+        return &value->tensor != runner->operands.items[(*operand)++].tensor;
+    bool is_collection = value->kind == EINLOOM_TUPLE || value->kind == EINLOOM_LIST || value->kind == EINLOOM_DICT;
+    for (int n = 0; is_collection && n < value->collection.count; n++)
+        if (has_length_from_data(runner, &value->collection.items[n], operand))
+            return true;
+    return false;
+}
+
 static PyObject *call_allocate(CallObject *self, PyObject *unused) {
     (void)unused;
+    const Runner *runner = &self->runner;
+    if (has_length_from_data(runner, einloom_result(runner->call), &(int){runner->operands.argument_count}))
+        return PyErr_Format(runner->state->Error, "error: a result's length comes from data, which torch.compile "
+                                                  "cannot trace\nhelp: call the function outside the compiled code");
     return allocate_results(&self->runner);
 }
 

@@ -76,6 +76,7 @@ static void read_numbers(EinloomCall *call) {
 
 static bool prepare_to_run(EinloomCall *call, EinloomError **error) {
     call_drop_saved(call);
+    call_prepare_rooms(call);
     return place_operands(call, error) && make_ready(call, error);
 }
 
@@ -84,6 +85,7 @@ static bool run_forward(EinloomCall *call, double *seconds, EinloomError **error
     if (!execute(call, PHASE_FORWARD, &call->frame, seconds, error))
         return false;
     read_numbers(call);
+    call_trim_results(call);
     for (int n = 0; n < specialization->ports.count && !call->knows_backward_reads; n++)
         call->operands[n].is_read_by_backward = backward_reads(call, &specialization->ports.items[n]);
     call->has_run = call->knows_backward_reads = true;

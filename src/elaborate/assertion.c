@@ -3,6 +3,7 @@
 
 #include "elaborate/bounds.h"
 #include "elaborate/branch.h"
+#include "elaborate/lengths.h"
 #include "elaborate/view.h"
 
 static const char *plain_message(Elaborator *self, const Syntax *statement) {
@@ -22,7 +23,7 @@ static const char *run_time_message(Elaborator *self, const Syntax *statement, c
     Text before = {.arena = self->arena}, after = {.arena = self->arena};
     FOR_EACH (piece, format->parts) {
         Value value = evaluate_syntax(self, *piece);
-        if (!is_numeric(value) || is_constant(self, value))
+        if (!is_numeric(value) || (is_constant(self, value) && !depends_on_data(self, value.expr)))
             show_value(self, *shown ? &after : &before, value);
         else if (is_integer(value) && !shape_of(value).count && !*shown)
             *shown = expr_cast(self->builder, as_scalar(self, (*piece)->span, value).expr, DTYPE_I64);

@@ -1,6 +1,7 @@
 #include "elaborate/bounds.h"
 
 #include "elaborate/arithmetic.h"
+#include "elaborate/lengths.h"
 #include "elaborate/notation/notation.h"
 #include "ir/index.h"
 #include "ir/prove.h"
@@ -21,10 +22,12 @@ void collect_indices(Arena *arena, const Expr *x, Exprs *indices) {
         }
 }
 
-/* Whether it, and the extent of each index in it, are free of loads, counters and run-time numbers. */
+/* Whether it, and the extent of each index in it, are free of loads, counters, run-time numbers and lengths from data.
+ */
 static bool is_static(const Elaborator *self, const Expr *x) {
     FOR_EACH (variable, x->variables)
-        if (is_index(*variable) ? !is_static(self, (*variable)->extent) : !is_made_of_sizes(self, *variable))
+        if (is_index(*variable) ? !is_static(self, (*variable)->extent)
+                                : !is_made_of_sizes(self, *variable) || depends_on_data(self, *variable))
             return false;
     return !x->has_load;
 }
@@ -224,7 +227,7 @@ static void require_axis_in_bounds(Elaborator *self, const Access *access, int a
     bool is_worth_proving = !subscript->has_load || guard->has_load;
     if (is_worth_proving && is_provable(builder, expr_rewrite(builder, guard, compare_as_indices, self), claim))
         return;
-    if (!is_static(self, subscript))
+    if (!is_static(self, subscript) || depends_on_data(self, extent))
         check_at_run_time(self, access, axis, lowest);
     else if (!is_kept_in_bounds_by_sizes(self, subscript, indices, lowest, extent))
         reject_access(self, access, axis, prove(builder, guard, claim));

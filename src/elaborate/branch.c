@@ -20,6 +20,7 @@ static void open_scope(Elaborator *self, Branch *branch, const Expr *holds) {
     *branch = (Branch){.outside = self->at,
                        .holds = holds,
                        .first_write = self->writes.count,
+                       .first_length = self->sizes.lengths.count,
                        .locals = {.arena = self->arena},
                        .exports = renaming_new(builder)};
     branch->scope = (RangeLoop){.outer = self->at.loop,
@@ -38,6 +39,7 @@ static void open_scope(Elaborator *self, Branch *branch, const Expr *holds) {
 void enter_branch(Elaborator *self, Branch *branch, Condition condition, bool truth) {
     condition.holds = truth ? condition.holds : expr_not(self->builder, condition.holds);
     open_scope(self, branch, condition.holds);
+    branch->scope.is_guarded = true;
     enter_guard(self, condition);
 }
 
@@ -74,7 +76,8 @@ void leave_branch(Elaborator *self, Branch *branch) {
         PUSH(self->arena, &branch->versions, write.cell->version);
         write.cell->version = write.before;
     }
-    branch->is_loop |= !self->at.notation && is_worth_a_loop(self, branch->scope.node->body);
+    branch->is_loop |= !self->at.notation && branch->first_length == self->sizes.lengths.count &&
+                       is_worth_a_loop(self, branch->scope.node->body);
 }
 
 /* Each cell's writes now follow those of the side before, so that both can be made in place. A tensor of rank 0 is left

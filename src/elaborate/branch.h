@@ -1,7 +1,8 @@
 /* Work that is done only where a run-time condition holds: the sides of an `if`, or of `a if c else b`.
  *
  * A side is elaborated under the condition as a guard. If its work is slight, its nodes then stay as they are, and can
- * fuse with their neighbours. Otherwise they become the body of a loop of no trips or one. */
+ * fuse with their neighbours. Otherwise they become the body of a loop of no trips or one,
+ * unless they find a length from data, which must stay in sight. */
 #pragma once
 
 #include "elaborate/evaluate.h"
@@ -13,7 +14,7 @@ typedef struct {
     Guard notation_guard;
     RangeLoop scope;
     const Expr *holds;
-    int first_write;
+    int first_write, first_length;
     LIST(Write) written; /* The cells from outside, each with its version before the side. */
     Tensors versions;    /* Theirs at its end. */
     bool is_loop;

@@ -6,6 +6,7 @@
 #include "elaborate/arithmetic.h"
 #include "elaborate/branch.h"
 #include "elaborate/fractions.h"
+#include "elaborate/lengths.h"
 #include "elaborate/notation/notation.h"
 #include "elaborate/view.h"
 
@@ -15,7 +16,8 @@ Condition condition_of(Elaborator *self, Span span, Value value) {
                self->at.notation ? "give it a subscript for each axis"
                                  : "use where(condition, a, b), &, |, ~, any or all",
                "a condition must be one value, but this is %s", describe(self, value));
-    if (is_constant(self, value)) {
+    /* The library chooses shapes and algorithms by sizes, which cannot wait until run time. */
+    if (is_constant(self, value) && (!depends_on_data(self, value.expr) || span.source->is_library)) {
         bool holds = decide_on_sizes(self, without_floats(self, is_nonzero(self, value)));
         return (Condition){.holds = expr_bool(self->builder, holds), .is_known = true};
     }
@@ -59,7 +61,7 @@ bool evaluate_constant_condition(Elaborator *self, const Syntax *syntax, const c
                "to choose at run time, write `a if condition else b` or where(condition, a, b); a parameter is a "
                "constant if it is annotated, as in `flag: bool`",
                "%s needs a constant, but this is %s", what, describe(self, value));
-    return expr_is(condition_of(self, syntax->span, value).holds, true);
+    return decide_on_sizes(self, condition_of(self, syntax->span, value).holds);
 }
 
 void enter_guard(Elaborator *self, Condition condition) {

@@ -2,6 +2,7 @@
  * The call is elaborated again, from nothing, whenever it has learned something about its run-time sizes or finds that
  * overlapping arguments are written. */
 #include "elaborate/evaluate.h"
+#include "elaborate/lengths.h"
 #include "elaborate/view.h"
 #include "grad/activity.h"
 #include "grad/grad.h"
@@ -284,10 +285,10 @@ static bool may_share_with_argument(const Elaborator *self, const Cell *cell) {
 static bool describe_view(Elaborator *self, const View *view, Result *result) {
     if (may_share_with_argument(self, view->cell))
         settle_sharing(self, view->cell);
-    if (!view->argument || view->argument->is_frozen)
+    if (!view->argument || view->argument->is_frozen || shape_depends_on_data(self, view->shape))
         return false;
     Placement placement = view_placement(self, view);
-    bool has_load = placement.offset->has_load;
+    bool has_load = placement.offset->has_load || depends_on_data(self, placement.offset);
     FOR_EACH (stride, placement.strides)
         has_load |= (*stride)->has_load;
     result->argument = view->argument;
@@ -299,7 +300,8 @@ static bool describe_view(Elaborator *self, const View *view, Result *result) {
 
 static void describe_number(Elaborator *self, Value value, Result *result) {
     result->kind = value.dtype == DTYPE_BOOL ? DATUM_BOOL : value.dtype == DTYPE_F64 ? DATUM_REAL : DATUM_INTEGER;
-    bool is_simple = !value.expr->has_load && (result->kind != DATUM_REAL || expr_is_constant(value.expr));
+    bool is_simple = !value.expr->has_load && !depends_on_data(self, value.expr) &&
+                     (result->kind != DATUM_REAL || expr_is_constant(value.expr));
     Exprs parts = expr_parts(self->arena, value.expr);
     FOR_EACH (x, parts)
         is_simple &= expr_is_constant(value.expr) || !dtype_is_float((*x)->dtype);
@@ -309,9 +311,21 @@ static void describe_number(Elaborator *self, Value value, Result *result) {
         result->output = add_output(self, emit_define(self, (Exprs){0}, value.expr), PHASE_FORWARD, -1);
 }
 
+/* A derivative's results fill their room, as its seeds do. */
+static void describe_lengths(Elaborator *self, Result *result) {
+    if (!self->is_derivative) {
+        result->lengths = self->graph->outputs.count;
+        FOR_EACH (extent, result->shape)
+            add_output(self, emit_define(self, (Exprs){0}, expr_cast(self->builder, *extent, DTYPE_I64)), PHASE_FORWARD,
+                       -1);
+    }
+    result->shape = room_for_shape(self, result->shape);
+}
+
 static void describe_result(Job *job, Value value, Result *result) {
     Elaborator *self = &job->self;
-    *result = (Result){.kind = DATUM_NONE, .dtype = value.dtype, .shape = shape_of(value), .output = -1, .seed = -1};
+    *result = (Result){
+        .kind = DATUM_NONE, .dtype = value.dtype, .shape = shape_of(value), .output = -1, .lengths = -1, .seed = -1};
     if (value.kind == VALUE_NUMBER) {
         describe_number(self, value, result);
     } else if (value.kind == VALUE_STRING || value.kind == VALUE_DTYPE) {
@@ -324,6 +338,8 @@ static void describe_result(Job *job, Value value, Result *result) {
         result->kind = DATUM_TENSOR;
         result->output = add_output(self, tensor, PHASE_FORWARD, -1);
         PUSH(self->arena, &job->outcomes, (Outcome){tensor, &result->seed});
+        if (shape_depends_on_data(self, result->shape))
+            describe_lengths(self, result);
     } else if (is_collection(value)) {
         int count = value.collection->items.count;
         result->kind = value.kind == VALUE_TUPLE ? DATUM_TUPLE : value.kind == VALUE_LIST ? DATUM_LIST : DATUM_DICT;
@@ -382,9 +398,13 @@ static Tensors keep_seeded(Job *job, Tensors tensors, Value seeds, GradientReque
         Value seed = seeds.collection->items.items[n];
         if (!is_given(seed) || !dtype_is_float(tensor->dtype))
             continue;
-        if (seed.kind != VALUE_TENSOR || !same_shape(self, seed.view->shape, tensor->shape))
+        if (seed.kind != VALUE_TENSOR || !same_shape(self, seed.view->shape, room_for_shape(self, tensor->shape)))
             reject(self, request->span, NULL, "seed %d must have shape %s, but it is %s", n,
                    describe_shape(self, tensor->shape), describe(self, seed));
+        for (int axis = 0; axis < tensor->shape.count; axis++)
+            if (depends_on_data(self, tensor->shape.items[axis]))
+                seed.view =
+                    narrow_view(self, seed.view, axis, index_constant(self->builder, 0), tensor->shape.items[axis]);
         PUSH(self->arena, &kept, tensor);
         PUSH(self->arena, &request->seeds, emit_cast(self, materialize(self, seed.view), tensor->dtype));
     }
@@ -489,6 +509,7 @@ static void try_call(Context *context, void *data) {
         describe_result(job, gradients, &job->result);
     }
     add_backward_phase(job);
+    replace_lengths(self);
     finish_sizes(self);
 }
 

@@ -100,8 +100,10 @@ struct Result {
     /* A BOOL, INTEGER or REAL is the one element of `output`, of `dtype`; or if that is -1, `number`: a constant
      * for a REAL, and otherwise for index_evaluate. */
     const Expr *number;
-    int output; /* TENSOR */
-    int seed;   /* TENSOR: the row-major PHASE_BACKWARD input that takes its gradient, or -1 if it has none. */
+    int output;  /* TENSOR */
+    int lengths; /* TENSOR: if `shape` is only room for lengths from data, the first of an i64 output for each axis; or
+                    -1. */
+    int seed;    /* TENSOR: the row-major PHASE_BACKWARD input that takes its gradient, or -1 if it has none. */
 
     /* TENSOR has a shape. VIEW has all, in elements from the argument's [0, 0, ...]. All are for index_evaluate. */
     const Argument *argument;

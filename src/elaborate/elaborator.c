@@ -1,6 +1,7 @@
 #include "elaborate/elaborator.h"
 
 #include "base/diagnostic.h"
+#include "elaborate/lengths.h"
 #include "ir/index.h"
 #include "ir/rewrite.h"
 
@@ -91,7 +92,7 @@ void require_shape_within_limits(Elaborator *self, Span span, Exprs shape) {
         elements *= length > 0 ? length : 1;
     }
     if (self->sizes.symbols.count)
-        limit_product(self, shape);
+        limit_product(self, room_for_shape(self, shape));
 }
 
 /* Nodes. */

@@ -58,7 +58,8 @@ struct RangeLoop {
     Nodes *around;    /* The list that the node will join. */
     int first_tensor; /* Tensors with a smaller id are from outside. */
     LIST(InnerGradient) gradients;
-    bool is_branch; /* See branch.h. */
+    bool is_branch;  /* See branch.h. */
+    bool is_guarded; /* A branch whose nodes have its condition as a guard, and so need not be a loop. */
 };
 
 /* Where elaboration is. Whoever changes a part of it puts it back, and recovery from an error puts back all. */
@@ -93,8 +94,9 @@ struct Elaborator {
     LIST(Write) writes;
     Sizes sizes;
     LIST(DoubtfulCopy) doubtful_copies;
-    bool is_derivative; /* Writes to arguments do not reach the caller. */
-    bool must_stop;     /* No statement recovers: the sizes have changed, or a limit was reached. */
+    LIST(const struct Picks *) picks; /* See masks.h. */
+    bool is_derivative;               /* Writes to arguments do not reach the caller. */
+    bool must_stop;                   /* No statement recovers: the sizes have changed, or a limit was reached. */
     int64_t steps;
     /* For a schedule: tables of further built-ins, and then NULL. Its ranges unroll, and its dicts have attributes. */
     const Builtin *const *dialect;

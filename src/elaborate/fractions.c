@@ -152,8 +152,8 @@ static const Expr *leave_narrow_integers(Builder *builder, const Expr *x, void *
 }
 
 const Expr *without_floats(Elaborator *self, const Expr *x) {
-    if (is_plain_size(self, x))
+    if (is_integer_size(self, x))
         return x;
     x = expr_rewrite(self->builder, x, leave_narrow_integers, self);
-    return is_plain_size(self, x) ? x : fixed(self, x);
+    return is_integer_size(self, x) ? x : fixed(self, x);
 }

@@ -1,6 +1,8 @@
 #include "elaborate/reduce.h"
 
 #include "elaborate/arithmetic.h"
+#include "elaborate/bounds.h"
+#include "elaborate/lengths.h"
 #include "elaborate/view.h"
 #include "ir/index.h"
 
@@ -77,15 +79,20 @@ static Tensor *emit_position(Elaborator *self, const Reducer *reduction, const E
                                      expr_integer(builder, DTYPE_I64, INT64_MAX)));
 }
 
-static bool is_empty(Elaborator *self, const Expr *extent) {
-    return extent->max <= 0 || (is_plain_size(self, extent) && !is_positive_size(self, extent));
+static void require_an_element(Elaborator *self, Span span, const Expr *extent) {
+    const char *message =
+        format_string(self->arena, "`%s` has no value: it reduces over an empty axis", quote(self, span));
+    if (extent->max <= 0 || (is_plain_size(self, extent) && !is_positive_size(self, extent)))
+        reject(self, span, NULL, "%s", message);
+    if (depends_on_data(self, extent) && is_made_of_sizes(self, extent))
+        require_that(self, span, index_less(self->builder, index_constant(self->builder, 0), extent), NULL,
+                     without_placeholders(self, message));
 }
 
 Tensor *emit_reduction(Elaborator *self, Reducer reduction) {
     FOR_EACH (index, reduction.reduced)
-        if (needs_an_element(reduction.kind) && !expr_is(reduction.filter, false) && is_empty(self, (*index)->extent))
-            reject(self, reduction.span, NULL, "`%s` has no value: it reduces over an empty axis",
-                   quote(self, reduction.span));
+        if (needs_an_element(reduction.kind) && !expr_is(reduction.filter, false))
+            require_an_element(self, reduction.span, (*index)->extent);
     Tensor *result = emit_filtered(self, &reduction, reducers[reduction.kind], reduction.term);
     const Expr *element = expr_load(self->builder, result, reduction.axes.items);
     if (reduction.kind == REDUCTION_MEAN)
@@ -159,7 +166,7 @@ Value matmul(Elaborator *self, Span span, Value left, Value right, Value dtype) 
         reject(self, span, "use `*`", "a matrix product needs two tensors with at least one axis each");
     const Expr *depth = first->shape.items[first_rank - 1],
                *other = second->shape.items[second_rank > 1 ? second_rank - 2 : 0];
-    if (!same_size(self, depth, other))
+    if (!sizes_agree(self, depth, other))
         reject(self, span, NULL, "cannot multiply matrices of shapes %s and %s: %s is not %s",
                describe_shape(self, first->shape), describe_shape(self, second->shape), describe_size(self, depth),
                describe_size(self, other));

@@ -1,8 +1,10 @@
 #include "elaborate/sizes.h"
 
 #include "elaborate/elaborator.h"
+#include "elaborate/lengths.h"
 #include "ir/estimate.h"
 #include "ir/product.h"
+#include "ir/prove.h"
 #include "ir/rewrite.h"
 
 #include <math.h>
@@ -148,12 +150,12 @@ const Expr *argument_size_expression(Elaborator *self, Size *size, int64_t value
 
 bool is_made_of_sizes(const Elaborator *self, const Expr *x) {
     FOR_EACH (variable, x->variables)
-        if (exprs_find(self->sizes.symbols, *variable) < 0)
+        if (exprs_find(self->sizes.symbols, *variable) < 0 && !depends_on_data(self, *variable))
             return false;
     return !x->has_load;
 }
 
-bool is_plain_size(Elaborator *self, const Expr *x) {
+bool is_integer_size(Elaborator *self, const Expr *x) {
     if (expr_is_constant(x) || !is_made_of_sizes(self, x))
         return expr_is_constant(x);
     Exprs parts = expr_parts(self->arena, x);
@@ -163,7 +165,12 @@ bool is_plain_size(Elaborator *self, const Expr *x) {
     return true;
 }
 
+bool is_plain_size(Elaborator *self, const Expr *x) {
+    return is_integer_size(self, x) && !depends_on_data(self, x);
+}
+
 int64_t size_now(Elaborator *self, const Expr *x) {
+    x = room_for(self, x);
     return expr_substitute(self->builder, x, self->sizes.symbols, self->sizes.values.items)->value.integer;
 }
 
@@ -187,6 +194,9 @@ static void define(Builder *builder, Sizes *sizes, RuntimeSize *size, const Expr
 
 /* A try that already does not count may only seem to need a constant, so it fixes nothing. */
 void fix_sizes(Elaborator *self, const Expr *x) {
+    if (depends_on_data(self, x))
+        reject(self, self->at.statement, "use where(mask, x, other), or return the tensor and pass it to another call",
+               "this needs to know a length that comes from data, such as that of x[mask]");
     FOR_EACH (size, self->sizes.list)
         if (!self->sizes.has_learned && !size->definition && expr_uses(x, size->symbol))
             define(self->builder, &self->sizes, size, index_constant(self->builder, size->value), self->at.statement);
@@ -362,6 +372,10 @@ static void learn(Elaborator *self, const Expr *condition) {
 /* Decisions. */
 
 bool decide_on_sizes(Elaborator *self, const Expr *condition) {
+    if (depends_on_data(self, condition) && is_provable(self->builder, NULL, condition))
+        return true;
+    if (depends_on_data(self, condition) && is_provable(self->builder, NULL, expr_not(self->builder, condition)))
+        return false;
     if (!is_plain_size(self, condition))
         fix_sizes(self, condition);
     bool holds = size_now(self, condition);
@@ -388,7 +402,8 @@ bool same_shape(Elaborator *self, Exprs first, Exprs second) {
 }
 
 bool turns_out_one(Elaborator *self, const Expr *size) {
-    return size_now(self, size) == 1 && same_size(self, size, index_constant(self->builder, 1)) && fixed(self, size);
+    return !depends_on_data(self, size) && size_now(self, size) == 1 &&
+           same_size(self, size, index_constant(self->builder, 1)) && fixed(self, size);
 }
 
 void limit_product(Elaborator *self, Exprs factors) {

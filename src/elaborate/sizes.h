@@ -22,12 +22,14 @@ typedef struct {
     const Expr *size;   /* What the program sees. */
 } RuntimeSize;
 
-/* All but the last three outlast a try. */
+/* The first two outlast a try. */
 typedef struct {
     LIST(RuntimeSize) list;
     SizeGuards guards;
 
     Exprs symbols, values;
+    /* The lengths from data (see lengths.h); what each is at run time; and an index over all that each can be. */
+    Exprs lengths, counts, possible_lengths;
     bool has_learned; /* Another try would start with more knowledge, so this one does not count. */
 } Sizes;
 
@@ -42,12 +44,15 @@ const Expr *argument_size_expression(Elaborator *self, Size *size, int64_t value
 bool fix_all_sizes(Builder *builder, Sizes *sizes, Span span);
 
 bool is_made_of_sizes(const Elaborator *self, const Expr *x);
-/* Whether `x` is also free of floats and of anything else that a guard or a shape cannot hold. */
+/* Whether `x` is also free of floats and of anything else that a shape cannot hold. */
+bool is_integer_size(Elaborator *self, const Expr *x);
+/* Whether it is free of lengths from data too, so that a guard can hold it. */
 bool is_plain_size(Elaborator *self, const Expr *x);
 
 /* These take expressions that are made of sizes. */
 
-/* What a plain `x` is in the example. This leaves no guard, so no result may depend on it. */
+/* What a plain `x` is in the example. This leaves no guard, so no result may depend on it. A length from data
+ * counts as the most that it can be. */
 int64_t size_now(Elaborator *self, const Expr *x);
 bool decide_on_sizes(Elaborator *self, const Expr *condition);
 bool is_positive_size(Elaborator *self, const Expr *size);

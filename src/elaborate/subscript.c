@@ -4,6 +4,7 @@
 #include "elaborate/arithmetic.h"
 #include "elaborate/builtins/builtins.h"
 #include "elaborate/evaluate.h"
+#include "elaborate/masks.h"
 #include "elaborate/notation/notation.h"
 #include "elaborate/view.h"
 #include "ir/index.h"
@@ -165,12 +166,18 @@ static void select_gathered(Selecting *selecting, Span span, Value tensor) {
     add_position(selecting, wrapped, position);
 }
 
+static void select_picked(Selecting *selecting, Span span, const View *mask) {
+    const Picks *picks = picks_of(selecting->self, span, mask);
+    const Expr *axis = index_variable(selecting->self->builder, "picked", picks->length);
+    add_axis(selecting, axis);
+    FOR_EACH (places, picks->coordinates)
+        add_position(selecting, as_index(selecting->self, view_load(selecting->self, places->view, &axis)), NULL);
+    selecting->selection.is_strided = false;
+}
+
 static void select_masked(Selecting *selecting, Span span, const View *mask) {
     Elaborator *self = selecting->self;
     Selection *selection = &selecting->selection;
-    if (!selecting->access.is_write)
-        reject(self, span, "use where(mask, x, other): a result's shape cannot depend on data",
-               "a mask can only be assigned to");
     if (selection->mask || !selection->is_strided)
         reject(self, span, NULL, "a mask cannot be combined with another tensor in one subscript");
     int first = selection->positions.count, rank = mask->shape.count;
@@ -178,7 +185,13 @@ static void select_masked(Selecting *selecting, Span span, const View *mask) {
     if (!same_shape(self, mask->shape, covered))
         reject(self, span, NULL, "the mask has shape %s, but the axes that it covers have shape %s",
                describe_shape(self, mask->shape), describe_shape(self, covered));
-    selection->mask = view_load(self, mask, rank ? selection->view->axes.items + first : NULL);
+    if (!selecting->access.is_write) {
+        select_picked(selecting, span, mask);
+        return;
+    }
+    selection->mask_view = mask;
+    selection->mask_axes = rank ? selection->view->axes.items + first : NULL;
+    selection->mask = view_load(self, mask, selection->mask_axes);
     keep_axes(selecting, rank);
     selection->value_axes.count -= rank;
     selection->masked = index_variable(self->builder, "masked", index_constant(self->builder, 1));
@@ -189,17 +202,24 @@ static bool is_gathering(Value item) {
     return item.kind == VALUE_TENSOR && !is_mask(item);
 }
 
+static bool are_numbers_together(Values items) {
+    int runs = 0;
+    for (int n = 0; n < items.count; n++)
+        runs += is_numeric(items.items[n]) && (n == 0 || !is_numeric(items.items[n - 1]));
+    return runs <= 1;
+}
+
 /* NumPy puts the gathered axes where the integers and tensors are, if those are together, and otherwise first. */
 static int place_of_gathered_axes(Values items) {
-    int first = -1;
-    for (int n = 0; n < items.count; n++) {
-        if (!is_numeric(items.items[n]))
-            continue;
-        if (first >= 0 && !is_numeric(items.items[n - 1]))
-            return 0;
-        first = first < 0 ? n : first;
-    }
-    return first;
+    for (int n = 0; n < items.count; n++)
+        if (is_numeric(items.items[n]))
+            return are_numbers_together(items) ? n : 0;
+    return -1;
+}
+
+static void put_last_axis_first(Elaborator *self, Exprs *axes) {
+    axes->count--;
+    *axes = exprs_prepend(self->arena, axes->items[axes->count], *axes);
 }
 
 Selection select_elements(Elaborator *self, const Syntax *subscript, const View *view, Values items, bool is_write) {
@@ -235,6 +255,8 @@ Selection select_elements(Elaborator *self, const Syntax *subscript, const View 
             select_gathered(&selecting, span, item);
         } else if (is_mask(item)) {
             select_masked(&selecting, span, item.view);
+            if (!is_write && !are_numbers_together(items))
+                put_last_axis_first(self, &selection->axes);
         } else {
             const Expr *position = number_position(self, span, item, next_extent(&selecting));
             add_position(&selecting, position, position);

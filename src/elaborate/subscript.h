@@ -13,6 +13,8 @@ typedef struct {
      * `masked`, stands for all that the mask covers. */
     const Expr *mask, *masked;
     Exprs value_axes;
+    const View *mask_view; /* `mask` is mask_view[mask_axes]. */
+    const Expr *const *mask_axes;
 } Selection;
 
 Values evaluate_subscript_items(Elaborator *self, const Syntax *subscript);

@@ -2,6 +2,7 @@
 
 #include "elaborate/arithmetic.h"
 #include "elaborate/fractions.h"
+#include "elaborate/lengths.h"
 #include "elaborate/view.h"
 #include "ir/index.h"
 
@@ -270,7 +271,7 @@ bool values_equal(Elaborator *self, Span span, Value first, Value second) {
 /* Descriptions. */
 
 const char *describe_size(Elaborator *self, const Expr *size) {
-    return format_string(self->arena, "%" PRId64, size_now(self, size));
+    return format_string(self->arena, "%s%" PRId64, depends_on_data(self, size) ? "up to " : "", size_now(self, size));
 }
 
 const char *describe_shape(Elaborator *self, Exprs shape) {

@@ -1,6 +1,7 @@
 #include "elaborate/view.h"
 
 #include "elaborate/arithmetic.h"
+#include "elaborate/lengths.h"
 #include "ir/estimate.h"
 #include "ir/index.h"
 #include "ir/product.h"
@@ -93,6 +94,8 @@ Exprs shape_of(Value value) {
 static bool spreads_to(Elaborator *self, const Expr *extent, const Expr *target) {
     if (extent == target || expr_is(extent, 1))
         return true;
+    if (depends_on_data(self, extent) || depends_on_data(self, target))
+        return turns_out_one(self, extent) || (!turns_out_one(self, target) && sizes_agree(self, extent, target));
     return size_now(self, extent) == size_now(self, target) ? same_size(self, extent, target)
                                                             : turns_out_one(self, extent);
 }
@@ -195,7 +198,8 @@ static void take_axis(Elaborator *self, Exprs shape, int *axis, Integers *group,
 
 /* Counts that differ as expressions may still be equal, if they are so both in the example and typically. */
 static bool are_counts_equal(Elaborator *self, const Expr *first, const Expr *second) {
-    return first == second || (typical_value(first) == typical_value(second) &&
+    return first == second || (depends_on_data(self, first) == depends_on_data(self, second) &&
+                               typical_value(first) == typical_value(second) &&
                                size_now(self, first) == size_now(self, second) && same_size(self, first, second));
 }
 

@@ -1,6 +1,7 @@
 #include "elaborate/write.h"
 
 #include "elaborate/arithmetic.h"
+#include "elaborate/masks.h"
 #include "elaborate/view.h"
 #include "ir/index.h"
 #include "ir/prove.h"
@@ -80,21 +81,32 @@ const View *write_elements(Elaborator *self, Span span, Selection selection, Op 
     return target;
 }
 
+/* Which of its values goes to an element that the mask picks. If there are several, `masked` gets their number. */
+static const Expr *rank_among_picked(Elaborator *self, Span span, Selection *selection, Exprs shape) {
+    int place = exprs_find(selection->value_axes, selection->masked);
+    int own = place - (selection->value_axes.count - shape.count);
+    if (own < 0 || turns_out_one(self, shape.items[own]))
+        return index_constant(self->builder, 0);
+    const Picks *picks = picks_of(self, span, selection->mask_view);
+    selection->masked = index_variable(self->builder, "masked", picks->length);
+    selection->value_axes = exprs_copy(self->arena, selection->value_axes);
+    selection->value_axes.items[place] = selection->masked;
+    return as_index(self, view_load(self, picks->ranks, selection->mask_axes));
+}
+
 const View *write_tensor(Elaborator *self, Span span, Selection selection, Op op, Value value) {
     if (is_sequence(value))
         reject(self, span, "make a tensor of it with tensor([...])", "cannot write %s to a tensor",
                describe(self, value));
     if (value.kind != VALUE_NUMBER)
         as_view(self, span, value);
+    const Expr *rank = selection.mask ? rank_among_picked(self, span, &selection, shape_of(value)) : NULL;
     Exprs shape = extents_of(self->arena, selection.value_axes);
     if (!broadcasts_to(self, shape_of(value), shape))
-        reject(self, span,
-               selection.mask ? "every element that a mask picks gets the same value: otherwise use where" : NULL,
-               "cannot write a value of shape %s to %s, whose shape is %s", describe_shape(self, shape_of(value)),
-               quote(self, span), describe_shape(self, shape));
+        reject(self, span, NULL, "cannot write a value of shape %s to %s, whose shape is %s",
+               describe_shape(self, shape_of(value)), quote(self, span), describe_shape(self, shape));
     Value element = broadcast_element(self, value, selection.value_axes);
     if (selection.mask)
-        element.expr =
-            expr_substitute_one(self->builder, element.expr, selection.masked, index_constant(self->builder, 0));
+        element.expr = expr_substitute_one(self->builder, element.expr, selection.masked, rank);
     return write_elements(self, span, selection, op, element);
 }

@@ -104,6 +104,9 @@ static void add_results(Exporter *exporter, const ImageResult *result, int *coun
     bool is_number = result->kind >= EINLOOM_BOOLEAN && result->kind <= EINLOOM_REAL;
     if (!is_number && result->kind != EINLOOM_TENSOR)
         return;
+    if (result->lengths >= 0)
+        fail_with_help(exporter->context, NOWHERE, "pad it to a fixed shape, and return its length too",
+                       "result %d cannot be exported, since its length comes from data", *count);
     DType dtype = is_number && result->output < 0 ? number_dtype(result->kind) : result->dtype;
     const char *type = format_string(exporter->arena, "%s *", c_type_name(dtype));
     add_field(exporter, "out", format_string(exporter->arena, "%d", (*count)++),

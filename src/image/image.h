@@ -171,11 +171,12 @@ typedef struct {
     EinloomKind kind;
     DType dtype;
     ImageString key, string;
-    Rows items;     /* In `results`, after this one. */
-    int32_t output; /* Where a tensor or a number is stored, or -1. */
-    int32_t seed;   /* The input that takes a tensor's gradient, as it was elaborated; or -1. */
-    Formula number; /* The value of a number that has no output. */
-    Rows shape;     /* In `formulas`. */
+    Rows items;      /* In `results`, after this one. */
+    int32_t output;  /* Where a tensor or a number is stored, or -1. */
+    int32_t seed;    /* The input that takes a tensor's gradient, as it was elaborated; or -1. */
+    Formula number;  /* The value of a number that has no output. */
+    Rows shape;      /* In `formulas`. */
+    int32_t lengths; /* If that is only room for lengths from data: the first of an output for each axis. Or -1. */
 
     int32_t view_of; /* The tensor among the arguments whose memory it shares, or -1. */
     Rows strides;    /* In `formulas`. They and the offset are in elements of that argument. */

@@ -157,8 +157,11 @@ static bool is_result(const Image *image, const ImageResult *result) {
            (!result->items.count || result->items.first > result - image->results.items) &&
            is_absent_or_below(result->output, image->header.output_count) && (!is_stored || result->output >= 0) &&
            is_absent_or_below(result->seed, image->header.input_count) && is_formula(image, result->number, reach) &&
-           are_formulas(image, result->shape, reach) && result->shape.count <= MAX_RANK && result->view_of >= -1 &&
-           are_formulas(image, result->strides, reach) && is_formula(image, result->offset, reach) &&
+           are_formulas(image, result->shape, reach) && result->shape.count <= MAX_RANK &&
+           (result->lengths == -1 ||
+            (is_stored && is_below(result->lengths, image->header.output_count - result->shape.count + 1))) &&
+           result->view_of >= -1 && are_formulas(image, result->strides, reach) &&
+           is_formula(image, result->offset, reach) &&
            (result->view_of < 0 || result->strides.count == result->shape.count);
 }
 

@@ -22,6 +22,7 @@ struct OnnxValue {
     const char *narrow;              /* The name of its type, if that is narrow. See onnx/narrow.c. */
     bool decides_shape;              /* Its elements must be known when compiling. */
     bool is_data;                    /* Its elements come from the data, and cannot be known when compiling. */
+    bool has_length_from_data;       /* A subgraph gave it, in which data may have decided its shape. */
     const OnnxValue *elements_of;    /* For a part's input: another input, whose elements this takes by value. */
     const char *identifier;          /* What the text calls it. */
 };
@@ -39,6 +40,7 @@ struct OnnxNode {
     OnnxValues inputs, outputs; /* One that is left out is NULL. */
     LIST(OnnxAttribute) attributes;
     const char *narrow; /* A narrow type that it must be told, since only an input has it. */
+    bool holds_finder;  /* In one of its subgraphs, at any depth. */
     OnnxValues key;     /* For a random operator: the integers that its numbers are a hash of. */
 };
 
@@ -48,7 +50,7 @@ struct OnnxGraph {
     OnnxValues inputs, outputs;
     OnnxValues captured; /* What it reads from the graphs around it, other than constants. */
     LIST(OnnxNode *) nodes;
-    const OnnxNode *user; /* The node that it is an attribute of. */
+    OnnxNode *user; /* The node that it is an attribute of. */
 };
 
 typedef struct {

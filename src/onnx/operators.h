@@ -13,8 +13,8 @@ typedef struct {
      *   t  a tensor
      *   c  its elements decide a shape, and must be known when compiling
      *   k  the same, and its dtype matters too, so it is never passed as plain numbers
-     *   i  it is known when compiling if it is an input of the model, and otherwise need not be
-     *   s  only its shape and dtype are read
+     *   i  it is known when compiling if it is an input of the model or the node holds a finder, and otherwise need not
+     * be s  only its shape and dtype are read
      *   *  it and all that follow are passed as one list */
     const char *inputs;
     const char *function; /* If it is not `name`, because the meaning changed later. */

@@ -3,7 +3,9 @@
  *   part_1:  n = ReduceMax(lengths(x))
  *   part_2:  y = Range(0, n, 1), with n passed by value
  * A node on data runs once, as early as it can. Any other is repeated in each part that needs it, so that arithmetic on
- * shapes stays known when compiling, and work on weights stays frozen. */
+ * shapes stays known when compiling, and work on weights stays frozen.
+ * A subgraph cannot be cut. Its part returns what it gives with lengths from data, which the next part sees as shapes.
+ */
 #include "onnx/model.h"
 
 /* A tensor with more elements than this holds no shape. */
@@ -57,7 +59,8 @@ void onnx_find_data(Arena *arena, const OnnxModel *model) {
         map_add(&of_inputs, *input);
     }
     FOR_EACH (node, graph->nodes) {
-        bool is_data = (*node)->row && is_finder((*node)->row), has_inputs = false, has_weights = false;
+        bool is_data = (*node)->holds_finder || ((*node)->row && is_finder((*node)->row)), has_inputs = false,
+             has_weights = false;
         Operands operands = operands_of(arena, *node);
         FOR_EACH (operand, operands) {
             const OnnxValue *value = operand->value;
@@ -106,7 +109,8 @@ static int number_nodes(Cutter *cutter) {
         int *number = NEW(cutter->arena, int);
         Operands operands = operands_of(cutter->arena, *node);
         FOR_EACH (operand, operands) {
-            int ready = earliest_part(cutter, operand->value) + is_cut(operand);
+            int ready =
+                earliest_part(cutter, operand->value) + (is_cut(operand) || operand->value->has_length_from_data);
             *number = ready > *number ? ready : *number;
         }
         map_put(&cutter->earliest, *node, number);

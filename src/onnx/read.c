@@ -193,7 +193,7 @@ static Resolved resolve_attribute(Namespace *space, const Onnx__AttributeProto *
 }
 
 /* `user` has the node that the graph belongs to, and `outer` the names that it sees. */
-static OnnxGraph *read_graph(Reader *reader, const Namespace *user, const OnnxNode *node, Namespace *outer,
+static OnnxGraph *read_graph(Reader *reader, const Namespace *user, OnnxNode *node, Namespace *outer,
                              const Onnx__GraphProto *proto);
 
 static void read_attribute(Reader *reader, Namespace *space, OnnxNode *node, const Onnx__AttributeProto *written) {
@@ -368,9 +368,8 @@ static void choose_key(Reader *reader, Namespace *space, OnnxNode *node) {
 }
 
 static void add_finder(Reader *reader, const Namespace *space, OnnxNode *node) {
-    if (space->graph->user)
-        note_missing(reader, &reader->missing_operators,
-                     format_string(reader->arena, "%s inside %s", node->function, space->graph->user->function));
+    for (const OnnxGraph *graph = space->graph; graph->user; graph = graph->outer)
+        graph->user->holds_finder = true;
     OnnxNode *finder = arena_copy(reader->arena, node, sizeof *node);
     finder->row = finder_for(node->row);
     finder->function = finder->row->function;
@@ -378,6 +377,7 @@ static void add_finder(Reader *reader, const Namespace *space, OnnxNode *node) {
     for (int n = 0; n < 2; n++) {
         OnnxValue *output = new_value(reader, space, n ? "count" : "found");
         output->producer = finder;
+        output->is_data = true;
         PUSH(reader->arena, &finder->outputs, output);
         PUSH(reader->arena, &node->inputs, output);
     }
@@ -422,6 +422,7 @@ static void read_node(Reader *reader, Namespace *space, const Onnx__NodeProto *p
         for (size_t n = 0, count = count_given(proto->output, proto->n_output); n < count; n++) {
             OnnxValue *output = define(reader, space, proto->output[n]);
             output->producer = node;
+            output->has_length_from_data = node->holds_finder;
             PUSH(reader->arena, &node->outputs, *output->name ? output : NULL);
         }
         PUSH(reader->arena, &space->graph->nodes, node);
@@ -486,7 +487,7 @@ static void read_inputs(Reader *reader, Namespace *space, const Onnx__GraphProto
         require_fed_inputs(reader, space->graph);
 }
 
-static OnnxGraph *read_graph(Reader *reader, const Namespace *user, const OnnxNode *node, Namespace *outer,
+static OnnxGraph *read_graph(Reader *reader, const Namespace *user, OnnxNode *node, Namespace *outer,
                              const Onnx__GraphProto *proto) {
     OnnxGraph *graph = NEW(reader->arena, OnnxGraph);
     graph->outer = user->graph;

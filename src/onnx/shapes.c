@@ -25,7 +25,8 @@ static void mark_sources(Arena *arena, OnnxValues *pending, const OnnxNode *node
 bool onnx_must_be_known(const OnnxNode *node, int position) {
     const OnnxValue *input = node->inputs.items[position];
     char role = input_role(node->row, position);
-    return role == 'c' || role == 'k' || (role == 'i' && input && input->type && !input->graph->outer);
+    return role == 'c' || role == 'k' ||
+           (role == 'i' && input && (node->holds_finder || (input->type && !input->graph->outer)));
 }
 
 void onnx_find_shape_deciders(Arena *arena, const OnnxModel *model) {

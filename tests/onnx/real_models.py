@@ -2,8 +2,8 @@
 
     real_models.py [NAME ...]
 
-A name is one of the benchmark's `inference` suite, `detector` or `minilm`. The last downloads its model, and needs the
-packages huggingface_hub and tokenizers.
+A name is one of the benchmark's `inference` suite, `detector`, `ssdlite`, `minilm` or `kokoro`. The last two download
+their models, and need the packages huggingface_hub and tokenizers.
 """
 
 import sys
@@ -11,9 +11,10 @@ import tempfile
 from pathlib import Path
 
 import numpy
+import onnx
 import onnxruntime
 import torch
-from torchvision.models.detection import retinanet_resnet50_fpn
+from torchvision.models.detection import retinanet_resnet50_fpn, ssdlite320_mobilenet_v3_large
 
 import einloom
 
@@ -61,6 +62,48 @@ def check_exported(name):
             yield exporter, *errors(path, [{"x": x.numpy()}])
 
 
+def check_ssdlite():
+    """With its thresholds, top-k and suppression. Batch normalisation gets real statistics, or all scores would tie."""
+    torch.manual_seed(0)
+    model = ssdlite320_mobilenet_v3_large(weights=None, weights_backbone=None, num_classes=3, score_thresh=0.4)
+    for layer in model.modules():
+        if isinstance(layer, torch.nn.BatchNorm2d):
+            layer.momentum = None
+    with torch.no_grad():
+        model.head(list(model.backbone(2 * torch.rand(4, 3, 320, 320) - 1).values()))
+    model.detections_per_img = 20
+    images = torch.rand(3, 3, 320, 320)
+    with tempfile.TemporaryDirectory() as folder:
+        path = f"{folder}/model.onnx"
+        torch.onnx.export(model.eval(), (images[:1],), path, input_names=["x"], dynamo=False, opset_version=17)
+        yield from enumerate(errors(path, [{"x": image[None].numpy()} for image in images]))
+
+
+def check_kokoro():
+    """The vocoder takes the phases of Fourier terms that are mostly rounding error, so the waveform differs even
+    between ONNX Runtime's levels of optimisation. Both sides are therefore given ONNX Runtime's Fourier terms."""
+    from huggingface_hub import hf_hub_download
+
+    model = onnx.load(hf_hub_download("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx"))
+    random = numpy.random.default_rng(0)
+    feed = {
+        "input_ids": numpy.array([[0, *random.integers(43, 120, 6), 0]]),
+        "style": 0.1 * random.standard_normal((1, 256), "float32"),
+        "speed": numpy.float32([1]),
+    }
+    (transform,) = [node for node in model.graph.node if node.op_type == "STFT"]
+    terms = onnx.helper.make_tensor_value_info(transform.output[0], onnx.TensorProto.FLOAT, [1, "frames", 11, 2])
+    with tempfile.TemporaryDirectory() as folder:
+        path = f"{folder}/model.onnx"
+        model.graph.output.append(terms)
+        onnx.save(model, path)
+        (feed[terms.name],) = onnxruntime.InferenceSession(path).run([terms.name], feed)
+        model.graph.input.append(model.graph.output.pop())
+        model.graph.node.remove(transform)
+        onnx.save(model, path)
+        yield "waveform", *errors(path, [feed])
+
+
 def check_minilm():
     from huggingface_hub import hf_hub_download
     from tokenizers import Tokenizer
@@ -82,8 +125,9 @@ def check_minilm():
 
 def main():
     all_match = True
-    for name in sys.argv[1:] or [*SUITES["inference"], "detector", "minilm"]:
-        for variant, error in check_minilm() if name == "minilm" else check_exported(name):
+    checks = {"ssdlite": check_ssdlite, "minilm": check_minilm, "kokoro": check_kokoro}
+    for name in sys.argv[1:] or [*SUITES["inference"], "detector", *checks]:
+        for variant, error in checks[name]() if name in checks else check_exported(name):
             print(f"{name} {variant}: relative error {error:.1e}", flush=True)
             all_match &= error < TOLERANCE
     sys.exit(not all_match)

@@ -26,7 +26,19 @@ static int port_rank(const Port *port) {
     return port->result ? port->result->shape.count : port->argument->rank;
 }
 
-/* Returns room for each port's shape and strides. */
+static bool has_room(const Port *port) {
+    return port->result && port->result->lengths >= 0;
+}
+
+static int count_extents(const Port *port) {
+    return (2 + has_room(port)) * port_rank(port);
+}
+
+static EinloomTensor *result_of(const EinloomCall *call, const Port *port) {
+    return &call->results[port->result - call->specialization->outline.results.items].tensor;
+}
+
+/* Returns room for each port's shape and strides, and then for any lengths from data. */
 static int64_t *lay_out(Layout *layout, EinloomCall *call, const Specialization *specialization) {
     call->frame.inputs = CARVE(layout, void *, specialization->outline.header.input_count);
     call->frame.outputs = CARVE(layout, void *, specialization->outline.header.output_count);
@@ -35,13 +47,14 @@ static int64_t *lay_out(Layout *layout, EinloomCall *call, const Specialization 
     call->arguments = CARVE(layout, EinloomTensor, specialization->argument_count);
     call->footprints = CARVE(layout, Footprint, specialization->argument_count);
     call->results = CARVE(layout, EinloomValue, specialization->outline.results.count);
+    call->rooms = CARVE(layout, struct Room, specialization->ports.count);
     call->allocated = CARVE(layout, Elements, specialization->ports.count);
     call->real_inputs = CARVE(layout, double, specialization->outline.header.input_count);
     call->number_outputs = CARVE(layout, Scalar, specialization->outline.header.output_count);
-    int axes = 0;
+    int extents = 0;
     FOR_EACH (port, specialization->ports)
-        axes += port_rank(port);
-    return CARVE(layout, int64_t, 2 * axes);
+        extents += count_extents(port);
+    return CARVE(layout, int64_t, extents);
 }
 
 static void set_up_result(EinloomCall *call, int position) {
@@ -67,7 +80,9 @@ static void set_up_operand(EinloomCall *call, int position, int64_t *extents) {
     EinloomOperand *operand = &call->operands[position];
     *operand = (EinloomOperand){.name = port->name, .view_of = port->view_of, .takes_seed = port->takes_seed};
     if (port->result) {
-        operand->tensor = &call->results[port->result - call->specialization->outline.results.items].tensor;
+        operand->tensor = has_room(port) ? &call->rooms[position].tensor : result_of(call, port);
+        for (int axis = 0; has_room(port) && axis < rank; axis++)
+            call->frame.outputs[port->result->lengths + axis] = &extents[2 * rank + axis];
     } else {
         operand->tensor = &call->arguments[position];
         operand->is_written = argument->is_written;
@@ -96,7 +111,7 @@ static EinloomCall *call_new(Specialization *specialization) {
         set_up_result(call, n);
     for (int n = 0; n < specialization->ports.count; n++) {
         set_up_operand(call, n, extents);
-        extents += (ptrdiff_t)2 * call->operands[n].tensor->rank;
+        extents += count_extents(&specialization->ports.items[n]);
     }
     call_choose_variant(call, specialization->variants);
     return call;
@@ -132,6 +147,9 @@ void call_describe_results(EinloomCall *call) {
         if (port->view_of < 0) {
             tensor->data = tensor->owner = NULL;
             tensor_normal_strides(&(EinloomTensor){.rank = tensor->rank, .shape = shape}, strides);
+            call->rooms[n].shown = NULL;
+            if (has_room(port))
+                *result_of(call, port) = *tensor;
             continue;
         }
         const EinloomTensor *base = &call->arguments[port->view_of];
@@ -141,6 +159,24 @@ void call_describe_results(EinloomCall *call) {
         tensor->data = base->data ? (char *)base->data + offset * einloom_dtype_bytes(base->dtype) : NULL;
         tensor->read_only = base->read_only;
         tensor->owner = base->owner;
+    }
+}
+
+void call_prepare_rooms(EinloomCall *call) {
+    for (int n = call->specialization->argument_count; n < call->specialization->ports.count; n++) {
+        const Port *port = &call->specialization->ports.items[n];
+        if (has_room(port) && result_of(call, port)->data != call->rooms[n].shown)
+            call->rooms[n].tensor.data = result_of(call, port)->data;
+    }
+}
+
+void call_trim_results(EinloomCall *call) {
+    for (int n = call->specialization->argument_count; n < call->specialization->ports.count; n++) {
+        const Port *port = &call->specialization->ports.items[n];
+        if (!has_room(port))
+            continue;
+        result_of(call, port)->shape = call->frame.outputs[port->result->lengths];
+        result_of(call, port)->data = call->rooms[n].shown = call->rooms[n].tensor.data;
     }
 }
 

@@ -16,6 +16,7 @@ static void write_result(ImageWriter *writer, int place, const Result *result, T
                        .dtype = result->dtype,
                        .items = {writer->image.results.count, result->items.count},
                        .output = result->output,
+                       .lengths = result->lengths,
                        .seed = result->seed,
                        .view_of = -1};
     row.key = write_string(writer, result->key);

@@ -2,6 +2,7 @@
 #include "elaborate/builtins/builtins.h"
 
 #include "elaborate/branch.h"
+#include "elaborate/lengths.h"
 #include "elaborate/reduce.h"
 #include "elaborate/view.h"
 #include "ir/index.h"
@@ -144,6 +145,18 @@ static Value run_is_fixed(Elaborator *self, const BuiltinCall *call) {
     return bool_value(self, call->arguments[0].kind == VALUE_NUMBER && expr_is_constant(call->arguments[0].expr));
 }
 
+/* _length_from_data(count, most) is a tensor's one element as a size. See lengths.h. */
+static Value run_length_from_data(Elaborator *self, const BuiltinCall *call) {
+    Tensor *count = materialize(self, as_view(self, call->span, call->arguments[0]));
+    const Expr *most = constant_size(self, call->span, call->arguments[1], "a capacity");
+    return size_value(self, length_from_data(self, call->span, count, most));
+}
+
+/* _room_for(size) is the most that it can be, whatever the data. */
+static Value run_room_for(Elaborator *self, const BuiltinCall *call) {
+    return size_value(self, room_for(self, constant_size(self, call->span, call->arguments[0], "a size")));
+}
+
 /* _characters("ij") is ["i", "j"]. */
 static Value run_characters(Elaborator *self, const BuiltinCall *call) {
     Value text = call->arguments[0];
@@ -174,6 +187,8 @@ static Value run_sum_of_products(Elaborator *self, const BuiltinCall *call) {
 const Builtin private_builtins[] = {
     {"_known", "x", run_known, 0, BUILTIN_WHOLE},
     {"_is_fixed", "x", run_is_fixed, 0, 0},
+    {"_length_from_data", "count most", run_length_from_data, 0, BUILTIN_WHOLE},
+    {"_room_for", "size", run_room_for, 0, 0},
     {"_characters", "text", run_characters, 0, 0},
     {"_call_if", "condition function arguments", run_call_if, 0, BUILTIN_WHOLE},
     {"_sum_of_products", "factors count", run_sum_of_products, 0, BUILTIN_WHOLE},
