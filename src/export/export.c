@@ -2,6 +2,7 @@
 
 #include "codegen/emit.h"
 #include "device/cpu.h"
+#include "lower/schedule_kernels.h"
 
 #include <ctype.h>
 #include <inttypes.h>
@@ -52,6 +53,7 @@ static void write_kernels(Exporter *exporter) {
         exporter->kernel_numbers[kernel->code] = exporter->kernel_count++;
         PUSH(exporter->arena, &distinct.kernels, program->kernels.items[n]);
     }
+    lower_all_kernels(program, exporter->export->target);
     exporter->kernels = list_kernels(&distinct, exporter->export->target, LISTING_SOURCE);
 }
 
