@@ -12,6 +12,8 @@
 enum { MOST_FACTORS = 8, MOST_INDICES = 64 };
 /* Storing an element of a partial sum and reading it back, in multiply-adds. */
 enum { COST_PER_STORED_ELEMENT = 8 };
+/* A tensor that only turns a product of three operands into products of two may have this many elements. */
+enum { LARGEST_PAIRING = 1 << 24 };
 
 typedef uint64_t IndexSet;
 typedef unsigned FactorSet;
@@ -21,6 +23,7 @@ typedef struct {
     FactorSet left; /* The part that is contracted apart from the rest; 0 for a single factor. */
     IndexSet kept;  /* The indices that its value has. */
     IndexSet summed;
+    bool is_stored;
 } Grouping;
 
 /* What may cross a sum. */
@@ -39,6 +42,7 @@ typedef struct {
     const Expr *guard;
     Exprs indices, factors;
     Liberty liberty;
+    bool wants_pairs;  /* Every product is to have two operands, so an outer product is stored too. */
     const Expr *scale; /* The product of the factors that have moved out. */
     Grouping groupings[1 << MOST_FACTORS];
 } Contraction;
@@ -132,15 +136,17 @@ static double points_of(const Contraction *contraction, IndexSet set) {
 static Grouping grouping_at(const Contraction *contraction, FactorSet set, FactorSet left, IndexSet kept) {
     Grouping first = contraction->groupings[left], second = contraction->groupings[set & ~left];
     IndexSet both = first.kept | second.kept;
-    double storing = both == kept ? 0 : COST_PER_STORED_ELEMENT * points_of(contraction, kept);
-    return (Grouping){first.cost + second.cost + points_of(contraction, both) + storing, left, kept, both & ~kept};
+    bool is_stored = both != kept || (contraction->wants_pairs && both != first.kept && both != second.kept);
+    double storing = is_stored ? COST_PER_STORED_ELEMENT * points_of(contraction, kept) : 0;
+    double cost = first.cost + second.cost + points_of(contraction, both) + storing;
+    return (Grouping){cost, left, kept, both & ~kept, is_stored};
 }
 
 static Grouping best_grouping(const Contraction *contraction, FactorSet set, IndexSet needed) {
     IndexSet own = indices_of(contraction, set), kept = own & (needed | indices_of(contraction, ~set));
     double storing = COST_PER_STORED_ELEMENT * points_of(contraction, kept);
     if (!(set & (set - 1)))
-        return (Grouping){own == kept ? 0 : points_of(contraction, own) + storing, 0, kept, own & ~kept};
+        return (Grouping){own == kept ? 0 : points_of(contraction, own) + storing, 0, kept, own & ~kept, own != kept};
     Grouping best = {.cost = INFINITY};
     for (FactorSet left = (set - 1) & set; left; left = (left - 1) & set) {
         Grouping grouping = grouping_at(contraction, set, left, kept);
@@ -176,12 +182,13 @@ static const Expr *contract(Contraction *contraction, FactorSet set, IndexSet *r
     Builder *builder = contraction->builder;
     Grouping grouping = contraction->groupings[set];
     const Expr *product = multiply(contraction, set, remaining);
-    if (!grouping.summed)
+    if (!grouping.is_stored)
         return product;
     *remaining &= ~grouping.summed;
     Exprs axes = list_of(contraction, grouping.kept);
-    Tensor *sum = add_reduction(builder, contraction->before, contraction->node->span, contraction->node->result->name,
-                                axes, OP_ADD, list_of(contraction, grouping.summed), product);
+    Tensor *sum =
+        add_reduction(builder, contraction->before, contraction->node->span, contraction->node->result->name, axes,
+                      grouping.summed ? OP_ADD : OP_NONE, list_of(contraction, grouping.summed), product);
     renew_indices(builder, sum->producer);
     return expr_load(builder, sum, axes.items);
 }
@@ -194,7 +201,46 @@ static const Expr *multiply(Contraction *contraction, FactorSet set, IndexSet *r
     return expr_binary(contraction->builder, OP_MULTIPLY, first, contract(contraction, set & ~left, remaining));
 }
 
-/* Changes the product and the reduced indices if some order does less than half of the work. */
+static double search_groupings(Contraction *contraction, FactorSet whole, IndexSet needed) {
+    for (FactorSet set = 1; set <= whole; set++)
+        contraction->groupings[set] = best_grouping(contraction, set, needed);
+    return contraction->groupings[whole].cost;
+}
+
+/* The factors that are not just a scale of another, which has all their indices. */
+static int count_operands(const Contraction *contraction) {
+    int count = 0;
+    for (int n = 0; n < contraction->factors.count; n++) {
+        IndexSet own = indices_of(contraction, 1U << n);
+        bool is_scale = false;
+        for (int m = 0; m < contraction->factors.count; m++) {
+            IndexSet other = indices_of(contraction, 1U << m);
+            is_scale |= !(own & ~other) && (own != other || m < n);
+        }
+        count += !is_scale;
+    }
+    return count;
+}
+
+static double largest_stored(const Contraction *contraction, FactorSet set) {
+    Grouping grouping = contraction->groupings[set];
+    double own = grouping.is_stored ? points_of(contraction, grouping.kept) : 0;
+    if (!grouping.left)
+        return own;
+    return fmax(own,
+                fmax(largest_stored(contraction, grouping.left), largest_stored(contraction, set & ~grouping.left)));
+}
+
+/* Each term of sum(x[b, i] * w[o, i, j] * z[b, j]) takes two instructions, and no tensor instruction fits it. Products
+ * of two operands take one, so they may do a little more work. */
+static bool gains_by_pairs(Contraction *contraction, FactorSet whole, IndexSet needed, double terms) {
+    const double most_work = 1.4;
+    contraction->wants_pairs = count_operands(contraction) >= 3 && dtype_is_float(contraction->node->value->dtype);
+    return contraction->wants_pairs && search_groupings(contraction, whole, needed) < most_work * terms &&
+           largest_stored(contraction, whole) <= LARGEST_PAIRING;
+}
+
+/* Changes the product and the reduced indices if some order does less than half of the work, or gains by pairs. */
 static void reorder(Contraction *contraction, const Expr **product, Exprs *reduced) {
     int count = contraction->factors.count;
     if (count < 2 || count > MOST_FACTORS || contraction->indices.count >= MOST_INDICES ||
@@ -205,9 +251,8 @@ static void reorder(Contraction *contraction, const Expr **product, Exprs *reduc
     IndexSet needed = axes | indices_in(contraction, contraction->guard), remaining = all & ~axes;
 
     FactorSet whole = (1U << count) - 1;
-    for (FactorSet set = 1; set <= whole; set++)
-        contraction->groupings[set] = best_grouping(contraction, set, needed);
-    if (2 * contraction->groupings[whole].cost >= points_of(contraction, all))
+    double terms = points_of(contraction, all);
+    if (2 * search_groupings(contraction, whole, needed) >= terms && !gains_by_pairs(contraction, whole, needed, terms))
         return;
     contraction->groupings[whole] = choose_last_product(contraction, whole);
     *product = multiply(contraction, whole, &remaining);
