@@ -186,9 +186,24 @@ static void add_access(TileSearch *search, const Tile *tile, const Expr *access,
         counts->transposable[kind] += shuffles - transposing_count(tile);
 }
 
-static void add_operation(const Tile *tile, const Expr *part, Counts *counts) {
+/* Whether the lanes differ only by their indices, so that neighbours have similar values. */
+static bool is_smooth(const TileSearch *search, const Tile *tile, const Expr *x) {
+    LOCAL_ARENA(scratch, search->builder->arena);
+    Exprs loads = {0};
+    expr_collect_loads(scratch, x, &loads);
+    FOR_EACH (load, loads)
+        if (expr_uses_any(*load, tile->vector_axes))
+            return false;
+    return expr_uses_any(x, tile->vector_axes);
+}
+
+static void add_operation(const TileSearch *search, const Tile *tile, const Expr *part, Counts *counts) {
     int kind = kind_of(tile, part);
     double count = instruction_count(part);
+    /* One subnormal lane stalls its whole vector for some 150 cycles on Intel's cores. Smooth lanes underflow together,
+     * so a sum of Gaussians ran three times as fast along its pixels as along its terms. */
+    if (part->op == OP_EXP && is_smooth(search, tile, part))
+        count /= 2;
     if (part->operands.count && part->operands.items[0]->dtype == DTYPE_INDEX && part->dtype != DTYPE_INDEX) {
         bool is_linear =
             tile->vector_axes.count == 1 && index_is_linear_in(part->operands.items[0], tile->vector_axes.items[0]);
@@ -321,7 +336,7 @@ static double add_body(TileSearch *search, Tile *tile, Counts *counts) {
     double preparing = 0;
     FOR_EACH (part, search->body) {
         if ((*part)->op != OP_LOAD)
-            add_operation(tile, *part, counts);
+            add_operation(search, tile, *part, counts);
         else if (kind_of(tile, *part) & WITH_VECTOR)
             preparing += add_vector_operand(search, tile, *part, counts);
         else
@@ -334,7 +349,7 @@ static double add_body(TileSearch *search, Tile *tile, Counts *counts) {
         int kind = kind_of(tile, *guard);
         is_masked |= kind & WITH_VECTOR;
         if (kind)
-            add_operation(tile, *guard, counts);
+            add_operation(search, tile, *guard, counts);
     }
     counts->operations[KINDS - 1] += is_masked ? search->target->costs.mask_instructions : 0;
     return preparing;
@@ -462,7 +477,7 @@ static Pricing price_axes(TileSearch *search, Tile *tile) {
         if (!stage->reductions.count && !expr_uses_any(*part, stage->axes))
             continue; /* It is computed once, before the loops, as Adam's `0.9 ** step` is. */
         if ((*part)->op != OP_LOAD)
-            add_operation(tile, *part, &pricing.finish);
+            add_operation(search, tile, *part, &pricing.finish);
         else if ((*part)->tensor->scope != SCOPE_REGISTER)
             add_access(search, tile, *part, false, &pricing.finish);
     }

@@ -148,7 +148,7 @@ typedef struct {
     Map paths, adjoints;
 } Chain;
 
-static Adjoint sum_of(Builder *builder, Adjoint first, Adjoint second) {
+Adjoint adjoint_sum(Builder *builder, Adjoint first, Adjoint second) {
     if (first.condition == second.condition)
         return (Adjoint){first.condition, expr_binary(builder, OP_ADD, first.value, second.value)};
     if (first.condition == expr_not(builder, second.condition))
@@ -163,7 +163,7 @@ static void send(Chain *chain, const Expr *to, Adjoint adjoint) {
     adjoint.value = expr_cast(chain->builder, adjoint.value, dtype_for_arithmetic(to->dtype));
     const Adjoint *earlier = map_get(&chain->adjoints, to);
     if (earlier)
-        adjoint = sum_of(chain->builder, *earlier, adjoint);
+        adjoint = adjoint_sum(chain->builder, *earlier, adjoint);
     map_put(&chain->adjoints, to, arena_copy(chain->builder->arena, &adjoint, sizeof adjoint));
 }
 

@@ -23,5 +23,6 @@ bool has_derivative(Arena *arena, const Expr *x, const Map *tensors);
 LoadAdjoints derive(Builder *builder, const Expr *x, const Expr *stored, Adjoint adjoint, const Map *tensors);
 /* The other way: given the tangents of some loads in `x`, returns that of `x`. */
 Adjoint derive_forward(Builder *builder, const Expr *x, const Expr *stored, LoadAdjoints tangents);
+Adjoint adjoint_sum(Builder *builder, Adjoint first, Adjoint second);
 /* The adjoint as one expression. */
 const Expr *adjoint_expr(Builder *builder, Adjoint adjoint);

@@ -183,6 +183,69 @@ static void pass_to_base(const Fold *fold) {
     }
 }
 
+/* A costly part of a sum's term that stays the same along a short index, as exp(..) in exp(a[i, n]) * color[n, c]. */
+typedef struct {
+    const Expr *part, *index;
+} Broadcast;
+
+static Broadcast find_broadcast(const Sweep *sweep, const Node *node, Exprs variables) {
+    enum { LONGEST_INDEX = 4 };
+    Arena *arena = sweep->builder->arena;
+    if (node->kind != NODE_DEFINE || node->reducer != OP_ADD || !have_fixed_extents(variables))
+        return (Broadcast){0};
+    FOR_EACH (index, variables) {
+        if ((*index)->extent->min != (*index)->extent->max || (*index)->extent->max < 2 ||
+            (*index)->extent->max > LONGEST_INDEX || !expr_uses(node->value, *index))
+            continue;
+        Exprs parts = expr_parts(arena, node->value);
+        const Expr *found = NULL;
+        FOR_EACH (part, parts) {
+            bool is_costly = op_info[(*part)->op].flags & OP_APPROXIMATE || exprs_find((*part)->operands, found) >= 0;
+            if (is_costly && !expr_uses(*part, *index) && (*part)->dtype == node->value->dtype &&
+                has_derivative(arena, *part, sweep->active))
+                found = *part;
+        }
+        if (found)
+            return (Broadcast){found, *index};
+    }
+    return (Broadcast){0};
+}
+
+static const Expr *replace_one(Builder *builder, const Expr *x, const Expr *old, const Expr *replacement) {
+    LOCAL_MAP(replacements, builder->arena);
+    map_put(&replacements, old, replacement);
+    return expr_replace(builder, x, &replacements);
+}
+
+/* Sums the part's adjoint along the index, and only then goes on through the part: once, and not for each value. */
+static void pass_through_broadcast(Sweep *sweep, const Node *node, Exprs variables, Adjoint adjoint,
+                                   Broadcast broadcast) {
+    Builder *builder = sweep->builder;
+    const Expr *stand_in = expr_load(builder, tensor_new(builder, "part", broadcast.part->dtype, (Exprs){0}), NULL);
+    const Expr *term = replace_one(builder, node->value, broadcast.part, stand_in);
+    map_add(sweep->active, stand_in->tensor);
+    LoadAdjoints reads = derive(builder, term, term, adjoint, sweep->active);
+    FOR_EACH (read, reads) {
+        Adjoint found = {replace_one(builder, read->adjoint.condition, stand_in, broadcast.part),
+                         replace_one(builder, read->adjoint.value, stand_in, broadcast.part)};
+        if (read->load != stand_in) {
+            add_adjoint(sweep, variables,
+                        (LoadAdjoint){replace_one(builder, read->load, stand_in, broadcast.part), found});
+            continue;
+        }
+        Adjoint total = {expr_bool(builder, false), NULL};
+        for (int64_t n = 0; n < broadcast.index->extent->max; n++) {
+            const Expr *position = index_constant(builder, n);
+            Adjoint one = {expr_substitute_one(builder, found.condition, broadcast.index, position),
+                           expr_substitute_one(builder, found.value, broadcast.index, position)};
+            total = n ? adjoint_sum(builder, total, one) : one;
+        }
+        LoadAdjoints inner = derive(builder, broadcast.part, broadcast.part, total, sweep->active);
+        FOR_EACH (inner_read, inner)
+            add_adjoint(sweep, exprs_without(builder->arena, variables, broadcast.index->variables), *inner_read);
+    }
+}
+
 static void pass_to_value(const Fold *fold) {
     Sweep *sweep = fold->sweep;
     Builder *builder = sweep->builder;
@@ -194,6 +257,11 @@ static void pass_to_value(const Fold *fold) {
     else if (node->reducer == OP_NONE)
         stored = expr_load(builder, node->result, node->axes.items);
     Exprs variables = exprs_join(builder->arena, node->axes, node->reduced);
+    Broadcast broadcast = find_broadcast(sweep, node, variables);
+    if (broadcast.part) {
+        pass_through_broadcast(sweep, node, variables, adjoint, broadcast);
+        return;
+    }
     LoadAdjoints reads = derive(builder, node->value, stored, adjoint, sweep->active);
     FOR_EACH (read, reads)
         add_adjoint(sweep, variables, *read);

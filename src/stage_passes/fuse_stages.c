@@ -18,7 +18,8 @@ enum {
     REACH = 32,       /* How many commands back to look, which keeps the pass linear. */
     MOST_STORES = 12, /* More streams than this overwhelm the first cache's ways and the prefetchers. */
     MOST_REDUCTIONS = 4,
-    MOST_PRODUCTS = 3, /* The accumulators of all the products must fit one register tile. */
+    MOST_SHARING_REDUCTIONS = 8, /* A spilled total costs less than computing exp again. */
+    MOST_PRODUCTS = 3,           /* The accumulators of all the products must fit one register tile. */
 };
 
 /* Matching points. Each of these gives `later`'s axes in terms of `earlier`'s, or returns false. */
@@ -212,7 +213,7 @@ static bool are_compatible(Arena *arena, const Stage *earlier, const Stage *late
     bool contracts = product_of(arena, later).is_contraction;
     return contracts == product_of(arena, earlier).is_contraction && !reduction_guards(arena, earlier).count &&
            !reduction_guards(arena, later).count &&
-           earlier->reductions.count + later->reductions.count <= (contracts ? MOST_PRODUCTS : MOST_REDUCTIONS);
+           earlier->reductions.count + later->reductions.count <= (contracts ? MOST_PRODUCTS : MOST_SHARING_REDUCTIONS);
 }
 
 static Stage *merge(Builder *builder, const Stage *earlier, const Stage *original) {
@@ -228,8 +229,10 @@ static Stage *merge(Builder *builder, const Stage *earlier, const Stage *origina
     Exprs loads = stage_loads(arena, earlier);
     /* Products that share an operand are as good as one wider product. */
     Exprs moving = product_of(arena, later).is_contraction ? earlier->reduced : stage_indices(arena, earlier);
-    bool is_related =
-        share_a_stream(loads, stage_loads(arena, later), moving) || share_a_function(arena, earlier, later);
+    bool is_related = share_a_function(arena, earlier, later);
+    if (!is_related && later->reductions.count && earlier->reductions.count + later->reductions.count > MOST_REDUCTIONS)
+        return NULL;
+    is_related |= share_a_stream(loads, stage_loads(arena, later), moving);
     if (!forward_stores(builder, merged, later, &is_related))
         return NULL;
     FOR_EACH (store, later->stores)
