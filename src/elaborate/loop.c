@@ -5,6 +5,7 @@
 #include "elaborate/arithmetic.h"
 #include "elaborate/gradient.h"
 #include "elaborate/paths.h"
+#include "elaborate/settling.h"
 #include "elaborate/subscript.h"
 #include "elaborate/view.h"
 #include "ir/index.h"
@@ -338,6 +339,8 @@ static void execute_loop(Elaborator *self, const Syntax *syntax, Progression pro
         is_settled = !found_cells && !found_names;
         if (is_settled)
             finish_body(&carrying);
+        if (is_settled && target && !is_last)
+            is_last = settling_condition(builder, node);
         if (is_settled && (is_last || !target))
             goes_on = emit_define(self, (Exprs){0}, is_last ? expr_not(builder, is_last) : expr_bool(builder, true));
         undo_writes(&carrying);

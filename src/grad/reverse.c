@@ -172,9 +172,13 @@ static void reverse_loop(Sweep *sweep, Nodes *nodes, Node *loop) {
     if (!has_any_gradient(sweep, node_results(arena, loop)))
         return;
     checkpoint_if_large(sweep, loop);
+    const Expr *trips = keep_trips_taken(builder, nodes, loop);
     Segments segments = needs_segments(builder, loop) ? cut_into_segments(sweep, nodes, loop) : (Segments){0};
-    loop = segments.outer ? segments.outer : loop;
-    Node *reversed = loop_new(builder, loop->span, index_counter(builder, loop->counter->name, loop->counter->extent));
+    if (segments.outer) {
+        loop = segments.outer;
+        trips = loop->counter->extent;
+    }
+    Node *reversed = loop_new(builder, loop->span, index_counter(builder, loop->counter->name, trips));
     reversed->capacity = loop->capacity;
     reversed->keeps_only_carries = loop->keeps_only_carries;
     Reversal reversal = {

@@ -53,6 +53,16 @@ static const Expr *count_trips(Builder *builder, Nodes *nodes, Node *loop) {
     return expr_cast(builder, expr_load(builder, trips, NULL), DTYPE_INDEX);
 }
 
+const Expr *keep_trips_taken(Builder *builder, Nodes *nodes, Node *loop) {
+    enum { RESERVED_ELEMENTS = 1 << 24 };
+    const Expr *most = loop->counter->extent;
+    if (!loop->proceeds || !expr_is_constant(most) || (double)most->max * carried_elements(loop) > RESERVED_ELEMENTS ||
+        (double)most->max * computed_elements(builder, loop) > 8.0 * RESERVED_ELEMENTS)
+        return most;
+    loop->capacity = most;
+    return count_trips(builder, nodes, loop);
+}
+
 /* A loop that repeats `count` iterations of the original, from the one numbered `first` and from those carries. */
 static Node *replay(Builder *builder, const Node *original, const Expr *first, const Expr *count, Tensors carries) {
     Renaming *renaming = NEW(builder->arena, Renaming);

@@ -14,6 +14,9 @@ typedef struct {
     Node *outer; /* Has the original's initial values and results, but is in no list and never runs. */
 } Segments;
 
+/* A loop that may stop needs no segments if there is room to keep every iteration that it could run. Only the rows of
+ * those that do run are touched. Returns the number of iterations to reverse. */
+const Expr *keep_trips_taken(Builder *builder, Nodes *nodes, Node *loop);
 bool needs_segments(Builder *builder, const Node *loop);
 /* The loop is in `nodes`. The new tensors join the sweep's active ones. */
 Segments cut_into_segments(Sweep *sweep, Nodes *nodes, Node *loop);
