@@ -62,10 +62,12 @@ static const Pass passes[] = {
     {"split_concats", .plan = split_concats, .needs = HAS_LONE_STAGES},
     {"fuse_stages", .plan = fuse_stages, .needs = HAS_LONE_STAGES},
     {"split_divmod", .plan = split_divmod, .needs = HAS_LONE_STAGES},
+    {"sum_before_scatter", .plan = sum_before_scatter, .needs = HAS_LONE_STAGES},
     {"fold_scales", .plan = fold_scales, .needs = HAS_LONE_STAGES},
     {"apply_winograd", .plan = apply_winograd, .needs = HAS_LONE_STAGES},
     /* After fuse_stages, so that a conversion is part of an epilogue. */
     {"choose_layouts", .plan = choose_layouts, .needs = HAS_LONE_STAGES, .gives = HAS_STRIDES},
+    {"interchange_loops", .plan = interchange_loops, .needs = HAS_LONE_STAGES | HAS_STRIDES},
     {"split_reductions", .plan = split_reductions, .needs = HAS_LONE_STAGES | HAS_STRIDES},
     {"tile_and_fuse", .plan = tile_and_fuse, .needs = HAS_LONE_STAGES | HAS_STRIDES, .ends = HAS_LONE_STAGES},
     {"assign_devices", .plan = assign_devices, .needs = HAS_STRIDES, .gives = HAS_DEVICES},

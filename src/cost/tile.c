@@ -112,6 +112,8 @@ Exprs axis_order(Arena *arena, const Stage *stage, const Expr *vector_axis) {
             if (separates_points(stage, *axis) && !expr_uses_any((*axis)->extent, axes) && *axis != vector_axis)
                 PUSH(arena, &separate, *axis);
         axes = exprs_join(arena, separate, exprs_without(arena, axes, separate));
+        if (exprs_find(axes, vector_axis) >= 0 && !is_rectangular(arena, stage))
+            axes = exprs_join(arena, exprs_without(arena, axes, vector_axis->variables), vector_axis->variables);
     } else if (is_rectangular(arena, stage)) {
         const Expr *leader =
             product_of(arena, stage).is_contraction ? stage->stores.items[0].target : main_access(arena, stage);

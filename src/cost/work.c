@@ -2,6 +2,7 @@
 
 #include "cost/cycles.h"
 #include "ir/index.h"
+#include "program/command.h"
 #include "program/sides.h"
 
 #include <math.h>
@@ -33,8 +34,7 @@ double peak_with(const Target *target, const Instruction *instruction) {
 
 static void count_work(Arena *arena, const Target *target, const int64_t *slots, Work *work) {
     const Kernel *kernel = work->kernel;
-    Exprs shared = extents_of(arena, kernel->shared);
-    double tiles = typical_volume(shared) * growth(shared, slots), typical = 0, actual = 0;
+    double typical = 0, actual = 0;
     target = side_target(target, kernel->on_device || kernel->kind == KERNEL_TRANSFER);
     if (kernel->kind == KERNEL_OPERATOR) {
         work->operations = kernel->operations;
@@ -46,7 +46,8 @@ static void count_work(Arena *arena, const Target *target, const int64_t *slots,
         const Instruction *instruction = kernel->instructions.items[n];
         const Expr *result = stage->reductions.count ? stage->reductions.items[0].value : stage->stores.items[0].value;
         Exprs indices = stage_indices(arena, stage);
-        double scale = tiles * growth(extents_of(arena, indices), slots);
+        Exprs around = extents_of(arena, indices_around(arena, kernel, n));
+        double scale = typical_volume(around) * growth(around, slots) * growth(extents_of(arena, indices), slots);
         double operations = scale * (instruction ? 2 * typical_points(indices) : stage_operations(arena, stage));
         work->operations += operations;
         work->arithmetic_cycles +=
@@ -64,12 +65,17 @@ static void add_launches(Commands commands, const int64_t *slots, Work around, W
     FOR_EACH (command, commands) {
         Work work = around;
         work.kernel = command->kernel;
-        if (command->kind == COMMAND_LAUNCH)
+        if (command->kind == COMMAND_LAUNCH) {
+            FOR_EACH (loop, work.kernel->loops)
+                work.loop_depth += loop->first <= work.kernel->busiest && work.kernel->busiest < loop->end;
             *(*next)++ = work;
+        }
         if (command->kind != COMMAND_LOOP)
             continue;
         work.loop_depth++;
         double trips = size_at(command->node->counter->extent, slots);
+        if (command->node->capacity)
+            trips = fmin(trips, size_at(command->node->capacity, slots));
         work.launches *= command->node->proceeds ? fmin(trips, TYPICAL_UNKNOWN) : trips;
         add_launches(command->body, slots, work, next);
     }

@@ -123,15 +123,33 @@ static const Expr *lies_between(Builder *builder, const Expr *x, const Expr *low
                     expr_binary(builder, OP_LESS, x, expr_cast(builder, end, DTYPE_I64)));
 }
 
+/* An index over a range from data, as p in x[start[i] + p], whose ends are all that need checking; or NULL. */
+static const Expr *ragged_index(Elaborator *self, const Expr *subscript) {
+    Exprs indices = {0};
+    collect_indices(self->arena, self->at.guard, &indices);
+    collect_indices(self->arena, subscript, &indices);
+    const Expr *last = indices.count ? indices.items[indices.count - 1] : NULL;
+    bool fits = last && last->extent->has_load && !expr_uses(self->at.guard, last) &&
+                index_coefficient(subscript, last) == 1 && index_is_linear_in(subscript, last);
+    return fits ? last : NULL;
+}
+
 static void check_at_run_time(Elaborator *self, const Access *access, int axis, const Expr *lowest) {
     Builder *builder = self->builder;
     const Expr *subscript = access->subscripts.items[axis], *extent = access->shape.items[axis];
     const Expr *holds = lies_between(builder, subscript, lowest, extent), *offender = subscript;
+    const Expr *ragged = ragged_index(self, subscript), *low = NULL, *high = NULL;
+    Exprs indices = {0};
     if (has_exact_bounds(self, subscript) && is_for_host(self, self->at.guard)) {
-        Exprs indices = {0};
         collect_indices(self->arena, subscript, &indices);
-        const Expr *low = index_bound(builder, subscript, indices, false);
-        const Expr *high = index_bound(builder, subscript, indices, true);
+        low = index_bound(builder, subscript, indices, false);
+        high = index_bound(builder, subscript, indices, true);
+    } else if (ragged) {
+        indices = ragged->variables;
+        low = index_subtract(builder, subscript, ragged);
+        high = index_add(builder, low, index_offset(builder, ragged->extent, -1));
+    }
+    if (low) {
         const Expr *low_holds = lies_between(builder, low, lowest, extent);
         holds = expr_and(builder, low_holds, lies_between(builder, high, lowest, extent));
         FOR_EACH (index, indices)

@@ -5,6 +5,8 @@
 
 #include <math.h>
 
+enum { TYPICAL_RANGE = 32 };
+
 double typical_value(const Expr *x) {
     if (x->op == OP_CONSTANT && x->min == x->value.integer)
         return (double)x->min;
@@ -13,6 +15,8 @@ double typical_value(const Expr *x) {
         value = (double)x->value.integer;
         for (int n = 0; n < x->operands.count; n++)
             value += (double)x->coefficients[n] * typical_value(x->operands.items[n]);
+        if (x->has_load && value == 0) /* As starts[i + 1] - starts[i]: the two unknowns are not really equal. */
+            value = TYPICAL_RANGE;
     } else if (x->extent) {
         value = floor(typical_value(x->extent) / 2);
     } else if (op_info[x->op].arity == 2) {

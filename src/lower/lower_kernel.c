@@ -28,6 +28,18 @@ bool parameter_has_slack(const Program *program, const Kernel *kernel, const Ten
     return parameter->buffer < 0 || buffers[parameter->buffer].area >= AREA_PREPARED;
 }
 
+/* Opens the loops that start at a stage, and returns where the stage goes. `bodies` has an item for each loop. */
+static Statements *enter_loops(Arena *arena, const Kernel *kernel, int stage, Statements *body, Statements **bodies) {
+    for (int n = 0; n < kernel->loops.count; n++) {
+        const KernelLoop *loop = &kernel->loops.items[n];
+        if (loop->first == stage)
+            bodies[n] = add_rolled_loop(arena, body, loop->index);
+        if (loop->first <= stage && stage < loop->end)
+            body = bodies[n];
+    }
+    return body;
+}
+
 void lower_kernel(const Program *program, Kernel *kernel) {
     Builder *builder = program->graph->builder;
     const Target *target = kernel->schedules.items[0]->target;
@@ -36,13 +48,15 @@ void lower_kernel(const Program *program, Kernel *kernel) {
         nest_array(builder, nest, *parameter)->has_slack = parameter_has_slack(program, kernel, *parameter);
     double cycles = plain_cycles(target, kernel->operations, kernel->bytes);
     Statements *body = add_task_loop(builder, nest, &nest->body, kernel->shared, is_worth_threads(target, cycles));
+    Statements **loop_bodies = NEW_ARRAY(builder->arena, Statements *, kernel->loops.count);
     for (int n = 0; n < kernel->stages.count; n++) {
         if (n)
             add_barrier(builder->arena, nest, body);
         Schedule *schedule = arena_copy(builder->arena, kernel->schedules.items[n], sizeof *schedule);
         schedule->builder = builder; /* It may be a shorter-lived one than the schedule was made with. */
         bool prefetches = n == kernel->busiest && kernel->has_streams;
-        lower_schedule(schedule, prefetches ? find_streams(builder, target, kernel) : (Streams){0}, nest, body);
+        lower_schedule(schedule, prefetches ? find_streams(builder, target, kernel) : (Streams){0}, nest,
+                       enter_loops(builder->arena, kernel, n, body, loop_bodies));
     }
     count_instructions(builder, target, &nest->body);
     kernel->nest = nest;

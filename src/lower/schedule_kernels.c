@@ -6,6 +6,7 @@
 #include "ir/verify.h"
 #include "lower/lower_kernel.h"
 #include "lower/streams.h"
+#include "program/command.h"
 #include "program/fingerprint.h"
 #include "schedule/script.h"
 #include "syntax/syntax.h"
@@ -14,16 +15,17 @@
 #include <xxhash.h>
 
 static void measure(Arena *arena, Kernel *kernel) {
-    double tiles = typical_points(kernel->shared), bytes = 0, most_bytes = 0, most_operations = -1;
+    double bytes = 0, most_bytes = 0, most_operations = -1;
     kernel->operations = 0;
     for (int n = 0; n < kernel->stages.count; n++) {
-        double operations = stage_operations(arena, kernel->stages.items[n]);
+        double runs = typical_points(indices_around(arena, kernel, n));
+        double operations = runs * stage_operations(arena, kernel->stages.items[n]);
         if (operations > most_operations) {
             most_operations = operations;
             kernel->busiest = n;
         }
-        kernel->operations += tiles * operations;
-        bytes += tiles * stage_bytes(arena, kernel->stages.items[n]);
+        kernel->operations += operations;
+        bytes += runs * stage_bytes(arena, kernel->stages.items[n]);
     }
     FOR_EACH (parameter, kernel->parameters)
         most_bytes += typical_bytes(*parameter);
@@ -150,6 +152,11 @@ static Kernel *find_original(const Program *program, Kernel *kernel, Map *origin
     }
     fingerprint_exprs(&fingerprint, kernel->integers);
     fingerprint_exprs(&fingerprint, kernel->shared);
+    FOR_EACH (loop, kernel->loops) {
+        fingerprint_exprs(&fingerprint, loop->index->variables);
+        fingerprint_integer(&fingerprint, loop->first);
+        fingerprint_integer(&fingerprint, loop->end);
+    }
     FOR_EACH (stage, kernel->stages) {
         fingerprint_stage(&fingerprint, *stage);
         fingerprint_tile(&fingerprint, (*stage)->tile);

@@ -37,7 +37,8 @@ static Stream stream_of(Builder *builder, const Kernel *kernel, const Stage *sta
 Streams find_streams(Builder *builder, const Target *target, const Kernel *kernel) {
     Arena *arena = builder->arena;
     Streams streams = {0};
-    if (kernel->stages.count < 2 || !kernel->shared.count || is_grid(target) || target->scratchpads.count)
+    if (kernel->stages.count < 2 || !kernel->shared.count || kernel->loops.count || is_grid(target) ||
+        target->scratchpads.count)
         return streams;
     double cache = (double)target->memories.items[1].bytes, bytes = 0;
     Map seen = {.arena = arena};

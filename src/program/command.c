@@ -19,7 +19,16 @@ Command launch_for(Arena *arena, Stage *stage, const Command *origin) {
 }
 
 Stage *only_stage(const Command *command) {
-    return command->kernel && command->kernel->stages.count == 1 ? command->kernel->stages.items[0] : NULL;
+    const Kernel *kernel = command->kernel;
+    return kernel && kernel->stages.count == 1 && !kernel->loops.count ? kernel->stages.items[0] : NULL;
+}
+
+Exprs indices_around(Arena *arena, const Kernel *kernel, int stage) {
+    Exprs indices = exprs_copy(arena, kernel->shared);
+    FOR_EACH (loop, kernel->loops)
+        if (loop->first <= stage && stage < loop->end)
+            PUSH(arena, &indices, loop->index);
+    return indices;
 }
 
 void kernel_add_spans(Arena *arena, Kernel *kernel, const Kernel *other) {
@@ -166,9 +175,15 @@ static void print_kernel(Text *text, const Kernel *kernel) {
         print_expr(text, (*index)->extent);
     }
     text_add(text, "\n");
-    FOR_EACH (stage, kernel->stages) {
+    for (int n = 0; n < kernel->stages.count; n++) {
+        FOR_EACH (loop, kernel->loops)
+            if (loop->first == n) {
+                text_format(text, "  loop over %d stages, %s < ", loop->end - n, loop->index->name);
+                print_expr(text, loop->index->extent);
+                text_add(text, "\n");
+            }
         text_add(text, "  ");
-        print_stage(text, *stage);
+        print_stage(text, kernel->stages.items[n]);
     }
     if (kernel->schedule)
         text_add(text, kernel->schedule);

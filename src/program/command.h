@@ -6,8 +6,10 @@
 Command launch_of(Arena *arena, Stage *stage, Span span);
 /* The same, for a stage that does part of the work of `origin`. */
 Command launch_for(Arena *arena, Stage *stage, const Command *origin);
-/* The stage of a launch that has just one, or else NULL. */
+/* The stage of a launch that has just one, and no loop around it; or else NULL. */
 Stage *only_stage(const Command *command);
+/* The kernel's shared indices, and then those of its loops around one stage. */
+Exprs indices_around(Arena *arena, const Kernel *kernel, int stage);
 void kernel_add_spans(Arena *arena, Kernel *kernel, const Kernel *other);
 
 typedef struct {

@@ -58,6 +58,12 @@ typedef struct {
     bool is_machine_code;
 } KernelCode;
 
+/* A loop inside a kernel, around its stages from `first` up to `end`. */
+typedef struct {
+    const Expr *index;
+    int first, end;
+} KernelLoop;
+
 typedef struct Kernel {
     /* From planning. */
     KernelKind kind;
@@ -69,6 +75,7 @@ typedef struct Kernel {
     DeviceCheck *check;       /* A check that the kernel makes in place of the host, or NULL. */
     LIST(Stage *) stages;
     Exprs shared;             /* Indices of the loops around all the stages. */
+    LIST(KernelLoop) loops;   /* Within those, and run in order. Each comes before the loops inside it. */
     Tensors parameters;       /* The tensor behind each of `buffers`. */
     Exprs integers;           /* The symbol or counter behind each of `integers`. */
     uint64_t hash;            /* A hash of its structure, without names. */

@@ -119,6 +119,13 @@ void stage_substitute(Builder *builder, Stage *stage, Exprs variables, const Exp
     stage_change(builder, stage, replace, &replacements);
 }
 
+void stage_narrow(Builder *builder, Stage *stage, const Expr *index, const Expr *start, const Expr *extent) {
+    const Expr *inner = index_variable(builder, index->name, extent);
+    stage_replace(builder, stage, index, index_add(builder, start, inner));
+    Exprs indices = exprs_find(stage->axes, index) >= 0 ? stage->axes : stage->reduced;
+    indices.items[exprs_find(indices, index)] = inner;
+}
+
 void drop_unit_axes(Builder *builder, Stage *stage) {
     Exprs units = {0}, zeros = {0};
     FOR_EACH (axis, stage->axes)
@@ -229,7 +236,7 @@ static bool depends_on_axis_alone(const Stage *stage, const Expr *subscript, con
 }
 
 bool separates_points(const Stage *stage, const Expr *axis) {
-    if (!stage->collides)
+    if (!stage->collides || exprs_find(stage->reduced, axis) >= 0)
         return true;
     FOR_EACH (subscript, stage->stores.items[0].target->operands)
         if (depends_on_axis_alone(stage, *subscript, axis))
@@ -300,6 +307,16 @@ void lay_out_along(Builder *builder, const Expr *access, Exprs order) {
                 places[axis] = n + 1;
     if (!has_layout(tensor))
         lay_out(builder, tensor, places);
+}
+
+void make_scratch(Builder *builder, Tensor *tensor, Exprs shape) {
+    Exprs axes = axes_for(builder, tensor->shape);
+    const Expr *load = expr_load(builder, tensor, axes.items);
+    Exprs order = sort_by_stride(builder->arena, axes, load);
+    tensor->scope = SCOPE_THREAD;
+    tensor->shape = shape;
+    tensor->strides = (Exprs){0};
+    lay_out_along(builder, load, order);
 }
 
 const Expr *bounds_condition(Builder *builder, const Expr *access, Exprs facts) {

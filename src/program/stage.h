@@ -47,6 +47,8 @@ void stage_replace(Builder *builder, Stage *stage, const Expr *old, const Expr *
 /* The lists of indices are the caller's to update. */
 void stage_substitute(Builder *builder, Stage *stage, Exprs variables, const Expr *const *values);
 
+/* Limits an index, reduced or not, to `extent` of its values from `start`. */
+void stage_narrow(Builder *builder, Stage *stage, const Expr *index, const Expr *start, const Expr *extent);
 void drop_unit_axes(Builder *builder, Stage *stage);
 
 /* Its axes, then its reduced indices. */
@@ -79,6 +81,8 @@ bool has_close_bound(const Expr *extent);
 bool has_layout(const Tensor *tensor);
 /* If the access's tensor has no strides yet, orders its axes as `order` orders the indices in their subscripts. */
 void lay_out_along(Builder *builder, const Expr *access, Exprs order);
+/* Moves a tensor to a thread's scratch memory, with a smaller shape and its axes in the same order. */
+void make_scratch(Builder *builder, Tensor *tensor, Exprs shape);
 /* The conditions, beyond the facts, under which an access is in bounds. */
 const Expr *bounds_condition(Builder *builder, const Expr *access, Exprs facts);
 /* The distance in elements from the tensor's first element to the one that a load reads. */

@@ -100,7 +100,8 @@ static bool is_total_of(const Stage *stage, const Expr *load) {
 static void verify_reductions(Verifier *verifier, const Stage *stage) {
     int outer_scope = verifier->scope.count;
     require(verifier, stage->reductions.count || !stage->reduced.count, "there are reduced indices but no reduction");
-    require(verifier, !stage->reductions.count || !stage->collides, "a stage both reduces and collides");
+    require(verifier, !stage->reductions.count || !stage->collides || !is_rectangular(verifier->arena, stage),
+            "a rectangular stage both reduces and collides");
     bind_indices(verifier, stage->reduced);
     FOR_EACH (reduction, stage->reductions) {
         require(verifier, reduction->reducer != OP_NONE, "a reduction has no reducer");
@@ -149,10 +150,13 @@ static void verify_stage(Verifier *verifier, const Stage *stage) {
 static void verify_generated(Verifier *verifier, const Kernel *kernel) {
     require(verifier, kernel->stages.count, "a kernel has no stage");
     if (verifier->facts & HAS_LONE_STAGES)
-        require(verifier, kernel->stages.count == 1, "a kernel has several stages before tiling");
-    bind_indices(verifier, kernel->shared);
-    FOR_EACH (stage, kernel->stages)
-        verify_stage(verifier, *stage);
+        require(verifier, kernel->stages.count == 1 || kernel->loops.count,
+                "a kernel has several stages before tiling");
+    for (int n = 0, outer_scope = verifier->scope.count; n < kernel->stages.count; n++) {
+        bind_indices(verifier, indices_around(verifier->arena, kernel, n));
+        verify_stage(verifier, kernel->stages.items[n]);
+        verifier->scope.count = outer_scope;
+    }
     /* A thread's scratch memory does not outlive its kernel. */
     FOR_EACH (stage, kernel->stages)
         FOR_EACH (store, (*stage)->stores)

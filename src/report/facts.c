@@ -3,6 +3,7 @@
 #include "cost/knobs.h"
 #include "ir/index.h"
 #include "ir/print.h"
+#include "program/command.h"
 #include "report/format.h"
 #include "report/labels.h"
 #include "schedule/script.h"
@@ -48,7 +49,9 @@ static void describe_stages(Arena *arena, const int64_t *slots, KernelFacts *fac
     FOR_EACH (stage, facts->kernel->stages)
         print_stage(&expression, *stage);
     const Schedule *main = main_schedule(facts->kernel);
-    Exprs indices = main ? exprs_join(arena, facts->kernel->shared, stage_indices(arena, main->given)) : (Exprs){0};
+    Exprs indices = main ? exprs_join(arena, indices_around(arena, facts->kernel, facts->kernel->busiest),
+                                      stage_indices(arena, main->given))
+                         : (Exprs){0};
     FOR_EACH (index, indices)
         text_format(&loops, "%s%s=%.0f", loops.length ? " " : "", (*index)->name, size_at((*index)->extent, slots));
     facts->expression = text_string(&expression);

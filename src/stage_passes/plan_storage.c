@@ -77,6 +77,8 @@ static void list_arguments(Storage *storage, Kernel *kernel, Tensors parameters)
     LOCAL_ARENA(scratch, arena);
     kernel->parameters = parameters;
     add_integers(arena, kernel, extents_of(scratch, kernel->shared));
+    FOR_EACH (loop, kernel->loops)
+        add_integers(arena, kernel, (Exprs){(const Expr *[]){loop->index->extent}, 1, 1});
     FOR_EACH (stage, kernel->stages) {
         add_integers(arena, kernel, stage_expressions(scratch, *stage));
         Exprs accesses = stage_accesses(scratch, *stage);

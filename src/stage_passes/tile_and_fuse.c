@@ -365,17 +365,6 @@ static Exprs shape_of_tile(Builder *builder, const Group *group, const Tensor *t
     return shape;
 }
 
-/* Gives a tensor the shape of one tile, with its axes in the same order. */
-static void shrink(Builder *builder, Tensor *tensor, Exprs shape) {
-    Exprs axes = axes_for(builder, tensor->shape);
-    const Expr *load = expr_load(builder, tensor, axes.items);
-    Exprs order = sort_by_stride(builder->arena, axes, load);
-    tensor->scope = SCOPE_THREAD;
-    tensor->shape = shape;
-    tensor->strides = (Exprs){0};
-    lay_out_along(builder, load, order);
-}
-
 typedef struct {
     Map places; /* From a shrunken tensor to the place of each shared axis in it. */
     const Expr *starts[MAX_RANK];
@@ -403,9 +392,7 @@ static void narrow(Builder *builder, Stage *stage, int position, const Expr *sta
     const Expr *axis = stage->axes.items[position];
     const Expr *extent =
         index_min(builder, index_constant(builder, tile), index_subtract(builder, axis->extent, start));
-    const Expr *inner = index_variable(builder, axis->name, tile == 1 ? index_constant(builder, 1) : extent);
-    stage_replace(builder, stage, axis, index_add(builder, start, inner));
-    stage->axes.items[position] = inner;
+    stage_narrow(builder, stage, axis, start, tile == 1 ? index_constant(builder, 1) : extent);
     drop_unit_axes(builder, stage);
 }
 
@@ -425,7 +412,7 @@ static void build_kernel(const Grouper *grouper, const Group *group, Kernel *ker
             if (bytes > room)
                 continue;
             room -= bytes;
-            shrink(builder, tensor, shape);
+            make_scratch(builder, tensor, shape);
             map_put(&tiling.places, tensor, places);
         }
     for (int s = 0; s < group->shared_count; s++) {

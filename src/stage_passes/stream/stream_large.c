@@ -1,8 +1,10 @@
 /* Computes an intermediate that is far larger than what it comes from and leads to, such as attention's scores, one
- * block of rows at a time. Where a mask leaves columns out, the block skips them. before: s[i, j] = f(x[i], y[j]) if j
- * <= i else 0;  a[i] = sum(s[i, j]);  b[j] = sum(s[i, j]) after:  b[j] = 0;  for each block from row r, for j < r +
- * 128: s[i, j] = f(x[r + i], y[j]) if j <= r + i else 0;  a[r + i] = sum(s[i, j]);  b[j] += sum(s[i, j]) If nothing is
- * reduced over the rows and nothing is masked, tile_and_fuse does as well without a loop. */
+ * block of rows at a time. Where a mask leaves columns out, the block skips them.
+ *   before: s[i, j] = f(x[i], y[j]) if j <= i else 0;  a[i] = sum(s[i, j]);  b[j] = sum(s[i, j])
+ *   after:  b[j] = 0;  for each block from row r, for j < r + 128:
+ *               s[i, j] = f(x[r + i], y[j]) if j <= r + i else 0;  a[r + i] = sum(s[i, j]);  b[j] += sum(s[i, j])
+ *
+ * If nothing is reduced over the rows and nothing is masked, tile_and_fuse does as well without a loop. */
 #include "stage_passes/passes.h"
 
 #include "cost/cycles.h"
@@ -61,13 +63,6 @@ static bool plan_stream(const Target *target, const Block *block, Tensor *tensor
 }
 
 /* Rewriting. */
-
-static void narrow(Builder *builder, Stage *stage, const Expr *index, const Expr *start, const Expr *extent) {
-    const Expr *inner = index_variable(builder, index->name, extent);
-    stage_replace(builder, stage, index, index_add(builder, start, inner));
-    Exprs indices = exprs_find(stage->axes, index) >= 0 ? stage->axes : stage->reduced;
-    indices.items[exprs_find(indices, index)] = inner;
-}
 
 static const Expr *within_block(Builder *builder, const Expr *x, void *data) {
     const Stream *stream = data;
@@ -145,9 +140,9 @@ static Commands with_loop(Stream *stream) {
             lift_mask(builder, stage);
         if (exprs_find(stage->reduced, chain->rows.indices[n]) >= 0)
             PUSH(arena, &commands, accumulate(builder, command));
-        narrow(builder, stage, chain->rows.indices[n], stream->first_row, height);
+        stage_narrow(builder, stage, chain->rows.indices[n], stream->first_row, height);
         if (stream->has_window && stream->window.columns.indices[n])
-            narrow(builder, stage, stream->window.columns.indices[n], stream->window.start, stream->window.width);
+            stage_narrow(builder, stage, stream->window.columns.indices[n], stream->window.start, stream->window.width);
         stage_change(builder, stage, rewrite_within_block, stream);
         PUSH(arena, &loop.body, *command);
     }
