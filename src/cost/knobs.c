@@ -42,7 +42,7 @@ bool knob_flag(Knobs *knobs, const char *name, bool usual) {
 }
 
 double knob_scale(Knobs *knobs, const char *name, double usual) {
-    int64_t percent = KNOB(knobs, name, 100, 50, 200, 25, 400);
+    int64_t percent = KNOB(knobs, name, 100, 50, 200, 25, 400, 70, 140);
     return percent == 100 ? usual : usual * (double)percent / 100;
 }
 
@@ -63,12 +63,29 @@ Settings knobs_turned(Arena *arena, const Knobs *knobs) {
     return turned;
 }
 
+const char *stage_scope(Arena *arena, int stage) {
+    return format_string(arena, "%d", stage + 1);
+}
+
+static Knobs *ask(Advisor *advisor, Arena *arena, const KnobSite *site, Stage *const *stages, int count) {
+    Knobs *knobs = advisor->advise(advisor, arena, site);
+    for (int n = 0; knobs && n < count; n++)
+        knobs->work += stage_operations(arena, stages[n]) + stage_bytes(arena, stages[n]);
+    return knobs;
+}
+
 Knobs *knobs_at(Advisor *advisor, Arena *arena, const char *pass, Stage *const *stages, int count) {
     if (!advisor)
         return NULL;
     KnobSite site = site_of(arena, pass, stages, count);
-    Knobs *knobs = advisor->advise(advisor, arena, &site);
-    for (int n = 0; knobs && n < count; n++)
-        knobs->work += stage_operations(arena, stages[n]) + stage_bytes(arena, stages[n]);
-    return knobs;
+    return ask(advisor, arena, &site, stages, count);
+}
+
+Knobs *knobs_for_kernel(Advisor *advisor, Arena *arena, const char *pass, const Kernel *kernel) {
+    if (!advisor)
+        return NULL;
+    KnobSite site = site_of(arena, pass, kernel->stages.items, kernel->stages.count);
+    for (int n = 0; n < kernel->stages.count && kernel->stages.count > 1; n++)
+        PUSH(arena, &site.parts, site_of_part(arena, pass, kernel, n));
+    return ask(advisor, arena, &site, kernel->stages.items, kernel->stages.count);
 }

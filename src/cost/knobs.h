@@ -10,11 +10,15 @@
 #include "program/program.h"
 
 /* A place where a pass has choices, as records know it. No name is part of it. */
-typedef struct {
+typedef struct KnobSite {
     const char *pass;
     uint64_t structure; /* A hash of what is reduced and how memory is read, without sizes and epilogues. */
     uint64_t identity;  /* A hash of everything. */
     Integers extents;   /* Sites of one structure have equally many. */
+
+    /* These two are not stored. */
+    bool has_runtime_sizes;
+    LIST(struct KnobSite) parts; /* Of a kernel of several stages: each stage as a site of its own. */
 } KnobSite;
 
 typedef struct {
@@ -67,5 +71,11 @@ struct Advisor {
 };
 
 KnobSite site_of(Arena *arena, const char *pass, Stage *const *stages, int count);
+/* What comes before the names of the knobs of a kernel's stage, if it has several. */
+const char *stage_scope(Arena *arena, int stage);
 /* The knobs for a pass's choices about these stages. `advisor` may be NULL. */
 Knobs *knobs_at(Advisor *advisor, Arena *arena, const char *pass, Stage *const *stages, int count);
+/* The same for the schedules of a whole kernel. */
+Knobs *knobs_for_kernel(Advisor *advisor, Arena *arena, const char *pass, const Kernel *kernel);
+/* That stage of the kernel, with the extents that it has over all the kernel's tiles. */
+KnobSite site_of_part(Arena *arena, const char *pass, const Kernel *kernel, int stage);

@@ -4,6 +4,7 @@
 #include "ir/estimate.h"
 #include "program/stage.h"
 
+#include <math.h>
 #include <xxhash.h>
 
 typedef struct {
@@ -85,6 +86,13 @@ static uint64_t hash_stage(Arena *arena, const Stage *stage, bool is_exact) {
     return hash_list(&hasher, hash, extents_of(arena, hasher.indices));
 }
 
+static bool is_runtime_size(const Expr *extent) {
+    FOR_EACH (variable, extent->variables)
+        if (!(*variable)->extent)
+            return true;
+    return false;
+}
+
 KnobSite site_of(Arena *arena, const char *pass, Stage *const *stages, int count) {
     KnobSite site = {.pass = pass};
     for (int n = 0; n < count; n++) {
@@ -92,8 +100,38 @@ KnobSite site_of(Arena *arena, const char *pass, Stage *const *stages, int count
         site.structure = mix(site.structure, hash_stage(scratch, stages[n], false));
         site.identity = mix(site.identity, hash_stage(scratch, stages[n], true));
         Exprs indices = stage_indices(scratch, stages[n]);
-        FOR_EACH (index, indices)
-            PUSH(arena, &site.extents, (int64_t)typical_value((*index)->extent));
+        FOR_EACH (index, indices) {
+            double extent = typical_value((*index)->extent);
+            PUSH(arena, &site.extents, (int64_t)extent);
+            if (!is_runtime_size((*index)->extent))
+                continue;
+            /* Plans for sizes far apart need schedules of their own, although their expressions are the same. */
+            site.has_runtime_sizes = true;
+            site.identity = mix(site.identity, (uint64_t)lround(log2(fmax(1, extent))));
+        }
     }
+    return site;
+}
+
+/* The axis that counts within the tiles of that shared index, or -1. The two are terms of one subscript. */
+static int axis_within(Arena *arena, const Stage *stage, const Expr *shared) {
+    Exprs accesses = stage_accesses(arena, stage);
+    FOR_EACH (access, accesses)
+        FOR_EACH (subscript, (*access)->operands)
+            for (int axis = 0; axis < stage->axes.count && expr_uses(*subscript, shared); axis++)
+                if (expr_uses(*subscript, stage->axes.items[axis]))
+                    return axis;
+    return -1;
+}
+
+KnobSite site_of_part(Arena *arena, const char *pass, const Kernel *kernel, int stage) {
+    KnobSite site = site_of(arena, pass, &kernel->stages.items[stage], 1);
+    FOR_EACH (shared, kernel->shared) {
+        int axis = axis_within(arena, kernel->stages.items[stage], *shared);
+        if (axis >= 0)
+            site.extents.items[axis] *= (int64_t)typical_value((*shared)->extent);
+    }
+    /* A kernel of this stage alone may borrow these settings, but must never take them for its own. */
+    site.identity = mix(site.identity, (uint64_t)kernel->stages.count);
     return site;
 }

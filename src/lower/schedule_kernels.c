@@ -63,7 +63,7 @@ static void schedule_kernel(const Program *program, const Target *target, Kernel
         kernel->stages.items[n]->knobs = kernel->knobs;
         kernel->stages.items[n]->must_repeat = program->graph->deterministic;
         if (kernel->knobs)
-            kernel->knobs->scope = kernel->stages.count > 1 ? format_string(builder->arena, "%d", n + 1) : NULL;
+            kernel->knobs->scope = kernel->stages.count > 1 ? stage_scope(builder->arena, n) : NULL;
         ScheduleContext schedule_context = {builder, target, kernel->stages.items[n], kernel->number, n, is_alone};
         const Schedule *schedule = run_schedules(&schedule_context, program->schedule_files);
         if (!schedule)
@@ -120,7 +120,7 @@ bool try_to_lower(const Program *program, Kernel *kernel) {
 /* Settings that lead to an illegal step, or to a memory that overflows, are ignored. */
 static void schedule_with_advice(const Program *program, const Target *target, Kernel *kernel, const char *pass) {
     Arena *arena = program->graph->builder->arena;
-    Knobs *knobs = knobs_at(program->advisor, arena, pass, kernel->stages.items, kernel->stages.count);
+    Knobs *knobs = knobs_for_kernel(program->advisor, arena, pass, kernel);
     if (knobs && try_to_schedule(program, target, kernel, knobs) && try_to_lower(program, kernel))
         return;
     kernel->knobs = NULL;

@@ -261,12 +261,31 @@ static double block_depth(const VectorProduct *product) {
     if (!scheduler->asked->tiles[TILE_MEMORY])
         return LONGEST_SUM;
     int64_t chosen =
-        steps > 128 ? KNOB(scheduler->schedule->stage->knobs, "depth", 0, 128, 256, 512, 64, 1024, 2560) : 0;
+        steps > 128 ? KNOB(scheduler->schedule->stage->knobs, "depth", 0, 128, 256, 512, 64, 1024, 2560, 192, 384, 32)
+                    : 0;
     if (chosen)
         return (double)chosen;
     if (steps > 128 && strides_over_pages(scheduler))
         return STRIDED_DEPTH;
     return steps > (product->packs_rows ? 1.5 * BLOCK_DEPTH : 1.25 * LONGEST_SUM) ? BLOCK_DEPTH : steps;
+}
+
+/* Several steps in each trip share the counting and the moving of pointers. The code grows as many times, so by default
+ * only a long product of plain loads takes them, where no step is left over. The tuner kept choosing 4 for ResNets,
+ * which gained 1 to 5% on six products and networks on Ice Lake. */
+static void unroll_long_reduction(Scheduler *scheduler) {
+    enum { FEWEST_TRIPS = 16, USUAL_STEPS = 4, LEAST_CYCLES = 1 << 20 };
+    const Stage *stage = scheduler->schedule->stage;
+    const char *loop = scheduler->inner.items[scheduler->inner.count - 1];
+    if (is_tiled(scheduler, loop) || trips_of(scheduler, loop) < FEWEST_TRIPS)
+        return;
+    const Expr *extent = loop_index(scheduler, loop)->extent;
+    bool pays = scheduler->cycles >= LEAST_CYCLES && stage->reductions.count == 1 &&
+                arithmetic_count(scheduler->arena, stage->reductions.items[0].value) <= 1 && expr_is_constant(extent) &&
+                extent->max % USUAL_STEPS == 0 && schedule_find(scheduler->schedule, loop)->reach % USUAL_STEPS == 0;
+    int64_t steps = KNOB(stage->knobs, "steps", pays ? USUAL_STEPS : 1, 1, 2, 4);
+    if (steps > 1)
+        words_insert(scheduler->arena, &scheduler->unrolled, 0, unroll_loop(scheduler, loop, steps));
 }
 
 void schedule_vector_product(Scheduler *scheduler) {
@@ -286,6 +305,7 @@ void schedule_vector_product(Scheduler *scheduler) {
         unroll_short_reduction(
             scheduler,
             (int64_t)fmin(UNROLLED_EXTENT, trips_of(scheduler, scheduler->inner.items[scheduler->inner.count - 1])));
+    unroll_long_reduction(scheduler);
 
     if (!product.packs_rows && !row_block && !accumulating && knob_flag(knobs, "panels_first", false)) {
         words_insert(arena, &product.rows, 0, product.columns);

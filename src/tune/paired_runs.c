@@ -97,11 +97,39 @@ static Record judge_schedule(Tuner *tuner, const PairedRun *paired_run, const Sp
     return record;
 }
 
-static bool may_borrow_anew(const Tuner *tuner, const KnobSite *site) {
-    FOR_EACH (spot, tuner->spots)
-        if ((*spot)->is_pending && (*spot)->best.site.structure == site->structure)
+/* Whether the site, or a stage of it, has that structure. */
+static bool has_structure(const KnobSite *site, uint64_t structure) {
+    FOR_EACH (part, site->parts)
+        if (part->structure == structure)
             return true;
+    return site->structure == structure;
+}
+
+static bool are_related(const KnobSite *first, const KnobSite *second) {
+    FOR_EACH (part, first->parts)
+        if (has_structure(second, part->structure))
+            return true;
+    return has_structure(second, first->structure);
+}
+
+/* Only a site of this call may lose its pin, since only there is what it borrows measured. */
+static bool may_borrow_anew(const Tuner *tuner, const KnobSite *site) {
+    FOR_EACH (own, tuner->spots) {
+        if (!same_site(&(*own)->owned.site, site))
+            continue;
+        FOR_EACH (spot, tuner->spots)
+            if ((*spot)->is_pending && are_related(&(*spot)->best.site, &(*own)->owned.site))
+                return true;
+    }
     return false;
+}
+
+/* Adds a kernel's record, and those of its stages if it was measured. */
+static Records with_stages(Arena *arena, Records records, Record record) {
+    Records parts = record.seconds > 0 ? records_of_stages(arena, &record) : (Records){0};
+    FOR_EACH (part, parts)
+        records = records_with(arena, records, *part);
+    return records_with(arena, records, record);
 }
 
 void compare_schedules(Tuner *tuner) {
@@ -111,7 +139,7 @@ void compare_schedules(Tuner *tuner) {
         if (record->seconds > 0 || !may_borrow_anew(tuner, &record->site))
             PUSH(arena, &records, *record);
     FOR_EACH (spot, tuner->spots) {
-        records = (*spot)->is_pending ? records_with(arena, records, (*spot)->best) : records;
+        records = (*spot)->is_pending ? with_stages(arena, records, (*spot)->best) : records;
         (*spot)->is_pending = false;
     }
     Version *challenger = start_version(tuner, records);
@@ -122,7 +150,7 @@ void compare_schedules(Tuner *tuner) {
     bool has_lost = false;
     FOR_EACH (spot, tuner->spots)
         if ((*spot)->knobs && (*spot)->kernel >= 0)
-            PUSH(arena, &outcomes, judge_schedule(tuner, &paired_run, *spot, &has_lost));
+            outcomes = with_stages(arena, outcomes, judge_schedule(tuner, &paired_run, *spot, &has_lost));
     store_winners(tuner, outcomes);
     if (has_lost) {
         version_free(challenger);

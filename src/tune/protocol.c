@@ -38,8 +38,10 @@ void tell_supervisor(Context *context, Message message) {
 void warn_supervisor(Context *context, const Record *suspect, double expected) {
     /* A busy machine must not pass for a hang. */
     enum { LEAST_PATIENCE = 5, SLOWEST = 30 };
+    Record sent = suspect ? *suspect : (Record){0};
+    sent.site.parts = (__typeof__(sent.site.parts)){0}; /* The supervisor has no use for them, so they are not wired. */
     tell_supervisor(context, (Message){.kind = MESSAGE_WATCH,
-                                       .suspects = {(Record *)suspect, suspect != NULL, 0},
+                                       .suspects = {&sent, suspect != NULL, 0},
                                        .patience = LEAST_PATIENCE + SLOWEST * expected});
 }
 

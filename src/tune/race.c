@@ -266,10 +266,18 @@ static void rate_runners(Race *race, Laps *laps, int rounds) {
     }
 }
 
-/* The runners take turns, and those that are clearly slow leave early. */
+/* Whether a runner that is so many times as slow as the best may leave after that many rounds. */
+static bool is_out_of_reach(double slowdown, int rounds) {
+    return slowdown > (rounds >= 2 * FEWEST_ROUNDS ? 1.05
+                       : rounds >= FEWEST_ROUNDS   ? 1.12
+                       : rounds >= 2               ? 1.3
+                                                   : INFINITY);
+}
+
+/* The runners take turns. The slow ones leave early, so that most of the time goes to those that might win. */
 static void time_runners(Track *track, double wall_seconds) {
     enum { MOST_LAUNCHES = 200 };
-    static const double turn_seconds = 1.5e-4, race_seconds = 0.05, clearly_slow = 1.25;
+    static const double turn_seconds = 1.5e-4, race_seconds = 0.05;
     Race *race = track->race;
     int times = (int)fmin(MOST_LAUNCHES, ceil(turn_seconds / wall_seconds));
     int rounds = (int)fmax(FEWEST_ROUNDS, fmin(MOST_ROUNDS, race_seconds / wall_seconds));
@@ -280,7 +288,7 @@ static void time_runners(Track *track, double wall_seconds) {
         FOR_EACH (runner, race->runners)
             best = runner->seconds ? fmin(best, runner->seconds) : best;
         for (int n = 0; n < race->runners.count; n++) {
-            bool has_left = round >= FEWEST_ROUNDS && n > 0 && race->runners.items[n].seconds > clearly_slow * best;
+            bool has_left = n > 1 && is_out_of_reach(race->runners.items[n].seconds / best, round);
             if (!track->executables[n] || has_left)
                 continue;
             restore_written(track);

@@ -13,7 +13,7 @@
 #include <string.h>
 #include <xxhash.h>
 
-enum { BATCH = 8 };
+enum { BATCH = 16 };
 
 typedef struct {
     Proposer proposer;

@@ -72,6 +72,38 @@ def test_a_winner_serves_this_function_later_ones_and_near_shapes(strategy, monk
     np.testing.assert_allclose(function(a, b), expected, atol=0.01)
 
 
+GROUPED = """
+def scores(a, b):
+    return softmax(product(a, b), 1)
+
+def norms(a, b):
+    y = product(a, b)
+    return y / sum(y * y, axis=1, keepdims=True)
+"""
+
+
+@pytest.mark.parametrize(("tuned", "other"), [("product", "scores"), ("scores", "product"), ("scores", "norms")])
+def test_a_record_serves_its_stage_in_any_kernel(tuned, other):
+    def function(name):
+        return getattr(einloom.compile(TEXT + GROUPED), name).with_schedule(SLOW)
+
+    a, b = (x / 30 for x in matrices(512))
+    for name in {tuned, other} - {"product"}:
+        assert [kernel.schedule.count("def ") > 1 for kernel in function(name).explain(a, b).kernels] == [True]
+    expected = function(other)(a, b)
+    function(tuned).tune(a, b, trials=8, strategy="knob", progress=False)
+    assert tunings(function(other), a, b) == ["borrowed"]
+    np.testing.assert_allclose(function(other)(a, b), expected, rtol=1e-3, atol=1e-5)
+
+
+def test_records_serve_run_time_sizes():
+    slow().tune(*matrices(), trials=4, strategy="knob", progress=False)
+    assert tunings(slow().with_dynamic(a=0), *matrices(80)) == ["borrowed"]
+    slow().with_dynamic(a=0).tune(*matrices(2000), trials=4, strategy="knob", progress=False)
+    assert tunings(slow().with_dynamic(a=0), *matrices(2100)) == ["tuned"]
+    assert tunings(slow().with_dynamic(a=0), *matrices(80)) == tunings(slow(), *matrices(2100)) == ["borrowed"]
+
+
 def test_a_device_is_tuned_by_its_own_clock():
     def cycles(function):
         return function.profile(*arguments).device.seconds

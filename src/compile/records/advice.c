@@ -8,9 +8,10 @@
 #include <unistd.h>
 
 /* A schedule carries over to the next layer of a network, whose sides halve while its channels double. A planner's
- * choice depends on its neighbours too, so it carries over only to the same extents. */
+ * choice depends on its neighbours too, so it carries over only to the same extents, or to near ones where they vary
+ * anyway. */
 static double farthest_loan(const KnobSite *site) {
-    return is_schedule_site(site) ? 4.01 : 0;
+    return is_schedule_site(site) ? 4.01 : site->has_runtime_sizes ? 2.01 : 0;
 }
 
 const Record *records_find(Records records, const KnobSite *site) {
@@ -37,18 +38,33 @@ static const Record *nearest_record(const Advice *advice, const KnobSite *site) 
     return nearest;
 }
 
+/* For a kernel that no record describes as a whole: the settings of the nearest record for each of its stages. */
+static Settings settings_by_stage(const Advice *advice, Arena *arena, const KnobSite *site) {
+    Settings settings = {0};
+    for (int n = 0; n < site->parts.count; n++) {
+        const Record *nearest = nearest_record(advice, &site->parts.items[n]);
+        for (int k = 0; nearest && k < nearest->settings.count; k++) {
+            Setting setting = nearest->settings.items[k];
+            setting.name = format_string(arena, "%s.%s", stage_scope(arena, n), setting.name);
+            PUSH(arena, &settings, setting);
+        }
+    }
+    return settings;
+}
+
 static Knobs *advise(Advisor *advisor, Arena *arena, const KnobSite *site) {
     Advice *advice = (Advice *)advisor;
     const Record *nearest = nearest_record(advice, site);
-    if (!nearest && !advice->is_curious)
+    Settings settings = nearest ? nearest->settings : settings_by_stage(advice, arena, site);
+    if (!nearest && !settings.count && !advice->is_curious)
         return NULL;
     Knobs *knobs = NEW(arena, Knobs);
     *knobs = (Knobs){.arena = arena, .site = *site};
     PUSH(arena, &advice->given, knobs);
-    if (!nearest)
+    if (!nearest && !settings.count)
         return knobs;
-    knobs->is_borrowed = nearest->is_borrowed || !same_site(&nearest->site, site);
-    knobs->settings = nearest->settings;
+    knobs->is_borrowed = !nearest || nearest->is_borrowed || !same_site(&nearest->site, site);
+    knobs->settings = settings;
     advice->has_served = true;
     return knobs;
 }
@@ -72,17 +88,40 @@ Advisor *advisor_of(Advice *advice) {
     return advice->records.count || advice->is_curious ? &advice->advisor : NULL;
 }
 
+static KnobSite site_copy(Arena *arena, const KnobSite *site) {
+    KnobSite copy = {format_string(arena, "%s", site->pass), site->structure, site->identity,
+                     .has_runtime_sizes = site->has_runtime_sizes};
+    FOR_EACH (extent, site->extents)
+        PUSH(arena, &copy.extents, *extent);
+    FOR_EACH (part, site->parts)
+        PUSH(arena, &copy.parts, site_copy(arena, part));
+    return copy;
+}
+
+Records records_of_stages(Arena *arena, const Record *record) {
+    Records records = {0};
+    for (int n = 0; n < record->site.parts.count; n++) {
+        const char *scope = format_string(arena, "%s.", stage_scope(arena, n));
+        Record part = *record;
+        part.site = record->site.parts.items[n];
+        part.settings = (Settings){0};
+        FOR_EACH (setting, record->settings)
+            if (strncmp(setting->name, scope, strlen(scope)) == 0)
+                PUSH(arena, &part.settings, (Setting){setting->name + strlen(scope), setting->value});
+        if (part.settings.count)
+            PUSH(arena, &records, part);
+    }
+    return records;
+}
+
 Records records_copy(Arena *arena, Records records) {
     Records copies = {0};
     FOR_EACH (record, records) {
         Record copy = *record;
         copy.target = record->target ? format_string(arena, "%s", record->target) : NULL;
         copy.summary = record->summary ? format_string(arena, "%s", record->summary) : NULL;
-        copy.site.pass = format_string(arena, "%s", record->site.pass);
-        copy.site.extents = (Integers){0};
+        copy.site = site_copy(arena, &record->site);
         copy.settings = (Settings){0};
-        FOR_EACH (extent, record->site.extents)
-            PUSH(arena, &copy.site.extents, *extent);
         FOR_EACH (setting, record->settings)
             PUSH(arena, &copy.settings, (Setting){format_string(arena, "%s", setting->name), setting->value});
         PUSH(arena, &copies, copy);

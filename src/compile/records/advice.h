@@ -1,4 +1,5 @@
-/* Advises a compile from winning records: a site's own, or else those of the nearest shape with its structure. */
+/* Advises a compile from winning records: a site's own, or else those of the nearest shape with its structure.
+ * A kernel of several stages that has neither takes the nearest record for each stage. */
 #pragma once
 
 #include "compile/records/record.h"
@@ -18,6 +19,8 @@ Advice *advice_from_database(Context *context, const Target *target);
 /* NULL if the advice can change nothing, which spares a compile from describing its sites. */
 Advisor *advisor_of(Advice *advice);
 
+/* What a kernel's record says about each of its stages, which then serves that stage in any other kernel. */
+Records records_of_stages(Arena *arena, const Record *record);
 /* A copy that outlives the records' arena. */
 Records records_copy(Arena *arena, Records records);
 /* A copy of the list, in which that record replaces any of its site. */
