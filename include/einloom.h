@@ -132,6 +132,15 @@ EinloomModule *einloom_load(const char *path, EinloomError **error);
 EinloomModule *einloom_load_onnx(const char *path, const char *const *fed, int count, EinloomError **error);
 /* Errors name `path`, and imports are read from beside it. It need not exist, and may be NULL. */
 EinloomModule *einloom_compile(const char *text, const char *path, EinloomError **error);
+
+typedef struct {
+    const char *path, *text;
+} EinloomFile;
+
+/* The module's own text, then that of each file that it imports, and then one whose path is NULL. */
+EinloomFile einloom_module_file(const EinloomModule *module, int position);
+/* Makes the module of the first file. An import is read from the disk only if it is none of the others. */
+EinloomModule *einloom_compile_files(const EinloomFile *files, int count, EinloomError **error);
 /* Its functions stay usable. */
 void einloom_module_free(EinloomModule *module);
 
@@ -163,6 +172,9 @@ EinloomFunction *einloom_with_fast_math(const EinloomFunction *function, bool fa
 /* The same function, which does or does not give the same bits in every run. A function starts without that promise,
  * and only a GPU's atomic additions make use of the freedom. */
 EinloomFunction *einloom_with_determinism(const EinloomFunction *function, bool deterministic, EinloomError **error);
+/* The same function, which does or does not fail at the first statement that gives a NaN or an infinity, forward or
+ * backward. A function starts without those checks, unless the environment has EINLOOM_CHECK_FINITE=1. */
+EinloomFunction *einloom_with_finite_checks(const EinloomFunction *function, bool checks, EinloomError **error);
 /* A length, or an integer whose parameter is annotated, that will change from call to call. */
 typedef struct {
     const char *argument; /* As an operand is named: `x`, or `cache[0]['key']`. */
@@ -187,6 +199,8 @@ const char *einloom_function_name(const EinloomFunction *function);
 const char *einloom_docstring(const EinloomFunction *function);
 /* The name of each parameter that is not frozen, counting from 0, and then NULL. */
 const char *einloom_parameter_name(const EinloomFunction *function, int position);
+/* Whether that parameter's annotation makes its numbers constants. */
+bool einloom_parameter_is_constant(const EinloomFunction *function, int position);
 
 /* Calls. */
 
@@ -203,6 +217,13 @@ void einloom_set_stream(EinloomCall *call, void *stream);
 /* From now on the thread that runs the call, or its backward pass, asks this between the trips of long loops, a few
  * dozen times a second. If it returns true, the run fails, and written arguments may be partly written. */
 void einloom_set_stop(EinloomCall *call, bool (*should_stop)(void *data), void *data);
+/* From now on the thread that runs the call, or its backward pass, gives this what the function's `print` statements
+ * show, a piece at a time. Without it they show nothing. */
+void einloom_set_print(EinloomCall *call, void (*print)(const char *text, void *data), void *data);
+/* From now on a run that has to compile names each step to this before taking it. At the end, even after an error, it
+ * gives NULL for the step. Other calls of the function may be waiting meanwhile, so this must not make one. */
+void einloom_set_progress(EinloomCall *call, void (*report)(const char *step, int done, int total, void *data),
+                          void *data);
 /* From now on the call, and its backward pass, use at most that many threads. 0 lifts the limit. */
 void einloom_set_threads(EinloomCall *call, int most);
 /* Also frees the results that the library allocated. */

@@ -68,7 +68,7 @@ def test_the_python_pages_example(folder):
     assert "backward" in run_python("\n".join(blocks("docs/python.md", "python")), folder)
 
 
-@pytest.mark.parametrize("page", ["tutorial", "pytorch", "onnx", "gpus", "sizes"])
+@pytest.mark.parametrize("page", ["tutorial", "pytorch", "onnx", "gpus", "sizes", "jit", "debugging"])
 def test_a_pages_python_runs_as_one_program(page, folder):
     run_python("\n".join(code for code in blocks(f"docs/{page}.md", "python") if not is_in_the_language(code)), folder)
 

@@ -152,3 +152,10 @@ class Explanation:
 
     def __repr__(self) -> str:
         return self._call.report("table")
+
+    def _repr_html_(self) -> str:
+        """For a notebook. A frame keeps the page's styles to itself."""
+        from html import escape
+
+        style = "width: 100%; height: 40em; border: 0; resize: vertical"
+        return f'<iframe title="Explanation" sandbox style="{style}" srcdoc="{escape(self.html())}"></iframe>'

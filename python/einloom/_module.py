@@ -5,7 +5,8 @@ from types import SimpleNamespace
 from typing import Any
 
 from . import _native
-from ._function import Function, Target, graph_calls, is_traced, target_name
+from ._definition import Definition, files_of, parse
+from ._function import Function, Target, first_steps, graph_calls, is_traced, target_name
 from ._native import Error
 
 
@@ -39,6 +40,8 @@ class Module:
                 raise
             raise MissingFunction(*error.args) from None
         function.__doc__ = function._describe()[1]
+        function._definition = Definition(self.__native, name)
+        function._steps = first_steps(self.__target, self.__fast_math)
         first: Function = vars(self.__loaded).setdefault(name, function)
         return first
 
@@ -50,6 +53,13 @@ class Module:
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Module":
         return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _restore, (files_of(self.__native), self.__target, self.__fast_math)
+
+
+def _restore(files: Any, target: Target, fast_math: bool) -> Module:
+    return Module(parse(files), target, fast_math)
 
 
 def load(path: str | os.PathLike[str], *, target: Target = None, fast_math: bool = False) -> Module:

@@ -9,8 +9,8 @@ from torch.autograd import forward_ad
 
 from ._autograd import record
 from ._native import Error, synchronize
-from ._tensors import dtypes, restride, tangent_of
-from ._values import collect
+from ._tensors import dtypes, is_transformed, restride, tangent_of
+from ._values import Indirect, collect
 
 __all__ = ["Tensor", "dtypes", "forward_ad", "record", "restride"]
 
@@ -24,8 +24,13 @@ increment_version = torch._C._increment_version
 is_deterministic = torch._C._get_deterministic_algorithms
 is_grad_enabled = torch.is_grad_enabled
 is_neg = Tensor.is_neg
-# While a tracer runs, one of these quick functions returns something true.
-tracer_signs = (torch._C._is_tracing, torch._C._len_torch_dispatch_stack, torch._C._is_torch_function_mode_enabled)
+# While a tracer or a transform runs, one of these quick functions returns something true.
+tracer_signs = (
+    torch._C._is_tracing,
+    torch._C._len_torch_dispatch_stack,
+    torch._C._is_torch_function_mode_enabled,
+    torch._C._are_functorch_transforms_active,
+)
 # Inductor's allocator for the current GPU.
 _empty_strided_cuda = torch._C._dynamo.guards._empty_strided_cuda  # type: ignore[attr-defined]
 
@@ -37,15 +42,19 @@ class OutOfMemoryError(Error, torch.OutOfMemoryError):
 
 
 def check_transforms(*values: Any) -> bool:
-    """Return whether a tensor has a tangent. Tracers are refused, since kernels run behind the dispatcher's back."""
-    from torch.fx.experimental.proxy_tensor import get_proxy_mode  # Slow to import, and seldom needed.
-
-    if torch._C._is_tracing() or get_proxy_mode() is not None:
+    """Return whether a tensor has a tangent. Kernels run behind the dispatcher's back, where no tracer sees them."""
+    if torch._C._is_tracing():
         raise Error(
-            "error: a tracer would record this call's results as constants\n"
-            "help: use torch.compile, and not torch.jit.trace, make_fx or torch.export"
+            "error: this tracer would record the call's results as constants\n"
+            "help: use torch.compile or torch.export, and not torch.jit.trace"
         )
-    return any(tangent_of(x) is not None for x in collect(Tensor, values))
+    tensors = collect(Tensor, values)
+    if is_transformed(tensors):
+        raise Indirect(
+            "error: a tracer or a torch.func transform cannot follow work that was set up outside it\n"
+            "help: call the function inside the one that is traced or transformed"
+        )
+    return any(tangent_of(x) is not None for x in tensors)
 
 
 def empty_on_gpu(shape: tuple[int, ...], strides: tuple[int, ...], dtype: torch.dtype, gpu: int) -> Tensor:

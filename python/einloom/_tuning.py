@@ -3,7 +3,6 @@
 import atexit
 import json
 import math
-import sys
 import time
 from typing import Any
 
@@ -29,18 +28,19 @@ class Tuning:
 
     def wait(self, timeout: float = math.inf, *, progress: bool = False) -> bool:
         """Return whether it has ended within that many seconds. Raise its error, if it had one."""
+        from . import _progress
+
         shown = time.monotonic()
-        end, is_terminal = shown + timeout, progress and sys.stderr.isatty()
+        end, pause = shown + timeout, 0.5 if progress and _progress.is_live() else 10
         while (native := self._native) and not native.wait(min(0.1, end - time.monotonic())):
             if time.monotonic() >= end:
                 return False
-            if progress and time.monotonic() > shown + (0.5 if is_terminal else 10):
+            if progress and time.monotonic() > shown + pause:
                 shown = time.monotonic()
-                line = f"{shown - self._start:4.0f} s: {str(self).splitlines()[0]}"
-                print(line, end="\033[K\r" if is_terminal else "\n", file=sys.stderr, flush=True)
+                _progress.show(f"{shown - self._start:4.0f} s: {str(self).splitlines()[0]}")
         self.stop()
         if progress:
-            print(str(self).splitlines()[0], end="\033[K\n" if is_terminal else "\n", file=sys.stderr)
+            _progress.show(str(self).splitlines()[0], is_last=True)
         return True
 
     def stop(self) -> None:
@@ -58,3 +58,15 @@ class Tuning:
 
     def __repr__(self) -> str:
         return self._native.report("table") if self._native else self._last["table"]
+
+    def _repr_html_(self) -> str:
+        """For a notebook."""
+        from html import escape
+
+        def row(tag: str, values: Any) -> str:
+            texts = [f"{value:.2f}" if isinstance(value, float) else escape(str(value)) for value in values]
+            return f"<tr>{''.join(f'<{tag}>{text}</{tag}>' for text in texts)}</tr>"
+
+        sites = self.report["sites"]
+        rows = [row("th", site) for site in sites[:1]] + [row("td", site.values()) for site in sites]
+        return f"<table><caption>{escape(str(self).splitlines()[0])}</caption>{''.join(rows)}</table>"

@@ -3,16 +3,27 @@
 import importlib
 import sys
 from collections.abc import Callable, Iterator, Mapping
-from types import SimpleNamespace
+from types import FunctionType, SimpleNamespace
 from typing import Any
 
 import numpy as np
 
-from ._native import Error
+from ._native import Error, Function
 
-_ACCEPTED = "help: pass arrays, tensors, numbers, strings, dtypes or None, or tuples, lists or dicts of those"
+_ACCEPTED = (
+    "help: pass arrays, tensors, numbers, strings, dtypes, functions or None, or tuples, lists or dicts of those"
+)
 _DTYPES = "help: use bool, an integer of 8 to 64 bits, float16, bfloat16, float32 or float64"
-_NO_MEMORY = "a tensor has no plain strided memory\nhelp: torch.func, and sparse, nested or fake tensors, are refused"
+_NO_MEMORY = "a tensor has no plain strided memory\nhelp: sparse and nested tensors are refused, so pass a dense one"
+
+
+class Indirect(Error):
+    """The extension cannot make this call by itself. A Function then looks for another way."""
+
+
+def is_function(value: Any) -> bool:
+    """Whether the language can call it: a Function, or a name from einloom.language."""
+    return isinstance(value, Function) or (isinstance(value, FunctionType) and value.__module__ == "einloom.language")
 
 
 def bfloat16() -> np.dtype[Any]:
@@ -28,7 +39,14 @@ def adapt(value: Any) -> Any:
     """Return a plainer value with the same meaning, or raise Error."""
     torch = sys.modules.get("torch")
     if torch and isinstance(value, torch.Tensor):
-        raise Error(f"error: {_fault_of_tensor(value)}")
+        raise Indirect(f"error: {_fault_of_tensor(value)}")
+    if is_function(value):
+        raise Indirect("error: a function cannot be an argument here")
+    if isinstance(value, FunctionType):
+        raise Error(
+            f"error: the argument `{value.__name__}` is a Python function\n"
+            "help: write it with `def` and @einloom.jit, or pass one from einloom.language"
+        )
     if isinstance(value, np.ndarray):
         raise Error(f"error: the dtype {value.dtype} is not supported\n{_DTYPES}")
     if isinstance(value, int):
@@ -77,7 +95,7 @@ def plain_copy(x: Any) -> Any:
         copy.flags.writeable = x.flags.writeable
         return copy
     if not x._is_zerotensor() and not x.data_ptr():
-        raise Error(f"error: {_NO_MEMORY}")
+        raise Indirect(f"error: {_NO_MEMORY}")
     return sys.modules["einloom._tensors"].restride(x.shape, x.stride(), x)
 
 

@@ -1,6 +1,8 @@
 /* The base class of einloom.Function. */
 #include "native.h"
 
+#include <stdlib.h>
+#include <time.h>
 #include <unistd.h>
 
 static PyObject *wrap(State *state, PyTypeObject *type, EinloomFunction *handle, EinloomError *error,
@@ -72,6 +74,38 @@ static bool is_interrupted(void *unused) {
     return has_raised;
 }
 
+static void show_text(const char *text, void *unused) {
+    (void)unused;
+    PyGILState_STATE earlier = PyGILState_Ensure();
+    PySys_FormatStdout("%s", text);
+    PyGILState_Release(earlier);
+}
+
+/* Python hears nothing of a compile until it has taken a while. */
+static void show_progress(const char *step, int done, int total, void *unused) {
+    enum { QUIET_SECONDS = 2 };
+    static _Thread_local double start;
+    static _Thread_local bool is_shown;
+    (void)unused;
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    double now = (double)time.tv_sec + 1e-9 * (double)time.tv_nsec;
+    start = step && done == 0 ? now : start;
+    const char *setting = getenv("EINLOOM_PROGRESS");
+    if (step ? now - start < (setting ? strtod(setting, NULL) : QUIET_SECONDS) : !is_shown)
+        return;
+    is_shown = step;
+    PyGILState_STATE earlier = PyGILState_Ensure();
+    PyObject *module = PyImport_ImportModule("einloom._progress");
+    Py_XDECREF(module ? PyObject_CallMethod(module, "show_compile", "ziid", step, done, total, now - start) : NULL);
+    Py_XDECREF(module);
+    if (PyErr_Occurred() &&
+        PyErr_ExceptionMatches(PyExc_KeyboardInterrupt)) /* It is raised again once the call is back in Python. */
+        PyErr_SetInterrupt();
+    PyErr_Clear();
+    PyGILState_Release(earlier);
+}
+
 static EinloomCall *bind(FunctionObject *self, Arguments *arguments) {
     if (self->place.device && !note_place(arguments, self->place)) /* Results are where the frozen tensors are. */
         return NULL;
@@ -85,6 +119,8 @@ static EinloomCall *bind(FunctionObject *self, Arguments *arguments) {
     if (!call)
         raise_error(self->state, error);
     einloom_set_stop(call, is_interrupted, NULL);
+    einloom_set_print(call, show_text, NULL);
+    einloom_set_progress(call, show_progress, NULL);
     einloom_set_threads(call, self->most_threads);
     const char *warning = einloom_warning(call);
     if ((warning && PyErr_WarnEx(PyExc_RuntimeWarning, warning, 2) < 0) ||
@@ -177,6 +213,15 @@ static PyObject *function_with_fast_math(FunctionObject *self, PyObject *given) 
     return wrap_variant(self, handle, error);
 }
 
+static PyObject *function_with_finite_checks(FunctionObject *self, PyObject *given) {
+    int checks;
+    if (!PyArg_ParseTuple(given, "p", &checks))
+        return NULL;
+    EinloomError *error = NULL;
+    EinloomFunction *handle = einloom_with_finite_checks(self->handle, checks, &error);
+    return wrap_variant(self, handle, error);
+}
+
 static PyObject *function_with_dynamic(FunctionObject *self, PyObject *given) {
     Py_ssize_t count = PyTuple_Size(given);
     EinloomDynamic *sizes = PyMem_Calloc((size_t)count + 1, sizeof *sizes);
@@ -229,15 +274,27 @@ static PyObject *function_describe(FunctionObject *self, PyObject *unused) {
     return Py_BuildValue("szN", einloom_function_name(self->handle), einloom_docstring(self->handle), parameters);
 }
 
+static PyObject *function_constant_parameters(FunctionObject *self, PyObject *unused) {
+    (void)unused;
+    PyObject *parameters = PyList_New(0);
+    const char *name;
+    for (int n = 0; parameters && (name = einloom_parameter_name(self->handle, n)); n++)
+        if (einloom_parameter_is_constant(self->handle, n))
+            append_string(&parameters, name);
+    return parameters;
+}
+
 static PyMethodDef methods[] = {
     {"_bind", (PyCFunction)function_bind, METH_VARARGS, NULL},
     {"_on", (PyCFunction)function_on, METH_VARARGS, NULL},
     {"_with_schedule", (PyCFunction)function_with_schedule, METH_VARARGS, NULL},
     {"_with_fast_math", (PyCFunction)function_with_fast_math, METH_VARARGS, NULL},
+    {"_with_finite_checks", (PyCFunction)function_with_finite_checks, METH_VARARGS, NULL},
     {"_with_dynamic", (PyCFunction)function_with_dynamic, METH_VARARGS, NULL},
     {"_differentiate", (PyCFunction)function_differentiate, METH_NOARGS, NULL},
     {"_freeze", (PyCFunction)function_freeze, METH_VARARGS, NULL},
     {"_describe", (PyCFunction)function_describe, METH_NOARGS, NULL},
+    {"_constant_parameters", (PyCFunction)function_constant_parameters, METH_NOARGS, NULL},
     {0},
 };
 

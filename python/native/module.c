@@ -95,6 +95,25 @@ static PyObject *module_new(PyTypeObject *type, PyObject *arguments, PyObject *n
     return raise_error(PyType_GetModuleState(type), error);
 }
 
+static PyObject *module_from_files(PyTypeObject *type, PyObject *given) {
+    Py_ssize_t count = PyTuple_Size(given);
+    EinloomFile *files = PyMem_Calloc((size_t)count + 1, sizeof *files);
+    if (!files)
+        return PyErr_NoMemory();
+    bool is_read = true;
+    for (Py_ssize_t n = 0; n < count && is_read; n++)
+        is_read = PyArg_ParseTuple(PyTuple_GetItem(given, n), "ys", &files[n].path, &files[n].text);
+    ModuleObject *self = is_read ? (ModuleObject *)PyType_GenericAlloc(type, 0) : NULL;
+    EinloomError *error = NULL;
+    if (self)
+        self->handle = einloom_compile_files(files, (int)count, &error);
+    PyMem_Free(files);
+    if (!self || self->handle)
+        return (PyObject *)self;
+    Py_DECREF(self);
+    return raise_error(PyType_GetModuleState(type), error);
+}
+
 static void module_dealloc(ModuleObject *self) {
     einloom_module_free(self->handle);
     free_instance((PyObject *)self);
@@ -117,6 +136,19 @@ static PyObject *module_called(ModuleObject *self, PyObject *unused) {
     return list_names(self, einloom_called_name);
 }
 
+static PyObject *module_files(ModuleObject *self, PyObject *unused) {
+    (void)unused;
+    PyObject *files = PyList_New(0);
+    EinloomFile file;
+    for (int n = 0; files && (file = einloom_module_file(self->handle, n)).path; n++) {
+        PyObject *pair = Py_BuildValue("yN", file.path, decode(file.text));
+        if (!pair || PyList_Append(files, pair) < 0)
+            Py_CLEAR(files);
+        Py_XDECREF(pair);
+    }
+    return files;
+}
+
 static PyObject *module_signature(ModuleObject *self, PyObject *unused) {
     (void)unused;
     return Py_BuildValue("z", einloom_model_signature(self->handle));
@@ -134,6 +166,8 @@ static PyObject *module_link(ModuleObject *self, PyObject *arguments) {
 }
 
 static PyMethodDef module_methods[] = {
+    {"from_files", (PyCFunction)module_from_files, METH_VARARGS | METH_CLASS, NULL},
+    {"files", (PyCFunction)module_files, METH_NOARGS, NULL},
     {"defined", (PyCFunction)module_defined, METH_NOARGS, NULL},
     {"called", (PyCFunction)module_called, METH_NOARGS, NULL},
     {"signature", (PyCFunction)module_signature, METH_NOARGS, NULL},

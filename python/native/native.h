@@ -158,7 +158,7 @@ bool torch_load(State *state);
 bool has_aligned_elements(const EinloomTensor *tensor);
 Reading torch_read(Arguments *arguments, PyObject *object, EinloomValue *value);
 /* Returns whether one of these values has a forward-mode tangent, or -1 after an exception, which it raises if a tracer
- * would miss work on them. `named` may be NULL. */
+ * or a transform would miss work on them. `named` may be NULL. */
 int torch_check_transforms(State *state, PyObject *positional, PyObject *named);
 PyObject *torch_allocate(State *state, Place place, EinloomTensor *tensor);
 /* Makes the call queue its work on PyTorch's current stream, and take its memory from PyTorch's allocator. */

@@ -27,6 +27,19 @@ void einloom_set_stop(EinloomCall *call, bool (*should_stop)(void *data), void *
     call->frame.should_stop_data = data;
 }
 
+void einloom_set_print(EinloomCall *call, void (*print)(const char *text, void *data), void *data) {
+    if (!call)
+        return;
+    call->frame.print = print;
+    call->frame.print_data = data;
+}
+
+void einloom_set_progress(EinloomCall *call, void (*report)(const char *step, int done, int total, void *data),
+                          void *data) {
+    if (call)
+        call->progress = (Progress){report, data};
+}
+
 void einloom_set_threads(EinloomCall *call, int most) {
     if (call)
         call->frame.most_threads = most > 0 ? most : 0;

@@ -24,7 +24,7 @@ typedef struct {
     const char *target;
     const char *schedule_text, *schedule_path; /* Of a file to add, or both NULL. */
     int order;
-    bool fast_math, deterministic;
+    bool fast_math, deterministic, checks_finite;
     const EinloomDynamic *dynamic; /* To add. */
     int dynamic_count;
     const EinloomValue *const *frozen; /* For each of the model's parameters. */
@@ -109,6 +109,7 @@ static void follow_recipe(Context *context, void *data) {
     function->order = recipe->order;
     function->fast_math = recipe->fast_math;
     function->deterministic = recipe->deterministic;
+    function->checks_finite = recipe->checks_finite;
     list_parameters(context, function);
     freeze_parameters(context, function, recipe);
     list_dynamic(context, function, recipe);
@@ -138,13 +139,17 @@ static Recipe recipe_of(const EinloomFunction *model) {
                     .order = model->order,
                     .fast_math = model->fast_math,
                     .deterministic = model->deterministic,
+                    .checks_finite = model->checks_finite,
                     .frozen = model->frozen};
 }
 
 EinloomFunction *einloom_function(EinloomModule *module, const char *name, const char *target, EinloomError **error) {
     if (!require(module, "module", error))
         return NULL;
-    return function_new((Recipe){.module = module, .name = name, .target = target}, error);
+    const char *setting = getenv("EINLOOM_CHECK_FINITE");
+    bool checks_finite = setting && *setting && strcmp(setting, "0") != 0;
+    return function_new((Recipe){.module = module, .name = name, .target = target, .checks_finite = checks_finite},
+                        error);
 }
 
 EinloomFunction *einloom_on(const EinloomFunction *function, const char *target, EinloomError **error) {
@@ -178,6 +183,14 @@ EinloomFunction *einloom_with_determinism(const EinloomFunction *function, bool 
         return NULL;
     Recipe recipe = recipe_of(function);
     recipe.deterministic = deterministic;
+    return function_new(recipe, error);
+}
+
+EinloomFunction *einloom_with_finite_checks(const EinloomFunction *function, bool checks, EinloomError **error) {
+    if (!require(function, "function", error))
+        return NULL;
+    Recipe recipe = recipe_of(function);
+    recipe.checks_finite = checks;
     return function_new(recipe, error);
 }
 
@@ -234,4 +247,9 @@ const char *einloom_parameter_name(const EinloomFunction *function, int position
     if (!function || position < 0 || position >= function->open.count)
         return NULL;
     return function->parameters.items[function->open.items[position]].name;
+}
+
+bool einloom_parameter_is_constant(const EinloomFunction *function, int position) {
+    return einloom_parameter_name(function, position) &&
+           function->parameters.items[function->open.items[position]].is_constant;
 }

@@ -12,8 +12,18 @@ typedef struct {
     EinloomModule *module;
     const char *text; /* NULL to read the file. */
     const char *path;
+    const EinloomFile *imports;
+    int import_count;
     const Names *fed; /* Unless NULL, the file is an ONNX model whatever its name. */
 } Parsing;
+
+static const Source *copy_source(Arena *arena, EinloomFile file) {
+    size_t length = strlen(file.text);
+    Source source = {.name = format_string(arena, "%s", file.path),
+                     .text = arena_string(arena, file.text, length),
+                     .length = length};
+    return arena_copy(arena, &source, sizeof source);
+}
 
 static void parse(Context *context, void *data) {
     Parsing *parsing = data;
@@ -22,31 +32,31 @@ static void parse(Context *context, void *data) {
     if (parsing->fed || (!parsing->text && is_onnx_path(path)))
         parsing->text = model_load(context, module, path, parsing->fed);
     if (parsing->text) {
-        size_t length = strlen(parsing->text);
-        Source *source = NEW(&context->arena, Source);
-        *source =
-            (Source){.name = path, .text = arena_string(&context->arena, parsing->text, length), .length = length};
-        module->parsed = parse_module(context, source);
+        Sources sources = {0};
+        PUSH(&context->arena, &sources, copy_source(&context->arena, (EinloomFile){path, parsing->text}));
+        for (int n = 0; n < parsing->import_count; n++)
+            PUSH(&context->arena, &sources, copy_source(&context->arena, parsing->imports[n]));
+        module->parsed = parse_sources(context, sources);
     } else {
         module->parsed = load_module(context, path);
     }
     module->called = module_called_names(context, module->parsed);
 }
 
-static EinloomModule *module_new(const char *text, const char *path, const Names *fed, EinloomError **error) {
-    EinloomModule *module = calloc(1, sizeof *module);
+static EinloomModule *module_new(Parsing parsing, EinloomError **error) {
+    EinloomModule *module = parsing.module = calloc(1, sizeof *module);
     if (!module) {
         report_no_memory(error);
         return NULL;
     }
-    if (attempt_or_report(&module_retain(module)->context, parse, &(Parsing){module, text, path, fed}, error))
+    if (attempt_or_report(&module_retain(module)->context, parse, &parsing, error))
         return module;
     einloom_module_free(module);
     return NULL;
 }
 
 EinloomModule *einloom_load(const char *path, EinloomError **error) {
-    return require(path, "path", error) ? module_new(NULL, path, NULL, error) : NULL;
+    return require(path, "path", error) ? module_new((Parsing){.path = path}, error) : NULL;
 }
 
 EinloomModule *einloom_load_onnx(const char *path, const char *const *fed, int count, EinloomError **error) {
@@ -54,11 +64,28 @@ EinloomModule *einloom_load_onnx(const char *path, const char *const *fed, int c
         if (!require(fed ? fed[n] : NULL, "name of an initializer", error))
             return NULL;
     Names names = {(const char **)fed, count > 0 ? count : 0, count};
-    return require(path, "path", error) ? module_new(NULL, path, &names, error) : NULL;
+    return require(path, "path", error) ? module_new((Parsing){.path = path, .fed = &names}, error) : NULL;
 }
 
 EinloomModule *einloom_compile(const char *text, const char *path, EinloomError **error) {
-    return require(text, "text", error) ? module_new(text, path ? path : "<string>", NULL, error) : NULL;
+    return einloom_compile_files(&(EinloomFile){path ? path : "<string>", text}, 1, error);
+}
+
+EinloomModule *einloom_compile_files(const EinloomFile *files, int count, EinloomError **error) {
+    if (!require(count > 0 ? files : NULL, "array of files", error))
+        return NULL;
+    for (int n = 0; n < count; n++)
+        if (!require(files[n].path, "path", error) || !require(files[n].text, "text", error))
+            return NULL;
+    return module_new(
+        (Parsing){.text = files->text, .path = files->path, .imports = files + 1, .import_count = count - 1}, error);
+}
+
+EinloomFile einloom_module_file(const EinloomModule *module, int position) {
+    Sources sources = module ? module_sources(module->parsed) : (Sources){0};
+    if (position < 0 || position >= sources.count)
+        return (EinloomFile){0};
+    return (EinloomFile){sources.items[position]->name, sources.items[position]->text};
 }
 
 void einloom_module_free(EinloomModule *module) {

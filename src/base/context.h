@@ -28,11 +28,18 @@ typedef struct {
     LIST(Span) callers;
 } Diagnostic;
 
+/* Who hears how far long work has come. `report` may be NULL. */
+typedef struct {
+    void (*report)(const char *step, int done, int total, void *data);
+    void *data;
+} Progress;
+
 /* A zeroed Context is ready. Release it with arena_free(&context->arena). */
 typedef struct {
     Arena arena;
     LIST(Diagnostic) errors;
     bool out_of_memory;
+    Progress progress;
 } Context;
 
 /* Runs work(context, data), and returns false if it failed or ran out of memory. Attempts nest. */

@@ -80,7 +80,13 @@ void prepare_call(Session *session) {
     bind_inputs(session);
 }
 
+static void show_text(const char *text, void *unused) {
+    (void)unused;
+    (void)fputs(text, stderr);
+}
+
 static void run_call(Session *session) {
+    einloom_set_print(session->call, show_text, NULL);
     require_success(session, einloom_run(session->call, &session->error));
 }
 

@@ -18,7 +18,7 @@ struct EinloomFunction {
     const char *target_name;
     const Target *target; /* NULL for the interpreter. */
     ScheduleFiles schedules;
-    bool fast_math, deterministic;
+    bool fast_math, deterministic, checks_finite;
 
     LIST(EinloomDynamic) dynamic;
     LIST(Parameter) parameters;

@@ -12,7 +12,7 @@ const Function *module_choose(Context *context, const EinloomModule *module, con
     if (!name && functions.count == 1)
         return functions.items[0];
     const Function *found = module_find(context, module->parsed, name ? name : "main");
-    if (found)
+    if (found && !function_signature(found)->is_constant)
         return found;
     if (functions.count == 0)
         fail(context, NOWHERE, "the module defines no function");

@@ -130,6 +130,9 @@ Program *pipeline_compile(Graph *graph, const Target *target, ScheduleFiles sche
     PlanFacts facts = HAS_GRAPH;
     for (const Pass *pass = passes; pass < passes + COUNT_OF(passes); pass++) {
         assert((facts & pass->needs) == pass->needs);
+        Progress progress = graph->builder->context->progress;
+        if (progress.report)
+            progress.report(pass->name, (int)(pass - passes), COUNT_OF(passes), progress.data);
         clock_t start = dump_folder ? clock() : 0;
         if (pass->plan)
             pass->plan(&plan);

@@ -2,6 +2,7 @@
 
 #include "grad/activity.h"
 #include "grad/grad.h"
+#include "graph_passes/check_finite.h"
 #include "ir/rewrite.h"
 
 typedef struct {
@@ -229,4 +230,6 @@ void fit_backward_phase(const Specialization *specialization, Graph *graph, Back
     list_gradients(specialization, graph, roles, gradients);
     if (specialization->results_on_device)
         mark_tensors_on_device(specialization, graph, roles);
+    if (specialization->function->checks_finite) /* Only now is the backward phase final. */
+        check_finite(graph);
 }

@@ -30,7 +30,8 @@ static bool is_wildcard(const Syntax *axis) {
 }
 
 static bool is_new_name(const Elaborator *self, const Syntax *axis) {
-    return axis->kind == SYNTAX_NAME && !is_wildcard(axis) && variable_of(self, axis)->value.kind == VALUE_ABSENT;
+    return axis->kind == SYNTAX_NAME && !is_wildcard(axis) && variable_of(self, axis)->value.kind == VALUE_ABSENT &&
+           !names_constant(self, axis);
 }
 
 const Expr *stated_size(Elaborator *self, const Syntax *axis) {

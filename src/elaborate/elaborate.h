@@ -9,7 +9,11 @@
 /* The source must outlive the module. Imports are read from the folder in `source->name`, or else the current one.
  * All the text may be indented alike, and a decorator whose last name is `jit` is ignored. */
 Module *parse_module(Context *context, const Source *source);
-/* The same for a file, which is also the source's name. */
+/* The same for the first source. The others stand in for the files of their names. */
+Module *parse_sources(Context *context, Sources sources);
+/* The module's own source, and then those that it imports. */
+Sources module_sources(const Module *module);
+/* The same as parse_module for a file, which is also the source's name. */
 Module *load_module(Context *context, const char *path);
 /* Reports the names that are undefined whatever a function is called with. Elaboration finds only those it meets. */
 void check_names(Context *context, const Module *module);

@@ -6,7 +6,9 @@
 /* Expressions (expression.c). */
 
 Variable *variable_of(const Elaborator *self, const Syntax *name);
-/* A function of the module or the library, or a built-in. ABSENT if there is none. */
+/* Whether the module has a `name = value` for it. */
+bool names_constant(const Elaborator *self, const Syntax *name);
+/* A constant or function of the module or the library, or a built-in. ABSENT if there is none. */
 Value find_global(Elaborator *self, const char *name);
 /* "did you mean ...?", or NULL. */
 const char *suggest_name(Elaborator *self, const char *name);
@@ -64,10 +66,11 @@ void match_parameters(Elaborator *self, const Function *function);
 /* The same for a declared name's value. */
 Value match_declaration(Elaborator *self, const Syntax *name, const Syntax *annotation, Value value);
 
-/* Statements (statement.c, assertion.c, assignment.c, loop.c). */
+/* Statements (statement.c, assertion.c, print.c, assignment.c, loop.c). */
 
 void execute_block(Elaborator *self, const Syntax *block);
 void execute_assert(Elaborator *self, const Syntax *statement);
+void execute_print(Elaborator *self, const Syntax *call);
 void execute_assignment(Elaborator *self, const Syntax *assignment);
 void execute_range_loop(Elaborator *self, const Syntax *syntax, Value range);
 void execute_while_loop(Elaborator *self, const Syntax *syntax);

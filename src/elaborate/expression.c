@@ -21,9 +21,44 @@ static bool is_private(const char *name) {
     return name[0] == '_';
 }
 
-Value find_global(Elaborator *self, const char *name) {
+bool names_constant(const Elaborator *self, const Syntax *name) {
     const Module *module = self->at.activation->function->module;
+    const Function *found = module->source->is_library ? NULL : module_find(self->context, module, name->text);
+    return found && found->signature.is_constant;
+}
+
+static Value evaluate_constant(Elaborator *self, const Function *constant) {
+    Place place = self->at;
+    Activation *activation = self->at.activation = NEW(self->arena, Activation);
+    *activation = (Activation){.function = constant, .caller = place.activation, .depth = place.activation->depth};
+    activation->variables = NEW_ARRAY(self->arena, Variable, constant->names.count);
+    self->at.notation = NULL;
+    Value value = evaluate_syntax(self, constant->body);
+    self->at = place;
+    return value;
+}
+
+/* A binding passes the tensors that its language's closures hold in a variable `_captured` of some outer call.
+ * Constants may read that, as in `w = _captured[0]`. */
+static Value find_captured(const Elaborator *self) {
+    for (const Activation *activation = self->at.activation; activation; activation = activation->caller)
+        for (int slot = 0; slot < activation->function->names.count; slot++)
+            if (is_collection(activation->variables[slot].value) &&
+                strcmp(activation->function->names.items[slot].text, "_captured") == 0)
+                return activation->variables[slot].value;
+    return (Value){0};
+}
+
+Value find_global(Elaborator *self, const char *name) {
+    const Function *current = self->at.activation->function;
+    const Module *module = current->module;
     const Function *function = module_find(self->context, module, name);
+    if (function == current && current->signature.is_constant) /* In `pi = 2 * pi`, the second is the built-in. */
+        function = NULL;
+    if (function && function->signature.is_constant)
+        return evaluate_constant(self, function);
+    if (current->signature.is_constant && strcmp(name, "_captured") == 0)
+        return find_captured(self);
     if (!function && is_private(name) && !module->source->is_library)
         return (Value){0};
     const Builtin *builtin = function ? NULL : find_in_dialect(self->dialect, name);

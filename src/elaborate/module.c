@@ -12,6 +12,7 @@
 
 typedef struct {
     Context *context;
+    Sources given;
     LIST(Module *) modules; /* Each file is read once, so imports may form a cycle. */
 } Loader;
 
@@ -87,6 +88,8 @@ void attach_gradient(Context *context, Function *function, const Function *rule)
 static void declare_functions(Context *context, Module *module) {
     FOR_EACH (function, module->functions)
         add_global(context, module, (*function)->signature.span, (*function)->signature.name, *function);
+    FOR_EACH (constant, module->constants)
+        add_global(context, module, (*constant)->signature.span, (*constant)->signature.name, *constant);
     FOR_EACH (rule, module->functions)
         if ((*rule)->gradient_of)
             attach_gradient(context, (Function *)find_definition(context, module, (*rule)->gradient_of), *rule);
@@ -122,14 +125,18 @@ static const Module *imported_module(Loader *loader, const Module *importer, con
     FOR_EACH (module, loader->modules)
         if (strcmp((*module)->source->name, path) == 0)
             return *module;
+    FOR_EACH (source, loader->given)
+        if (strcmp((*source)->name, path) == 0)
+            return add_module(loader, *source);
     return add_module(loader, read_source(loader->context, file->span, path));
 }
 
-Module *parse_module(Context *context, const Source *source) {
-    Loader loader = {.context = context};
-    Module *first = add_module(&loader, source);
+Module *parse_sources(Context *context, Sources sources) {
+    Loader loader = {.context = context, .given = sources};
+    Module *first = add_module(&loader, sources.items[0]);
     for (int n = 0; n < loader.modules.count; n++) {
         Module *module = loader.modules.items[n];
+        PUSH(&context->arena, &first->files, module->source);
         FOR_EACH (import, module->imports) {
             const Module *imported = imported_module(&loader, module, import->file);
             add_global(context, module, import->alias->span, import->alias->text,
@@ -137,6 +144,14 @@ Module *parse_module(Context *context, const Source *source) {
         }
     }
     return first;
+}
+
+Module *parse_module(Context *context, const Source *source) {
+    return parse_sources(context, (Sources){&source, 1, 1});
+}
+
+Sources module_sources(const Module *module) {
+    return module->files;
 }
 
 Module *load_module(Context *context, const char *path) {

@@ -28,8 +28,11 @@ static void look_up_all(Elaborator *self, const Syntax *syntax) {
     if (!syntax || self->context->errors.count >= MAX_ERRORS)
         return;
     self->steps = self->at.depth = 0;
-    if (syntax->kind == SYNTAX_NAME && !attempt(self->context, look_up, &(Mention){self, syntax}))
+    Place place = self->at;
+    if (syntax->kind == SYNTAX_NAME && !attempt(self->context, look_up, &(Mention){self, syntax})) {
+        self->at = place;
         variable_of(self, syntax)->value.kind = VALUE_FAILED;
+    }
     FOR_EACH (inner, syntax->parts)
         look_up_all(self, *inner);
 }

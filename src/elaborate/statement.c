@@ -1,6 +1,7 @@
 /* Statements. After an error in the user's code the next statement still runs, so one run reports several. */
 #include "elaborate/evaluate.h"
 
+#include "elaborate/builtins/builtins.h"
 #include "elaborate/paths.h"
 
 #include <string.h>
@@ -13,6 +14,11 @@ static bool is_append(const Syntax *syntax) {
 /* `list.append(item)` is a statement of its own, whose item may have indices. */
 static void execute_effect(Elaborator *self, const Syntax *statement) {
     const Syntax *expression = part(statement, 0);
+    const Builtin *builtin = builtin_called(self, expression);
+    if (builtin && strcmp(builtin->name, "print") == 0) {
+        execute_print(self, expression);
+        return;
+    }
     if (!is_append(expression)) {
         evaluate_with_indices(self, expression);
         return;

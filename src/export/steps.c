@@ -78,7 +78,8 @@ void print_steps(HostPrinter *printer, Rows block, bool is_teams) {
         if (step->kind == STEP_LAUNCH) {
             print_launch(printer, &image->kernels.items[step->item], is_teams);
         } else if (step->kind == STEP_CHECK) {
-            print_check(printer, &image->checks.items[step->item]);
+            if (!image->checks.items[step->item].prints)
+                print_check(printer, &image->checks.items[step->item]);
         } else if (step->kind == STEP_LOOP) {
             print_loop(printer, step, is_teams);
         } else if (step->kind == STEP_WAIT) {

@@ -1,6 +1,8 @@
 /* The phases of a call, and the data that they run on. */
 #pragma once
 
+#include "scalar/dtype.h"
+
 #include <stdbool.h>
 #include <stdint.h>
 
@@ -28,8 +30,14 @@ typedef struct {
     /* Or NULL. The calling thread asks it between the trips of long loops, and the phase fails if it says so. */
     bool (*should_stop)(void *data);
     void *should_stop_data;
+    /* Or NULL. The calling thread gives it each piece of text that the program prints. */
+    void (*print)(const char *text, void *data);
+    void *print_data;
     int most_threads; /* Or 0 for no limit of the call's own. */
 } Frame;
+
+/* Runs a check that prints. `bits` is NULL, or those of a number of that dtype: I64, U64 or F64. */
+void frame_print(const Frame *frame, const char *text, const int64_t *bits, DType dtype);
 
 /* When `should_stop` was last asked, in milliseconds. It starts as 0. */
 typedef int64_t StopClock;

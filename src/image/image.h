@@ -100,6 +100,8 @@ typedef struct {
     Rows shown;                /* In `formulas`. */
     int32_t source;            /* Among those that the image is loaded with, or -1. */
     int32_t start, end;
+    int32_t prints; /* It prints its message and goes on: see frame_print. */
+    DType printed_dtype;
 } ImageCheck;
 
 /* One launch. Kernels are numbered as the host program's are. */
@@ -150,7 +152,7 @@ typedef struct {
     Formula trips;
     Formula proceeds; /* LOOP: if it has terms, it is tested before each trip. A team then meets at a barrier. */
     unsigned has_barrier : 1; /* LOOP: its count is in memory, so no member starts it until all have read that. */
-    unsigned has_loop : 1;    /* ALONE: it is for the calling thread, which alone may be asked to stop. */
+    unsigned has_loop : 1;    /* ALONE: it is for the calling thread, which alone may be asked to stop or print. */
     unsigned is_shared : 1;   /* HOST: its body is a team's block. */
 } ImageStep;
 

@@ -83,6 +83,10 @@ struct Node {
 
     const char *message, *help; /* Each "{}" in the message stands for the next of `shown`. */
     Exprs shown;                /* Of dtype INDEX. */
+    /* The check does not stop the program, but has the caller print the message, and then the number whose bits are
+     * `shown`, if any. */
+    bool prints;
+    DType printed_dtype;
 
     const GradientRule *rule; /* Replaces this definition's derivative: see grad/grad.h. */
 };

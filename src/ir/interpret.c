@@ -255,6 +255,11 @@ static void run_update(Interpreter *interpreter, const Node *node) {
 static void run_check(Interpreter *interpreter, const Node *check) {
     if (evaluate(check->value, &interpreter->environment).integer)
         return;
+    if (check->prints) {
+        int64_t bits = check->shown.count ? evaluate(check->shown.items[0], &interpreter->environment).integer : 0;
+        frame_print(interpreter->frame, check->message, check->shown.count ? &bits : NULL, check->printed_dtype);
+        return;
+    }
     char message[1024];
     format_check(message, sizeof message, check, &interpreter->environment);
     fail_with_help(interpreter->context, check->span, check->help, "%s", message);

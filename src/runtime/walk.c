@@ -39,6 +39,10 @@ static bool run_check(Walker *walker, int number) {
     FOR_ROWS (shown, walker->image->formulas, check->shown)
         *next++ = loaded_value(walker, *shown);
     const LoadedCheck *failed = &walker->run->executable->checks[number];
+    if (check->prints) {
+        frame_print(walker->run->frame, failed->message, check->shown.count ? values : NULL, check->printed_dtype);
+        return true;
+    }
     EinloomDeviceError error;
     fill_message(error.message, sizeof error.message, failed->message, values, check->shown.count);
     return stop(walker, failed, &error);
@@ -110,7 +114,7 @@ static bool walk_alone(Walker *walker, Rows block) {
 
 /* A team. */
 
-/* Only the calling thread may ask whether to stop a loop, or note times. */
+/* Only the calling thread may ask whether to stop a loop, print, or note times. */
 static bool give_to_one(Walker *walker, const ImageStep *step) {
     if (!team_start_alone(&walker->member, !step->has_loop && !walker->run->seconds))
         return true;

@@ -76,7 +76,7 @@ static void move_checks(Plan *plan, Commands *block, int depth) {
     FOR_EACH (item, *block) {
         Command command = *item;
         move_checks(plan, &command.body, depth + 1);
-        if (command.kind != COMMAND_CHECK || !reads_device(plan, &command)) {
+        if (command.kind != COMMAND_CHECK || command.node->prints || !reads_device(plan, &command)) {
             block->items[kept++] = command;
             continue;
         }

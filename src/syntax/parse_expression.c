@@ -137,8 +137,44 @@ const Syntax *parse_label(Parser *parser) {
     return parse_word(parser);
 }
 
-const Syntax *parse_name(Parser *parser) {
+static bool is_symbol(const Token *token, const char *symbol) {
+    return token->kind == TOKEN_SYMBOL && strcmp(token->text, symbol) == 0;
+}
+
+bool starts_constant(const Token *token) {
+    while (token->kind == TOKEN_NAME && is_symbol(token + 1, "."))
+        token += 2;
+    return token->kind == TOKEN_NAME && is_symbol(token + 1, "=");
+}
+
+/* The number of tokens in the constant's name, if the next ones repeat that name; or else 0. */
+static int match_constant(const Parser *parser, const Token *constant) {
+    int count = 0;
+    for (; !is_symbol(constant + count, "="); count++)
+        if (parser->token[count].kind != constant[count].kind ||
+            strcmp(parser->token[count].text, constant[count].text) != 0)
+            return 0;
+    return count;
+}
+
+static Syntax *parse_dotted_word(Parser *parser) {
+    int longest = 1;
+    FOR_EACH (constant, parser->dotted) {
+        int count = match_constant(parser, *constant);
+        longest = count > longest ? count : longest;
+    }
     Syntax *name = parse_word(parser);
+    for (int n = 1; n < longest; n++)
+        name->text = format_string(parser->arena, "%s%s", name->text, parser->token++->text);
+    return finish_syntax(parser, name);
+}
+
+const Syntax *parse_dotted_label(Parser *parser) {
+    return parse_dotted_word(parser);
+}
+
+const Syntax *parse_name(Parser *parser) {
+    Syntax *name = parse_dotted_word(parser);
     name->slot = slot_of(parser, name->text);
     parser->function->names.items[name->slot].mentions++;
     return name;

@@ -262,6 +262,28 @@ static void parse_function(Parser *parser) {
     PUSH(parser->arena, &parser->module->functions, function);
 }
 
+static void require_no_calls(Parser *parser, const Syntax *syntax) {
+    if (syntax->kind == SYNTAX_CALL || (syntax->operator_used && syntax->operator_used->kind == OPERATOR_MATMUL))
+        fail_with_help(parser->context, syntax->span, "write a function that returns it",
+                       "a constant cannot make a call or a matrix product");
+    FOR_EACH (inner, syntax->parts)
+        if (*inner)
+            require_no_calls(parser, *inner);
+}
+
+static void parse_constant(Parser *parser) {
+    Function *constant = parser->function = NEW(parser->arena, Function);
+    parser->name_table_size = 0;
+    const Syntax *name = parse_dotted_label(parser);
+    *constant = (Function){.signature = {.name = name->text, .span = name->span, .is_constant = true},
+                           .module = parser->module};
+    expect(parser, "=");
+    constant->body = parse_expressions(parser);
+    require_no_calls(parser, constant->body);
+    expect_line_end(parser);
+    PUSH(parser->arena, &parser->module->constants, constant);
+}
+
 static void parse_import(Parser *parser) {
     const Syntax *file = parse_label(parser);
     expect(parser, "import");
@@ -285,14 +307,21 @@ static void parse_top_level(Parser *parser, Syntax *block) {
         expect_line_end(parser);
     } else if (next_is(parser, "def") || next_is(parser, "@")) {
         parse_function(parser);
+    } else if (starts_constant(parser->token)) {
+        parse_constant(parser);
     } else {
-        fail_expecting(parser, "`def` or `from file import name`");
+        fail_expecting(parser, "`def`, `NAME = value` or `from file import name`");
     }
 }
 
 static void parse_tokens(Context *context, Tokens tokens, Module *module) {
     Parser parser = {.context = context, .arena = &context->arena, .token = tokens.items, .module = module};
     int earlier_errors = context->errors.count;
+    FOR_EACH (token, tokens) {
+        bool starts_line = token == tokens.items || token[-1].kind == TOKEN_NEWLINE || token[-1].kind == TOKEN_DEDENT;
+        if (starts_line && starts_constant(token) && token[1].text[0] == '.')
+            PUSH(parser.arena, &parser.dotted, token);
+    }
     while (parser.token->kind != TOKEN_END)
         parse_or_skip(&parser, parse_top_level, NULL);
     if (context->errors.count > earlier_errors)

@@ -11,6 +11,7 @@ typedef struct {
     int nesting;
     bool is_in_loop;
     Module *module;
+    LIST(const Token *) dotted; /* The first token of each constant whose name has dots, such as `math.pi = 3.14`. */
     Function *function;
     int *name_table; /* Open addressing: one more than a slot of the function's names, or 0. */
     int name_table_size;
@@ -28,8 +29,12 @@ void add_part(Parser *parser, Syntax *syntax, const Syntax *part);
 /* Ends it at the last token taken. */
 Syntax *finish_syntax(Parser *parser, Syntax *syntax);
 
+/* Whether these tokens are a name, perhaps with dots, and then `=`. */
+bool starts_constant(const Token *token);
 /* A name that is not a variable, and so has no slot. */
 const Syntax *parse_label(Parser *parser);
+/* A constant's name, which may have dots. */
+const Syntax *parse_dotted_label(Parser *parser);
 const Syntax *parse_name(Parser *parser);
 const Syntax *parse_expression(Parser *parser);
 /* One expression, or several that make a tuple without parentheses. */

@@ -20,6 +20,7 @@ typedef struct {
     const char *docstring; /* NULL if there is none. */
     Span span;             /* Its name, in the `def`. */
     LIST(Parameter) parameters;
+    bool is_constant; /* It is no function, but a `name = value` at the top level. Its body is that value. */
 } Signature;
 
 /* Whether the word is one of Python's, and so cannot be a name. */

@@ -113,8 +113,8 @@ typedef struct Global {
 
 struct Module {
     const Source *source;
-    Sources files; /* Those of a built-in module, whose `source` is only a name. */
-    LIST(Function *) functions;
+    Sources files; /* Its own and all that it imports. For a built-in module, `source` is only a name. */
+    LIST(Function *) functions, constants;
     LIST(Import) imports;
     LIST(const Global *) globals;
     Map by_name;

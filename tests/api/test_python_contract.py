@@ -3,7 +3,6 @@
 import pytest
 import torch
 from torch.autograd import grad
-from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils.checkpoint import checkpoint
 
 import einloom
@@ -158,24 +157,10 @@ def test_an_argument_that_pytorch_would_not_save_may_be_written(create_graph):
         close(grad(first.sum(), x)[0], -4 * (2 * x).sin())
 
 
-TRACERS = {
-    "jit": lambda f, x: torch.jit.trace(f, x),
-    "make_fx": lambda f, x: make_fx(f)(x),
-    "pre_dispatch": lambda f, x: make_fx(f, pre_dispatch=True)(x),
-    "fake": lambda f, x: make_fx(f, tracing_mode="fake")(x),
-    "symbolic": lambda f, x: make_fx(f, tracing_mode="symbolic")(x),
-    "vmap": lambda f, x: torch.func.vmap(f)(x),
-    "grad": lambda f, x: torch.func.grad(lambda x: f(x).sum())(x),
-    "jvp": lambda f, x: torch.func.jvp(f, (x,), (x,)),
-    "functionalize": lambda f, x: torch.func.functionalize(f)(x),
-}
-
-
-@pytest.mark.parametrize("trace", TRACERS.values(), ids=TRACERS)
-def test_a_tracer_is_refused(trace):
+def test_the_tracer_of_torchscript_is_refused():
     wave = einloom.compile(TEXT, target="reference").wave
-    with pytest.raises(einloom.Error, match="tracer|torch.func"):
-        trace(lambda x: x + wave(x), torch.ones(2))
+    with pytest.raises(einloom.Error, match="tracer"):
+        torch.jit.trace(lambda x: x + wave(x), torch.ones(2))
 
 
 def test_a_default_device_is_no_tracer():

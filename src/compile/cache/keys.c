@@ -37,8 +37,8 @@ Digest function_key(Arena *arena, const EinloomFunction *function, Sources *sour
     if (!function->target || (function->target->offload && function->target->offload->operator_count))
         return (Digest){0};
     digest_string(&digester, function->name);
-    DIGEST(&digester,
-           (int[]){function->order, function->fast_math, function->deterministic, function->schedules.count});
+    DIGEST(&digester, (int[]){function->order, function->fast_math, function->deterministic, function->checks_finite,
+                              function->schedules.count});
     digest_target(&digester, function->target);
     FOR_EACH (file, function->schedules)
         digest_sources(&digester, *file);

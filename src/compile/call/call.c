@@ -189,6 +189,8 @@ void call_give(EinloomCall *call) {
     call->frame.has_stream = false;
     call->frame.allocator = NULL;
     call->frame.should_stop = NULL;
+    call->frame.print = NULL;
+    call->progress = (Progress){0};
     call->frame.most_threads = 0;
     call_drop_saved(call);
     call_choose_variant(call, specialization->variants);

@@ -14,6 +14,7 @@ struct EinloomCall {
     double *seconds;   /* From einloom_profile: each kernel's mean time, */
     Timeline timeline; /* and the launches of its last run. Both are in one block. */
 
+    Progress progress;
     Frame frame;
     EinloomOperand *operands;
     EinloomTensor *arguments; /* For each argument port. */

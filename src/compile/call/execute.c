@@ -38,6 +38,18 @@ bool execute(const EinloomCall *call, Phase phase, Frame *frame, double *seconds
     return succeeded;
 }
 
+static Build *build_for(const EinloomCall *call, EinloomError **error) {
+    /* The draft is taken first, so that a child forked meanwhile never finds it half planned. */
+    Draft *draft = atomic_exchange(&call->variant->draft, NULL);
+    if (!draft && !(draft = draft_new(error)))
+        return NULL;
+    draft->context.progress = call->progress;
+    Build *build = build_new(call->specialization, call->variant, draft, error);
+    if (call->progress.report)
+        call->progress.report(NULL, 0, 0, call->progress.data);
+    return build;
+}
+
 static void take_latest_build(EinloomCall *call, EinloomError **error) {
     Variant *variant = call->variant;
     build_release(call->build);
@@ -45,8 +57,8 @@ static void take_latest_build(EinloomCall *call, EinloomError **error) {
     call->seconds = NULL;
     call->knows_backward_reads = false;
     lock_take(&variant->compiling);
-    if (!variant->build) /* The draft is taken first, so that a child forked meanwhile never finds it half planned. */
-        variant->build = build_new(call->specialization, variant, atomic_exchange(&variant->draft, NULL), error);
+    if (!variant->build)
+        variant->build = build_for(call, error);
     Build *build = call->build = variant->build;
     if (build && !build->is_prepared)
         build->is_prepared = execute(call, PHASE_PREPARE, &call->frame, NULL, error);

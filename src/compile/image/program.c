@@ -85,6 +85,8 @@ static int add_check(ImageWriter *writer, const Node *check, ImageCheck row) {
     row.source = writer->sources.count - 1;
     while (row.source >= 0 && writer->sources.items[row.source] != check->span.source)
         row.source--;
+    row.prints = check->prints;
+    row.printed_dtype = check->printed_dtype;
     row.start = check->span.start;
     row.end = check->span.end;
     return APPEND_ROWS(writer, checks, &row, 1).first;

@@ -22,6 +22,10 @@ static bool is_loop(const Command *command) {
     return command->kind == COMMAND_LOOP;
 }
 
+static bool needs_caller(const Command *command) {
+    return is_loop(command) || (command->kind == COMMAND_CHECK && command->node->prints);
+}
+
 /* A check of integers alone need not wait for a device, nor interrupt a run of launches. */
 static bool touches_memory(const Command *command) {
     if (command->kind != COMMAND_CHECK || command->node->value->has_load)
@@ -118,7 +122,8 @@ static Block team_steps(ImageWriter *writer, Commands commands) {
         taken = count_unshared(commands, n, open > 0, &is_fenced);
         Commands run = run_of(command, taken);
         PUSH(writer->arena, &block,
-             (ImageStep){STEP_ALONE, .body = one_threads_block(writer, run), .has_loop = any_command(run, is_loop)});
+             (ImageStep){STEP_ALONE, .body = one_threads_block(writer, run),
+                         .has_loop = any_command(run, needs_caller)});
         open++;
     }
     return block;

@@ -6,6 +6,7 @@
 #include "elaborate/gradient.h"
 #include "elaborate/notation/notation.h"
 #include "elaborate/view.h"
+#include "elaborate/vmap.h"
 #include "ir/index.h"
 
 #include <math.h>
@@ -221,5 +222,6 @@ const Builtin math_builtins[] = {
     {"stop_gradient", "x", run_stop_gradient, 0, 0},
     {"grad", "y * seed= allow_unused=", take_gradient, 0, BUILTIN_WHOLE},
     {"jvp", "y x tangent allow_unused=", take_tangent, 0, BUILTIN_WHOLE},
+    {"vmap", "function * in_axes=", call_on_batch, 0, BUILTIN_WHOLE},
     {0},
 };

@@ -170,7 +170,13 @@ static Value run_isinstance(Elaborator *self, const BuiltinCall *call) {
     return bool_value(self, is_instance(self, call->span, call->arguments[0], call->arguments[1]));
 }
 
+/* As a statement, it is execute_print. */
+static Value run_print(Elaborator *self, const BuiltinCall *call) {
+    reject(self, call->span, NULL, "`print` must be a statement of its own");
+}
+
 const Builtin python_builtins[] = {
+    {"print", "*", run_print, 0, 0},
     {"len", "x", run_len, 0, 0},
     {"range", "start stop= step=", run_range, 0, 0},
     {"zip", "*", run_zip, 0, 0},

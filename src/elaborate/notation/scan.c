@@ -71,7 +71,7 @@ static bool is_new_index(Elaborator *self, const Syntax *name, Setting setting) 
     if (setting == OUTSIDE_SUBSCRIPT || variable->value.kind != VALUE_ABSENT || variable->is_index ||
         variable->conflict)
         return false;
-    return may_name_index(name->text) &&
+    return may_name_index(name->text) && !names_constant(self, name) &&
            (setting == WHOLE_SUBSCRIPT || builtin_constant(self, name->text).kind == VALUE_ABSENT);
 }
 
