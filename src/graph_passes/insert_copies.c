@@ -209,8 +209,9 @@ static void place_block(Placer *placer, Nodes *nodes, Ends ends) {
     block.last_readers.arena = placer->builder->arena;
     FOR_EACH (reader, *nodes)
         note_reader(&block, reader);
-    while (block.later.count) {
-        Node *node = *block.later.items++;
+    FOR_EACH (item, *nodes) {
+        Node *node = *item;
+        block.later.items++;
         block.later.count--;
         if (node->kind == NODE_UPDATE)
             claim(&block, node, &node->base, node->result);

@@ -349,8 +349,29 @@ static bool are_apart_by_bounds(Region first, Region second) {
     return false;
 }
 
+/* Whether the region has every element within its subscripts' bounds, as x[3, 4 + i] does for a constant range of i. */
+static bool is_box(Region region) {
+    if (region.guard && !expr_is(region.guard, true))
+        return false;
+    for (int axis = 0; axis < region.subscripts.count; axis++) {
+        Linear sum = index_linear(region.subscripts.items[axis]);
+        if (!sum.count)
+            continue;
+        const Expr *variable = sum.terms[0];
+        if (sum.count > 1 || llabs(sum.coefficients[0]) != 1 || exprs_find(region.variables, variable) < 0 ||
+            !expr_is_constant(variable->extent) || variable->extent->max < 1)
+            return false;
+        for (int earlier = 0; earlier < axis; earlier++)
+            if (expr_uses(region.subscripts.items[earlier], variable))
+                return false;
+    }
+    return true;
+}
+
 bool regions_may_overlap(Builder *builder, Region first, Region second) {
     if (are_apart_by_bounds(first, second))
         return false;
+    if (is_box(first) && is_box(second))
+        return true;
     return !is_provable(builder, meeting(builder, first, second, &(Exprs){0}), expr_bool(builder, false));
 }
