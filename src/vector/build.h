@@ -35,7 +35,7 @@ Value *build_lane_numbers(VectorBuilder *code, Type type);
 
 /* Operations on each lane. */
 
-Value *build_lanewise(VectorBuilder *code, Value description);
+Value *build_lanewise(VectorBuilder *code, Value x);
 Value *build_unary(VectorBuilder *code, VectorOp op, Value *x);
 Value *build_binary(VectorBuilder *code, VectorOp op, Value *left, Value *right);
 /* The same, on operands whose result cannot overflow. */
@@ -54,7 +54,7 @@ Value *build_bitcast(VectorBuilder *code, Value *x, DType dtype);
 Value *build_call(VectorBuilder *code, MathCall call, Value *x, Value *y);
 
 /* For build_lanewise (lookup.c): the value as a LOOKUP, if it is a function of four bits; or else NULL. */
-Value *as_lookup(VectorBuilder *code, Value *description);
+Value *as_lookup(VectorBuilder *code, Value *x);
 
 /* Operations across lanes (lanes.c). */
 

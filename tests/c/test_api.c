@@ -21,6 +21,8 @@ static const char text[] = "def scale(x, by=2, power: int = 1):\n"
                            "    return {'sum': sum(p['w'][0]) + p['n'], 'size': p['w'][0].shape[0]}\n"
                            "def pair(a, b):\n"
                            "    return a * 3, sqrt(a) * b\n"
+                           "def positives(x):\n"
+                           "    return x[x > 0]\n"
                            "def spin(x, n):\n"
                            "    for t in range(n):\n"
                            "        x[...] = tanh(x[::-1] + 1)\n";
@@ -315,6 +317,28 @@ static void reports_on_a_call(void **target) {
     einloom_function_free(scale);
 }
 
+static void shortens_a_result_whose_length_comes_from_data(void **target) {
+    float x[] = {1, -2, 3}, room[3], gradient[3];
+    EinloomFunction *positives = function_named(target, "positives");
+    EinloomValue argument = vector(x);
+    argument.tensor.gradients = 1;
+    EinloomCall *call = einloom_bind(positives, &argument, 1, NULL);
+    EinloomTensor *result = &einloom_result(call)->tensor;
+    assert_int_equal(result->shape[0], 3);
+    assert_true(einloom_run(call, NULL));
+    assert_int_equal(result->shape[0], 2);
+    assert_int_equal(einloom_operands(call).items[1].tensor->shape[0], 3);
+    assert_true(einloom_backward(call, (EinloomAdjoint[]){{.gradient = gradient}, {.seed = (float[]){5, 6, 7}}}, NULL));
+    expect_elements(gradient, 5, 0, 6);
+    x[1] = 2;
+    result->data = room;
+    assert_true(einloom_run(call, NULL));
+    assert_int_equal(result->shape[0], 3);
+    expect_elements(room, 1, 2, 3);
+    einloom_call_free(call);
+    einloom_function_free(positives);
+}
+
 #define ON_BOTH(test) {#test " on reference", test, NULL, NULL, "reference"}, cmocka_unit_test(test)
 
 int main(void) {
@@ -326,6 +350,7 @@ int main(void) {
         ON_BOTH(takes_and_returns_collections),
         ON_BOTH(writes_overlapping_arguments_and_returns_views),
         ON_BOTH(gives_gradients),
+        ON_BOTH(shortens_a_result_whose_length_comes_from_data),
         ON_BOTH(leaves_out_results_without_seeds),
         cmocka_unit_test(stops_a_long_loop),
         ON_BOTH(freezes_arguments),
