@@ -123,7 +123,15 @@ static void describe_arguments(Context *context, void *data) {
 /* Elaborating. These steps allocate in the graph's context. */
 
 static Call call_of(const EinloomFunction *function, Argument *arguments) {
-    return (Call){.function = function->definition, .arguments = arguments, .order = function->order};
+    /* A core adds in two levels of blocks at any length. A grid cuts a sum only if it expects a long one. */
+    enum { SAFE_TERMS_ON_CORES = 1 << 20, SAFE_TERMS_ON_GRID = 1 << 12 };
+    const Target *target = function->target;
+    return (Call){.function = function->definition,
+                  .arguments = arguments,
+                  .order = function->order,
+                  .safe_terms = !target                 ? 0
+                                : target->block_threads ? SAFE_TERMS_ON_GRID
+                                                        : SAFE_TERMS_ON_CORES};
 }
 
 static void elaborate_once(Context *context, Specializer *specializer) {

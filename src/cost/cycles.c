@@ -1,5 +1,6 @@
 #include "cost/cycles.h"
 
+#include "ir/product.h"
 #include "ir/rewrite.h"
 
 #include <math.h>
@@ -99,6 +100,18 @@ int planned_threads(const Target *target) {
     /* Equal tasks for 16 threads also suit 2, 4 and 8. Most kernels can be cut finer when they are launched. */
     enum { PLANNED_THREADS = 16 };
     return target->is_elastic ? PLANNED_THREADS : target->threads;
+}
+
+bool has_runtime_size(Exprs indices) {
+    FOR_EACH (index, indices)
+        FOR_EACH (variable, (*index)->extent->variables)
+            if (index_is_size(*variable))
+                return true;
+    return false;
+}
+
+double with_room_to_grow(const Stage *stage, double cycles) {
+    return has_runtime_size(stage->axes) || has_runtime_size(stage->reduced) ? ROOM_TO_GROW * cycles : cycles;
 }
 
 bool is_worth_threads(const Target *target, double cycles) {

@@ -64,6 +64,7 @@ static const Expr *index_for_cores(Arena *arena, const Target *target, Stage *st
 enum { LONGEST_CHAIN = 4096, LONGEST_CHAIN_IN_INSTRUCTION = 16384 };
 
 static double parts_for_precision(const Stage *stage, double chain, double longest) {
+    chain *= has_runtime_size(stage->reduced) ? ROOM_TO_GROW : 1;
     FOR_EACH (reduction, stage->reductions)
         if (reduction->reducer == OP_ADD && reduction->total->dtype == DTYPE_F32 && chain > 2 * longest)
             return ceil(chain / longest);

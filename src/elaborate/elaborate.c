@@ -510,6 +510,8 @@ static void try_call(Context *context, void *data) {
     }
     add_backward_phase(job);
     replace_lengths(self);
+    if (job->call.safe_terms > 0 && self->sizes.symbols.count)
+        limit_sums(self, graph->nodes, index_constant(builder, 1), job->call.safe_terms);
     finish_sizes(self);
 }
 

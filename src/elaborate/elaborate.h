@@ -128,6 +128,9 @@ typedef struct {
     const Function *function;
     Argument *arguments;
     int order;
+    /* If positive: guards keep each f32 sum within this many terms, or within a few times those that it is planned for.
+     * A plan adds up a much longer sum in chains that lose precision. */
+    int64_t safe_terms;
 } Call;
 
 typedef struct {

@@ -425,3 +425,41 @@ void limit_product(Elaborator *self, Exprs factors) {
         FOR_EACH (factor, factors)
             fixed(self, *factor);
 }
+
+/* The product could overflow, so it stops growing far past any limit. */
+static const Expr *times_extent(Elaborator *self, const Expr *count, const Expr *extent) {
+    Builder *builder = self->builder;
+    if (!is_plain_size(self, extent))
+        return count;
+    const Expr *far = index_constant(builder, INT32_MAX), *product = index_multiply(builder, count, extent);
+    return product->max < INDEX_UNBOUNDED
+               ? product
+               : index_multiply(builder, index_min(builder, count, far), index_min(builder, extent, far));
+}
+
+void limit_sums(Elaborator *self, Nodes nodes, const Expr *repeats, int64_t safe_terms) {
+    Builder *builder = self->builder;
+    FOR_EACH (item, nodes) {
+        const Node *node = *item;
+        if (node->kind == NODE_LOOP)
+            limit_sums(self, node->body, times_extent(self, repeats, node->counter->extent), safe_terms);
+        if (node->kind != NODE_DEFINE || node->reducer != OP_ADD || node->value->dtype != DTYPE_F32)
+            continue;
+        const Expr *terms = repeats;
+        FOR_EACH (index, node->reduced)
+            terms = times_extent(self, terms, (*index)->extent);
+        if (expr_is_constant(terms))
+            continue;
+        double limit =
+            fmax((double)safe_terms, ROOM_TO_GROW * fmax(typical_value(terms), (double)size_now(self, terms)));
+        if (limit >= (double)INDEX_UNBOUNDED / 2)
+            continue;
+        /* This is no fact for the builder, so that the plan is the same with and without it. */
+        SizeGuard guard = {index_less(builder, terms, index_constant(builder, (int64_t)limit + 1)), node->span};
+        bool is_known = expr_is_constant(guard.condition);
+        FOR_EACH (other, self->graph->guards)
+            is_known |= other->condition == guard.condition;
+        if (!is_known)
+            PUSH(self->arena, &self->graph->guards, guard);
+    }
+}

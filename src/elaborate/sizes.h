@@ -67,3 +67,5 @@ _Noreturn void fix_sizes(Elaborator *self, const Expr *x);
 const Expr *fixed(Elaborator *self, const Expr *x);
 /* Narrows ranges until the product is far from overflowing. */
 void limit_product(Elaborator *self, Exprs factors);
+/* Adds the guards of Call.safe_terms for nodes that run `repeats` times. A pass may sum over a loop's trips too. */
+void limit_sums(Elaborator *self, Nodes nodes, const Expr *repeats, int64_t safe_terms);

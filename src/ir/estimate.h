@@ -6,6 +6,9 @@
 /* The guess for a run-time number, or one from data: larger than a window, smaller than most tensors. */
 enum { TYPICAL_UNKNOWN = 1024 };
 
+/* A plan leaves room for its work, and for the terms of its sums, to grow by this factor with its run-time sizes. */
+enum { ROOM_TO_GROW = 4 };
+
 /* The value of an index when each run-time size is a typical one and each variable is in the middle of its range. */
 double typical_value(const Expr *x);
 /* The number of elements of that shape. */

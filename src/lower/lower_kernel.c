@@ -46,7 +46,8 @@ void lower_kernel(const Program *program, Kernel *kernel) {
     Nest *nest = nest_new(builder, target);
     FOR_EACH (parameter, kernel->parameters)
         nest_array(builder, nest, *parameter)->has_slack = parameter_has_slack(program, kernel, *parameter);
-    double cycles = plain_cycles(target, kernel->operations, kernel->bytes);
+    double cycles = with_room_to_grow(kernel->stages.items[kernel->busiest],
+                                      plain_cycles(target, kernel->operations, kernel->bytes));
     Statements *body = add_task_loop(builder, nest, &nest->body, kernel->shared, is_worth_threads(target, cycles));
     Statements **loop_bodies = NEW_ARRAY(builder->arena, Statements *, kernel->loops.count);
     for (int n = 0; n < kernel->stages.count; n++) {

@@ -4,6 +4,7 @@
 #include "base/os/host.h"
 #include "cost/cycles.h"
 #include "ir/index.h"
+#include "ir/product.h"
 #include "ir/rewrite.h"
 
 #include <math.h>
@@ -36,6 +37,26 @@ static double cycles_of_cut(const Schedule *schedule) {
     return cycles * schedule->spread_count;
 }
 
+/* The most tasks worth making of a launch whose work grows with its run-time sizes: one for each launch's cost. */
+static const Expr *most_tasks(Builder *builder, const Kernel *kernel, double launches) {
+    enum { PRECISION = 1024 };
+    Exprs indices = exprs_join(builder->arena, kernel->shared,
+                               stage_indices(builder->arena, kernel->stages.items[kernel->busiest]));
+    const Expr *points = index_constant(builder, 1), *far = index_constant(builder, (int64_t)1 << 40);
+    FOR_EACH (index, indices) {
+        if (expr_is_constant((*index)->extent))
+            continue;
+        if (!index_is_size((*index)->extent) && !has_close_bound((*index)->extent))
+            return far;
+        if (index_is_size((*index)->extent))
+            points = index_multiply(builder, points, (*index)->extent);
+    }
+    double each = PRECISION * fmax(1, typical_value(points)) / fmax(launches, 1e-3);
+    if (expr_is_constant(points) || each < 1 || each > 0x1p50)
+        return far;
+    return index_divide(builder, index_scale(builder, index_min(builder, points, far), PRECISION), (int64_t)each);
+}
+
 Sharing choose_sharing(Builder *builder, const Target *target, const Kernel *kernel) {
     const Nest *nest = kernel->nest;
     double cycles = plain_cycles(target, kernel->operations, kernel->bytes);
@@ -50,7 +71,9 @@ Sharing choose_sharing(Builder *builder, const Target *target, const Kernel *ker
     bool varies = false;
     FOR_EACH (integer, kernel->integers)
         varies |= !(*integer)->extent;
-    if (!varies)
+    if (varies)
+        sharing.tasks = index_min(builder, sharing.tasks, most_tasks(builder, kernel, cycles / target->launch_cycles));
+    else
         sharing.width = (int)fmin(fmax(2, 2 * cycles / target->launch_cycles), MAX_THREADS);
     return sharing;
 }

@@ -20,7 +20,7 @@ typedef struct {
 
 /* What a launch needs in order to choose its threads and its parts. */
 typedef struct {
-    const Expr *tasks; /* Made of symbols and counters. */
+    const Expr *tasks; /* The most parts that it can use. Made of symbols and counters. */
     int64_t blocks;    /* Equal runs of tasks. A cut between runs is free, and one within a run repeats work. */
     int width, parts;  /* The most threads that it has work for, and the most parts that add little to that work. */
 } Sharing;

@@ -36,7 +36,7 @@ static void make_vector_tile(Scheduler *scheduler) {
 /* Near the break-even, the tuner may decide otherwise. */
 static bool wants_threads(const Scheduler *scheduler) {
     const Target *target = scheduler->schedule->target;
-    bool is_worth = is_worth_threads(target, scheduler->cycles);
+    bool is_worth = is_worth_threads(target, with_room_to_grow(scheduler->schedule->given, scheduler->cycles));
     bool is_doubtful =
         is_worth_threads(target, 16 * scheduler->cycles) && !is_worth_threads(target, scheduler->cycles / 4);
     return is_doubtful ? knob_flag(scheduler->schedule->given->knobs, "threaded", is_worth) : is_worth;

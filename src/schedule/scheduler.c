@@ -114,9 +114,11 @@ static double most_trips_of(const Scheduler *scheduler, const char *loop) {
 /* A short loop over a run-time size is cut at twice its typical length. It then seldom has a second piece, so the
  * loops around it can join its block. */
 static bool is_usually_short(const Scheduler *scheduler, const char *name, double most) {
+    enum { SHORTEST_PIECE = 16 }; /* If the loop turns out long, tiny pieces would make a long chain of additions. */
     const Loop *loop = schedule_find(scheduler->schedule, name);
     return most_trips(loop) == UNBOUNDED_TRIPS && index_is_size(loop->index->extent) &&
-           2 * typical_trips(loop) <= most && is_rectangular(scheduler->arena, scheduler->schedule->stage);
+           typical_trips(loop) >= SHORTEST_PIECE && 2 * typical_trips(loop) <= most &&
+           is_rectangular(scheduler->arena, scheduler->schedule->stage);
 }
 
 static Words block(Scheduler *scheduler, Words *loops, const char *role, double most, bool is_strict) {

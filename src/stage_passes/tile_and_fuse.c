@@ -323,7 +323,7 @@ static bool choose_tiles(const Grouper *grouper, Group *group, Knobs *knobs) {
     const Target *target = grouper->plan->target;
     if (target->block_threads)
         return choose_blocks(grouper, group);
-    double threads = threads_worth(target, group->cycles), few = fmin(threads, 2);
+    double threads = threads_worth(target, with_room_to_grow(group->stages[0], group->cycles)), few = fmin(threads, 2);
     double near = (double)target->memories.items[0].bytes / 2, far = (double)target->memories.items[1].bytes;
     for (int n = 0; n < group->count; n++)
         if (product_of(arena, group->stages[n]).is_contraction) /* A product's operands sweep the first cache anyway. */

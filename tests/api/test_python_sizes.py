@@ -180,3 +180,11 @@ def test_the_backward_pass_does_not_keep_an_embeddings_table():
     with torch.no_grad():
         table.zero_()
     torch.testing.assert_close(torch.autograd.grad(y.sum(), table)[0], wanted)
+
+
+def test_a_long_sum_keeps_its_precision_after_short_ones():
+    dot = einloom.compile("def dot(a, b):\n    return a @ b").dot
+    for n in (3, 5, 6_000_000):
+        a, b = np.broadcast_to(np.float32(0.1), (2, n)), np.broadcast_to(np.float32(1), (n, 2))
+        np.testing.assert_allclose(dot(a, b), n / 10, rtol=5e-5)
+    assert plan_of(dot, a, b)[0][1].endswith("planned as 6000000")
