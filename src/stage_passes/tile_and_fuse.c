@@ -2,7 +2,8 @@
  * A tensor that no other kernel uses shrinks to one tile of a thread's scratch memory.
  *   before: m[i] = max(x[i, j]);  y[i, j] = x[i, j] - m[i]
  *   after:  for each tile n of 4 rows:  m[i] = max(x[4 * n + i, j]);  y[4 * n + i, j] = x[4 * n + i, j] - m[i]
- * An axis can be shared when every access to a tensor that the kernel writes has it bare, in the same place. */
+ * An axis can be shared when every access to a tensor that the kernel writes has it in the same place, bare or
+ * after the same offset that the host's loops give. */
 #include "stage_passes/passes.h"
 
 #include "cost/cycles.h"
@@ -30,6 +31,7 @@ typedef struct {
 } Shared;
 
 typedef struct {
+    Builder *builder;
     Stage *stages[MOST_STAGES];
     Exprs accesses[MOST_STAGES];
     double cycles; /* A rough estimate for all the stages together. */
@@ -51,16 +53,36 @@ static bool group_writes(const Group *group, const Tensor *tensor) {
     return false;
 }
 
-/* The axis of `tensor` that every access of the first `count` stages subscripts by the shared axis, or -1. */
-static int shared_place(const Group *group, int count, const Shared *shared, const Tensor *tensor) {
-    for (int place = 0; place < tensor->shape.count; place++) {
-        bool agrees = true;
-        for (int n = 0; n < count; n++)
-            FOR_EACH (access, group->accesses[n])
-                agrees &= (*access)->tensor != tensor || (*access)->operands.items[place] == shared->axes[n];
-        if (agrees)
+static bool is_known_at_launch(const Expr *x) {
+    FOR_EACH (variable, x->variables)
+        if ((*variable)->slot < 0)
+            return false;
+    return !x->has_load;
+}
+
+/* What every access to `tensor` adds to the shared axis in that place, as the first row of a block; or NULL. */
+static const Expr *common_offset(const Group *group, const Shared *shared, const Tensor *tensor, int place) {
+    const Expr *offset = NULL;
+    for (int n = 0; n < group->count; n++)
+        FOR_EACH (access, group->accesses[n]) {
+            if ((*access)->tensor != tensor)
+                continue;
+            const Expr *subscript = (*access)->operands.items[place];
+            if (index_coefficient(subscript, shared->axes[n]) != 1)
+                return NULL;
+            const Expr *rest = index_subtract(group->builder, subscript, shared->axes[n]);
+            if (offset ? rest != offset : !is_known_at_launch(rest) || (expr_is_constant(rest) && !expr_is(rest, 0)))
+                return NULL;
+            offset = rest;
+        }
+    return offset;
+}
+
+/* The axis of `tensor` that follows the shared axis in every access, or -1. */
+static int shared_place(const Group *group, const Shared *shared, const Tensor *tensor) {
+    for (int place = 0; place < tensor->shape.count; place++)
+        if (common_offset(group, shared, tensor, place))
             return place;
-    }
     return -1;
 }
 
@@ -72,21 +94,14 @@ static bool extend_shared(const Group *group, Shared *shared) {
         shared->axes[last] = *axis;
         bool fits = (*axis)->extent == shared->axes[0]->extent && separates_points(stage, *axis);
         FOR_EACH (access, group->accesses[last])
-            fits = fits && (!group_writes(group, (*access)->tensor) ||
-                            shared_place(group, group->count, shared, (*access)->tensor) >= 0);
+            fits = fits &&
+                   (!group_writes(group, (*access)->tensor) || shared_place(group, shared, (*access)->tensor) >= 0);
         for (const Shared *other = group->shared; other < shared; other++)
             fits &= other->axes[last] != *axis;
         if (fits)
             return true;
     }
     return false;
-}
-
-static bool is_known_at_launch(const Expr *extent) {
-    FOR_EACH (variable, extent->variables)
-        if ((*variable)->slot < 0)
-            return false;
-    return !extent->has_load;
 }
 
 static void add_stage(const Grouper *grouper, Group *group, Stage *stage) {
@@ -355,10 +370,13 @@ static bool is_private(const Grouper *grouper, const Group *group, const Tensor 
     return tensor->depth == depth && map_tally(&grouper->users, tensor) == users;
 }
 
+/* Empty if the tensor has to stay whole. */
 static Exprs shape_of_tile(Builder *builder, const Group *group, const Tensor *tensor, int *places) {
     Exprs shape = exprs_copy(builder->arena, tensor->shape);
     for (int n = 0; n < group->shared_count; n++) {
-        places[n] = group->shared[n].tile ? shared_place(group, group->count, &group->shared[n], tensor) : -1;
+        places[n] = group->shared[n].tile ? shared_place(group, &group->shared[n], tensor) : -1;
+        if (places[n] >= 0 && !expr_is(common_offset(group, &group->shared[n], tensor, places[n]), 0))
+            return (Exprs){0};
         if (places[n] >= 0)
             shape.items[places[n]] = index_constant(builder, group->shared[n].tile);
     }
@@ -409,7 +427,7 @@ static void build_kernel(const Grouper *grouper, const Group *group, Kernel *ker
             int *places = NEW_ARRAY(builder->arena, int, group->shared_count);
             Exprs shape = shape_of_tile(builder, group, tensor, places);
             double bytes = (double)index_product(builder, shape)->max * dtype_bytes(tensor->dtype) + BUFFER_ALIGNMENT;
-            if (bytes > room)
+            if (bytes > room || shape.count < tensor->shape.count)
                 continue;
             room -= bytes;
             make_scratch(builder, tensor, shape);
@@ -519,7 +537,7 @@ static void group_block(Grouper *grouper, Commands *block, int depth) {
         group_block(grouper, &start->body, depth + 1);
         LOCAL_ARENA(scratch, grouper->builder->arena);
         grouper->scratch = scratch;
-        Group group = {0};
+        Group group = {.builder = grouper->builder};
         if (is_groupable(start)) {
             add_stage(grouper, &group, only_stage(start));
             while (group.count < MOST_STAGES && take_next(grouper, &group, start, end))
