@@ -128,7 +128,7 @@ KnobSite site_of_part(Arena *arena, const char *pass, const Kernel *kernel, int 
     KnobSite site = site_of(arena, pass, &kernel->stages.items[stage], 1);
     FOR_EACH (shared, kernel->shared) {
         int axis = axis_within(arena, kernel->stages.items[stage], *shared);
-        if (axis >= 0)
+        if (axis >= 0 && axis < site.extents.count)
             site.extents.items[axis] *= (int64_t)typical_value((*shared)->extent);
     }
     /* A kernel of this stage alone may borrow these settings, but must never take them for its own. */

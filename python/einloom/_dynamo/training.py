@@ -215,7 +215,7 @@ class TrainingStep:
             self._model.register_load_state_dict_pre_hook,
             self._optimizer.register_state_dict_pre_hook,
         ):
-            self._hooks.enter_context(register(fetch_first))  # type: ignore[no-untyped-call]
+            self._hooks.enter_context(register(fetch_first))
         return self
 
     def __exit__(self, *_: object) -> None:
