@@ -1,4 +1,4 @@
-# The wheel: the extension, the command in bin/, and in lib/ every library that they need but the C library's own.
+# The wheel: the extension, the command in bin/, the headers, and in lib/ the libraries that they need.
 # An old-style RPATH also serves the libraries' own dependencies.
 set_target_properties(einloom_python PROPERTIES INSTALL_RPATH $ORIGIN/lib)
 set_target_properties(einloom PROPERTIES INSTALL_RPATH $ORIGIN)
@@ -10,13 +10,9 @@ endforeach()
 install(TARGETS einloom_python DESTINATION einloom)
 install(TARGETS einloom DESTINATION einloom/lib)
 install(TARGETS einloom_command DESTINATION einloom/bin)
-install(CODE [[
-    file(GET_RUNTIME_DEPENDENCIES
-        LIBRARIES $<TARGET_FILE:einloom>
-        RESOLVED_DEPENDENCIES_VAR needed
-        PRE_EXCLUDE_REGEXES "^ld-linux" "^lib(c|m|dl|rt|pthread|gcc_s)[.]so")
-    foreach(path IN LISTS needed)
-        cmake_path(GET path FILENAME name)
-        file(COPY_FILE ${path} ${CMAKE_INSTALL_PREFIX}/einloom/lib/${name})
-    endforeach()
-]])
+install(DIRECTORY include DESTINATION einloom)
+install(CODE "
+    set(LIBRARY [[$<TARGET_FILE:einloom>]])
+    set(FOLDER \${CMAKE_INSTALL_PREFIX}/einloom/lib)
+    set(NOTICES [[${SKBUILD_METADATA_DIR}/licenses]])")
+install(SCRIPT cmake/bundle.cmake)

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+import einloom
 from einloom import _native
 
 ROOT = Path(__file__).parents[2]
@@ -67,6 +68,10 @@ def test_only_the_headers_functions_are_exported(prefix):
     assert [name for name in symbols if f"{name}(" not in headers] == []
 
 
+def test_the_package_knows_where_its_headers_are():
+    assert {"einloom.h", "einloom_device.h"} <= set(os.listdir(einloom.get_include()))
+
+
 @pytest.mark.wheel
 def test_wheel_from_a_git_url(tmp_path, monkeypatch):
     """Builds what is committed, with build requirements from the package index."""
@@ -77,10 +82,18 @@ def test_wheel_from_a_git_url(tmp_path, monkeypatch):
     libraries = {Path(name).name.split(".")[0] for name in zipfile.ZipFile(wheel).namelist() if "/lib/" in name}
     assert {"libeinloom", "libisl", "libjansson", "libprotobuf-c", "libxxhash"} <= libraries
     assert not any("omp" in name for name in libraries)
+    archive, metadata = zipfile.ZipFile(wheel), f"einloom-{einloom.__version__}.dist-info"
+    noticed = {Path(name).parent.name for name in archive.namelist() if name.startswith(f"{metadata}/licenses/")}
+    assert {"libgmp", "libZydis", "libZycore"} <= libraries - {"libeinloom", "simulator"} <= noticed
+    gmp = b"".join(archive.read(name) for name in archive.namelist() if "/licenses/libgmp/" in name)
+    assert b"GNU LESSER GENERAL PUBLIC LICENSE" in gmp
+    assert b"License-Expression: MIT" in archive.read(f"{metadata}/METADATA")
 
     run("environment/bin/pip", "install", wheel)
     script = "import einloom, numpy; print(einloom.einsum('i,i', numpy.ones(3), numpy.ones(3)))"
     assert run("environment/bin/python", "-c", script) == "3.0"
+    headers = run("environment/bin/python", "-c", "import einloom; print(einloom.get_include())")
+    run("cc", "-shared", "-fPIC", f"-I{headers}", ROOT / "tests/adapters/toy.c", "-o", "toy.so")
     Path("twice.ein").write_text("def twice(x):\n    return 2 * x\n")
     assert "f32[3]" in run("environment/bin/einloom", "run", "twice.ein", "x=f32[3]")
     (package,) = tmp_path.glob("environment/lib/*/site-packages/einloom")
