@@ -83,7 +83,10 @@ def ones(*shape):
 
 
 def test_the_languages_examples():
-    training, *fragments, rule = blocks("docs/language.md", "python")
+    examples = blocks("docs/language.md", "python")
+    (training, masks, rule), fragments = ([x for x in examples if ("def " in x) == is_whole] for is_whole in (1, 0))
+    x = np.float32([-1, 0.5, np.e])
+    np.testing.assert_allclose(einloom.compile(masks).positives(x), [0.5, 1], rtol=1e-6)
     w = ones(4, 3, 2, 2)
     assert einloom.compile(training).train_step(ones(2, 3, 5, 5), ones(2, 4, 4, 4), w, 0.01) == 121 and w.max() < 1
     slope = "def slope(x): return grad(sum(quantize(x, 0.5)), x)"

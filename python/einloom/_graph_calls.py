@@ -83,7 +83,7 @@ def _put_together(structure: Any, tensors: tuple[Tensor, ...]) -> Any:
 
 @_constant
 def _is_indirect(key: str) -> bool:
-    return _functions[key]._linked()._is_indirect
+    return bool(_functions[key]._linked()._is_indirect)
 
 
 @_outside_graph

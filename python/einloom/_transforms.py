@@ -80,7 +80,7 @@ def _run(pure: Pure, tensors: Sequence[Tensor]) -> Sequence[Tensor]:
         uses_operator = transform.key() == TransformType.Functionalize
     if uses_operator:
         return _operator.call(pure, tensors)
-    results: tuple[Tensor, ...] = EinloomTransformed.apply(pure, *tensors)
+    results: tuple[Tensor, ...] = EinloomTransformed.apply(pure, *tensors)  # type: ignore[no-untyped-call]
     return results
 
 

@@ -33,24 +33,6 @@ bool names_device_number(Arena *arena, const char *choice) {
     return rest != choice;
 }
 
-bool has_c_compiler(void) {
-    EinloomDeviceBytes identity;
-    EinloomDeviceError error;
-    if (!cpu_device.identify(&cpu_device, &identity, &error))
-        return false;
-    free(identity.bytes);
-    return true;
-}
-
-static Target *load_for_this_machine(Context *context, const char *name) {
-    Target *target = target_load(context, name);
-    const char *code = getenv("EINLOOM_CODE");
-    FOR_EACH (instruction, target->instructions)
-        if (instruction->is_x86_untried && !(code && strcmp(code, "x86") == 0) && has_c_compiler())
-            instruction->x86.count = 0;
-    return target;
-}
-
 /* The adapter that the name stands for, or NULL. */
 static const char *find_adapter(Arena *arena, const char *name) {
     size_t length = strlen(name), suffix = strlen(ADAPTER_SUFFIX);
@@ -63,7 +45,7 @@ static const char *find_adapter(Arena *arena, const char *name) {
 /* A device that has only operators is planned for as the host is, where the rest of its work runs. */
 static Target *described_by(Context *context, const EinloomDevice *table) {
     if (!table->target) {
-        Target *target = load_for_this_machine(context, NULL);
+        Target *target = target_load(context, NULL);
         target->name = target->device = table->name;
         return target;
     }
@@ -101,7 +83,7 @@ typedef struct {
 
 static void load(Context *context, void *data) {
     Loading *loading = data;
-    loading->target = load_for_this_machine(context, loading->name);
+    loading->target = target_load(context, loading->name);
 }
 
 /* The same as target_load, but a name that is not found might have been meant for an adapter. */
@@ -117,7 +99,7 @@ static Target *load_file(Context *context, const char *name) {
 
 Target *target_choose(Context *context, const char *choice) {
     if (!choice)
-        return load_for_this_machine(context, NULL);
+        return target_load(context, NULL);
     int index = take_index(&context->arena, &choice);
     const char *path = find_adapter(&context->arena, choice);
     Device *device = path ? adapter_open(context, path, index) : NULL;
@@ -130,7 +112,7 @@ Target *target_choose(Context *context, const char *choice) {
     if (!device && !built_in_device(target->device))
         device = adapter_for(context, target, index);
     Offload *offload = NEW(&context->arena, Offload);
-    *offload = (Offload){.host = load_for_this_machine(context, NULL),
+    *offload = (Offload){.host = target_load(context, NULL),
                          .has_memory = !device || device->table->allocate,
                          .has_kernels = !device || device->table->launch,
                          .index = index,

@@ -13,4 +13,3 @@ bool names_device_number(Arena *arena, const char *choice);
 Device *device_for_target(Context *context, const Target *target);
 /* The model of the GPU that the target runs on, which this opens. NULL if it is no CUDA target, or cannot run here. */
 const char *gpu_model(const Target *target);
-bool has_c_compiler(void);

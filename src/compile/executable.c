@@ -2,11 +2,23 @@
 
 #include "compile/choose_target.h"
 #include "compile/image/writer.h"
+#include "device/cpu.h"
 #include "stage_passes/assign_devices.h"
+
+#include <stdlib.h>
 
 Surroundings surroundings_for(Context *context, const Target *target) {
     return (Surroundings){.device = device_for_target(context, target),
                           .threads = side_target(target, SIDE_HOST)->threads};
+}
+
+static bool has_c_compiler(void) {
+    EinloomDeviceBytes identity;
+    EinloomDeviceError error;
+    if (!cpu_device.identify(&cpu_device, &identity, &error))
+        return false;
+    free(identity.bytes);
+    return true;
 }
 
 bool can_make_code(const Target *target) {

@@ -22,15 +22,16 @@ static void find_uses(Arena *arena, Commands commands, int depth, Uses *uses) {
         find_uses(arena, command->body, depth + 1, uses);
         if (!command->kernel || tensors_find(command->kernel->parameters, uses->tensor) < 0)
             continue;
+        bool is_in_loop = depth > uses->tensor->depth || command->kernel->loops.count;
         uses->is_transferred |= command->kernel->kind == KERNEL_TRANSFER;
         if (tensors_find(command_effects(arena, command).writes, uses->tensor) >= 0) {
             uses->writer = uses->writer ? uses->writer : command->kernel;
             uses->writers++;
-            uses->is_written_in_loop |= depth > uses->tensor->depth;
+            uses->is_written_in_loop |= is_in_loop;
         } else {
             uses->reader = command->kernel;
             uses->readers++;
-            uses->is_read_in_loop |= depth > uses->tensor->depth;
+            uses->is_read_in_loop |= is_in_loop;
         }
     }
 }

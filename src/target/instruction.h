@@ -39,7 +39,6 @@ typedef struct Instruction {
     const char *clear, *multiply, *store;
     Words
         x86; /* For machine code: a mnemonic that adds products to totals, or one that multiplies and one that adds. */
-    bool is_x86_untried; /* No processor has run that code, so a C compiler is preferred where there is one. */
 
     /* On a grid. */
     Span totals;                     /* Which thread holds which total, if that is known: */

@@ -282,7 +282,6 @@ static const Key keys[] = {
     {SECTION_INSTRUCTION, "multiply", read_text, offsetof(Instruction, multiply), INHERITED,
      " input weight accumulator stride "},
     {SECTION_INSTRUCTION, "x86", read_mnemonics, offsetof(Instruction, x86), OPTIONAL, NULL},
-    {SECTION_INSTRUCTION, "x86_untried", read_bool, offsetof(Instruction, is_x86_untried), OPTIONAL, NULL},
     {SECTION_INSTRUCTION, "totals", read_span, offsetof(Instruction, totals), OPTIONAL, NULL},
     {SECTION_INSTRUCTION, "publish", read_text, offsetof(Instruction, publish), OPTIONAL, " "},
     {SECTION_INSTRUCTION, "open", read_text, offsetof(Instruction, open), OPTIONAL, " "},

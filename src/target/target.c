@@ -133,8 +133,8 @@ Target *target_load(Context *context, const char *name_or_path) {
     bool is_default = !name_or_path || strcmp(name_or_path, "cpu") == 0;
     Target *target = read_target(context, is_default ? richest_that_runs(context) : name_or_path);
     const char *code = getenv("EINLOOM_CODE");
-    if (code && *code && strcmp(code, "c") != 0 && strcmp(code, "x86") != 0)
-        fail(context, NOWHERE, "EINLOOM_CODE must be `c` or `x86`, not `%s`", code);
+    if (code && *code && strcmp(code, "c") != 0)
+        fail(context, NOWHERE, "EINLOOM_CODE must be `c` or empty, not `%s`", code);
     if (code && strcmp(code, "c") == 0)
         target->code = CODE_C;
     if (!target->threads)
@@ -156,10 +156,8 @@ static double seconds_now(void) {
 }
 
 /* Each addition needs the one before, and takes one cycle on any processor. */
-double clock_hertz(const Target *target) {
+static double measure_hertz(void) {
     enum { TRIES = 10, ROUNDS = 2000, ADDITIONS = 32 };
-    if (target->clock_megahertz)
-        return 1e6 * target->clock_megahertz;
     double least = INFINITY;
     for (int try = 0; try < TRIES; try++) {
         double start = seconds_now();
@@ -174,4 +172,13 @@ double clock_hertz(const Target *target) {
         least = fmin(least, seconds_now() - start);
     }
     return ROUNDS * ADDITIONS / least;
+}
+
+double clock_hertz(const Target *target) {
+    static _Atomic double measured; /* Once, so that all of a process's reports agree. */
+    if (target->clock_megahertz)
+        return 1e6 * target->clock_megahertz;
+    if (!measured)
+        measured = measure_hertz();
+    return measured;
 }

@@ -17,7 +17,7 @@ def test_shipped_devices_pass(name, command, toy, request):
 @pytest.mark.parametrize(
     ("fault", "check", "message"),
     [
-        ("future", "opening", "version 2"),
+        ("future", "opening", "version 3"),
         ("misaligned", "memory", "not a multiple of 64"),
         ("whole_words", "memory", "reads back wrong"),
         ("hasty", "memory", "reads back wrong"),

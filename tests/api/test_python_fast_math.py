@@ -40,7 +40,8 @@ def test_python(fast_math, tmp_path):
 def test_onnx_and_the_command(fast_math, tmp_path):
     model = onnx.parser.parse_model("""<ir_version: 8, opset_import: ["" : 17]>
         g (float[2,64,32,32] x, float[64,64,3,3] w) => (float[2,64,32,32] y) { y = Conv<pads=[1,1,1,1]>(x, w) }""")
-    assert is_fast(einloom.onnx.InferenceSession(model, fast_math=fast_math)._main, X, W) == fast_math
+    main, _ = einloom.onnx.InferenceSession(model, fast_math=fast_math)._main_for({"x": X, "w": W})
+    assert is_fast(main, X, W) == fast_math
     (tmp_path / "ops.ein").write_text(TEXT)
     words = ["explain", tmp_path / "ops.ein", "f32[2,64,32,32]", "f32[64,64,3,3]", "--json"]
     report = json.loads(subprocess.check_output([COMMAND, *words, *["--fast-math"] * fast_math]))

@@ -6,7 +6,8 @@ import numpy as np
 
 import einloom
 
-KERNELS = einloom.load(Path(__file__).with_name("kernels.ein"))
+KERNELS_FILE = Path(__file__).with_name("kernels.ein")
+KERNELS = einloom.load(KERNELS_FILE)
 
 
 def floats(*shape):

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 from benchmark_support import SMALL_SHAPES, VIEWS, assert_agrees_with_pytorch
-from gpu_cases import CASES, KERNELS, check, floats
+from gpu_cases import CASES, KERNELS, KERNELS_FILE, check, floats
 from random_generator import FAMILIES, generate
 from random_program import fault
 from schedule_support import SHAPES, assert_agrees, case
@@ -121,8 +121,9 @@ def test_rows_at_run_time(gpu, name, rest):
 
 
 def test_a_printed_schedule_comes_back(gpu):
+    kernels = einloom.load(KERNELS_FILE, target=gpu)  # Other tests' calls would make the sizes general.
     for name in ("row_sums", "product", "normalized"):
-        function, arguments = getattr(KERNELS, name).on(gpu), CASES[name]()
+        function, arguments = getattr(kernels, name), CASES[name]()
         again = function.with_schedule(function.schedule(*arguments))
         assert again.source(*arguments) == function.source(*arguments)
 

@@ -72,7 +72,7 @@ def test_derivatives_inside_the_sides():
             else:
                 w += jvp(loss, w, 1)
     """)
-    for size in (2, 32):
+    for size in (3, 32):
         for c, expected in ((True, 1 - 4 * size**2), (False, 1 + 4 * size**4)):
             f(w := np.ones((size, size), np.float32), c)
             assert (w == expected).all()

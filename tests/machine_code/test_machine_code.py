@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import torch
 from judges import SETS, program_fault, schedule_fault
-from schedule_support import COMMAND, description, edited_target
+from schedule_support import COMMAND, edited_target
 
 import einloom
 
@@ -137,30 +137,21 @@ def test_what_a_target_spells_in_c_goes_through_c(tmp_path, monkeypatch):
     assert forms_on("avx2", LAYER, FLOATS) == {False}
 
 
-def test_bf16s_dot_product_is_machine_code_on_request_or_without_a_compiler(monkeypatch):
-    def listing():
-        layer = einloom.compile(BF16_LAYER, target="avx512_bf16").layer
-        return layer.disassembly(*(torch.tensor(x).bfloat16() for x in FLOATS))
-
-    monkeypatch.delenv("EINLOOM_CODE", raising=False)
-    assert "vdpbf16ps" not in listing()
-    for variable, value in [("EINLOOM_CODE", "x86"), ("CC", "no-compiler")]:
-        with monkeypatch.context() as changed:
-            changed.setenv(variable, value)
-            assert listing().count("vdpbf16ps zmm") >= 8
+def test_bf16s_dot_product_is_machine_code():
+    layer = einloom.compile(BF16_LAYER, target="avx512_bf16").layer
+    assert layer.disassembly(*(torch.tensor(x).bfloat16() for x in FLOATS)).count("vdpbf16ps zmm") >= 8
 
 
-@pytest.mark.skipif("avx512" not in SETS, reason="this processor has no AVX-512")
-def test_the_code_around_bf16s_dot_product_runs_with_a_stand_in(tmp_path):
-    """Where the first of each pair is 0, a pair of bf16 is an f32, so a multiply-add gives the same sum."""
-    section = description("avx512_bf16").partition("[instruction")[2].replace("x86 = vdpbf16ps", "x86 = vfmadd231ps")
-    text = f"version = 1\nname = mine\nextends = avx512\n[instruction{section}".replace("x86_untried = true", "")
-    (tmp_path / "mine.target").write_text(text)
-    x, w = X * (np.arange(64) % 2), W * (np.arange(64) % 2)[:, None]
-    layer = einloom.compile(BF16_LAYER, target=tmp_path / "mine.target").layer
-    arguments = [torch.tensor(array).bfloat16() for array in (x, w)]
-    assert any(x.name == "dot" for kernel in layer.explain(*arguments).kernels for x in kernel.code.instructions)
-    np.testing.assert_array_equal(layer(*arguments), x @ w)
+@pytest.mark.skipif("avx512_bf16" not in SETS, reason="this processor has no dot product of bf16")
+@pytest.mark.parametrize(("rows", "depth", "columns"), [(12, 64, 48), (37, 130, 70), (5, 1030, 200), (200, 31, 17)])
+def test_bf16s_dot_product_gives_the_bits_of_its_c(rows, depth, columns, monkeypatch):
+    torch.manual_seed(0)
+    x, w, results = torch.randn(rows, depth).bfloat16(), torch.randn(depth, columns).bfloat16(), []
+    for form in ["", "c"]:
+        monkeypatch.setenv("EINLOOM_CODE", form)
+        results.append(einloom.compile(BF16_LAYER, target="avx512_bf16").layer(x, w))
+    assert torch.equal(*results)
+    torch.testing.assert_close(results[0], x.float() @ w.float(), rtol=1e-4, atol=1e-4)
 
 
 @pytest.mark.parametrize(

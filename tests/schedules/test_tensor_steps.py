@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from schedule_support import PRODUCTS, SHAPES, assert_agrees, case, operands
+from schedule_support import PRODUCTS, PRODUCTS_FILE, SHAPES, assert_agrees, case, operands
 
 import einloom
 
@@ -32,8 +32,9 @@ def loops_for(target, steps, dtype=torch.float32, shapes=LARGE):
 @pytest.mark.parametrize("dtype", [torch.float32, torch.int8, torch.bfloat16], ids=str)
 @pytest.mark.parametrize("target", ["plain", "avx2", "avx512_vnni", "simulator", "cuda_sm90", "opencl"])
 def test_the_built_in_file_is_the_default(target, dtype):
+    products = einloom.load(PRODUCTS_FILE, target=target)  # Other tests' calls would make the sizes general.
     for name, shapes in SHAPES.items():
-        function, arguments = getattr(PRODUCTS, name).on(target), operands(shapes, dtype)
+        function, arguments = getattr(products, name), operands(shapes, dtype)
         assert function.with_schedule("product").schedule(*arguments) == function.schedule(*arguments)
 
 

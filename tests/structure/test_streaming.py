@@ -87,7 +87,8 @@ def test_a_loss_over_many_classes_takes_linear_memory(machine):
 
 
 def assert_same_with_gradients(ours, theirs, inputs):
-    results = [(y, *torch.autograd.grad(y, inputs, y.detach().cos())) for y in (ours(*inputs), theirs(*inputs))]
+    values = ours(*inputs), theirs(*inputs)
+    results = [(y, *torch.autograd.grad(y, inputs, values[1].detach().cos())) for y in values]
     torch.testing.assert_close(*results, rtol=1e-4, atol=1e-4)
 
 
