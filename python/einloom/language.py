@@ -430,6 +430,10 @@ def minimum(a: Any, b: Any) -> Any:
     return _refuse("minimum")
 
 
+def mish(input: Any) -> Any:
+    return _refuse("mish")
+
+
 def ndtri(input: Any) -> Any:
     return _refuse("ndtri")
 

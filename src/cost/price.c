@@ -12,6 +12,7 @@
 
 enum {
     MOST_VECTORS = 8,
+    PAGE_BYTES = 4096,
     LARGEST_TILE_BODY = 96, /* Operations after unrolling, which bounds the time to compile. */
 };
 
@@ -91,6 +92,14 @@ static bool is_interleaved(TileSearch *search, const Tile *tile, const Expr *acc
            typical_points(tile->row_axes) == (double)lanes->stride;
 }
 
+/* Whether so many lines, all a multiple of `period` bytes apart, fall in so few sets of the first cache that they evict
+ * one another. A set recurs with every page. */
+static bool evict_one_another(double lines, int64_t period) {
+    enum { LINE_BYTES = 64, WAYS = 8 };
+    period = greatest_common_divisor(period, PAGE_BYTES);
+    return period > LINE_BYTES && lines > WAYS * PAGE_BYTES / (double)period;
+}
+
 /* The operations that one vector access takes beyond a plain load or store. */
 static double shuffle_count(TileSearch *search, const Tile *tile, const Expr *access, bool is_store) {
     const Costs *costs = &search->target->costs;
@@ -113,6 +122,9 @@ static double shuffle_count(TileSearch *search, const Tile *tile, const Expr *ac
         if (!found->lanes.is_strided &&
             found->lanes.offsets[1] == 1) /* Short runs, which move several lanes at once. */
             return tile->lanes * fmin(4, dtype_bytes(access->dtype)) / 4;
+        if (found->lanes.is_strided &&
+            evict_one_another(tile->lanes, found->lanes.stride % PAGE_BYTES * dtype_bytes(access->dtype)))
+            return costs->evicted_load_slots / 2 * tile->lanes;
         break;
     case LANES_SCATTERED:
         return costs->gather_instructions * tile->lanes;
@@ -230,17 +242,40 @@ static bool can_transpose(const TileSearch *search, const Tile *tile, const Expr
     return search->options && !stage_writes(search->stage, load->tensor);
 }
 
+static bool is_tested(const TileSearch *search, const Expr *index) {
+    FOR_EACH (guard, search->guards)
+        if (expr_uses(*guard, index))
+            return true;
+    return false;
+}
+
 /* Whether the next few steps of the reduction read the same cache lines, or the ones that follow. */
 static bool is_compact(const TileSearch *search, const Tile *tile, const Expr *load) {
     double reach = expr_uses_any(load, tile->vector_axes) ? 8 * tile->lanes : 4;
-    FOR_EACH (index, search->stage->reduced) {
-        bool is_tested = false;
-        FOR_EACH (guard, search->guards)
-            is_tested |= expr_uses(*guard, *index);
-        if (expr_uses(load, *index) && !is_tested && stride_along(load, *index) <= reach)
+    FOR_EACH (index, search->stage->reduced)
+        if (expr_uses(load, *index) && !is_tested(search, *index) && stride_along(load, *index) <= reach)
             return true;
-    }
     return false;
+}
+
+/* The load slots for a scalar that has a cache line to itself, which only a later tile or tap reads again. Without a
+ * guard, such rows are packed. */
+static double scattered_slots(const TileSearch *search, const Tile *tile, const Expr *load) {
+    enum { USUAL_ROWS = 6 };
+    const Costs *costs = &search->target->costs;
+    if (!search->guards.count || !expr_uses_any(load, tile->row_axes) || !has_layout(load->tensor))
+        return costs->scattered_load_slots;
+    int64_t bytes = dtype_bytes(load->dtype), period = 0;
+    double steps = 1;
+    FOR_EACH (index, search->stage->reduced)
+        if (expr_uses(load, *index) && !is_tested(search, *index)) {
+            period = greatest_common_divisor(period, (int64_t)fmod(stride_along(load, *index), PAGE_BYTES) * bytes);
+            steps *= typical_value((*index)->extent);
+        }
+    double row = fmod(stride_along(load, tile->row_axes.items[tile->row_axes.count - 1]), PAGE_BYTES);
+    bool is_evicted = evict_one_another(steps, period) ||
+                      evict_one_another(USUAL_ROWS * steps, greatest_common_divisor(period, (int64_t)row * bytes));
+    return is_evicted ? costs->evicted_load_slots : costs->scattered_load_slots;
 }
 
 /* The cycles that a contraction waits for an operand that is not a vector, which it reads once for each block of
@@ -274,12 +309,19 @@ static double packing_cycles(const TileSearch *search, const Tile *tile, const E
     return (search->guards.count ? costs->guarded_packing_factor : 1) * costs->transpose_cycles;
 }
 
+static double transposed_copy_cycles(const Target *target, const Tile *tile, const Tensor *tensor) {
+    FOR_EACH (load, tile->transposed)
+        if ((*load)->tensor == tensor)
+            return 0;
+    double shuffling = 2 * target->costs.transpose_cycles * typical_elements(tensor) / tile->lanes;
+    return fmax(shuffling, 3 * streaming_cycles(target, typical_bytes(tensor))) + target->launch_cycles / 4;
+}
+
 /* Counts a load of the reduction that is the same in every lane. Returns the cycles that it takes outside the tile. */
 static double add_scalar_operand(TileSearch *search, const Tile *tile, const Expr *load, Counts *counts) {
     int kind = kind_of(tile, load);
-    counts->loads[kind] += is_compact(search, tile, load) || are_rows_adjacent(search, tile, load)
-                               ? 1
-                               : search->target->costs.scattered_load_slots;
+    bool is_near = is_compact(search, tile, load) || are_rows_adjacent(search, tile, load);
+    counts->loads[kind] += is_near ? 1 : scattered_slots(search, tile, load);
     if (kind == WITH_ROW && stride_along(load, tile->row_axes.items[tile->row_axes.count - 1]) > 16)
         counts->operations[kind] += search->target->costs.row_stream_instructions;
     bool is_reread = search->is_contraction && expr_uses_any(load, search->stage->reduced);
@@ -304,9 +346,7 @@ static double add_vector_operand(TileSearch *search, Tile *tile, const Expr *loa
     double direct = shuffles / target->arithmetic_per_cycle * used / lanes * (is_shared ? fmax(1, reuse / 4) : reuse);
     double packed = packing_cycles(search, tile, load, shuffles) * used / lanes;
     double transposed =
-        shuffles && can_transpose(search, tile, load)
-            ? 2 * target->costs.transpose_cycles * typical_elements(load->tensor) / lanes + target->launch_cycles / 4
-            : INFINITY;
+        shuffles && can_transpose(search, tile, load) ? transposed_copy_cycles(target, tile, load->tensor) : INFINITY;
     bool is_settled = search->options && tensors_find(search->options->settled, load->tensor) >= 0;
     packed = is_settled ? 0 : packed;
     /* From far away, packing also turns many short strided reads into long runs that the prefetcher follows. */

@@ -118,7 +118,9 @@ static void transpose(Arranger *arranger, Level *level, const Command *reader, c
     lay_out_along(builder, target, moved_last(builder->arena, sort_by_stride(builder->arena, longer, value), last));
     Level *settled = settling_level(arranger, level, value);
     add_copy_stage(arranger, settled ? settled : level, reader, stage_map(builder, longer, target, value));
-    stage_replace(builder, only_stage(reader), load, expr_load(builder, copy, load->operands.items));
+    FOR_EACH (other, tile->transposed)
+        if ((*other)->tensor == source)
+            stage_replace(builder, only_stage(reader), *other, expr_load(builder, copy, (*other)->operands.items));
 }
 
 static void pack(Arranger *arranger, Level *level, const Command *reader, const Tile *tile, const Expr *operand) {
@@ -294,7 +296,8 @@ static void arrange_reduction(Arranger *arranger, Level *level, const Command *c
             settled = NULL;
         if (settled)
             pack(arranger, settled, command, &tile, widens_codes(builder->arena, settled, operand) ? *load : operand);
-        else if (exprs_find(tile.transposed, *load) >= 0)
+        else if (exprs_find(tile.transposed, *load) >= 0 &&
+                 exprs_find(reduction_loads(builder->arena, stage), *load) >= 0) /* Or it shares an earlier copy. */
             transpose(arranger, level, command, &tile, *load);
     }
     /* A transposed operand opens up tiles that could not be priced before, so the scheduler searches again. */

@@ -2,7 +2,7 @@
  * A tensor that no other kernel uses shrinks to one tile of a thread's scratch memory.
  *   before: m[i] = max(x[i, j]);  y[i, j] = x[i, j] - m[i]
  *   after:  for each tile n of 4 rows:  m[i] = max(x[4 * n + i, j]);  y[4 * n + i, j] = x[4 * n + i, j] - m[i]
- * An axis can be shared when every access to a tensor that the kernel writes has it in the same place, bare or
+ * An axis can be shared when every access to a tensor that passes between stages has it in the same place, bare or
  * after the same offset that the host's loops give. */
 #include "stage_passes/passes.h"
 
@@ -53,6 +53,17 @@ static bool group_writes(const Group *group, const Tensor *tensor) {
     return false;
 }
 
+static int count_users(const Group *group, const Tensor *tensor) {
+    int users = 0;
+    for (int n = 0; n < group->count; n++) {
+        bool uses = false;
+        FOR_EACH (access, group->accesses[n])
+            uses |= (*access)->tensor == tensor;
+        users += uses;
+    }
+    return users;
+}
+
 static bool is_known_at_launch(const Expr *x) {
     FOR_EACH (variable, x->variables)
         if ((*variable)->slot < 0)
@@ -94,8 +105,8 @@ static bool extend_shared(const Group *group, Shared *shared) {
         shared->axes[last] = *axis;
         bool fits = (*axis)->extent == shared->axes[0]->extent && separates_points(stage, *axis);
         FOR_EACH (access, group->accesses[last])
-            fits = fits &&
-                   (!group_writes(group, (*access)->tensor) || shared_place(group, shared, (*access)->tensor) >= 0);
+            fits = fits && (!group_writes(group, (*access)->tensor) || count_users(group, (*access)->tensor) == 1 ||
+                            shared_place(group, shared, (*access)->tensor) >= 0);
         for (const Shared *other = group->shared; other < shared; other++)
             fits &= other->axes[last] != *axis;
         if (fits)
@@ -360,14 +371,7 @@ static bool choose_tiles(const Grouper *grouper, Group *group, Knobs *knobs) {
 /* Building the kernel. */
 
 static bool is_private(const Grouper *grouper, const Group *group, const Tensor *tensor, int depth) {
-    int users = 0;
-    for (int n = 0; n < group->count; n++) {
-        bool uses = false;
-        FOR_EACH (access, group->accesses[n])
-            uses |= (*access)->tensor == tensor;
-        users += uses;
-    }
-    return tensor->depth == depth && map_tally(&grouper->users, tensor) == users;
+    return tensor->depth == depth && map_tally(&grouper->users, tensor) == count_users(group, tensor);
 }
 
 /* Empty if the tensor has to stay whole. */

@@ -16,6 +16,7 @@
     WEIGHT(row_stream_instructions)                                                                                    \
     WEIGHT(store_slots)                                                                                                \
     WEIGHT(scattered_load_slots)                                                                                       \
+    WEIGHT(evicted_load_slots)                                                                                         \
     WEIGHT(new_layout_transposes)                                                                                      \
     WEIGHT(adjacent_totals_transposes)                                                                                 \
     WEIGHT(scattered_totals_transposes)                                                                                \

@@ -13,7 +13,8 @@ import einloom
 
 UNARY = ["exp", "expm1", "log", "log1p", "sin", "cos", "tan", "asin", "acos", "atan", "tanh", "erf"]
 UNARY += ["sqrt", "floor", "ceil", "round"]
-FUNCTIONS = einloom.compile(f"def f(x, y): return {', '.join(f'{name}(x)' for name in UNARY)}, atan2(x, y), x ** y").f
+CALLS = {name: f"{name}(x)" for name in UNARY} | {"exp2": "2 ** x", "atan2": "atan2(x, y)", "power": "x ** y"}
+FUNCTIONS = einloom.compile(f"def f(x, y): return {', '.join(CALLS.values())}").f
 SPECIAL = [0.0, -0.0, 1.0, -1.0, 0.5, -2.0, 3.0, np.inf, -np.inf, np.nan]
 
 
@@ -54,11 +55,11 @@ def measure(dtype, target, count):
     x, y = arguments(dtype, count)
     wide_x, wide_y = (column.astype(np.float64 if dtype == np.float32 else np.longdouble) for column in (x, y))
     findings = {}
-    for name, got in zip([*UNARY, "atan2", "power"], FUNCTIONS.on(target)(x, y), strict=True):
+    for name, got in zip(CALLS, FUNCTIONS.on(target)(x, y), strict=True):
         if name == "erf":
             exact = erf(wide_x) if dtype == np.float32 else long_erf(x)
         else:
-            exact = getattr(np, name)(*((wide_x,) if name in UNARY else (wide_x, wide_y)))
+            exact = getattr(np, name)(*((wide_x, wide_y) if "y" in CALLS[name] else (wide_x,)))
         is_special = ~np.isfinite(x) | (x == 0) | np.isnan(exact) | np.isnan(got)
         wanted = exact.astype(dtype)
         is_same = (np.isnan(got) & np.isnan(wanted)) | ((got == wanted) & (np.signbit(got) == np.signbit(wanted)))

@@ -8,7 +8,7 @@ import torch
 from measure_functions import measure
 from pytorch_judge import expression
 
-BOUNDS = {"exp": 2, "expm1": 2.5, "log": 1.5, "log1p": 2, "sin": 2.5, "cos": 2.5, "tanh": 4, "erf": 8}
+BOUNDS = {"exp": 2, "exp2": 1, "expm1": 2.5, "log": 1.5, "log1p": 2, "sin": 2.5, "cos": 2.5, "tanh": 4, "erf": 8}
 BOUNDS |= {"tan": 3.5, "asin": 2.5, "acos": 2, "atan": 2, "atan2": 2.5, "power": 1}
 BOUNDS |= {"sqrt": 0.5, "floor": 0, "ceil": 0, "round": 0}
 SPECIAL = [0.0, -0.0, 1.0, -1.0, 0.5, -2.5, 7.0, 1e-40, 3e38, np.inf, -np.inf, np.nan]

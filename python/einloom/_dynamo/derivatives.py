@@ -21,7 +21,7 @@ from .tape import Tape
 # Rules whose text, differentiated, has other conventions than PyTorch or is less accurate.
 _RULES = frozenset(
     "clamp clamp_min clamp_max fmod sinh cosh asinh acosh atanh log2 log10 hypot copysign special_zeta "  # noqa: SIM905
-    "hardsigmoid hardswish var std scatter_reduce index_reduce".split()
+    "hardsigmoid hardswish mish var std scatter_reduce index_reduce".split()
 )
 # Decompositions whose own gradient is PyTorch's everywhere, and faster.
 _EXACT = re.compile(r"nll_loss|_pad\dd$|^_foreach_")

@@ -95,7 +95,7 @@ def _untracked(template: str, *operands: Any) -> str:
 
 _SAME_NAME = (
     "abs floor ceil sqrt rsqrt exp expm1 log log1p sin cos tan asin acos atan sinh cosh tanh atanh erf relu "
-    "sigmoid silu hardsigmoid hardswish asinh acosh erfc erfinv lgamma digamma i0"
+    "sigmoid silu mish hardsigmoid hardswish asinh acosh erfc erfinv lgamma digamma i0"
 )
 
 ELEMENTWISE: dict[str, Rule] = {
@@ -145,6 +145,7 @@ ELEMENTWISE: dict[str, Rule] = {
     "logical_not": "{x} == 0",
     "gelu": "gelu({x}, {approximate})",
     "softplus": "softplus({x}, {beta}, {threshold})",
+    "mish_backward": "mish_gradient({x}, {self})",
     "leaky_relu": "where({x} > 0, {x}, {x} * {negative_slope})",
     "hardtanh": lambda call: "hardtanh({x}, {min_val}, {max_val})" if call.dtype.is_floating_point else _decline(),
     "elu": lambda call: "elu({x}, {alpha})" if call.scale == call.input_scale == 1 else _decline(),
@@ -247,6 +248,8 @@ def _extreme(name: str) -> Rule:
         if call.dim is None:
             return name + "({x})"
         require(call.x.ndim > 0)
+        if not call.x.is_tracked:  # Only a gradient needs the value to come from its position.
+            return ", ".join(f"{each}({{x}}, axis={{dim}}, keepdims={{keepdim}})" for each in (name, "arg" + name))
         return f"chosen({{x}}, {{dim}}, arg{name}({{x}}, axis={{dim}}, keepdims=True), {{keepdim}})"
 
     return rule

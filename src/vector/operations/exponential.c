@@ -40,6 +40,17 @@ Value *expm1_of(Maths maths, Value *x) {
     return build_binary(maths.code, V_ADD, half, half);
 }
 
+/* 2^x = (1 + expm1(r * ln 2)) * 2^h * 2^(n - h) with x = n + r, so it is exact for a whole x. */
+Value *exp2_of(Maths maths, Value *x) {
+    VectorBuilder *code = maths.code;
+    x = clamp_between(maths, x, 4 - 2 * maths.format->bias, maths.format->bias + 2);
+    Value *h, *first = power_of_two(maths, x, 0.5, 0, &h), *whole = build_unary(code, V_ROUND, x);
+    Value *rest, *second = power_of_two(maths, build_binary(code, V_SUBTRACT, whole, h), 1, 0, &rest);
+    Value *r = build_with_real(code, V_MULTIPLY, build_binary(code, V_SUBTRACT, x, whole), M_LN2);
+    Value *reduced = build_fma(code, polynomial_at(maths, maths.format->expm1, r), r, build_real(code, x->type, 1));
+    return build_binary(code, V_MULTIPLY, build_binary(code, V_MULTIPLY, reduced, first), second);
+}
+
 /* tanh(x) = expm1(2x) / (expm1(2x) + 2), which rounds to 1 before the clamp. */
 Value *tanh_of(Maths maths, Value *x) {
     Value *doubled = build_binary(maths.code, V_ADD, x, x);

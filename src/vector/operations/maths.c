@@ -117,6 +117,9 @@ Value *apply_function(VectorBuilder *code, Op op, Value *x, Value *y) {
     Value *result;
     if (op == OP_MODULO || op == OP_FLOOR_DIVIDE)
         result = divide_floats(maths, op, x, y);
+    else if (op == OP_POWER && is_uniform_constant(x) && constant_real(x, 0) == 2 && code->can.fuses &&
+             !code->can.is_grid)
+        result = exp2_of(maths, y);
     else if (is_the_librarys(code, op, x->type.dtype))
         result = build_call(code, functions[op].call, x, y);
     else

@@ -34,6 +34,7 @@ Value *redo_in_library(Maths maths, Value *result, Value *needs_library, MathCal
 
 /* exponential.c */
 Value *exp_of(Maths maths, Value *x);
+Value *exp2_of(Maths maths, Value *x);
 Value *expm1_of(Maths maths, Value *x);
 Value *log_of(Maths maths, Value *x);
 Value *log1p_of(Maths maths, Value *x);
