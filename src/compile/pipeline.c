@@ -65,6 +65,7 @@ static const Pass passes[] = {
     {"sum_before_scatter", .plan = sum_before_scatter, .needs = HAS_LONE_STAGES},
     {"fold_scales", .plan = fold_scales, .needs = HAS_LONE_STAGES},
     {"apply_winograd", .plan = apply_winograd, .needs = HAS_LONE_STAGES},
+    {"guards_to_zeros", .plan = guards_to_zeros, .needs = HAS_LONE_STAGES},
     /* After fuse_stages, so that a conversion is part of an epilogue. */
     {"choose_layouts", .plan = choose_layouts, .needs = HAS_LONE_STAGES, .gives = HAS_STRIDES},
     {"interchange_loops", .plan = interchange_loops, .needs = HAS_LONE_STAGES | HAS_STRIDES},

@@ -12,6 +12,7 @@
 
 enum {
     MOST_VECTORS = 8,
+    MOST_UNEVEN_ROWS = 8,
     PAGE_BYTES = 4096,
     LARGEST_TILE_BODY = 96, /* Operations after unrolling, which bounds the time to compile. */
 };
@@ -21,6 +22,7 @@ enum { WITH_VECTOR = 1, WITH_ROW = 2, KINDS = 4 };
 typedef struct {
     double loads[KINDS], operations[KINDS];
     double transposable[KINDS]; /* Operations that disappear if the tile has a row for each lane. */
+    bool has_uneven_rows;       /* Each row reads at an address of its own, which takes a register. */
     bool interleaves;           /* The counts hold only if the tile has all the rows. */
 } Counts;
 
@@ -137,9 +139,9 @@ static double transposing_count(const Tile *tile) {
     return tile->target->costs.transpose_instructions * log2(tile->lanes);
 }
 
-static bool is_contiguous_along_reduction(const Stage *stage, const Expr *load) {
+static bool is_contiguous_along_reduction(const Stage *stage, const Expr *load, double least_steps) {
     FOR_EACH (index, stage->reduced)
-        if (stride_along(load, *index) == 1)
+        if (stride_along(load, *index) == 1 && typical_value((*index)->extent) >= least_steps)
             return true;
     return false;
 }
@@ -166,7 +168,7 @@ static bool changes_layout(const TileSearch *search, const Tile *tile, const Exp
             continue;
         if (stride_along(*part, last) == 1)
             return false;
-        if (is_contiguous_along_reduction(search->stage, *part)) /* Its channels are last. */
+        if (is_contiguous_along_reduction(search->stage, *part, 0)) /* Its channels are last. */
             return expr_uses_any(*part, tile->vector_axes);
     }
     return !expr_uses(target->operands.items[target->operands.count - 1], last);
@@ -300,11 +302,13 @@ static double rereading_cycles(TileSearch *search, const Tile *tile, const Expr 
 }
 
 /* For one vector of a panel, which is copied, transposed with its neighbours along the reduction, or gathered. */
-static double packing_cycles(const TileSearch *search, const Tile *tile, const Expr *load, double shuffles) {
+static double packing_cycles(TileSearch *search, const Tile *tile, const Expr *load, double shuffles) {
     const Costs *costs = &search->target->costs;
     if (!shuffles)
         return costs->copy_cycles;
-    if (shuffles > 2 * transposing_count(tile) && !is_contiguous_along_reduction(search->stage, load))
+    /* A convolution's few taps are no side of a square, unless they merge with the channels, as a weight's do. */
+    double least_steps = probe(search, tile, load)->lanes.is_regular ? 0 : tile->lanes / 2.0;
+    if (shuffles > 2 * transposing_count(tile) && !is_contiguous_along_reduction(search->stage, load, least_steps))
         return shuffles / search->target->arithmetic_per_cycle;
     return (search->guards.count ? costs->guarded_packing_factor : 1) * costs->transpose_cycles;
 }
@@ -322,6 +326,9 @@ static double add_scalar_operand(TileSearch *search, const Tile *tile, const Exp
     int kind = kind_of(tile, load);
     bool is_near = is_compact(search, tile, load) || are_rows_adjacent(search, tile, load);
     counts->loads[kind] += is_near ? 1 : scattered_slots(search, tile, load);
+    counts->has_uneven_rows |= kind == WITH_ROW && has_layout(load->tensor) &&
+                               merged_stride(search->builder, probe(search, tile, load)->address, tile->row_axes) ==
+                                   INT64_MAX;
     if (kind == WITH_ROW && stride_along(load, tile->row_axes.items[tile->row_axes.count - 1]) > 16)
         counts->operations[kind] += search->target->costs.row_stream_instructions;
     bool is_reread = search->is_contraction && expr_uses_any(load, search->stage->reduced);
@@ -556,7 +563,7 @@ void try_tile(TileSearch *search, Tile tile) {
     Pricing pricing = price_axes(search, &tile);
     bool has_copies = tile.vector_axes.count && !stage->collides && !search->forced_rows.count;
     int most_vectors = has_copies ? (int)fmin(MOST_VECTORS, ceil(pricing.vector_points / tile.lanes)) : 1;
-    int most_rows = (int)fmin(MOST_ROWS, pricing.row_points);
+    int most_rows = (int)fmin(pricing.body.has_uneven_rows ? MOST_UNEVEN_ROWS : MOST_ROWS, pricing.row_points);
     int fewest_rows =
         search->forced_rows.count || pricing.finish.interleaves ? most_rows : 1 + (tile.row_axes.count > 0);
     for (tile.vectors = 1; tile.vectors <= most_vectors; tile.vectors++)

@@ -9,6 +9,7 @@
 /* Larger weights are not measured. Their sums are so long that folding a scale into them saves less than reading them
  * costs. */
 enum { MOST_MEASURED = 1 << 22 };
+enum { FEWEST_TABULATED = 1 << 12 };
 
 static const Magnitudes of_nothing = {.are_finite = true, .least = INFINITY};
 
@@ -83,6 +84,23 @@ static Magnitudes measure_floats(const char *data, int64_t count) {
     return magnitudes;
 }
 
+/* For a dtype of one byte or two: notes which values occur, and converts each once. */
+static Magnitudes measure_narrow(const char *data, DType dtype, int64_t count) {
+    bool occurs[UINT16_MAX + 1] = {0}, is_byte = dtype_bytes(dtype) == 1;
+    for (int64_t n = 0; n < count && is_byte; n++)
+        occurs[(uint8_t)data[n]] = true;
+    for (int64_t n = 0; n < count && !is_byte; n++) {
+        uint16_t bits;
+        memcpy(&bits, data + 2 * n, sizeof bits);
+        occurs[bits] = true;
+    }
+    Magnitudes magnitudes = of_nothing;
+    for (int bits = 0; bits <= (is_byte ? UINT8_MAX : UINT16_MAX); bits++)
+        if (occurs[bits])
+            include(&magnitudes, element_at(is_byte ? (char *)&(uint8_t){bits} : (char *)&(uint16_t){bits}, dtype));
+    return magnitudes;
+}
+
 static Magnitudes measure_axes(const char *data, DType dtype, int rank, const int64_t *shape, const int64_t *strides) {
     while (rank > 0 && shape[rank - 1] == 1)
         rank--;
@@ -92,6 +110,8 @@ static Magnitudes measure_axes(const char *data, DType dtype, int rank, const in
     int outer = rank - 1;
     while (outer > 0 && strides[outer - 1] == length * stride)
         length *= shape[--outer];
+    if (outer == 0 && stride == 1 && bytes <= 2 && length >= FEWEST_TABULATED)
+        return measure_narrow(data, dtype, length);
     int64_t in_vectors = outer == 0 && stride == 1 && dtype == DTYPE_F32 ? length / LANES * LANES : 0;
     Magnitudes magnitudes = measure_floats(data, in_vectors);
     for (int64_t n = in_vectors; outer == 0 && n < length; n++)

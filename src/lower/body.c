@@ -21,11 +21,11 @@ static bool reduces_lanes(const Schedule *schedule) {
     return vector && loop_is_reduced(schedule, vector);
 }
 
-Exprs branch_guards(const Schedule *schedule) {
+Exprs branch_guards(const Schedule *schedule, const Stage *stage) {
     if (schedule->factors.instruction)
         return schedule->factors.guards;
     const Loop *vector = find_loop(schedule, NULL, LOOP_VECTOR);
-    Exprs guards = reduction_guards(schedule->builder->arena, schedule->stage), scalar = {0};
+    Exprs guards = reduction_guards(schedule->builder->arena, stage), scalar = {0};
     FOR_EACH (guard, guards)
         if (!vector || !expr_uses(*guard, vector->index))
             PUSH(schedule->builder->arena, &scalar, *guard);
@@ -106,8 +106,9 @@ static const Expr *lane_variable(const Lowering *lowering, const Expr *count) {
     return lane;
 }
 
-static const Expr *whole_lane(const Lowering *lowering) {
-    return lane_variable(lowering, index_constant(lowering->builder, lanes_of(lowering->schedule)));
+const Expr *whole_lane(const Lowering *lowering) {
+    int lanes = lanes_of(lowering->schedule);
+    return lanes > 1 ? lane_variable(lowering, index_constant(lowering->builder, lanes)) : NULL;
 }
 
 /* Replaces each point by one for each copy of the loop's index. */
@@ -204,7 +205,7 @@ void add_block(const Lowering *lowering, Statements *statements, Assignments ass
 
 static void start_totals(Lowering *lowering, Statements *statements) {
     Builder *builder = lowering->builder;
-    const Expr *lane = lanes_of(lowering->schedule) > 1 ? whole_lane(lowering) : NULL;
+    const Expr *lane = whole_lane(lowering);
     int count = tile_points(lowering, false).count * vectors_per_result(lowering->schedule);
     Assignments assignments = {0};
     for (int n = 0; n < count; n++)

@@ -301,6 +301,10 @@ void lower_from(Lowering lowering, int position, Statements *statements) {
     tile_of(&own)->start(&own, statements);
     lowering.accumulators = own.accumulators;
     lower_loop(lowering, position, statements);
+    if (lowering.stage->reductions.items[0].is_real) {
+        Statements *again = start_recount(&lowering, statements);
+        lower_loop(lowering, position, again);
+    }
     tile_of(&own)->store(&own, statements);
 }
 
@@ -330,7 +334,7 @@ void lower_schedule(const Schedule *schedule, Streams streams, Nest *nest, State
     lowering.factors[ROLE_INPUT] = schedule->factors.values[ROLE_INPUT];
     lowering.factors[ROLE_WEIGHT] = schedule->factors.values[ROLE_WEIGHT];
     lowering.occupied = NEW_ARRAY(builder->arena, int64_t, schedule->target->scratchpads.count);
-    lowering.guards = branch_guards(schedule);
+    lowering.guards = branch_guards(schedule, schedule->stage);
     lowering.ranges = NEW_ARRAY(builder->arena, Range, lowering.indices.count);
     for (int n = 0; n < lowering.indices.count; n++)
         lowering.ranges[n].start = index_constant(builder, 0);

@@ -159,7 +159,9 @@ const Expr *lower_scalar(const Lowering *lowering, const Expr *x);
 bool is_decided(const Lowering *lowering, const Expr *guard);
 /* The guards that are still untested, as one condition, and the indices by which that differs within the tile. */
 const Expr *remaining_guard(const Lowering *lowering, Exprs *branching);
-Exprs branch_guards(const Schedule *schedule);
+Exprs branch_guards(const Schedule *schedule, const Stage *stage);
+/* The variable for all the lanes of a vector, or NULL if the tile has none. */
+const Expr *whole_lane(const Lowering *lowering);
 
 /* Appends the assignments, with the tile's lanes. */
 void add_block(const Lowering *lowering, Statements *statements, Assignments assignments);
@@ -186,9 +188,12 @@ typedef LIST(Result) Results;
 
 void store_results(const Lowering *lowering, Results results, Statements *statements);
 
-/* Totals that are NaN, if the schedule has a guarded term (recount.c). */
+/* Totals that are NaN, where zeros have taken the place of guards (recount.c). */
 
 const Expr *is_nan(Builder *builder, const Expr *x);
+/* For a core's tile whose reduction is padded: opens a branch for when a total is NaN, clears the totals there, and puts
+ * the guards back for the loops that the caller then appends. */
+Statements *start_recount(Lowering *lowering, Statements *statements);
 /* Returns the register that has the point's true total. */
 const Expr *recount_total(const Lowering *lowering, const Point *point, Statements *statements);
 /* `element` is the total at the window's axes. */

@@ -10,6 +10,42 @@ const Expr *is_nan(Builder *builder, const Expr *x) {
     return expr_binary(builder, OP_NOT_EQUAL, x, x);
 }
 
+/* The sum of the totals is NaN if any of them is. */
+static const Expr *any_total_is_nan(const Lowering *lowering, Statements *statements) {
+    Builder *builder = lowering->builder;
+    const Expr *lane = whole_lane(lowering), *sum = NULL, *has_nan = scalar_register(builder, "has_nan", DTYPE_BOOL);
+    FOR_EACH (accumulator, lowering->accumulators) {
+        const Expr *total = expr_load(builder, *accumulator, &lane);
+        sum = sum ? expr_binary(builder, OP_ADD, sum, total) : total;
+    }
+    Assignments test = {0};
+    PUSH(builder->arena, &test, (Assignment){has_nan, is_nan(builder, sum), .lane = lane, .reducer = lane ? OP_OR : OP_NONE});
+    add_block(lowering, statements, test);
+    return has_nan;
+}
+
+Statements *start_recount(Lowering *lowering, Statements *statements) {
+    Builder *builder = lowering->builder;
+    Stage *exact = stage_copy(builder->arena, lowering->stage);
+    Reduction *sum = exact->reductions.items;
+    const Expr *lane = whole_lane(lowering), *zero = expr_integer(builder, sum->total->dtype, 0);
+    statements = add_branch(builder->arena, statements, any_total_is_nan(lowering, statements));
+    Assignments clearing = {0};
+    FOR_EACH (accumulator, lowering->accumulators)
+        PUSH(builder->arena, &clearing, (Assignment){expr_load(builder, *accumulator, &lane), zero, .lane = lane});
+    add_block(lowering, statements, clearing);
+
+    Exprs guards = reduction_guards(builder->arena, exact);
+    const Expr *condition = sum->is_real;
+    FOR_EACH (guard, guards)
+        condition = expr_and(builder, condition, *guard);
+    sum->value = expr_select(builder, condition, value_under(builder, sum, guards), zero);
+    lowering->stage = exact;
+    lowering->guards = branch_guards(lowering->schedule, exact);
+    lowering->prefetchers.count = 0;
+    return statements;
+}
+
 const Expr *recount_total(const Lowering *lowering, const Point *point, Statements *statements) {
     Builder *builder = lowering->builder;
     const Expr *term = flattened(lowering, lowering->schedule->guarded_term, (Exprs){0});

@@ -77,6 +77,7 @@ void fingerprint_stage(Fingerprint *fingerprint, const Stage *stage) {
         fingerprint_integer(fingerprint, reduction->reducer);
         fingerprint_expr(fingerprint, reduction->value);
         fingerprint_expr(fingerprint, reduction->total);
+        fingerprint_expr(fingerprint, reduction->is_real ? reduction->is_real : reduction->total);
     }
     fingerprint_integer(fingerprint, stage->stores.count);
     FOR_EACH (store, stage->stores) {

@@ -12,7 +12,7 @@
 Reduction reduction_new(Builder *builder, Op reducer, const Expr *value) {
     Tensor *total = tensor_new(builder, "total", value->dtype, (Exprs){0});
     total->scope = SCOPE_REGISTER;
-    return (Reduction){reducer, value, expr_load(builder, total, NULL)};
+    return (Reduction){reducer, value, expr_load(builder, total, NULL), NULL};
 }
 
 Stage *stage_map(Builder *builder, Exprs axes, const Expr *target, const Expr *value) {
@@ -49,6 +49,10 @@ void print_stage(Text *text, const Stage *stage) {
         print_expr(text, reduction->value);
         print_indices(text, stage->reduced);
         text_add(text, ")");
+        if (reduction->is_real) {
+            text_add(text, ", which is padded unless ");
+            print_expr(text, reduction->is_real);
+        }
     }
     FOR_EACH (store, stage->stores) {
         text_add(text, "\n    ");
@@ -95,8 +99,11 @@ void stage_change(Builder *builder, Stage *stage, StageChange *change, void *dat
     stage->tile = NULL;
     renew_changed(&changing, stage->axes);
     renew_changed(&changing, stage->reduced);
-    FOR_EACH (reduction, stage->reductions)
+    FOR_EACH (reduction, stage->reductions) {
         change_one(&changing, &reduction->value);
+        if (reduction->is_real)
+            change_one(&changing, &reduction->is_real);
+    }
     FOR_EACH (store, stage->stores) {
         change_one(&changing, &store->target);
         change_one(&changing, &store->value);
@@ -146,8 +153,11 @@ Exprs stage_indices(Arena *arena, const Stage *stage) {
 
 Exprs stage_expressions(Arena *arena, const Stage *stage) {
     Exprs all = extents_of(arena, stage_indices(arena, stage));
-    FOR_EACH (reduction, stage->reductions)
+    FOR_EACH (reduction, stage->reductions) {
         PUSH(arena, &all, reduction->value);
+        if (reduction->is_real)
+            PUSH(arena, &all, reduction->is_real);
+    }
     FOR_EACH (store, stage->stores) {
         PUSH(arena, &all, store->value);
         PUSH(arena, &all, store->guard);

@@ -15,6 +15,9 @@ typedef struct {
     Op reducer;
     const Expr *value;
     const Expr *total; /* A load of a register, which stands for the result in the stores. */
+    /* Or NULL. Where this condition fails, one factor of the value is a zero that pads it. Such a term may be added or
+     * skipped, unless the other factor makes it NaN. */
+    const Expr *is_real;
 } Reduction;
 
 typedef struct {

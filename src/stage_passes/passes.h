@@ -12,6 +12,7 @@ void split_stage_divmod(Builder *builder, Stage *stage);
 void sum_before_scatter(Plan *plan);
 void fold_scales(Plan *plan);
 void apply_winograd(Plan *plan);
+void guards_to_zeros(Plan *plan);
 void choose_layouts(Plan *plan);
 void interchange_loops(Plan *plan);
 void split_reductions(Plan *plan);

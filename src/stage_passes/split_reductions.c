@@ -46,6 +46,7 @@ static Stage *cut_stage(const Plan *plan, Stage *first, ReductionCut cut, int de
         parts->strides = row_major_strides(builder, parts->shape);
         parts->depth = depth;
         second->reductions.items[n].value = expr_load(builder, parts, first->axes.items);
+        second->reductions.items[n].is_real = NULL;
         PUSH(arena, &first->stores,
              (Store){second->reductions.items[n].value, total, expr_bool(builder, true), OP_NONE});
     }

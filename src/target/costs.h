@@ -32,6 +32,9 @@
     WEIGHT(transpose_cycles)                                                                                           \
     WEIGHT(guarded_packing_factor)                                                                                     \
     WEIGHT(panel_reuse)                                                                                                \
+    WEIGHT(padding_reuse)                                                                                              \
+    WEIGHT(least_real_share)                                                                                           \
+    WEIGHT(outer_real_share)                                                                                           \
     WEIGHT(staging_cycles)                                                                                             \
     WEIGHT(gathered_staging_cycles)                                                                                    \
     WEIGHT(total_cycles)                                                                                               \

@@ -106,3 +106,41 @@ def test_filters_are_not_prepared_for_a_run_time_width():
     text = "def f(x, w):\n    y[p, q, c] = sum(x[p + r, q + s, c] * w[c, r, s])\n    return y"
     function = einloom.compile(text, target="avx512").f.freeze(w=torch.ones(8, 3, 3)).with_dynamic(x=1)
     assert function.explain(torch.ones(24, 96, 8)).prepared_bytes < 1000
+
+
+def test_the_gradient_of_few_channels_runs_without_guards(machine):
+    function = einloom.compile("def f(dy, w): return conv_transpose2d(dy, w)", target=machine).f
+    (kernel,) = [
+        k
+        for k in function.explain(torch.ones(32, 16, 30, 30), torch.ones(16, 3, 3, 3)).kernels
+        if "add(" in k.expression
+    ]
+    assert re.search(r"add\([^\n]*padded\[[^\n]* for k < 16, r < 3, s < 3\)", kernel.expression)
+    assert not re.search(r"add\([^\n]* if ", kernel.expression)
+
+
+def test_rows_of_a_tile_do_not_evict_one_another(machine):
+    """Images and channels that lie a power of 2 apart share a set of the cache."""
+    function = einloom.compile("def f(x, w): return conv_transpose3d(x, w)", target=machine).f
+    schedule = function.schedule(torch.ones(16, 32, 4, 4, 4 * 16)[..., :4], torch.ones(32, 64, 3, 3, 3))
+    assert "unroll(axis0" not in schedule
+
+
+@pytest.mark.parametrize(("dtype", "bad"), [(torch.float32, torch.inf), (torch.float64, torch.nan)], ids=str)
+@pytest.mark.parametrize(("channels", "stride"), [(3, 1), (40, 1), (16, 2)])
+def test_padding_with_zeros_spreads_no_infinity(channels, stride, dtype, bad):
+    text = f"""
+def f(x, w, dy):
+    y = conv_transpose2d(x, w, stride={stride})
+    return y, grad(y, w, seed=dy[:, :, :y.shape[2], :y.shape[3]])
+"""
+    compiled, reference = einloom.compile(text).f.with_dynamic(x=3), einloom.compile(text, target="reference").f
+    torch.manual_seed(0)
+    for width in (21, 34):
+        shapes = (2, 8, 12, width), (8, channels, 4, 4), (2, channels, 26, 70)
+        x, w, dy = (torch.randn(shape, dtype=dtype) for shape in shapes)
+        w[0, 1, 0, 3] = dy[1, 0, 0, 0] = bad
+        assert "padded" in "".join(kernel.expression for kernel in compiled.explain(x, w, dy).kernels)
+        expected = reference(x, w, dy)
+        assert all(each[1 - n].isfinite().any() and not each.isfinite().all() for n, each in enumerate(expected))
+        torch.testing.assert_close(compiled(x, w, dy), expected, rtol=1e-4, atol=1e-4, equal_nan=True)
