@@ -326,9 +326,9 @@ static double add_scalar_operand(TileSearch *search, const Tile *tile, const Exp
     int kind = kind_of(tile, load);
     bool is_near = is_compact(search, tile, load) || are_rows_adjacent(search, tile, load);
     counts->loads[kind] += is_near ? 1 : scattered_slots(search, tile, load);
-    counts->has_uneven_rows |= kind == WITH_ROW && has_layout(load->tensor) &&
-                               merged_stride(search->builder, probe(search, tile, load)->address, tile->row_axes) ==
-                                   INT64_MAX;
+    counts->has_uneven_rows |=
+        kind == WITH_ROW && has_layout(load->tensor) &&
+        merged_stride(search->builder, probe(search, tile, load)->address, tile->row_axes) == INT64_MAX;
     if (kind == WITH_ROW && stride_along(load, tile->row_axes.items[tile->row_axes.count - 1]) > 16)
         counts->operations[kind] += search->target->costs.row_stream_instructions;
     bool is_reread = search->is_contraction && expr_uses_any(load, search->stage->reduced);

@@ -95,9 +95,13 @@ static Magnitudes measure_narrow(const char *data, DType dtype, int64_t count) {
         occurs[bits] = true;
     }
     Magnitudes magnitudes = of_nothing;
-    for (int bits = 0; bits <= (is_byte ? UINT8_MAX : UINT16_MAX); bits++)
+    for (int bits = 0; bits <= (is_byte ? UINT8_MAX : UINT16_MAX); bits++) {
+        uint8_t byte = (uint8_t)bits;
+        uint16_t pair = (uint16_t)bits;
         if (occurs[bits])
-            include(&magnitudes, element_at(is_byte ? (char *)&(uint8_t){bits} : (char *)&(uint16_t){bits}, dtype));
+            include(&magnitudes,
+                    scalar_cast(scalar_read(is_byte ? (void *)&byte : &pair, 0, dtype), dtype, DTYPE_F64).real);
+    }
     return magnitudes;
 }
 

@@ -19,7 +19,8 @@ static const Expr *any_total_is_nan(const Lowering *lowering, Statements *statem
         sum = sum ? expr_binary(builder, OP_ADD, sum, total) : total;
     }
     Assignments test = {0};
-    PUSH(builder->arena, &test, (Assignment){has_nan, is_nan(builder, sum), .lane = lane, .reducer = lane ? OP_OR : OP_NONE});
+    PUSH(builder->arena, &test,
+         (Assignment){has_nan, is_nan(builder, sum), .lane = lane, .reducer = lane ? OP_OR : OP_NONE});
     add_block(lowering, statements, test);
     return has_nan;
 }

@@ -104,9 +104,12 @@ static Value *read_span(Translator *translator, const Access *access, const Expr
     bool may_overhang = array->has_slack && lanes * dtype_bytes(access->element->dtype) <= BUFFER_ALIGNMENT;
     if (starts_inside && (end->min >= lanes || (may_overhang && !code->can.has_cheap_masks)))
         return build_load(code, place, lanes, NULL);
-    if (is_inside(translator->builder, array, address, lanes))
+    /* A proof about run-time sizes takes long, seldom succeeds, and would only save a cheap mask. */
+    bool may_mask = access->is_proven && can_mask(code, place.pointer);
+    bool is_worth_proving = !may_mask || !code->can.has_cheap_masks || expr_is_constant(array->end);
+    if (is_worth_proving && is_inside(translator->builder, array, address, lanes))
         return build_load(code, place, lanes, NULL);
-    if (access->is_proven && can_mask(code, place.pointer))
+    if (may_mask)
         return build_load(code, place, lanes, lanes_between(translator, first, end));
     return read_tested(translator, array, address);
 }
