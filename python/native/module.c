@@ -198,6 +198,27 @@ static PyObject *synchronize(PyObject *extension, PyObject *waits) {
     return succeeded ? Py_NewRef(Py_None) : raise_error(PyModule_GetState(extension), error);
 }
 
+/* Joins runs of memory, which the caller keeps alive. The table has each run's address and length. */
+static PyObject *read_runs(PyObject *extension, PyObject *table) {
+    (void)extension;
+    typedef struct {
+        const char *start;
+        Py_ssize_t length;
+    } Run;
+    const Run *runs;
+    Py_ssize_t table_bytes, length = 0;
+    if (PyBytes_AsStringAndSize(table, (char **)&runs, &table_bytes) < 0)
+        return NULL;
+    const Run *end = runs + (size_t)table_bytes / sizeof *runs;
+    for (const Run *run = runs; run < end; run++)
+        length += run->length;
+    PyObject *joined = PyBytes_FromStringAndSize(NULL, length);
+    char *next = joined ? PyBytes_AsString(joined) : NULL;
+    for (const Run *run = runs; next && run < end; next += run++->length)
+        memcpy(next, run->start, (size_t)run->length);
+    return joined;
+}
+
 static bool add_class(PyObject *extension, PyType_Spec *spec, PyObject **type) {
     *type = PyType_FromModuleAndSpec(extension, spec, NULL);
     return *type && PyModule_AddType(extension, (PyTypeObject *)*type) == 0;
@@ -223,7 +244,10 @@ static PyModuleDef definition = {
     .m_base = PyModuleDef_HEAD_INIT,
     .m_name = "einloom._native",
     .m_size = sizeof(State),
-    .m_methods = (PyMethodDef[]){{"stats", stats, METH_NOARGS, NULL}, {"synchronize", synchronize, METH_O, NULL}, {0}},
+    .m_methods = (PyMethodDef[]){{"stats", stats, METH_NOARGS, NULL},
+                                 {"synchronize", synchronize, METH_O, NULL},
+                                 {"read_runs", read_runs, METH_O, NULL},
+                                 {0}},
     .m_slots = (PyModuleDef_Slot[]){{Py_mod_exec, initialize}, {0}},
 };
 

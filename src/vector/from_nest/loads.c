@@ -41,8 +41,10 @@ int find_at_distance(const Access *access, Exprs others, int64_t distance) {
 
 /* Bounds. */
 
+/* On a flat address, a proof about run-time sizes takes long and seldom succeeds, so none is tried. */
 static bool is_inside(Builder *builder, const NestArray *array, const Expr *address, int count) {
-    return expr_is(index_nonnegative(builder, index_subtract(builder, address, array->begin)), true) &&
+    return expr_is_constant(array->end) &&
+           expr_is(index_nonnegative(builder, index_subtract(builder, address, array->begin)), true) &&
            expr_is(index_less(builder, index_offset(builder, address, count - 1), array->end), true);
 }
 
@@ -104,12 +106,9 @@ static Value *read_span(Translator *translator, const Access *access, const Expr
     bool may_overhang = array->has_slack && lanes * dtype_bytes(access->element->dtype) <= BUFFER_ALIGNMENT;
     if (starts_inside && (end->min >= lanes || (may_overhang && !code->can.has_cheap_masks)))
         return build_load(code, place, lanes, NULL);
-    /* A proof about run-time sizes takes long, seldom succeeds, and would only save a cheap mask. */
-    bool may_mask = access->is_proven && can_mask(code, place.pointer);
-    bool is_worth_proving = !may_mask || !code->can.has_cheap_masks || expr_is_constant(array->end);
-    if (is_worth_proving && is_inside(translator->builder, array, address, lanes))
+    if (is_inside(translator->builder, array, address, lanes))
         return build_load(code, place, lanes, NULL);
-    if (may_mask)
+    if (access->is_proven && can_mask(code, place.pointer))
         return build_load(code, place, lanes, lanes_between(translator, first, end));
     return read_tested(translator, array, address);
 }
