@@ -3,6 +3,7 @@
 #include "compile/records/record.h"
 #include "formats/npy.h"
 #include "formats/safetensors.h"
+#include "image/formula.h"
 #include "onnx/onnx.h"
 #include "target/target.h"
 
@@ -66,6 +67,17 @@ static void parse_record(Arena *arena, const char *text) {
     extents_parse(arena, text, &(Integers){0});
 }
 
+/* What the disk cache does with an entry whose checksum holds, and then what dispatch does first. */
+static void open_image(Arena *arena, const Sample *input) {
+    enum { MOST_SLOTS = 1 << 16 };
+    Image image;
+    if (!image_open((PackedImage){input->text, input->length}, &image) || image.header.slot_count > MOST_SLOTS)
+        return;
+    const int64_t *slots = NEW_ARRAY(arena, int64_t, image.header.slot_count);
+    FOR_ROWS (guard, image.formulas, image.header.guards)
+        (void)formula_value(&image, *guard, slots);
+}
+
 static void parse(Context *context, void *data) {
     Sample *input = data;
     const char *kind = getenv("FUZZ");
@@ -75,6 +87,8 @@ static void parse(Context *context, void *data) {
         plan_text("def f(a, b): return relu(a @ b)", input->text);
     else if (strcmp(kind, "target") == 0)
         target_parse(context, &(Source){.name = "fuzz", .text = input->text, .length = input->length});
+    else if (strcmp(kind, "image") == 0)
+        open_image(&context->arena, input);
     else if (strcmp(kind, "npy") == 0)
         npy_read(context, as_file(input));
     else if (strcmp(kind, "safetensors") == 0)

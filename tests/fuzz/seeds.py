@@ -1,7 +1,10 @@
-"""Writes a folder of starting inputs for each parser, and a dictionary of their words: python seeds.py FOLDER."""
+"""Writes a folder of starting inputs for each parser, and a dictionary of their words: seeds.py FOLDER COMMAND."""
 
+import os
 import re
+import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -20,13 +23,26 @@ def whole(*patterns):
     return [path.read_bytes() for pattern in patterns for path in ROOT.glob(pattern)]
 
 
-def main(folder):
+def images(command):
+    """The disk cache's entries for some programs, without their checksums."""
+    bodies = ["return {'y': softmax(x @ x.T), 'row': x[0]}", "return x[x > 0]", "x[argmax(x[0])] += 1"]
+    bodies.append("while sum(x) < 100:\n  x = abs(x) * 2\n return x")
+    with tempfile.TemporaryDirectory() as cache:
+        for body in bodies:
+            Path(cache, "f.ein").write_text(f"def f(x):\n {body}\n")
+            words = [command, "run", f"{cache}/f.ein", "x=f32[6,5]"]
+            subprocess.run(words, env=os.environ | {"EINLOOM_CACHE": cache}, check=True, capture_output=True)
+        return [path.read_bytes()[8:] for path in Path(cache).rglob("image*")]
+
+
+def main(folder, command):
     models = Path(onnx.__file__).parent.glob("backend/test/data/node/*/model.onnx")
     seeds = {
         "program": functions("tests/**/*.ein", "bench/*.ein", "examples/*.ein", "library/*.ein"),
         "schedule": whole("library/schedules/*.ein", "tests/stored/*/*.ein"),
         "target": whole("library/targets/*", "adapters/*/*.target"),
         "onnx": [path.read_bytes() for path in models if path.stat().st_size < 2000],
+        "image": images(command),
         "npy": [],
         "safetensors": [],
         "record": [b"rows=6 depth=-128", b"64x56x56"],
@@ -44,4 +60,4 @@ def main(folder):
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    main(Path(sys.argv[1]), sys.argv[2])

@@ -110,6 +110,15 @@ def test_whole_vision_model(name):
     check_model(make(), [torch.randn(4, 3, size, size)])
 
 
+@pytest.mark.models
+@pytest.mark.parametrize("name", ["convnext_atto", "regnety_002", "poolformer_s12", "mobilevit_xxs", "mixer_s32_224"])
+def test_timm_model(name):
+    sizes = {"img_size": 64} if "mixer" in name else {}
+    model = pytest.importorskip("timm").create_model(name, num_classes=5, **sizes)
+    nn.init.normal_(model.get_classifier().weight)
+    check_model(model, [torch.randn(4, 3, 64, 64)])
+
+
 class TextModel(nn.Module):
     def __init__(self, model):
         super().__init__()
@@ -124,7 +133,7 @@ def padded_tokens():
     return [torch.randint(1, 50, (2, 7)), (torch.arange(7) < torch.tensor([[7], [5]])).long()]
 
 
-@pytest.mark.parametrize("name", ["bert", "gpt2"])
+@pytest.mark.parametrize("name", ["bert", "gpt2", "llama", "t5"])
 def test_small_text_model(name):
     import transformers
 
@@ -132,6 +141,13 @@ def test_small_text_model(name):
     if name == "bert":
         config = transformers.BertConfig(**sizes, intermediate_size=16, attention_probs_dropout_prob=0)
         model = transformers.BertForMaskedLM(config)
+    elif name == "llama":
+        config = transformers.LlamaConfig(**sizes, intermediate_size=16, num_key_value_heads=1, use_cache=False)
+        model = transformers.LlamaForCausalLM(config)
+    elif name == "t5":
+        sizes = {"vocab_size": 50, "d_model": 8, "d_kv": 4, "d_ff": 16, "num_layers": 1, "num_heads": 2}
+        config = transformers.T5Config(**sizes, dropout_rate=0.0, decoder_start_token_id=0, use_cache=False)
+        model = transformers.T5ForConditionalGeneration(config)
     else:
         model = transformers.GPT2LMHeadModel(transformers.GPT2Config(**sizes, bos_token_id=0, eos_token_id=0))
     check_model(TextModel(model), padded_tokens())
