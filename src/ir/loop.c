@@ -52,6 +52,18 @@ bool is_fixed_extent(const Expr *extent) {
     return !extent->has_load;
 }
 
+const Expr *fixed_bound(Builder *builder, const Expr *extent) {
+    const Expr *bound = extent;
+    while (bound && !is_fixed_extent(bound)) {
+        Exprs counters = {0};
+        FOR_EACH (variable, bound->variables)
+            if ((*variable)->extent)
+                PUSH(builder->arena, &counters, *variable);
+        bound = bound->has_load ? NULL : index_bound(builder, bound, counters, true);
+    }
+    return bound ? index_max(builder, bound, index_constant(builder, 0)) : NULL;
+}
+
 bool have_fixed_extents(Exprs variables) {
     FOR_EACH (variable, variables)
         if (!is_fixed_extent((*variable)->extent) || (*variable)->extent->min < 0)
@@ -168,15 +180,7 @@ const Expr *loop_trip_bound(Builder *builder, const Node *loop) {
         return loop->capacity;
     if (loop_is_branch(loop))
         return index_constant(builder, 1);
-    const Expr *bound = loop->counter->extent;
-    while (bound && !is_fixed_extent(bound)) {
-        Exprs counters = {0};
-        FOR_EACH (variable, bound->variables)
-            if ((*variable)->extent)
-                PUSH(builder->arena, &counters, *variable);
-        bound = bound->has_load ? NULL : index_bound(builder, bound, counters, true);
-    }
-    return bound ? index_max(builder, bound, index_constant(builder, 0)) : NULL;
+    return fixed_bound(builder, loop->counter->extent);
 }
 
 Tensor *loop_find_stack(Builder *builder, const Node *loop, Tensor *local, const Expr *row) {

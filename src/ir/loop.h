@@ -37,6 +37,8 @@ Tensor *loop_stack(Builder *builder, Nodes *nodes, Node *loop, Tensor *local, co
 Tensor *copied_tensor(Exprs axes, const Expr *value);
 /* Whether an extent may be part of a shape: it is made of constants and symbols. */
 bool is_fixed_extent(const Expr *extent);
+/* Such an extent that is never less than this one, whatever the counters are; or NULL. */
+const Expr *fixed_bound(Builder *builder, const Expr *extent);
 bool have_fixed_extents(Exprs variables);
 
 /* The position of a node, which must be in the list. */

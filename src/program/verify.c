@@ -1,5 +1,6 @@
 #include "program/verify.h"
 
+#include "ir/loop.h"
 #include "ir/verify.h"
 #include "program/command.h"
 #include "program/sides.h"
@@ -234,6 +235,10 @@ static int64_t workspace_range(const Verifier *verifier, const Tensor *tensor, S
 
 static void occupy(Verifier *verifier, const Tensor *tensor, Side side) {
     Residents *residents = &verifier->residents[side];
+    const Buffer *buffer = buffer_on(verifier, tensor, side);
+    if (buffer->area == AREA_WORKSPACE || buffer->area == AREA_SAVED)
+        require_of(verifier, is_fixed_extent(buffer->bytes), tensor,
+                   "has a size that is not known when the call starts");
     int64_t start, bytes = workspace_range(verifier, tensor, side, &start);
     if (bytes <= 0)
         return;

@@ -7,7 +7,20 @@
 #include "cost/grid.h"
 #include "cost/reduction_cut.h"
 #include "ir/index.h"
+#include "ir/loop.h"
 #include "program/command.h"
+
+/* Memory is laid out before any loop runs, so an extent that moves with a counter takes its bound. If one has none, the
+ * result is shorter than the axes. */
+static Exprs room_for(Builder *builder, Exprs axes) {
+    Exprs shape = {0};
+    FOR_EACH (axis, axes) {
+        const Expr *bound = fixed_bound(builder, (*axis)->extent);
+        if (bound)
+            PUSH(builder->arena, &shape, bound);
+    }
+    return shape;
+}
 
 /* Changes `first` to compute the partial results, and returns the stage that combines them. */
 static Stage *cut_stage(const Plan *plan, Stage *first, ReductionCut cut, int depth) {
@@ -42,7 +55,7 @@ static Stage *cut_stage(const Plan *plan, Stage *first, ReductionCut cut, int de
     second->reduced = exprs_copy(arena, part->variables);
     for (int n = 0; n < first->reductions.count; n++) {
         const Expr *total = first->reductions.items[n].total;
-        Tensor *parts = tensor_new(builder, "parts", total->dtype, extents_of(arena, first->axes));
+        Tensor *parts = tensor_new(builder, "parts", total->dtype, room_for(builder, first->axes));
         parts->strides = row_major_strides(builder, parts->shape);
         parts->depth = depth;
         second->reductions.items[n].value = expr_load(builder, parts, first->axes.items);
@@ -71,7 +84,7 @@ static void split_block(const Plan *plan, Commands *block, int depth) {
         if (!stage)
             continue;
         ReductionCut cut = choose_reduction_cut(plan->builder, plan->target, stage, plan->program->advisor);
-        if (!cut.index)
+        if (!cut.index || room_for(plan->builder, stage->axes).count < stage->axes.count)
             continue;
         PUSH(arena, block, launch_for(arena, cut_stage(plan, stage, cut, depth), command));
         if (!cut.are_alike)

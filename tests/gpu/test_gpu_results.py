@@ -120,6 +120,23 @@ def test_rows_at_run_time(gpu, name, rest):
         np.testing.assert_allclose(function.on(gpu)(*arguments), function.on("reference")(*arguments), atol=1e-4)
 
 
+@pytest.mark.parametrize("mask", ["i + j >= 0", "j <= i"])
+def test_attention_runs_by_blocks_of_rows(gpu, mask, tmp_path):
+    """With so small a cache, this length needs blocks, and the last one is short."""
+    target = tmp_path / "small.target"
+    target.write_text(f"version = 1\nname = small\nextends = {gpu}\n[memory L2]\nbytes = 1K\n")
+    text = f"def f(q: [T, _], k, v):\n s: [T, T]\n s[i, j] = sum(q[i, d] * k[j, d]) if {mask} else -inf\n return softmax(s) @ v"
+    ours = einloom.compile(text, target=target).f.with_dynamic(q={0: "n"}, k={0: "n"}, v={0: "n"})
+    torch.manual_seed(0)
+    length = 403
+    q, k, v = inputs = [torch.randn(length, 8, requires_grad=True) for _ in "qkv"]
+    j, seed = torch.arange(length), torch.randn(length, 8)
+    theirs = (q @ k.T).where(eval(mask, {"i": j[:, None], "j": j}), -torch.inf).softmax(1) @ v
+    assert {kernel.phase for kernel in ours.explain(*inputs).kernels if kernel.loop_depth} == {"forward", "backward"}
+    results = [(y, *torch.autograd.grad(y, inputs, seed)) for y in (ours(*inputs), theirs)]
+    torch.testing.assert_close(*results, rtol=1e-4, atol=1e-4)
+
+
 def test_a_printed_schedule_comes_back(gpu):
     kernels = einloom.load(KERNELS_FILE, target=gpu)  # Other tests' calls would make the sizes general.
     for name in ("row_sums", "product", "normalized"):

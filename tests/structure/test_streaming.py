@@ -73,6 +73,14 @@ def test_a_mask_saves_its_share_of_the_work_in_any_spelling(mask, machine):
         assert_alike_and_linear(functions[:3], lambda n: [unset(2, n, 64) for _ in "qkv"], 2048)
 
 
+def test_attention_on_a_grid_takes_linear_memory_and_skips_what_is_masked():
+    short, long = ([unset(8, n, 64) for _ in "qkv"] for n in (4096, 32768))
+    whole, causal = (attention("where", mask).on("cuda") for mask in ("j >= 0", "j <= i"))
+    assert work(causal.explain(*short)) < 0.65 * work(whole.explain(*short))
+    for function in (whole, causal):
+        assert memory(function.explain(*long)) < 32768**2
+
+
 def test_pairwise_sums_take_linear_memory(machine):
     functions = [einloom.compile(f"def f(x, y, b):\n {body}", target=machine).f for body in DISTANCES.values()]
     assert_alike_and_linear(functions, lambda n: [unset(n, 3), unset(n, 3), unset(n)], 10_000)

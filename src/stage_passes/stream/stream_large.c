@@ -4,7 +4,8 @@
  *   after:  b[j] = 0;  for each block from row r, for j < r + 128:
  *               s[i, j] = f(x[r + i], y[j]) if j <= r + i else 0;  a[r + i] = sum(s[i, j]);  b[j] += sum(s[i, j])
  *
- * If nothing is reduced over the rows and nothing is masked, tile_and_fuse does as well without a loop. */
+ * If nothing is reduced over the rows and nothing is masked, tile_and_fuse does as well without a loop, but
+ * not on a grid, where it joins no products. */
 #include "stage_passes/passes.h"
 
 #include "cost/cycles.h"
@@ -29,13 +30,23 @@ typedef struct {
 
 /* Choosing. */
 
+/* A block keeps a grid busy if it is about as large as the second caches of all the grid's units. */
+static int64_t least_height(const Target *target, const Tensor *tensor, const Expr *rows) {
+    double row_bytes = typical_bytes(tensor) / fmax(1, typical_value(rows));
+    double room = target->block_threads ? (double)target->memories.items[1].bytes * target->threads : 0;
+    int64_t height = USUAL_HEIGHT;
+    while (2 * (double)height * row_bytes <= room)
+        height *= 2;
+    return height;
+}
+
 /* A height that divides the rows gives every block the same extents. A multiple of 8 suits register tiles best. */
-static int64_t choose_height(const Expr *rows) {
+static int64_t choose_height(const Expr *rows, int64_t least) {
     for (int step = 8; step > 0 && expr_is_constant(rows); step /= 2)
-        for (int64_t height = USUAL_HEIGHT; height <= 2L * USUAL_HEIGHT; height += step)
+        for (int64_t height = least; height <= 2 * least; height += step)
             if (rows->max % height == 0)
                 return height;
-    return USUAL_HEIGHT;
+    return least;
 }
 
 /* The bytes of the tensor for one position of the axes that no stage mixes, such as one head of one sample. */
@@ -52,14 +63,15 @@ static double bytes_of_a_slice(const Block *block, Tensor *tensor) {
 static bool plan_stream(const Target *target, const Block *block, Tensor *tensor, int place, Stream *stream) {
     Builder *builder = block->builder;
     const Expr *rows = tensor->shape.items[place];
-    *stream = (Stream){.block = block, .height = choose_height(rows)};
+    *stream = (Stream){.block = block, .height = choose_height(rows, least_height(target, tensor, rows))};
     if (typical_value(rows) < 2.0 * (double)stream->height || !find_chain(block, tensor, place, &stream->chain))
         return false;
     stream->counter = index_counter(builder, "block", index_divide_up(builder, rows, stream->height));
     stream->first_row = index_scale(builder, stream->counter, stream->height);
     stream->has_window = find_window(block, &stream->chain, stream->first_row, stream->height, &stream->window);
-    return stream->has_window || (stream->chain.accumulates &&
-                                  bytes_of_a_slice(block, tensor) > 2.0 * (double)target->memories.items[1].bytes);
+    return stream->has_window || target->block_threads ||
+           (stream->chain.accumulates &&
+            bytes_of_a_slice(block, tensor) > 2.0 * (double)target->memories.items[1].bytes);
 }
 
 /* Rewriting. */
@@ -207,11 +219,11 @@ static bool has_large_tensor(const Target *target, CommandList commands) {
     return false;
 }
 
-/* A grid would be left idle by so few rows. */
+/* An accelerator with operators or a matrix unit takes whole tensors. */
 void stream_large(Plan *plan) {
     Arena *arena = plan->builder->arena;
     CommandList commands = all_commands(arena, plan->program);
-    if (plan->target->offload || !has_large_tensor(plan->target, commands))
+    if ((plan->target->offload && !plan->target->block_threads) || !has_large_tensor(plan->target, commands))
         return;
     Block block = {.builder = plan->builder, .users = {.arena = arena}};
     FOR_EACH (command, commands) {
