@@ -1,6 +1,7 @@
-"""The examples of the README and the manual run, and their links lead somewhere.
+"""The examples of the README and the manual run and print what they show, and their links lead somewhere.
 
-Those of the command, export, schedules, adapters and the C API are run by the tests of each.
+A block marked `output` is checked. One marked `text` may differ between machines.
+The examples of the command, export, adapters and the C API are run by the tests of each.
 """
 
 import os
@@ -13,6 +14,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
+import torch
 
 import einloom
 
@@ -26,7 +28,7 @@ def blocks(page, language):
 
 
 def is_in_the_language(code):
-    return bool(re.match(r"(#.*\n)?(def |from onnx )", code))
+    return bool(re.match(r"(#.*\n)?(def |from onnx )", code)) and "torch." not in code
 
 
 @pytest.fixture
@@ -46,7 +48,7 @@ def folder(tmp_path):
 def run_python(code, folder):
     (folder / "example.py").write_text(code)
     command = [sys.executable, "-W", "error::RuntimeWarning", "example.py"]
-    return subprocess.check_output(command, cwd=folder, text=True, timeout=300)
+    return subprocess.check_output(command, cwd=folder, text=True, timeout=300).replace(f"{folder}/", "")
 
 
 def run_commands(page, folder):
@@ -55,22 +57,38 @@ def run_commands(page, folder):
     return subprocess.check_output(["bash", "-ec", script], cwd=folder, env=environment, timeout=300)
 
 
-@pytest.mark.parametrize("code", blocks("README.md", "python"), ids=lambda code: "")
-def test_each_of_the_readmes_examples_runs_alone(code, folder):
-    run_python(code, folder)
+@pytest.mark.parametrize(
+    ("code", "output"),
+    list(zip(blocks("README.md", "python"), blocks("README.md", "output"), strict=True)),
+    ids=["formula", "training", "backend"],
+)
+def test_each_of_the_readmes_examples_runs_alone(code, output, folder):
+    assert run_python(code, folder) == output
 
 
 def test_the_readmes_command(folder):
     assert b"1 kernel" in run_commands("README.md", folder)
 
 
-def test_the_python_pages_example(folder):
-    assert "backward" in run_python("\n".join(blocks("docs/python.md", "python")), folder)
+PROGRAMS = "tutorial from-pytorch python gradients schedules pytorch onnx gpus sizes jit debugging targets"
 
 
-@pytest.mark.parametrize("page", ["tutorial", "pytorch", "onnx", "gpus", "sizes", "jit", "debugging"])
+@pytest.mark.parametrize("page", PROGRAMS.split())
 def test_a_pages_python_runs_as_one_program(page, folder):
-    run_python("\n".join(code for code in blocks(f"docs/{page}.md", "python") if not is_in_the_language(code)), folder)
+    program = "\n".join(code for code in blocks(f"docs/{page}.md", "python") if not is_in_the_language(code))
+    printed = "\n" + run_python(program, folder)
+    for output in blocks(f"docs/{page}.md", "output"):
+        assert f"\n{output}" in printed
+        printed = "\n" + printed.partition(f"\n{output}")[2]
+
+
+def test_the_formulas_for_pytorchs_layers():
+    rows = re.findall(r"^\| `(.*)` \| `(y\[.*)` \|$", (ROOT / "docs/from-pytorch.md").read_text(), re.MULTILINE)
+    assert rows
+    given = {"a": torch.randn(7, 7), "b": torch.randn(7, 7), "ids": torch.randint(7, (7, 3))}
+    for in_pytorch, formula in rows:
+        function = einloom.compile(f"def f(a, b, ids):\n    {formula}\n    return y").f
+        torch.testing.assert_close(function(**given), eval(in_pytorch, dict(given)))
 
 
 @pytest.mark.parametrize("page", ["onnx", "targets", "tuning"])
@@ -115,7 +133,10 @@ def test_the_librarys_and_the_exports_training_steps():
     assert sgd(x, labels, w, b, 0.1) > sgd(x, labels, w, b, 0.1)
 
 
-@pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.stem)
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md")), ROOT / "examples/README.md"]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_the_manuals_links_exist(page):
     prose = re.sub(r"```.*?```|`.*?`", "", page.read_text(), flags=re.DOTALL)
     for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose):
@@ -129,6 +150,11 @@ def test_the_manuals_links_exist(page):
 def test_the_readme_lists_every_page():
     links = set(re.findall(r"\]\(([^)#]+)", README))
     assert {f"docs/{name}" for name in os.listdir(ROOT / "docs") if name.endswith(".md")} <= links
+
+
+def test_the_architecture_lists_every_pass():
+    passes = set(re.findall(r'\{"(\w+)",', (ROOT / "src/compile/pipeline.c").read_text()))
+    assert passes and passes <= set(re.findall(r"`(\w+)`", (ROOT / "docs/architecture.md").read_text()))
 
 
 def test_the_architectures_listings_are_real(tmp_path):
