@@ -90,18 +90,18 @@ static void list_targets(Session *session) {
         json_array_append_new(targets, target_as_json(target));
         const char *missing = missing_here(target);
         if (missing)
-            say(session, "%-13sgives source only: this machine lacks %s\n", *name, missing);
+            say(session, "%-15s gives source only: this machine lacks %s\n", *name, missing);
         else
-            say(session, "%-13sruns here%s\n", *name, strcmp(*name, chosen) == 0 ? ", and is the default" : "");
+            say(session, "%-15s runs here%s\n", *name, strcmp(*name, chosen) == 0 ? ", and is the default" : "");
     }
     names = adapter_names(context);
     FOR_EACH (name, names) {
         json_array_append_new(targets, json_pack("{s:o, s:b, s:o}", "name", json_text(*name), "runs_here", true,
                                                  "adapter", json_text(adapter_path(&context->arena, *name))));
-        say(session, "%-13san adapter: %s\n", *name, adapter_path(&context->arena, *name));
+        say(session, "%-15s an adapter: %s\n", *name, adapter_path(&context->arena, *name));
     }
     json_array_append_new(targets, json_pack("{s:s, s:b}", "name", REFERENCE, "runs_here", true));
-    say(session, "%-13sruns here: a slow interpreter that needs no compiler\n", REFERENCE);
+    say(session, "%-15s runs here: a slow interpreter that needs no compiler\n", REFERENCE);
 }
 
 void command_targets(Session *session) {

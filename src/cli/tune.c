@@ -85,7 +85,8 @@ static void list_records(Session *session, const char *path) {
     bool wants_trials = session->flags[FLAG_ALL_TRIALS];
     Records records = database_read(context, path, wants_trials ? TABLE_TRIALS : TABLE_WINNERS, selection_of(session));
     json_t *list = record(session->report, "records", json_array());
-    say(session, "%s: %d %s\n", path, records.count, wants_trials ? "trials" : "records in use");
+    say(session, "%s: %d %s%s%s\n", path, records.count, wants_trials ? "trial" : "record",
+        records.count == 1 ? "" : "s", wants_trials ? "" : " in use");
     if (records.count)
         say(session, "%-24s  %-8s  %7s  %s\n", "target", "pass", "speedup", "site, and its settings");
     FOR_EACH (item, records) {

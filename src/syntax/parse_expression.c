@@ -390,6 +390,9 @@ static const Syntax *parse_atom(Parser *parser) {
         literal->value.integer = next_is(parser, "True");
     } else if (next_is(parser, "None") || next_is(parser, "...")) {
         literal->kind = next_is(parser, "None") ? SYNTAX_NONE : SYNTAX_ELLIPSIS;
+    } else if (next_is(parser, "lambda")) {
+        fail_with_help(parser->context, token->span, "define the function at the top level, and pass its name",
+                       "a function cannot contain `lambda`");
     } else {
         fail_expecting(parser, "an expression");
     }
