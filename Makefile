@@ -11,7 +11,7 @@ C_FILES = $(shell find $(wildcard include src adapters python tests examples ben
 needs = $(if $(filter .venv/bin/python,$(PYTHON)),.venv/has-$(1))
 
 MAKEFLAGS += --no-print-directory
-.PHONY: build deps demo test lint bench gpu install
+.PHONY: build deps demo test lint bench gpu install wheel
 .NOTPARALLEL:
 
 build: deps $(call needs,build)
@@ -60,6 +60,10 @@ install: deps $(call needs,build)
 	    -DCMAKE_INSTALL_PREFIX="$(PREFIX)"
 	cmake --build $(BUILD)-install -j $(JOBS)
 	cmake --install $(BUILD)-install
+
+# A manylinux wheel in dist/. It needs micromamba, and takes its compiler and its Python from conda-forge.
+wheel: deps
+	CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS) tools/build-wheel $(BUILD)-wheel
 
 .venv/bin/pip: | deps
 	python3 -m venv .venv
