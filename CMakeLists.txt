@@ -30,12 +30,6 @@ if(EINLOOM_FUZZ)
     add_compile_options(-fsanitize=fuzzer-no-link)
 endif()
 
-include(CheckFunctionExists)
-check_function_exists(gettid HAS_GETTID)
-if(NOT HAS_GETTID)
-    add_compile_options("SHELL:-include \"${PROJECT_SOURCE_DIR}/cmake/gettid.h\"")
-endif()
-
 include(GNUInstallDirs)
 find_package(PkgConfig REQUIRED)
 find_package(Threads REQUIRED)

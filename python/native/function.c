@@ -2,6 +2,7 @@
 #include "native.h"
 
 #include <stdlib.h>
+#include <sys/syscall.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -66,7 +67,7 @@ static void function_dealloc(FunctionObject *self) {
 /* Only the main thread runs the handlers of signals, so no other waits for the GIL. */
 static bool is_interrupted(void *unused) {
     (void)unused;
-    if (gettid() != getpid())
+    if (syscall(SYS_gettid) != getpid())
         return false;
     PyGILState_STATE earlier = PyGILState_Ensure();
     bool has_raised = PyErr_CheckSignals() < 0;

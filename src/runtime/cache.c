@@ -9,6 +9,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <sys/uio.h>
 #include <time.h>
 #include <unistd.h>
@@ -106,7 +107,8 @@ void cache_store(Context *context, const Cache *cache, Words names, const void *
     struct iovec parts[] = {{&checksum, sizeof checksum}, {(void *)binary, length}};
     struct timespec now;
     clock_gettime(CLOCK_REALTIME, &now); /* Processes in two containers can have one number. */
-    const char *unfinished = entry_path(arena, cache, format_string(arena, "unfinished-%d-%ld", gettid(), now.tv_nsec));
+    const char *unfinished =
+        entry_path(arena, cache, format_string(arena, "unfinished-%ld-%ld", syscall(SYS_gettid), now.tv_nsec));
     int file = open(unfinished, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, cache->is_public ? 0644 : 0600);
     if (file < 0)
         return;

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <sys/uio.h>
 #include <unistd.h>
 
@@ -66,7 +67,7 @@ static bool replace(const char *path, Writer *write, const void *data) {
         return write_to(fopen(path, "wbe"), write, data);
     if (exists && (access(path, W_OK) != 0 || !(path = realpath(path, target))))
         return false;
-    (void)snprintf(unfinished, sizeof unfinished, "%s.%d", path, gettid());
+    (void)snprintf(unfinished, sizeof unfinished, "%s.%ld", path, syscall(SYS_gettid));
     FILE *file = fopen(unfinished, "wbxe");
     if (file && exists)
         (void)fchmod(fileno(file), status.st_mode);
