@@ -166,3 +166,10 @@ def test_the_architectures_listings_are_real(tmp_path):
     for listing in blocks("docs/architecture.md", "text"):
         for line in listing.splitlines():
             assert " ".join(line.split()) in " ".join(dumps.split())
+
+
+def test_the_gallerys_formulas_are_the_ones_that_are_timed():
+    timed, shown = (ROOT / "bench/modern.ein").read_text(), blocks("docs/gallery.md", "python")
+    assert len(shown) == 6
+    for formula in (function for block in shown for function in block.split("\n\n")):
+        assert formula.strip() in timed
