@@ -125,7 +125,10 @@ def test_attention_runs_by_blocks_of_rows(gpu, mask, tmp_path):
     """With so small a cache, this length needs blocks, and the last one is short."""
     target = tmp_path / "small.target"
     target.write_text(f"version = 1\nname = small\nextends = {gpu}\n[memory L2]\nbytes = 1K\n")
-    text = f"def f(q: [T, _], k, v):\n s: [T, T]\n s[i, j] = sum(q[i, d] * k[j, d]) if {mask} else -inf\n return softmax(s) @ v"
+    text = f"""def f(q: [T, _], k, v):
+    s: [T, T]
+    s[i, j] = sum(q[i, d] * k[j, d]) if {mask} else -inf
+    return softmax(s) @ v"""
     ours = einloom.compile(text, target=target).f.with_dynamic(q={0: "n"}, k={0: "n"}, v={0: "n"})
     torch.manual_seed(0)
     length = 403
