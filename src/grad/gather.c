@@ -225,6 +225,7 @@ static void step_by_stride(System *system, Equation equation, int n) {
     Builder *builder = system->builder;
     const Expr *unknown = equation.unknowns.items[n], *target = equation.target, *successor;
     int64_t stride = common_factor(equation, n), coefficient = equation.coefficients.items[n];
+    assert(stride > 0);
     const Expr *remainder, *new_target;
     if (llabs(coefficient) == 1) {
         remainder = index_modulo(builder, index_scale(builder, target, coefficient), stride);

@@ -2,6 +2,7 @@
 
 #include "ir/intern.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
 /* A run-time number may be negative, and a size cannot. */
@@ -133,6 +134,7 @@ const Expr *index_expand(Builder *builder, const Expr *x) {
     }
     if (x->op == OP_AFFINE)
         return has_changed ? index_sum(builder, x->value.integer, x->operands.count, parts, x->coefficients) : x;
+    assert(x->operands.count == 2);
     bool has_sum = parts[0]->op == OP_AFFINE || parts[1]->op == OP_AFFINE;
     int terms = (index_linear(parts[0]).count + 1) * (index_linear(parts[1]).count + 1);
     return (has_sum || has_changed) && terms <= MOST_TERMS ? multiply_out(builder, parts[0], parts[1]) : x;

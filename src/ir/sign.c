@@ -57,10 +57,10 @@ static bool proves_step(Builder *builder, Step step, int effort) {
 }
 
 static bool has_worst_case(const Expr *factor, int64_t coefficient) {
-    const Expr *divisor = factor->operands.count == 2 ? factor->operands.items[1] : NULL;
+    if (factor->operands.count != 2)
+        return factor->op == OP_VARIABLE && factor->extent;
+    const Expr *divisor = factor->operands.items[1];
     switch (factor->op) {
-    case OP_VARIABLE:
-        return factor->extent;
     case OP_MODULO:
         return divisor->min >= 1 && !expr_is_constant(divisor);
     case OP_FLOOR_DIVIDE:

@@ -551,6 +551,7 @@ static void group_block(Grouper *grouper, Commands *block, int depth) {
             build_kernel(grouper, &group, start->kernel, depth);
         block->items[kept++] = *start;
         start += group.count > 1 ? group.count : 1;
+        grouper->scratch = NULL;
     }
     block->count = kept;
 }

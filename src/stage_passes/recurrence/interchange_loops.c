@@ -22,7 +22,7 @@ typedef struct {
 static Exprs tasks_summed_in(const Interchange *interchange, const Tensor *tensor) {
     const Recurrence *recurrence = interchange->recurrence;
     Exprs tasks = {0};
-    for (int n = 0; n < recurrence->axes.count; n++)
+    for (int n = 0; n < interchange->tasks.count; n++)
         if (interchange->tasks.items[n] && place_along(&recurrence->axes.items[n], tensor) == PLACE_SUMMED)
             PUSH(recurrence->builder->arena, &tasks, interchange->tasks.items[n]);
     return tasks;
