@@ -92,7 +92,7 @@ static int64_t folded_lane(const Value *x, int lane) {
 
 /* Returns NULL unless the operands are all constant. */
 static Value *folded(VectorBuilder *code, const Value *x) {
-    assert(x->operands.count > 0);
+    assert(x->operands.count >= (x->op == V_SELECT ? 3 : 1));
     if (!scalar_ops[x->op] && x->op != V_BITCAST && x->op != V_SELECT && x->op != V_CONVERT)
         return NULL;
     FOR_EACH (operand, x->operands)
