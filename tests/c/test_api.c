@@ -276,7 +276,7 @@ static void describes_modules(void **unused) {
     EinloomError *error = NULL;
     EinloomModule *module = einloom_compile(text, NULL, &error);
     assert_string_equal(einloom_defined_name(module, 1), "product");
-    assert_null(einloom_defined_name(module, 6));
+    assert_null(einloom_defined_name(module, 7));
     assert_null(einloom_function(module, NULL, NULL, &error));
     expect_error(&error, "choose one of scale, product");
     EinloomFunction *scale = einloom_function(module, "scale", "reference", &error);
