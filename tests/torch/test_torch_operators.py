@@ -157,6 +157,7 @@ CASES = {
 def test_data_that_eager_refuses_is_an_error(function, message):
     with pytest.raises(einloom.Error, match=message):
         compiled(function)(torch.ones(3))
+        einloom.synchronize()  # A GPU reports it at the next wait.
 
 
 @pytest.mark.parametrize("name", CASES)
