@@ -34,6 +34,7 @@ def test_each_kind_of_kernel(run_python):
 
 def test_the_languages_test_programs(run_python, request):
     arguments = [str(request.config.rootpath / "tests/language"), "--on", "opencl", "-k", "not compiled", "-qq", "-s"]
+    arguments.append("--disable-warnings")  # Anything but dots is then Oclgrind speaking.
     said = run_python(f"import pytest; raise SystemExit(pytest.main({arguments}))", **OCLGRIND)
     assert re.fullmatch(r"[.\s]{300,}", said), said
 
