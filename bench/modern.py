@@ -244,6 +244,7 @@ def step_of(f: Function, name: str, full: bool, dtype: torch.dtype = torch.float
 def measure(name: str, kind: str) -> tuple[float, float]:
     """Milliseconds and megabytes."""
     keep_freed_memory()
+    warnings.simplefilter("ignore")
     f = reference = WORKLOADS[name].reference
     if kind == "inductor":
         f = torch.compile(reference, dynamic=False)
@@ -262,7 +263,8 @@ def measure(name: str, kind: str) -> tuple[float, float]:
 
 
 def measure_apart(name: str, kind: str) -> tuple[float, float]:
-    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
+    """In a forked process, Einloom would keep to one thread."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         return pool.submit(measure, name, kind).result()
 
 
@@ -273,7 +275,6 @@ def main() -> None:
     args = parser.parse_args()
     if unknown := set(args.names).difference(WORKLOADS):
         parser.error(f"no workload named {', '.join(unknown)}")
-    warnings.simplefilter("ignore")
     speedups = []
     for name in args.names or WORKLOADS:
         peers = [peer for peer in args.peers if peer == "eager" or WORKLOADS[name].inductor] or ["eager"]
