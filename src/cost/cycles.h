@@ -29,11 +29,11 @@ double plain_cycles(const Target *target, double operations, double bytes);
 int64_t even_block(double count, double wanted);
 /* The threads that passes plan for. On the CPU it is a constant, so that no code or result depends on the host. */
 int planned_threads(const Target *target);
-/* Whether this much work gains from threads, and from how many of the planned ones. */
 /* Whether the extent of any of the indices depends on a run-time size. */
 bool has_runtime_size(Exprs indices);
 /* The cycles by which to judge whether a stage needs threads. Its run-time sizes may grow a few times before it is
  * planned again, and a launch that turns out small takes one thread. */
 double with_room_to_grow(const Stage *stage, double cycles);
+/* Whether this much work gains from threads, and from how many of the planned ones. */
 bool is_worth_threads(const Target *target, double cycles);
 int threads_worth(const Target *target, double cycles);

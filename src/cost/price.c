@@ -244,18 +244,11 @@ static bool can_transpose(const TileSearch *search, const Tile *tile, const Expr
     return search->options && !stage_writes(search->stage, load->tensor);
 }
 
-static bool is_tested(const TileSearch *search, const Expr *index) {
-    FOR_EACH (guard, search->guards)
-        if (expr_uses(*guard, index))
-            return true;
-    return false;
-}
-
 /* Whether the next few steps of the reduction read the same cache lines, or the ones that follow. */
 static bool is_compact(const TileSearch *search, const Tile *tile, const Expr *load) {
     double reach = expr_uses_any(load, tile->vector_axes) ? 8 * tile->lanes : 4;
     FOR_EACH (index, search->stage->reduced)
-        if (expr_uses(load, *index) && !is_tested(search, *index) && stride_along(load, *index) <= reach)
+        if (expr_uses(load, *index) && !exprs_use(search->guards, *index) && stride_along(load, *index) <= reach)
             return true;
     return false;
 }
@@ -270,7 +263,7 @@ static double scattered_slots(const TileSearch *search, const Tile *tile, const 
     int64_t bytes = dtype_bytes(load->dtype), period = 0;
     double steps = 1;
     FOR_EACH (index, search->stage->reduced)
-        if (expr_uses(load, *index) && !is_tested(search, *index)) {
+        if (expr_uses(load, *index) && !exprs_use(search->guards, *index)) {
             period = greatest_common_divisor(period, (int64_t)fmod(stride_along(load, *index), PAGE_BYTES) * bytes);
             steps *= typical_value((*index)->extent);
         }

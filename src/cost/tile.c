@@ -72,12 +72,11 @@ static const Expr *leading_operand(Arena *arena, const Stage *stage, const Tile 
 Exprs reduction_order(Arena *arena, const Stage *stage, const Tile *tile) {
     const Expr *leader = leading_operand(arena, stage, tile);
     Exprs guards = reduction_guards(arena, stage), outer = {0}, inner = {0};
-    Exprs order = is_rectangular(arena, stage) ? sort_by_stride(arena, stage->reduced, leader) : stage->reduced;
+    bool may_reorder = is_rectangular(arena, stage);
+    Exprs order = may_reorder ? sort_by_stride(arena, stage->reduced, leader) : stage->reduced;
     FOR_EACH (index, order) {
-        bool is_tested = false;
-        FOR_EACH (guard, guards)
-            is_tested |= expr_uses(*guard, *index) && is_rectangular(arena, stage);
-        PUSH(arena, is_tested ? &outer : &inner, *index);
+        Exprs *side = may_reorder && exprs_use(guards, *index) ? &outer : &inner;
+        PUSH(arena, side, *index);
     }
     return exprs_join(arena, outer, inner);
 }

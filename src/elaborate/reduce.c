@@ -73,7 +73,7 @@ static Tensor *emit_position(Elaborator *self, const Reducer *reduction, const E
         position = index_add(builder, index_multiply(builder, position, (*index)->extent), *index);
     const Expr *matches = expr_binary(builder, OP_EQUAL, term, extreme);
     if (dtype_is_float(term->dtype))
-        matches = expr_or(builder, matches, expr_binary(builder, OP_NOT_EQUAL, term, term));
+        matches = expr_or(builder, matches, expr_is_nan(builder, term));
     return emit_filtered(self, reduction, OP_MINIMUM,
                          expr_select(builder, matches, expr_cast(builder, position, DTYPE_I64),
                                      expr_integer(builder, DTYPE_I64, INT64_MAX)));

@@ -57,7 +57,7 @@ typedef enum { IS_NAN, IS_INFINITE, IS_MINUS_INFINITY } Question;
 static const Expr *ask(Builder *builder, Question question, const Expr *x) {
     x = expr_cast(builder, x, dtype_for_arithmetic(x->dtype));
     if (question == IS_NAN)
-        return expr_binary(builder, OP_NOT_EQUAL, x, x);
+        return expr_is_nan(builder, x);
     const Expr *infinity = expr_real(builder, x->dtype, question == IS_MINUS_INFINITY ? -INFINITY : INFINITY);
     return expr_binary(builder, OP_EQUAL, question == IS_INFINITE ? expr_unary(builder, OP_ABS, x) : x, infinity);
 }

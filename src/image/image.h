@@ -151,9 +151,9 @@ typedef struct {
     Rows body;    /* In `steps`, before this one. */
     Formula trips;
     Formula proceeds; /* LOOP: if it has terms, it is tested before each trip. A team then meets at a barrier. */
-    unsigned has_barrier : 1; /* LOOP: its count is in memory, so no member starts it until all have read that. */
-    unsigned has_loop : 1;    /* ALONE: it is for the calling thread, which alone may be asked to stop or print. */
-    unsigned is_shared : 1;   /* HOST: its body is a team's block. */
+    unsigned has_barrier : 1;  /* LOOP: its count is in memory, so no member starts it until all have read that. */
+    unsigned needs_caller : 1; /* ALONE: only the calling thread may be asked to stop, or print. */
+    unsigned is_shared : 1;    /* HOST: its body is a team's block. */
 } ImageStep;
 
 /* What runs in one phase. */

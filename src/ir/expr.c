@@ -38,6 +38,13 @@ bool expr_uses(const Expr *x, const Expr *variable) {
     return exprs_find(x->variables, variable) >= 0;
 }
 
+bool exprs_use(Exprs list, const Expr *variable) {
+    FOR_EACH (x, list)
+        if (expr_uses(*x, variable))
+            return true;
+    return false;
+}
+
 bool expr_uses_any(const Expr *x, Exprs variables) {
     FOR_EACH (variable, variables)
         if (expr_uses(x, *variable))
@@ -399,4 +406,15 @@ const Expr *expr_rebuild(Builder *builder, const Expr *x, const Expr *const *ope
         return x->operands.count == 1 ? expr_unary(builder, x->op, operands[0])
                                       : expr_binary(builder, x->op, operands[0], operands[1]);
     }
+}
+
+const Expr *expr_all(Builder *builder, Exprs conditions) {
+    const Expr *all = expr_bool(builder, true);
+    FOR_EACH (condition, conditions)
+        all = expr_and(builder, all, *condition);
+    return all;
+}
+
+const Expr *expr_is_nan(Builder *builder, const Expr *x) {
+    return expr_binary(builder, OP_NOT_EQUAL, x, x);
 }

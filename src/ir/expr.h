@@ -90,6 +90,9 @@ const Expr *expr_unary(Builder *builder, Op op, const Expr *x);
 const Expr *expr_binary(Builder *builder, Op op, const Expr *left, const Expr *right);
 const Expr *expr_and(Builder *builder, const Expr *left, const Expr *right);
 const Expr *expr_or(Builder *builder, const Expr *left, const Expr *right);
+/* True if there are none. */
+const Expr *expr_all(Builder *builder, Exprs conditions);
+const Expr *expr_is_nan(Builder *builder, const Expr *x);
 const Expr *expr_not(Builder *builder, const Expr *x);
 /* The same operation on other operands. */
 const Expr *expr_rebuild(Builder *builder, const Expr *x, const Expr *const *operands);
@@ -101,6 +104,8 @@ bool expr_is_constant(const Expr *x);
 bool expr_is(const Expr *x, int64_t value);
 bool expr_uses(const Expr *x, const Expr *variable);
 bool expr_uses_any(const Expr *x, Exprs variables);
+/* Whether any of the list uses the variable. */
+bool exprs_use(Exprs list, const Expr *variable);
 /* The position of `x`, or -1. */
 int exprs_find(Exprs list, const Expr *x);
 bool exprs_equal(Exprs first, Exprs second);

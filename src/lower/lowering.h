@@ -190,7 +190,6 @@ void store_results(const Lowering *lowering, Results results, Statements *statem
 
 /* Totals that are NaN, where zeros have taken the place of guards (recount.c). */
 
-const Expr *is_nan(Builder *builder, const Expr *x);
 /* For a core's tile whose reduction is padded: opens a branch for when a total is NaN, clears the totals there, and
  * puts the guards back for the loops that the caller then appends. */
 Statements *start_recount(Lowering *lowering, Statements *statements);

@@ -6,10 +6,6 @@
 #include "ir/index.h"
 #include "ir/rewrite.h"
 
-const Expr *is_nan(Builder *builder, const Expr *x) {
-    return expr_binary(builder, OP_NOT_EQUAL, x, x);
-}
-
 /* The sum of the totals is NaN if any of them is. */
 static const Expr *any_total_is_nan(const Lowering *lowering, Statements *statements) {
     Builder *builder = lowering->builder;
@@ -20,7 +16,7 @@ static const Expr *any_total_is_nan(const Lowering *lowering, Statements *statem
     }
     Assignments test = {0};
     PUSH(builder->arena, &test,
-         (Assignment){has_nan, is_nan(builder, sum), .lane = lane, .reducer = lane ? OP_OR : OP_NONE});
+         (Assignment){has_nan, expr_is_nan(builder, sum), .lane = lane, .reducer = lane ? OP_OR : OP_NONE});
     add_block(lowering, statements, test);
     return has_nan;
 }
@@ -37,9 +33,7 @@ Statements *start_recount(Lowering *lowering, Statements *statements) {
     add_block(lowering, statements, clearing);
 
     Exprs guards = reduction_guards(builder->arena, exact);
-    const Expr *condition = sum->is_real;
-    FOR_EACH (guard, guards)
-        condition = expr_and(builder, condition, *guard);
+    const Expr *condition = expr_all(builder, exprs_prepend(builder->arena, sum->is_real, guards));
     sum->value = expr_select(builder, condition, value_under(builder, sum, guards), zero);
     lowering->stage = exact;
     lowering->guards = branch_guards(lowering->schedule, exact);
@@ -92,7 +86,7 @@ void recount_window(const Lowering *lowering, const Window *window, const Expr *
     element = expr_substitute(builder, flattened(lowering, element, (Exprs){0}), window->axes, values.items);
     const Expr *is_needed = expr_substitute(builder, window->is_needed, window->axes, values.items);
     inside = add_branch(builder->arena, inside, expr_and(builder, is_needed, is_not_padding(lowering, point.values)));
-    inside = add_branch(builder->arena, inside, is_nan(builder, element));
+    inside = add_branch(builder->arena, inside, expr_is_nan(builder, element));
     add_assignment(builder->arena, inside, element, recount_total(lowering, &point, inside));
     add_barrier(builder->arena, lowering->nest, statements);
 }

@@ -111,7 +111,7 @@ static void store_on_grid(const Lowering *lowering, Results results, Statements 
     }
     const Expr *has_nan = scalar_register(builder, "has_nan", DTYPE_BOOL), *any = expr_bool(builder, false);
     FOR_EACH (result, results)
-        any = expr_or(builder, any, is_nan(builder, result->totals.items[0]));
+        any = expr_or(builder, any, expr_is_nan(builder, result->totals.items[0]));
     add_assignment(arena, statements, has_nan, any);
     store_under_conditions(lowering, results, add_branch(arena, statements, expr_not(builder, has_nan)));
     recount_results(lowering, add_branch(arena, statements, has_nan));

@@ -116,7 +116,7 @@ static bool walk_alone(Walker *walker, Rows block) {
 
 /* Only the calling thread may ask whether to stop a loop, print, or note times. */
 static bool give_to_one(Walker *walker, const ImageStep *step) {
-    if (!team_start_alone(&walker->member, !step->has_loop && !walker->run->seconds))
+    if (!team_start_alone(&walker->member, !step->needs_caller && !walker->run->seconds))
         return true;
     if (!walk_alone(walker, step->body))
         return false;

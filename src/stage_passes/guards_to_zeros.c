@@ -55,13 +55,6 @@ static double share_within(Exprs guards) {
     return share;
 }
 
-static const Expr *all_of(Builder *builder, Exprs conditions) {
-    const Expr *all = expr_bool(builder, true);
-    FOR_EACH (condition, conditions)
-        all = expr_and(builder, all, *condition);
-    return all;
-}
-
 /* Makes the stage read a padded copy, and returns the stage that fills it. Returns NULL if that would not pay. */
 static Stage *pad_operand(const Plan *plan, Stage *stage, const Expr *load, Exprs guards, int depth) {
     Builder *builder = plan->builder;
@@ -92,12 +85,12 @@ static Stage *pad_operand(const Plan *plan, Stage *stage, const Expr *load, Expr
     padded->depth = depth;
     const Expr *zero = expr_integer(builder, load->dtype, 0);
     Reduction *sum = stage->reductions.items;
-    sum->value = expr_select(builder, all_of(builder, exprs_without(arena, guards, dropped)),
+    sum->value = expr_select(builder, expr_all(builder, exprs_without(arena, guards, dropped)),
                              value_under(builder, sum, guards), zero);
     stage_replace(builder, stage, load, expr_load(builder, padded, subscripts.items));
-    sum->is_real = all_of(builder, dropped);
+    sum->is_real = expr_all(builder, dropped);
     const Expr *value =
-        expr_select(builder, all_of(builder, inside), expr_load(builder, load->tensor, positions.items), zero);
+        expr_select(builder, expr_all(builder, inside), expr_load(builder, load->tensor, positions.items), zero);
     Stage *copy = stage_map(builder, axes, expr_load(builder, padded, axes.items), value);
     drop_unit_axes(builder, copy);
     return copy;

@@ -157,7 +157,7 @@ static int match_constant(const Parser *parser, const Token *constant) {
     return count;
 }
 
-static Syntax *parse_dotted_word(Parser *parser) {
+Syntax *parse_dotted_word(Parser *parser) {
     int longest = 1;
     FOR_EACH (constant, parser->dotted) {
         int count = match_constant(parser, *constant);
@@ -167,10 +167,6 @@ static Syntax *parse_dotted_word(Parser *parser) {
     for (int n = 1; n < longest; n++)
         name->text = format_string(parser->arena, "%s%s", name->text, parser->token++->text);
     return finish_syntax(parser, name);
-}
-
-const Syntax *parse_dotted_label(Parser *parser) {
-    return parse_dotted_word(parser);
 }
 
 const Syntax *parse_name(Parser *parser) {

@@ -274,7 +274,7 @@ static void require_no_calls(Parser *parser, const Syntax *syntax) {
 static void parse_constant(Parser *parser) {
     Function *constant = parser->function = NEW(parser->arena, Function);
     parser->name_table_size = 0;
-    const Syntax *name = parse_dotted_label(parser);
+    const Syntax *name = parse_dotted_word(parser);
     *constant = (Function){.signature = {.name = name->text, .span = name->span, .is_constant = true},
                            .module = parser->module};
     expect(parser, "=");

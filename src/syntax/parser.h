@@ -34,7 +34,7 @@ bool starts_constant(const Token *token);
 /* A name that is not a variable, and so has no slot. */
 const Syntax *parse_label(Parser *parser);
 /* A constant's name, which may have dots. */
-const Syntax *parse_dotted_label(Parser *parser);
+Syntax *parse_dotted_word(Parser *parser);
 const Syntax *parse_name(Parser *parser);
 const Syntax *parse_expression(Parser *parser);
 /* One expression, or several that make a tuple without parentheses. */

@@ -123,7 +123,7 @@ static Block team_steps(ImageWriter *writer, Commands commands) {
         Commands run = run_of(command, taken);
         PUSH(writer->arena, &block,
              (ImageStep){STEP_ALONE, .body = one_threads_block(writer, run),
-                         .has_loop = any_command(run, needs_caller)});
+                         .needs_caller = any_command(run, needs_caller)});
         open++;
     }
     return block;
