@@ -40,10 +40,6 @@ def keep_freed_memory() -> None:
     libc.mallopt(m_trim_threshold, 2**31 - 1)
 
 
-def is_on_gpu() -> bool:
-    return torch.get_default_device().type == "cuda"
-
-
 def as_list(value: Any) -> list[Any]:
     return list(value) if isinstance(value, (tuple, list)) else [value]
 
@@ -72,7 +68,7 @@ def make_step(f: Function, inputs: Sequence[Tensor], leaves: Sequence[Tensor]) -
             outputs = as_list(f(*inputs))
         if not seeds:
             source = torch.Generator().manual_seed(1)
-            seeds.extend(torch.randn(y.shape, generator=source, device="cpu").to(y) for y in outputs)
+            seeds.extend(torch.randn(y.shape, generator=source).to(y) for y in outputs)
         return outputs + list(torch.autograd.grad(outputs, leaves, seeds))
 
     return train if leaves else infer
@@ -124,7 +120,7 @@ def contender(
     if kind == "inductor":
         from torch._inductor.cpu_vec_isa import pick_vec_isa
 
-        if not is_on_gpu() and not pick_vec_isa():  # It would silently run scalar code, and flatter us.
+        if not pick_vec_isa():  # It would silently run scalar code, and flatter us.
             sys.exit("Inductor cannot vectorise here; with conda-forge's PyTorch, set LD_PRELOAD to its libsleef.so")
         torch._inductor.config.freezing = suite == "inference"
         return torch.compile(f, dynamic=False)
@@ -154,20 +150,8 @@ def worst_error(got: Sequence[Any], want: Sequence[Tensor]) -> float:
     return torch.stack(errors).nan_to_num(float("inf")).max().item()
 
 
-def seconds_on_gpu(step: Callable[[], object], calls: int = 50) -> float:
-    for _ in range(2):  # The first round warms up.
-        torch.cuda.synchronize()
-        start = time.perf_counter()
-        for _ in range(calls):
-            step()
-        torch.cuda.synchronize()
-    return (time.perf_counter() - start) / calls
-
-
 def seconds_per_call(step: Callable[[], object], budget: float) -> float:
     time.sleep(0.3)  # Lets the previous contender's threads stop spinning.
-    if is_on_gpu():
-        return seconds_on_gpu(step)
     step()
     times, end = [], time.perf_counter() + budget
     while len(times) < 3 or time.perf_counter() < end:
@@ -254,7 +238,6 @@ def main(suites: dict[str, dict[str, Maker]], programs: Path) -> None:
     parser.add_argument("names", nargs="+", help=f"suites ({', '.join(suites)}) or single workloads")
     parser.add_argument("--with", dest="kinds", nargs="+", choices=PEERS + OURS, default=PEERS + OURS)
     parser.add_argument("--cold", action="store_true", help="empty caches, for first-call times that compare")
-    parser.add_argument("--gpu", action="store_true", help="make every tensor on CUDA's first device")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--json", type=Path, help="also write every figure to this file")
     parser.add_argument("--at-least", type=float, default=0, help="fail under this geometric mean in any suite")
@@ -266,9 +249,6 @@ def main(suites: dict[str, dict[str, Maker]], programs: Path) -> None:
     keep_freed_memory()
     warnings.simplefilter("ignore")
     torch.set_grad_enabled(False)
-    if args.gpu:
-        torch.set_default_device("cuda")
-        torch.backends.cudnn.allow_tf32 = False  # Everyone computes in f32.
     table = {}
     with tempfile.TemporaryDirectory() as folder:
         if args.cold:

@@ -28,13 +28,15 @@ Inputs = Sequence[Any]
 class Workload(NamedTuple):
     reference: Function
     make_inputs: Callable[[bool], Inputs]  # At full size, or small.
-    inductor: bool  # It unrolls loops, and takes minutes over the long ones.
+    inductor: tuple[str, ...]  # The devices where it takes part. It unrolls loops, and takes minutes over long ones.
 
 
 WORKLOADS: dict[str, Workload] = {}
 
 
-def workload(make_inputs: Callable[[bool], Inputs], inductor: bool = True) -> Callable[[Function], Function]:
+def workload(
+    make_inputs: Callable[[bool], Inputs], inductor: tuple[str, ...] = ("cpu", "cuda")
+) -> Callable[[Function], Function]:
     def register(reference: Function) -> Function:
         WORKLOADS[reference.__name__] = Workload(reference, make_inputs, inductor)
         return reference
@@ -53,14 +55,14 @@ def delta_inputs(full: bool) -> Inputs:
     return [x.requires_grad_() for x in (q, k, torch.randn(B, H, T, K), *gates)]
 
 
-@workload(delta_inputs, inductor=False)
+@workload(delta_inputs, inductor=())
 def delta_rule(q: Tensor, k: Tensor, v: Tensor, g: Tensor, beta: Tensor, C: int = 64) -> Tensor:
     """In chunks, which is over ten times as fast in PyTorch as step by step."""
     B, H, T, K = q.shape
     q, k, v = (x.reshape(B, H, T // C, C, -1) for x in (q, k, v))
     beta, g = beta.reshape(B, H, -1, C, 1), g.reshape(B, H, -1, C).cumsum(-1)
     decay = (g[..., None] - g[..., None, :]).tril().exp().tril()
-    a, eye = ((k * beta) @ k.mT * decay).tril(-1), torch.eye(C, dtype=q.dtype)
+    a, eye = ((k * beta) @ k.mT * decay).tril(-1), torch.eye(C, dtype=q.dtype, device=q.device)
     inverse = torch.linalg.solve_triangular(a + eye, eye.expand_as(a), upper=False, unitriangular=True)
     u, w = inverse @ (v * beta), inverse @ (k * beta * g.exp()[..., None])
     scores, qg, kg = q @ k.mT * decay, q * g.exp()[..., None], k * (g[..., -1:] - g).exp()[..., None]
@@ -89,7 +91,8 @@ def capped(q: Tensor, keys: Tensor, slope: Tensor, gap: Tensor, hidden: Tensor) 
 
 @workload(attention_inputs)
 def capped_attention(q: Tensor, k: Tensor, v: Tensor, slope: Tensor) -> Tensor:
-    gap = torch.arange(q.shape[2])[:, None] - torch.arange(q.shape[2])
+    places = torch.arange(q.shape[2], device=q.device)
+    gap = places[:, None] - places
     return capped(q, k.mT, slope[:, None, None], gap, gap < 0) @ v
 
 
@@ -98,8 +101,9 @@ def sliding_attention(q: Tensor, k: Tensor, v: Tensor, slope: Tensor, W: int = 2
     """In blocks, so that most masked scores are never computed."""
     B, H, T, D = q.shape
     keys, values = (F.pad(x, (0, 0, W, 0)).unfold(2, 2 * W, W) for x in (k, v))
-    gap = torch.arange(W)[:, None] + W - torch.arange(2 * W)
-    hidden = (gap < 0) | (gap >= W) | (torch.arange(T // W)[:, None, None] * W + torch.arange(2 * W) < W)
+    blocks, rows, columns = (torch.arange(count, device=q.device) for count in (T // W, W, 2 * W))
+    gap = rows[:, None] + W - columns
+    hidden = (gap < 0) | (gap >= W) | (blocks[:, None, None] * W + columns < W)
     p = capped(q.reshape(B, H, -1, W, D), keys, slope[:, None, None, None], gap, hidden)
     return (p @ values.mT).reshape(B, H, T, D)
 
@@ -120,7 +124,7 @@ def speech_inputs(full: bool) -> Inputs:
     return leaf(T, B, C), torch.randint(1, C, (B, L)), frames, lengths
 
 
-@workload(speech_inputs, inductor=False)
+@workload(speech_inputs, inductor=())
 def ctc(logits: Tensor, labels: Tensor, frames: Tensor, lengths: Tensor) -> Tensor:
     return F.ctc_loss(logits.log_softmax(-1), labels, frames, lengths, reduction="none")
 
@@ -131,25 +135,31 @@ def point_inputs(full: bool) -> Inputs:
 
 
 def in_parts(f: Function, x: Tensor) -> Tensor:
-    """Parts that stay in the cache, computed again in the backward pass."""
+    """Parts that stay in the cache, computed again in the backward pass. A GPU is faster on the whole."""
+    if x.is_cuda:
+        return f(x)
     return torch.cat(
         [checkpoint(f, part, use_reentrant=False) if x.requires_grad else f(part) for part in x.split(200)]
     )
 
 
-@workload(point_inputs, inductor=False)
+@workload(point_inputs, inductor=("cuda",))
 def kernel_sum(x: Tensor, y: Tensor, b: Tensor) -> Tensor:
+    if torch.compiler.is_compiling():  # On a GPU, Inductor fuses the plain formula.
+        return (((x[:, None] - y).square().sum(2) * -8).exp() * b).sum(1)
     norms = (y * y).sum(1)
     return in_parts(lambda c: (torch.addmm((c * c).sum(1)[:, None] + norms, c, y.T, alpha=-2) * -8).exp() @ b, x)
 
 
 def softmin(x: Tensor, y: Tensor, g: Tensor, eps: float) -> Tensor:
+    if torch.compiler.is_compiling():
+        return -eps * (((g - (x[:, None] - y).square().sum(2) / 2) / eps).logsumexp(1) - math.log(len(y)))
     h = (g - (y * y).sum(1) / 2) / eps
     totals = in_parts(lambda c: torch.addmm(h, c, y.T, alpha=1 / eps).logsumexp(1), x)
     return (x * x).sum(1) / 2 - eps * (totals - math.log(len(y)))
 
 
-@workload(lambda full: point_inputs(full)[:2], inductor=False)
+@workload(lambda full: point_inputs(full)[:2], inductor=("cuda",))
 def sinkhorn(x: Tensor, y: Tensor, eps: float = 0.05, steps: int = 3) -> Tensor:
     xs, ys, g = x.detach(), y.detach(), y.new_zeros(len(y))
     for _ in range(steps):
@@ -182,7 +192,7 @@ def splat_inputs(full: bool) -> Inputs:
 
 
 def opacities(mu: Tensor, conic: Tensor, opacity: Tensor, S: int) -> Tensor:
-    r = torch.arange(S, dtype=mu.dtype)
+    r = torch.arange(S, dtype=mu.dtype, device=mu.device)
     dx, dy = (r - mu[:, :1])[:, None, :], (r - mu[:, 1:])[:, :, None]
     a, b, c = conic[:, :, None, None].unbind(1)
     return (opacity[:, None, None] * torch.exp(-0.5 * a * dx * dx - 0.5 * c * dy * dy - b * dx * dy)).flatten(1)
@@ -193,7 +203,7 @@ def splat_sum(mu: Tensor, conic: Tensor, color: Tensor, opacity: Tensor, S: int)
     return (opacities(mu, conic, opacity, S).T @ color).reshape(S, S, 3)
 
 
-@workload(splat_inputs, inductor=False)
+@workload(splat_inputs, inductor=("cuda",))
 def splat_composite(mu: Tensor, conic: Tensor, color: Tensor, opacity: Tensor, S: int) -> Tensor:
     alpha = opacities(mu, conic, opacity, S)
     through = F.pad((1 - alpha).cumprod(0), (0, 0, 1, -1), value=1.0)
@@ -207,7 +217,7 @@ def sparse_inputs(full: bool) -> Inputs:
     return starts, places % R, leaf(len(places)), leaf(R, D)
 
 
-@workload(sparse_inputs, inductor=False)
+@workload(sparse_inputs, inductor=("cuda",))
 def sparse_product(starts: Tensor, columns: Tensor, values: Tensor, x: Tensor) -> Tensor:
     return F.embedding_bag(columns, x, starts, mode="sum", per_sample_weights=values, include_last_offset=True)
 
@@ -217,7 +227,7 @@ def fixed_point_inputs(full: bool) -> Inputs:
     return leaf(B, D), leaf(D, D, scale=0.6 / math.sqrt(D))
 
 
-@workload(fixed_point_inputs, inductor=False)
+@workload(fixed_point_inputs, inductor=())
 def fixed_point(x: Tensor, w: Tensor, most: int = 200) -> Tensor:
     z = torch.zeros_like(x)
     for _ in range(most):
@@ -277,7 +287,7 @@ def main() -> None:
         parser.error(f"no workload named {', '.join(unknown)}")
     speedups = []
     for name in args.names or WORKLOADS:
-        peers = [peer for peer in args.peers if peer == "eager" or WORKLOADS[name].inductor] or ["eager"]
+        peers = [peer for peer in args.peers if peer == "eager" or "cpu" in WORKLOADS[name].inductor] or ["eager"]
         row = {kind: measure_apart(name, kind) for kind in (*peers, "ein")}
         speedups.append(min(row[peer][0] for peer in peers) / row["ein"][0])
         cells = " | ".join(f"{kind} {ms:.1f} ms, {mb:.0f} MB" for kind, (ms, mb) in row.items())

@@ -95,7 +95,7 @@ def window_attention() -> Workload:
         return torch.cat([blocks[:, :-1], blocks[:, 1:]], 2)
 
     def f(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-        offset = torch.arange(64) - torch.arange(32)[:, None]
+        offset = torch.arange(64, device=q.device) - torch.arange(32, device=q.device)[:, None]
         score = q.unflatten(1, (-1, 32)) @ neighbours(k).transpose(2, 3) / 8
         p = score.masked_fill((offset < 0) | (offset > 32), -math.inf).softmax(3)
         return (p @ neighbours(v)).flatten(1, 2)
