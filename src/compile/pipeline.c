@@ -56,6 +56,7 @@ static const Pass passes[] = {
      .gives = HAS_SAFE_WRITES},
     {"graph_to_stages", .plan = graph_to_stages, .needs = HAS_GRAPH | HAS_PHASES | HAS_SAFE_WRITES,
      .gives = HAS_STAGES | HAS_LONE_STAGES, .ends = HAS_GRAPH},
+    {"sweep_large", .plan = sweep_large, .needs = HAS_LONE_STAGES},
     {"stream_large", .plan = stream_large, .needs = HAS_LONE_STAGES},
     {"use_operators", .plan = use_operators, .needs = HAS_LONE_STAGES},
     {"fuse_stages", .plan = fuse_stages, .needs = HAS_LONE_STAGES},

@@ -44,6 +44,7 @@ typedef struct {
     Staged sides[2];
     double operations; /* For each term, without an instruction. */
     int total_bytes;
+    double units, taken_bytes; /* That the stage runs on, and of shared memory. */
 } Problem;
 
 static bool moves_in_pieces(Builder *builder, const Expr *load, const Expr *operand, Exprs along) {
@@ -90,6 +91,8 @@ static double operations_of_a_term(Builder *builder, const Stage *stage) {
 static Problem describe(Builder *builder, const Target *target, const Stage *stage, const Factors *factors,
                         double parts) {
     Problem problem = {.target = target, .operations = operations_of_a_term(builder, stage)};
+    problem.units = stage->is_in_block ? 1 : target->threads;
+    problem.taken_bytes = (double)stage->tile_bytes;
     for (Dimension dimension = 0; dimension < DIMENSION_COUNT; dimension++)
         problem.extents[dimension] = typical_points(factors->dimensions[dimension]);
     problem.extents[DIMENSION_DEPTH] = typical_points(stage->reduced) / parts;
@@ -125,15 +128,17 @@ static void choose_slices(const Problem *problem, BlockTile *tile) {
     double room = (double)target->shared_memory->bytes, area = side_length(tile, 0) * side_length(tile, 1);
     if (tile->factors.instruction && !tile->factors.instruction->totals.source)
         room -= area * problem->total_bytes; /* The totals pass through shared memory. */
-    else if (area <= LARGE_TILE)
+    else if (area <= LARGE_TILE && problem->taken_bytes <= room / 3)
         room /= 2;
+    room -= problem->taken_bytes;
     double unit = (double)unit_size(tile, DIMENSION_DEPTH), gathered = 0;
     for (int side = 0; side < 2; side++)
         gathered += problem->sides[side].is_direct ? 0 : side_length(tile, side) / target->block_threads;
     double depth = LINE_BYTES / fmax(2, fmax(problem->sides[0].bytes, problem->sides[1].bytes));
     depth = fmax(unit, exp2(floor(log2(depth))));
     double step_bytes = bytes_of_a_step(problem, tile) * (tile->factors.instruction ? 1 : 1.125); /* Rows are padded. */
-    while (depth > unit && (depth * gathered > MOST_GATHERED || 3 * depth * step_bytes > room ||
+    while (depth > unit && (depth * gathered > MOST_GATHERED ||
+                            fmin(3 * depth, fmax(2 * depth, problem->extents[DIMENSION_DEPTH])) * step_bytes > room ||
                             depth >= 2 * problem->extents[DIMENSION_DEPTH]))
         depth /= 2;
     tile->slice = (int64_t)(depth / unit);
@@ -175,7 +180,7 @@ static double price(const Problem *problem, const BlockTile *tile) {
     double depth = (double)(tile->slice * unit_size(tile, DIMENSION_DEPTH));
     double slices = ceil(problem->extents[DIMENSION_DEPTH] / depth);
     double blocks = problem->batches * ceil(problem->extents[0] / rows) * ceil(problem->extents[1] / columns);
-    double waves = ceil(blocks / target->threads);
+    double waves = ceil(blocks / problem->units);
     double storing = rows * columns * problem->total_bytes / target->memories.items[1].bytes_per_cycle;
     /* Two blocks on one unit hide each other's waits. */
     return waves * (slices * depth * step + storing) +
@@ -194,7 +199,9 @@ static void consider(Best *best, const Problem *problem, BlockTile tile) {
     tile.cycles = price(problem, &tile);
     double bytes =
         (double)(tile.buffers * tile.slice * unit_size(&tile, DIMENSION_DEPTH)) * bytes_of_a_step(problem, &tile);
-    if (bytes > (double)problem->target->shared_memory->bytes && best->count)
+    if (bytes + problem->taken_bytes > (double)problem->target->shared_memory->bytes)
+        tile.cycles = INFINITY;
+    if (tile.cycles == INFINITY && best->count)
         return;
     int place = best->count;
     for (; place > 0 && tile.cycles < best->tiles[place - 1].cycles; place--)

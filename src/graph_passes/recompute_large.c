@@ -24,22 +24,48 @@ enum {
 typedef struct {
     Arena *arena;
     const Map *avoided;
-    double elements; /* Of the tensor in question. */
-    double kept, largest_kept;
+    const Tensor *tensor; /* The one in question. */
+    double elements;
+    double kept;
+    /* What is read of that, and the most that one load reads. Queries and keys may be parts of one tensor. */
+    double read, largest_read;
     double deepest; /* The most terms that one of its reductions has. */
     Nodes nodes;
     Map seen;
 } Chain;
 
-static bool follow(Chain *chain, const Tensor *tensor) {
+static void keep(Chain *chain, const Tensor *tensor, const Node *reader) {
+    Exprs loads = {0};
+    node_collect_loads(chain->arena, reader, &loads);
+    double elements = typical_elements(tensor), read = 0;
+    FOR_EACH (load, loads) {
+        double own = (*load)->tensor == tensor ? fmin(elements, typical_points((*load)->variables)) : 0;
+        chain->largest_read = fmax(chain->largest_read, own);
+        read += own;
+    }
+    chain->kept += elements;
+    chain->read += fmin(read, elements);
+}
+
+/* A mask or a bias that the caller gave stays in memory anyway. */
+static bool is_given_table(const Chain *chain, const Tensor *tensor) {
+    Exprs own = tensor->shape, whole = chain->tensor->shape;
+    for (int n = 1; n <= 2; n++)
+        if (own.count < n || whole.count < n || own.items[own.count - n] != whole.items[whole.count - n])
+            return false;
+    return !tensor->producer;
+}
+
+static bool follow(Chain *chain, const Tensor *tensor, const Node *reader) {
     Node *node = tensor->producer;
     if (!map_add(&chain->seen, tensor))
         return true;
     if (map_get(chain->avoided, tensor))
         return false;
+    if (is_given_table(chain, tensor))
+        return true;
     if (LEAST_SAVING * typical_elements(tensor) <= chain->elements) {
-        chain->kept += typical_elements(tensor);
-        chain->largest_kept = fmax(chain->largest_kept, typical_elements(tensor));
+        keep(chain, tensor, reader);
         return true;
     }
     if (!node || node->kind != NODE_DEFINE || node->phase != PHASE_FORWARD ||
@@ -48,7 +74,7 @@ static bool follow(Chain *chain, const Tensor *tensor) {
     chain->deepest = fmax(chain->deepest, typical_points(node->reduced));
     Tensors operands = node_operands(chain->arena, node);
     FOR_EACH (operand, operands)
-        if (!follow(chain, *operand))
+        if (!follow(chain, *operand, node))
             return false;
     PUSH(chain->arena, &chain->nodes, node);
     return chain->nodes.count <= LONGEST_CHAIN;
@@ -58,10 +84,10 @@ static bool follow(Chain *chain, const Tensor *tensor) {
  * stored again in the backward phase, and gain nothing. */
 static bool is_worth_it(const Chain *chain) {
     if (chain->elements >= fmax(VAST_ELEMENTS, VAST_SAVING * chain->kept) &&
-        chain->kept - chain->largest_kept >= LARGE_OPERAND)
+        chain->read - chain->largest_read >= LARGE_OPERAND)
         return true;
     return chain->deepest <= DEEPEST_REDUCTION && LEAST_SAVING * chain->kept <= chain->elements &&
-           chain->largest_kept <= 0.9 * chain->kept;
+           chain->largest_read < 0.9 * chain->read;
 }
 
 /* A sum may round differently the second time, so nothing that is tested for equality is recomputed. Nor is anything
@@ -97,9 +123,9 @@ void recompute_large(Plan *plan) {
     FOR_EACH (reader, plan->graph->nodes) {
         Tensors operands = (*reader)->phase == PHASE_BACKWARD ? node_operands(arena, *reader) : (Tensors){0};
         FOR_EACH (operand, operands) {
-            Chain chain = {arena, &avoided, typical_elements(*operand), .seen.arena = arena};
+            Chain chain = {arena, &avoided, *operand, typical_elements(*operand), .seen.arena = arena};
             bool is_large = typical_bytes(*operand) > (double)plan->target->memories.items[1].bytes / 2;
-            if (!is_large || !follow(&chain, *operand) || !is_worth_it(&chain))
+            if (!is_large || !follow(&chain, *operand, *reader) || !is_worth_it(&chain))
                 continue;
             FOR_EACH (node, chain.nodes)
                 if (!map_get(&renaming.tensors, (*node)->result)) {

@@ -5,8 +5,10 @@
 #include "lower/count_instructions.h"
 #include "lower/nest.h"
 #include "lower/sharing.h"
+#include "program/command.h"
 
 #include <inttypes.h>
+#include <string.h>
 
 static void size_grid(Builder *builder, const Target *target, Kernel *kernel) {
     const Memory *shared = target->shared_memory;
@@ -40,6 +42,23 @@ static Statements *enter_loops(Arena *arena, const Kernel *kernel, int stage, St
     return body;
 }
 
+/* Shared memory starts with the tensors that pass between stages. Returns where they end. */
+static const Expr *place_tiles(Builder *builder, const Kernel *kernel, Nest *nest) {
+    Tensors tiles = scratch_tensors(builder->arena, kernel);
+    FOR_EACH (tile, tiles)
+        nest_array(builder, nest, *tile);
+    return nest->scratch_bytes;
+}
+
+/* A barrier parts a grid's stages, so each has the rest of shared memory to itself. Returns where the last one ended.
+ */
+static const Expr *free_windows(Nest *nest, const Expr *tiles_end) {
+    const Expr *end = nest->scratch_bytes;
+    nest->scratch_bytes = tiles_end;
+    memset((void *)nest->exchange_arrays, 0, sizeof nest->exchange_arrays);
+    return end;
+}
+
 void lower_kernel(const Program *program, Kernel *kernel) {
     Builder *builder = program->graph->builder;
     const Target *target = kernel->schedules.items[0]->target;
@@ -50,15 +69,19 @@ void lower_kernel(const Program *program, Kernel *kernel) {
                                       plain_cycles(target, kernel->operations, kernel->bytes));
     Statements *body = add_task_loop(builder, nest, &nest->body, kernel->shared, is_worth_threads(target, cycles));
     Statements **loop_bodies = NEW_ARRAY(builder->arena, Statements *, kernel->loops.count);
+    const Expr *tiles_end = is_grid(target) ? place_tiles(builder, kernel, nest) : NULL, *most_bytes = tiles_end;
     for (int n = 0; n < kernel->stages.count; n++) {
-        if (n)
-            add_barrier(builder->arena, nest, body);
+        Statements *place = enter_loops(builder->arena, kernel, n, body, loop_bodies);
+        if (n || place != body)
+            add_barrier(builder->arena, nest, place);
         Schedule *schedule = arena_copy(builder->arena, kernel->schedules.items[n], sizeof *schedule);
         schedule->builder = builder; /* It may be a shorter-lived one than the schedule was made with. */
         bool prefetches = n == kernel->busiest && kernel->has_streams;
-        lower_schedule(schedule, prefetches ? find_streams(builder, target, kernel) : (Streams){0}, nest,
-                       enter_loops(builder->arena, kernel, n, body, loop_bodies));
+        lower_schedule(schedule, prefetches ? find_streams(builder, target, kernel) : (Streams){0}, nest, place);
+        if (tiles_end)
+            most_bytes = index_max(builder, most_bytes, free_windows(nest, tiles_end));
     }
+    nest->scratch_bytes = tiles_end ? most_bytes : nest->scratch_bytes;
     count_instructions(builder, target, &nest->body);
     kernel->nest = nest;
     kernel->threaded = nest->is_threaded;

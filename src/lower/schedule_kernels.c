@@ -33,7 +33,15 @@ static void measure(Arena *arena, Kernel *kernel) {
 }
 
 static bool is_one_stage(const Kernel *kernel) {
-    return kernel->stages.count == 1 && !kernel->shared.count;
+    return kernel->stages.count == 1 && !kernel->shared.count && !kernel->loops.count;
+}
+
+static int64_t bytes_of_tiles(Builder *builder, const Kernel *kernel) {
+    Tensors tiles = scratch_tensors(builder->arena, kernel);
+    int64_t bytes = 0;
+    FOR_EACH (tile, tiles)
+        bytes += aligned_bytes(builder, *tile)->max;
+    return bytes;
 }
 
 static void print_kernel_schedules(Builder *builder, const Target *target, Kernel *kernel) {
@@ -57,11 +65,14 @@ static void schedule_kernel(const Program *program, const Target *target, Kernel
     measure(builder->arena, kernel);
     kernel->nest = NULL;
     bool is_alone = is_one_stage(kernel);
+    int64_t tile_bytes = is_grid(target) ? bytes_of_tiles(builder, kernel) : 0;
     kernel->schedules = (__typeof__(kernel->schedules)){0};
     kernel->instructions = (__typeof__(kernel->instructions)){0};
     for (int n = 0; n < kernel->stages.count; n++) {
         kernel->stages.items[n]->knobs = kernel->knobs;
         kernel->stages.items[n]->must_repeat = program->graph->deterministic;
+        kernel->stages.items[n]->is_in_block = !is_alone;
+        kernel->stages.items[n]->tile_bytes = tile_bytes;
         if (kernel->knobs)
             kernel->knobs->scope = kernel->stages.count > 1 ? stage_scope(builder->arena, n) : NULL;
         ScheduleContext schedule_context = {builder, target, kernel->stages.items[n], kernel->number, n, is_alone};

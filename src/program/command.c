@@ -31,6 +31,15 @@ Exprs indices_around(Arena *arena, const Kernel *kernel, int stage) {
     return indices;
 }
 
+Tensors scratch_tensors(Arena *arena, const Kernel *kernel) {
+    Tensors tensors = {0};
+    FOR_EACH (stage, kernel->stages)
+        FOR_EACH (store, (*stage)->stores)
+            if (store->target->tensor->scope == SCOPE_THREAD && tensors_find(tensors, store->target->tensor) < 0)
+                PUSH(arena, &tensors, store->target->tensor);
+    return tensors;
+}
+
 void kernel_add_spans(Arena *arena, Kernel *kernel, const Kernel *other) {
     enum { LONGEST_REASON = 400 };
     if (!kernel->reason)
@@ -215,4 +224,20 @@ void print_program(Text *text, const Program *program) {
         FOR_EACH (command, program->phases[phase])
             print_command(text, command);
     }
+}
+
+Map count_users(const Plan *plan) {
+    Arena *arena = plan->builder->arena;
+    Map users = {.arena = arena};
+    CommandList commands = all_commands(arena, plan->program);
+    FOR_EACH (command, commands) {
+        LOCAL_ARENA(scratch, arena);
+        Tensors tensors = effects_tensors(
+            scratch, command_effects(scratch, &(Command){.kernel = (*command)->kernel, .node = (*command)->node}));
+        FOR_EACH (tensor, tensors)
+            map_count(&users, *tensor);
+    }
+    FOR_EACH (result, plan->results)
+        map_count(&users, *result);
+    return users;
 }

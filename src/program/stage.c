@@ -27,6 +27,8 @@ Stage *stage_copy(Arena *arena, const Stage *stage) {
     Stage *copy = NEW(arena, Stage);
     *copy = (Stage){exprs_copy(arena, stage->axes), exprs_copy(arena, stage->reduced), .collides = stage->collides};
     copy->knobs = stage->knobs;
+    copy->is_in_block = stage->is_in_block;
+    copy->tile_bytes = stage->tile_bytes;
     FOR_EACH (reduction, stage->reductions)
         PUSH(arena, &copy->reductions, *reduction);
     FOR_EACH (store, stage->stores)

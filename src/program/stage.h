@@ -32,6 +32,9 @@ struct Stage {
     LIST(Store) stores;
     bool collides;
     bool must_repeat; /* Points that collide must add floats in the same order in every run. */
+    /* On a grid, each block runs the whole stage, and the kernel's tiles take so much of its shared memory. */
+    bool is_in_block;
+    int64_t tile_bytes;
     /* The register tile that its operands were laid out for, or NULL. A change or a copy of the stage forgets it. */
     const struct Tile *tile;
     Knobs *knobs; /* For the pass that is at work on the stage, or NULL. */

@@ -52,6 +52,14 @@ static void lay_out_stores(Builder *builder, const Stage *stage, const Tile *til
         lay_out_along(builder, store->target, order);
 }
 
+static void lay_out_by_rows(Builder *builder, const Kernel *kernel) {
+    FOR_EACH (stage, kernel->stages) {
+        Exprs accesses = stage_accesses(builder->arena, *stage);
+        FOR_EACH (access, accesses)
+            lay_out_along(builder, *access, (Exprs){0});
+    }
+}
+
 /* Copies. */
 
 /* Whether packing the value for all calls would store weights of 8 bits or fewer wider than they came. */
@@ -325,6 +333,8 @@ static void arrange_block(Arranger *arranger, Level *outer, Commands *block, int
             arrange_reduction(arranger, &level, command);
         else if (stage)
             lay_out_stores(builder, stage, NULL);
+        else if (command->kernel)
+            lay_out_by_rows(builder, command->kernel);
         PUSH(builder->arena, block, *command);
     }
     FOR_EACH (tensor, written) /* add_copy_stage has noted the copies. */

@@ -4,6 +4,7 @@
 #include "program/plan.h"
 
 void graph_to_stages(Plan *plan);
+void sweep_large(Plan *plan);
 void stream_large(Plan *plan);
 void fuse_stages(Plan *plan);
 void split_concats(Plan *plan);

@@ -53,7 +53,7 @@ static bool group_writes(const Group *group, const Tensor *tensor) {
     return false;
 }
 
-static int count_users(const Group *group, const Tensor *tensor) {
+static int users_in_group(const Group *group, const Tensor *tensor) {
     int users = 0;
     for (int n = 0; n < group->count; n++) {
         bool uses = false;
@@ -105,7 +105,7 @@ static bool extend_shared(const Group *group, Shared *shared) {
         shared->axes[last] = *axis;
         bool fits = (*axis)->extent == shared->axes[0]->extent && separates_points(stage, *axis);
         FOR_EACH (access, group->accesses[last])
-            fits = fits && (!group_writes(group, (*access)->tensor) || count_users(group, (*access)->tensor) == 1 ||
+            fits = fits && (!group_writes(group, (*access)->tensor) || users_in_group(group, (*access)->tensor) == 1 ||
                             shared_place(group, shared, (*access)->tensor) >= 0);
         for (const Shared *other = group->shared; other < shared; other++)
             fits &= other->axes[last] != *axis;
@@ -371,7 +371,7 @@ static bool choose_tiles(const Grouper *grouper, Group *group, Knobs *knobs) {
 /* Building the kernel. */
 
 static bool is_private(const Grouper *grouper, const Group *group, const Tensor *tensor, int depth) {
-    return tensor->depth == depth && map_tally(&grouper->users, tensor) == count_users(group, tensor);
+    return tensor->depth == depth && map_tally(&grouper->users, tensor) == users_in_group(group, tensor);
 }
 
 /* Empty if the tensor has to stay whole. */
@@ -557,18 +557,7 @@ static void group_block(Grouper *grouper, Commands *block, int depth) {
 }
 
 void tile_and_fuse(Plan *plan) {
-    Arena *arena = plan->builder->arena;
-    Grouper grouper = {plan, plan->builder, NULL, {.arena = arena}};
-    CommandList commands = all_commands(arena, plan->program);
-    FOR_EACH (command, commands) {
-        LOCAL_ARENA(scratch, arena);
-        Tensors tensors = effects_tensors(
-            scratch, command_effects(scratch, &(Command){.kernel = (*command)->kernel, .node = (*command)->node}));
-        FOR_EACH (tensor, tensors)
-            map_count(&grouper.users, *tensor);
-    }
-    FOR_EACH (result, plan->results)
-        map_count(&grouper.users, *result);
+    Grouper grouper = {plan, plan->builder, NULL, count_users(plan)};
     for (Phase phase = 0; phase < PHASE_COUNT; phase++)
         group_block(&grouper, &plan->program->phases[phase], 0);
 }

@@ -59,6 +59,7 @@
     WEIGHT(gathered_copy_instructions)                                                                                 \
     WEIGHT(block_cycles)                                                                                               \
     WEIGHT(slice_cycles)                                                                                               \
+    WEIGHT(block_stage_cycles)                                                                                         \
     WEIGHT(block_overlap_loss)
 
 #define COST_FIELD(name) double name;

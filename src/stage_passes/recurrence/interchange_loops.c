@@ -1,9 +1,8 @@
-/* Moves the axes that a loop's body never mixes outside the loop, which becomes one kernel. Each thread then runs whole
- * recurrences with their state in its own cache, and meets no barrier. A tensor that lasts for one trip shrinks to
- * scratch memory. A running sum over such an axis gets a part for each task, and the parts are added afterwards.
- *   before: for t:  h[b, j] = f(h[b, j], x[t, b, j]);  g[t] += sum(h[b, j])
- *   after:  p = 0;  for each task b:  for t:  h[b, j] = f(h[b, j], x[t, b, j]);  p[b, t] += sum(h[b, j])
- *           g[t] += sum(p[b, t]) */
+/* Moves the axes that a loop's body never mixes outside the loop, which becomes one kernel. Each thread, or each block
+ * of a grid, then runs whole recurrences with their state in its own memory, and waits for no other. A tensor that
+ * lasts for one trip shrinks to scratch memory. A running sum over such an axis gets a part for each task, and the
+ * parts are added afterwards. before: for t:  h[b, j] = f(h[b, j], x[t, b, j]);  g[t] += sum(h[b, j]) after:  p = 0;
+ * for each task b:  for t:  h[b, j] = f(h[b, j], x[t, b, j]);  p[b, t] += sum(h[b, j]) g[t] += sum(p[b, t]) */
 #include "stage_passes/passes.h"
 
 #include "cost/knobs.h"
@@ -15,6 +14,7 @@ typedef struct {
     const Recurrence *recurrence;
     Exprs tasks;    /* For each axis: the index of the kernel's loop over its tiles, or NULL if it is not cut. */
     Map parts;      /* From a running sum to the tensor of its parts. */
+    Map twins;      /* From a state to its copy in scratch memory. */
     Commands after; /* What adds those up. */
 } Interchange;
 
@@ -55,14 +55,6 @@ static void give_parts(Interchange *interchange, Tensor *tensor, Commands *befor
     PUSH(arena, &interchange->after, launch_for(arena, adding, &origin));
 }
 
-static void shrink_to_task(const Recurrence *recurrence, Tensor *tensor) {
-    Exprs shape = exprs_copy(recurrence->builder->arena, tensor->shape);
-    FOR_EACH (axis, recurrence->axes)
-        if (axis->tile && place_along(axis, tensor) >= 0)
-            shape.items[place_along(axis, tensor)] = index_constant(recurrence->builder, axis->tile);
-    make_scratch(recurrence->builder, tensor, shape);
-}
-
 static const Expr *start_of_task(const Interchange *interchange, int axis) {
     const Recurrence *recurrence = interchange->recurrence;
     return index_scale(recurrence->builder, interchange->tasks.items[axis], recurrence->axes.items[axis].tile);
@@ -76,7 +68,8 @@ static const Expr *within_task(Builder *builder, const Expr *x, void *data) {
     if (parts)
         return expr_load(builder, parts,
                          exprs_join(builder->arena, tasks_summed_in(interchange, x->tensor), x->operands).items);
-    if (x->tensor->scope != SCOPE_THREAD)
+    Tensor *twin = map_get(&interchange->twins, x->tensor);
+    if (!twin && x->tensor->scope != SCOPE_THREAD)
         return x;
     Exprs subscripts = exprs_copy(builder->arena, x->operands);
     for (int n = 0; n < interchange->tasks.count; n++) {
@@ -84,28 +77,77 @@ static const Expr *within_task(Builder *builder, const Expr *x, void *data) {
         if (interchange->tasks.items[n] && place >= 0)
             subscripts.items[place] = index_subtract(builder, subscripts.items[place], start_of_task(interchange, n));
     }
-    return expr_load(builder, x->tensor, subscripts.items);
+    return expr_load(builder, twin ? twin : x->tensor, subscripts.items);
 }
 
 static const Expr *rewrite_within_task(Builder *builder, const Expr *x, void *interchange) {
     return expr_rewrite(builder, x, within_task, interchange);
 }
 
-static void narrow_to_task(Interchange *interchange, int position) {
+static void narrow_to_task(const Interchange *interchange, int number, Stage *stage, const Expr *index) {
+    Builder *builder = interchange->recurrence->builder;
+    const FreeAxis *axis = &interchange->recurrence->axes.items[number];
+    if (!axis->tile || !index)
+        return;
+    const Expr *start = start_of_task(interchange, number), *length = index_constant(builder, axis->tile);
+    if (axis->tile > 1)
+        length = index_min(builder, length, index_subtract(builder, axis->extent, start));
+    stage_narrow(builder, stage, index, start, length);
+}
+
+/* Copies a task's part of a state to its twin, or back. */
+static Stage *copy_state(Interchange *interchange, Tensor *state, bool goes_back) {
     const Recurrence *recurrence = interchange->recurrence;
     Builder *builder = recurrence->builder;
-    Stage *stage = recurrence->kernel->stages.items[position];
-    for (int n = 0; n < recurrence->axes.count; n++) {
-        const FreeAxis *axis = &recurrence->axes.items[n];
-        if (!axis->tile || !axis->indices[position])
-            continue;
-        const Expr *start = start_of_task(interchange, n), *length = index_constant(builder, axis->tile);
-        if (axis->tile > 1)
-            length = index_min(builder, length, index_subtract(builder, axis->extent, start));
-        stage_narrow(builder, stage, axis->indices[position], start, length);
-    }
+    Exprs axes = axes_for(builder, state->shape);
+    const Expr *whole = expr_load(builder, state, axes.items), *own = within_task(builder, whole, interchange);
+    Stage *stage = goes_back ? stage_map(builder, axes, whole, own) : stage_map(builder, axes, own, whole);
+    for (int n = 0; n < recurrence->axes.count; n++)
+        if (interchange->tasks.items[n])
+            narrow_to_task(interchange, n, stage, axes.items[place_along(&recurrence->axes.items[n], state)]);
     drop_unit_axes(builder, stage);
-    stage_change(builder, stage, rewrite_within_task, interchange);
+    return stage;
+}
+
+static void add_copies_of_states(Interchange *interchange, Tensors states) {
+    Kernel *kernel = interchange->recurrence->kernel;
+    Arena *arena = interchange->recurrence->builder->arena;
+    __typeof__(kernel->stages) stages = {0};
+    FOR_EACH (state, states)
+        PUSH(arena, &stages, copy_state(interchange, *state, false));
+    FOR_EACH (stage, kernel->stages)
+        PUSH(arena, &stages, *stage);
+    FOR_EACH (state, states)
+        PUSH(arena, &stages, copy_state(interchange, *state, true));
+    kernel->stages = stages;
+    FOR_EACH (loop, kernel->loops)
+        *loop = (KernelLoop){loop->index, loop->first + states.count, loop->end + states.count};
+}
+
+/* Returns the states that have twins. */
+static Tensors place_tensors(Interchange *interchange, Commands *before) {
+    const Recurrence *recurrence = interchange->recurrence;
+    Builder *builder = recurrence->builder;
+    Map seen = {.arena = builder->arena};
+    Tensors states = {0};
+    for (int n = 0; n < recurrence->kernel->stages.count; n++)
+        FOR_EACH (access, recurrence->accesses[n]) {
+            Tensor *tensor = (*access)->tensor, *held = tensor;
+            if (!map_add(&seen, tensor))
+                continue;
+            if (!map_get(&recurrence->in_scratch, tensor)) {
+                tensor->depth = tensor->depth < recurrence->depth ? tensor->depth : recurrence->depth;
+                give_parts(interchange, tensor, before);
+                continue;
+            }
+            if (tensor->depth <= recurrence->depth) {
+                map_put(&interchange->twins, tensor, held = tensor_like(builder, tensor));
+                held->strides = tensor->strides;
+                PUSH(builder->arena, &states, tensor);
+            }
+            make_scratch(builder, held, shape_in_task(recurrence, tensor));
+        }
+    return states;
 }
 
 /* The host no longer passes the counters, so they become plain indices. */
@@ -124,7 +166,7 @@ static void own_counters(Builder *builder, Kernel *kernel) {
 static void add_kernel(const Recurrence *recurrence, Commands *commands) {
     Builder *builder = recurrence->builder;
     Kernel *kernel = recurrence->kernel;
-    Interchange interchange = {recurrence, .parts.arena = builder->arena};
+    Interchange interchange = {recurrence, .parts.arena = builder->arena, .twins.arena = builder->arena};
     FOR_EACH (axis, recurrence->axes) {
         const Expr *task =
             axis->tile ? index_variable(builder, "task", index_divide_up(builder, axis->extent, axis->tile)) : NULL;
@@ -132,22 +174,23 @@ static void add_kernel(const Recurrence *recurrence, Commands *commands) {
         if (task)
             PUSH(builder->arena, &kernel->shared, task);
     }
-    Map seen = {.arena = builder->arena};
-    for (int n = 0; n < kernel->stages.count; n++)
-        FOR_EACH (access, recurrence->accesses[n]) {
-            if (!map_add(&seen, (*access)->tensor))
-                continue;
-            if ((*access)->tensor->depth > recurrence->depth)
-                shrink_to_task(recurrence, (*access)->tensor);
-            else
-                give_parts(&interchange, (*access)->tensor, commands);
-        }
-    for (int n = 0; n < kernel->stages.count; n++)
-        narrow_to_task(&interchange, n);
+    Tensors states = place_tensors(&interchange, commands);
+    for (int position = 0; position < kernel->stages.count; position++) {
+        Stage *stage = kernel->stages.items[position];
+        for (int n = 0; n < recurrence->axes.count; n++)
+            narrow_to_task(&interchange, n, stage, recurrence->axes.items[n].indices[position]);
+        drop_unit_axes(builder, stage);
+        stage_change(builder, stage, rewrite_within_task, &interchange);
+    }
+    add_copies_of_states(&interchange, states);
     own_counters(builder, kernel);
     PUSH(builder->arena, commands, (Command){.kind = COMMAND_LAUNCH, .kernel = kernel});
     FOR_EACH (command, interchange.after)
         PUSH(builder->arena, commands, *command);
+}
+
+static bool choose_tasks(const Target *target, Recurrence *recurrence) {
+    return is_grid(target) ? choose_block_tasks(target, recurrence) : choose_core_tasks(target, recurrence);
 }
 
 static bool is_wanted(const Plan *plan, const Kernel *kernel) {
@@ -171,8 +214,10 @@ static void interchange_within(const Plan *plan, Commands *block, int depth) {
     }
 }
 
-/* A device's kernels are launched for each trip. */
+/* An accelerator's kernels are launched for each trip. */
 void interchange_loops(Plan *plan) {
-    for (Phase phase = 0; phase < PHASE_COUNT && !plan->target->offload && !plan->target->scratchpads.count; phase++)
+    const Target *target = plan->target;
+    for (Phase phase = 0; phase < PHASE_COUNT && (is_grid(target) || !(target->offload || target->scratchpads.count));
+         phase++)
         interchange_within(plan, &plan->program->phases[phase], 0);
 }

@@ -146,7 +146,7 @@ static bool is_made_of_symbols(const Expr *extent) {
 bool find_recurrence(Builder *builder, const Command *loop, int depth, Recurrence *recurrence) {
     Arena *arena = builder->arena;
     Kernel *kernel = NEW(arena, Kernel);
-    *recurrence = (Recurrence){builder, depth, kernel, .written.arena = arena};
+    *recurrence = (Recurrence){builder, depth, kernel, .written.arena = arena, .in_scratch.arena = arena};
     if (!collect_stages(arena, kernel, loop))
         return false;
     recurrence->accesses = NEW_ARRAY(arena, Exprs, kernel->stages.count);
@@ -167,5 +167,5 @@ bool find_recurrence(Builder *builder, const Command *loop, int depth, Recurrenc
             is_new_axis(recurrence, &axis))
             PUSH(arena, &recurrence->axes, axis);
     }
-    return recurrence->axes.count;
+    return true;
 }

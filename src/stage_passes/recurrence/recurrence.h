@@ -24,10 +24,11 @@ typedef struct {
     Kernel *kernel;  /* The loop's stages, and the loops around them. */
     Exprs *accesses; /* Of each stage. */
     Map written;
+    Map in_scratch;      /* The tensors that a task keeps in scratch memory. */
     LIST(FreeAxis) axes; /* Outermost in memory first. */
 } Recurrence;
 
-/* Returns false if the loop has no such axis, or holds anything that only the host can do. */
+/* Returns false if the loop holds anything that only the host can do. */
 bool find_recurrence(Builder *builder, const Command *loop, int depth, Recurrence *recurrence);
 /* The position of the axis in the tensor, or one of the three constants. */
 int place_along(const FreeAxis *axis, const Tensor *tensor);

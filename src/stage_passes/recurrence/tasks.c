@@ -1,39 +1,31 @@
 #include "stage_passes/recurrence/tasks.h"
 
 #include "cost/cycles.h"
-#include "cost/fusion.h"
 #include "ir/index.h"
-#include "program/product.h"
 
 #include <math.h>
 
 enum {
-    SHORTEST_RUN = 512,       /* Bytes that a task must leave contiguous in the main tensors, for the prefetcher. */
-    CACHE_LINE = 64,          /* The same in the lesser ones, so that no two threads write to one line. */
-    LEAST_STAGE_CYCLES = 24,  /* In one task, on average. A shorter stage waits for the one before it. */
     LEAST_TERMS_OF_PART = 16, /* For each element of a partial sum that a task adds to. */
-    LEAST_ROWS = 32,          /* Of a product with shared weights. An LSTM in tasks of 8 rows ran half as fast. */
     MOST_PART_ELEMENTS = 1 << 20,
-    LONGEST_TASK = 1 << 30, /* Cycles. Only the host's loops can be interrupted, so a longer loop stays there. */
 };
 
 static double whole_length(const FreeAxis *axis) {
     return fmax(1, typical_value(axis->extent));
 }
 
-static double tiles_along(const FreeAxis *axis) {
+double tiles_along(const FreeAxis *axis) {
     return axis->tile ? ceil(whole_length(axis) / (double)axis->tile) : 1;
 }
 
-static double count_tasks(const Recurrence *recurrence) {
+double count_tasks(const Recurrence *recurrence) {
     double tasks = 1;
     FOR_EACH (axis, recurrence->axes)
         tasks *= tiles_along(axis);
     return tasks;
 }
 
-/* The share of a stage's points that one task has; or with an access, the share of that access's elements. */
-static double share_of_task(const Recurrence *recurrence, int position, const Expr *access) {
+double share_of_task(const Recurrence *recurrence, int position, const Expr *access) {
     double share = 1;
     FOR_EACH (axis, recurrence->axes)
         if (axis->indices[position] && (!access || expr_uses(access, axis->indices[position])))
@@ -41,65 +33,7 @@ static double share_of_task(const Recurrence *recurrence, int position, const Ex
     return share;
 }
 
-typedef struct {
-    double runs;              /* Of all the stages together. */
-    double cycles, of_a_task; /* Of the whole loop. */
-    double longest_stage;     /* The cycles of one run. */
-    double largest_access;    /* In elements. */
-    double bytes;             /* That a task touches in one run of each stage. */
-} Load;
-
-static Load measure_load(const Target *target, const Recurrence *recurrence) {
-    LOCAL_ARENA(arena, recurrence->builder->arena);
-    Map counted = {.arena = arena};
-    Load load = {0};
-    for (int n = 0; n < recurrence->kernel->stages.count; n++) {
-        const Stage *stage = recurrence->kernel->stages.items[n];
-        double runs = typical_points(indices_around(arena, recurrence->kernel, n));
-        double cycles = plain_cycles(target, stage_operations(arena, stage), stage_bytes(arena, stage));
-        load.runs += runs;
-        load.cycles += runs * cycles;
-        load.of_a_task += runs * cycles * share_of_task(recurrence, n, NULL);
-        load.longest_stage = fmax(load.longest_stage, cycles);
-        FOR_EACH (access, recurrence->accesses[n]) {
-            double elements = elements_touched(arena, stage, *access);
-            load.largest_access = fmax(load.largest_access, elements);
-            if (map_add(&counted, (*access)->tensor))
-                load.bytes += elements * dtype_bytes((*access)->dtype) * share_of_task(recurrence, n, *access);
-        }
-    }
-    return load;
-}
-
-/* Whether the tiles leave the access its vectors, and its runs of memory. */
-static bool keeps_runs(const Recurrence *recurrence, int position, const Expr *access, double share_of_largest) {
-    double least = share_of_largest > 1.0 / 4 ? SHORTEST_RUN : share_of_largest > 1.0 / 64 ? CACHE_LINE : 0;
-    FOR_EACH (axis, recurrence->axes) {
-        const Expr *index = axis->indices[position];
-        if (tiles_along(axis) == 1 || !index || !expr_uses(access, index))
-            continue;
-        if (stride_along(access, index) * (double)axis->tile * dtype_bytes(access->dtype) < least)
-            return false;
-        FOR_EACH (subscript, access->operands)
-            if ((*subscript)->op == OP_FLOOR_DIVIDE && (*subscript)->operands.items[0] == index &&
-                axis->tile % (*subscript)->operands.items[1]->max)
-                return false;
-    }
-    return true;
-}
-
-/* Every task reads all of a product's shared operand, so it needs enough rows to pay for that. */
-static bool keeps_reuse(const Target *target, const Recurrence *recurrence, int position, const Expr *operand) {
-    const Stage *stage = recurrence->kernel->stages.items[position];
-    Arena *arena = recurrence->builder->arena;
-    double own_share = share_of_task(recurrence, position, operand);
-    double cut = share_of_task(recurrence, position, NULL) / own_share;
-    double reuse = typical_points(stage_indices(arena, stage)) / points_used(arena, stage, operand);
-    double bytes = elements_touched(arena, stage, operand) * dtype_bytes(operand->dtype) * own_share;
-    return cut == 1 || reuse * cut >= fmax(LEAST_ROWS, reuse_to_pay_for(target, stage, operand, bytes));
-}
-
-static bool has_small_parts(const Recurrence *recurrence, int position) {
+bool has_small_parts(const Recurrence *recurrence, int position) {
     const Stage *stage = recurrence->kernel->stages.items[position];
     double parts = 1;
     FOR_EACH (axis, recurrence->axes)
@@ -114,28 +48,7 @@ static bool has_small_parts(const Recurrence *recurrence, int position) {
     return true;
 }
 
-static bool is_unharmed(const Target *target, const Recurrence *recurrence) {
-    const double most_repetition = 1.25;
-    Arena *arena = recurrence->builder->arena;
-    Load load = measure_load(target, recurrence);
-    if (load.of_a_task < LEAST_STAGE_CYCLES * load.runs ||
-        load.of_a_task * count_tasks(recurrence) > most_repetition * load.cycles)
-        return false;
-    for (int n = 0; n < recurrence->kernel->stages.count; n++) {
-        const Stage *stage = recurrence->kernel->stages.items[n];
-        bool contracts = product_of(arena, stage).is_contraction;
-        FOR_EACH (access, recurrence->accesses[n])
-            if (!keeps_runs(recurrence, n, *access, elements_touched(arena, stage, *access) / load.largest_access) ||
-                (contracts && expr_uses_any(*access, stage->reduced) && !keeps_reuse(target, recurrence, n, *access)))
-                return false;
-        if (!has_small_parts(recurrence, n))
-            return false;
-    }
-    return true;
-}
-
-/* About half of the present tile: a divisor of the axis if one is near, and in whole vectors if it is long. */
-static int64_t smaller_tile(const FreeAxis *axis) {
+int64_t smaller_tile(const FreeAxis *axis) {
     int64_t half = ((axis->tile ? axis->tile : (int64_t)whole_length(axis)) + 1) / 2;
     if (half > 4 * (int64_t)MAX_LANES)
         return divide_up(half, MAX_LANES) * MAX_LANES;
@@ -155,7 +68,7 @@ static bool follows_a_shape(const Recurrence *recurrence, const Expr *symbol) {
     return false;
 }
 
-static bool has_foreseeable_trips(const Recurrence *recurrence) {
+bool has_foreseeable_trips(const Recurrence *recurrence) {
     FOR_EACH (loop, recurrence->kernel->loops)
         FOR_EACH (variable, loop->index->extent->variables)
             if (!(*variable)->extent && !has_close_bound(loop->index->extent) &&
@@ -164,25 +77,10 @@ static bool has_foreseeable_trips(const Recurrence *recurrence) {
     return true;
 }
 
-bool choose_tasks(const Target *target, Recurrence *recurrence) {
-    Load whole = measure_load(target, recurrence);
-    if (!is_worth_threads(target, whole.cycles) || whole.runs < 2 * recurrence->kernel->stages.count ||
-        !has_foreseeable_trips(recurrence))
-        return false;
-    double threads = threads_worth(target, whole.cycles);
+Exprs shape_in_task(const Recurrence *recurrence, const Tensor *tensor) {
+    Exprs shape = exprs_copy(recurrence->builder->arena, tensor->shape);
     FOR_EACH (axis, recurrence->axes)
-        while (axis->tile != 1 && (count_tasks(recurrence) < threads ||
-                                   measure_load(target, recurrence).bytes > (double)target->memories.items[0].bytes)) {
-            int64_t before = axis->tile;
-            axis->tile = smaller_tile(axis);
-            if (!is_unharmed(target, recurrence)) {
-                axis->tile = before;
-                break;
-            }
-        }
-    /* The host shares out each stage by itself, which serves a long one well on many threads. */
-    Load load = measure_load(target, recurrence);
-    double tasks = count_tasks(recurrence);
-    return tasks >= fmax(2, threads_worth(target, load.longest_stage) / 2.0) && tasks != 3 &&
-           load.bytes <= 4 * (double)target->memories.items[1].bytes && load.of_a_task <= LONGEST_TASK;
+        if (axis->tile && place_along(axis, tensor) >= 0)
+            shape.items[place_along(axis, tensor)] = index_constant(recurrence->builder, axis->tile);
+    return shape;
 }

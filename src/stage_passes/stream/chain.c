@@ -10,7 +10,7 @@ int place_in(const Axis *axis, const Tensor *tensor) {
     return (int)(intptr_t)map_get(&axis->places, tensor) - 1;
 }
 
-static void set_place(Axis *axis, const Tensor *tensor, int place) {
+void set_place(Axis *axis, const Tensor *tensor, int place) {
     map_put(&axis->places, tensor, (void *)(intptr_t)(place + 1));
 }
 
@@ -18,8 +18,16 @@ Stage *stage_at(const Block *block, int position) {
     return only_stage(&block->commands.items[position]);
 }
 
-static bool uses_tensor(Effects effects, const Tensor *tensor) {
+bool uses_tensor(Effects effects, const Tensor *tensor) {
     return tensors_find(effects.reads, tensor) >= 0 || tensors_find(effects.writes, tensor) >= 0;
+}
+
+void list_effects(Block *block, Commands commands) {
+    Arena *arena = block->builder->arena;
+    block->commands = commands;
+    block->effects = NEW_ARRAY(arena, Effects, commands.count);
+    for (int n = 0; n < commands.count; n++)
+        block->effects[n] = command_effects(arena, &commands.items[n]);
 }
 
 bool is_intermediate(const Block *block, const Tensor *tensor) {
@@ -43,8 +51,7 @@ static bool is_definition(const Block *block, int position) {
     return expr_is(store->guard, true) && tensors_find(block->effects[position].reads, store->target->tensor) < 0;
 }
 
-/* The index that subscripts the axis in every access to a tensor that has a place, or NULL if they do not agree. */
-static const Expr *index_along(const Block *block, const Axis *axis, int position) {
+const Expr *index_along(const Block *block, const Axis *axis, int position) {
     if (!is_definition(block, position))
         return NULL;
     const Stage *stage = stage_at(block, position);

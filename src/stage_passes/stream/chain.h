@@ -30,6 +30,8 @@ typedef struct {
     bool accumulates; /* Some member reduces over the rows. */
 } Chain;
 
+void list_effects(Block *block, Commands commands);
+bool uses_tensor(Effects effects, const Tensor *tensor);
 /* Whether the tensor lives only among the block's commands, so that it may shrink to a part of itself. */
 bool is_intermediate(const Block *block, const Tensor *tensor);
 /* Both return false if some stage mixes the axis's positions, or needs a result that has been reduced over them. */
@@ -38,4 +40,8 @@ bool find_chain(const Block *block, Tensor *tensor, int place, Chain *chain);
 
 /* The position of the axis in the tensor, or -1. */
 int place_in(const Axis *axis, const Tensor *tensor);
+void set_place(Axis *axis, const Tensor *tensor, int place);
+/* The index that subscripts the axis in every access of a command to a tensor that has a place. Returns NULL if they do
+ * not agree, or if the command is no plain definition. */
+const Expr *index_along(const Block *block, const Axis *axis, int position);
 Stage *stage_at(const Block *block, int position);

@@ -94,19 +94,6 @@ static const Expr *rewrite_within_block(Builder *builder, const Expr *x, void *s
     return expr_rewrite(builder, x, within_block, stream);
 }
 
-/* Within a window a mask seldom fails, so a product is computed everywhere and masked afterwards. */
-static void lift_mask(Builder *builder, Stage *stage) {
-    Reduction *reduction = stage->reductions.items;
-    if (!stage->reductions.count || reduction->value->op != OP_SELECT)
-        return;
-    const Expr *const *parts = reduction->value->operands.items;
-    const Expr *identity = expr_identity(builder, reduction->reducer, reduction->value->dtype);
-    if (parts[0]->has_load || expr_uses_any(parts[0], stage->reduced) || parts[2] != identity)
-        return;
-    reduction->value = parts[1];
-    stage->stores.items[0].value = expr_select(builder, parts[0], reduction->total, identity);
-}
-
 /* Makes a stage that reduces over the rows add to its result. Returns the command that starts that result. */
 static Command accumulate(Builder *builder, const Command *command) {
     Stage *stage = only_stage(command);
@@ -180,14 +167,6 @@ static Tensor *expanded_tensor(const Target *target, const Block *block, int pos
     return is_intermediate(block, effects.writes.items[0]) ? effects.writes.items[0] : NULL;
 }
 
-static void list_effects(Block *block, Commands commands) {
-    Arena *arena = block->builder->arena;
-    block->commands = commands;
-    block->effects = NEW_ARRAY(arena, Effects, commands.count);
-    for (int n = 0; n < commands.count; n++)
-        block->effects[n] = command_effects(arena, &commands.items[n]);
-}
-
 static void stream_block(const Target *target, Block block, Commands *commands) {
     FOR_EACH (command, *commands) {
         Block inner = block;
@@ -225,15 +204,7 @@ void stream_large(Plan *plan) {
     CommandList commands = all_commands(arena, plan->program);
     if ((plan->target->offload && !plan->target->block_threads) || !has_large_tensor(plan->target, commands))
         return;
-    Block block = {.builder = plan->builder, .users = {.arena = arena}};
-    FOR_EACH (command, commands) {
-        Tensors tensors = effects_tensors(
-            arena, command_effects(arena, &(Command){.kernel = (*command)->kernel, .node = (*command)->node}));
-        FOR_EACH (tensor, tensors)
-            map_count(&block.users, *tensor);
-    }
-    FOR_EACH (result, plan->results)
-        map_count(&block.users, *result);
+    Block block = {.builder = plan->builder, .users = count_users(plan)};
     for (Phase phase = 0; phase < PHASE_COUNT; phase++)
         stream_block(plan->target, block, &plan->program->phases[phase]);
 }

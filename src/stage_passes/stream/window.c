@@ -162,8 +162,15 @@ static void try_condition(Bounds *bounds, const Expr *condition) {
     require_nonnegative(bounds, x);
 }
 
-static Bounds find_bounds(const Search *search, const Expr *first_row, int64_t height) {
-    Builder *builder = search->builder;
+ColumnBounds bound_columns(const Block *block, const Chain *chain, const Axis *columns, const Expr *first_row,
+                           int64_t height) {
+    Builder *builder = block->builder;
+    const Search *search = &(Search){builder,
+                                     block,
+                                     chain,
+                                     columns,
+                                     index_variable(builder, "row", chain->rows.extent),
+                                     index_variable(builder, "column", columns->extent)};
     Bounds bounds = {.search = search, .offset = index_variable(builder, "row", index_constant(builder, height))};
     bounds.row = index_add(builder, first_row, bounds.offset);
     Exprs expressions = {0};
@@ -179,11 +186,11 @@ static Bounds find_bounds(const Search *search, const Expr *first_row, int64_t h
             try_condition(&bounds, *part);
             try_condition(&bounds, expr_not(builder, *part));
         }
-    return bounds;
+    return (ColumnBounds){bounds.low, bounds.high};
 }
 
 /* A window starts and ends with a whole vector. A band gets one width for every block. */
-static void fit_window(Builder *builder, Bounds bounds, Window *window) {
+static void fit_window(Builder *builder, ColumnBounds bounds, Window *window) {
     const Expr *extent = window->columns.extent, *zero = index_constant(builder, 0), *one = index_constant(builder, 1);
     const Expr *start =
         bounds.low ? index_scale(builder, index_divide(builder, bounds.low, MAX_LANES), MAX_LANES) : zero;
@@ -210,16 +217,21 @@ bool find_window(const Block *block, const Chain *chain, const Expr *first_row, 
         if (place == place_in(&chain->rows, tensor) || tensor->shape.items[place]->min < 1 ||
             typical_value(tensor->shape.items[place]) < 2 * MAX_LANES || !follow_axis(block, tensor, place, columns))
             continue;
-        Search search = {builder,
-                         block,
-                         chain,
-                         columns,
-                         index_variable(builder, "row", chain->rows.extent),
-                         index_variable(builder, "column", columns->extent)};
-        Bounds bounds = find_bounds(&search, first_row, height);
-        fit_window(builder, bounds, window);
+        fit_window(builder, bound_columns(block, chain, columns, first_row, height), window);
         if (typical_value(window->width) <= widest_share * typical_value(columns->extent))
             return true;
     }
     return false;
+}
+
+void lift_mask(Builder *builder, Stage *stage) {
+    Reduction *reduction = stage->reductions.items;
+    if (!stage->reductions.count || reduction->value->op != OP_SELECT)
+        return;
+    const Expr *const *parts = reduction->value->operands.items;
+    const Expr *identity = expr_identity(builder, reduction->reducer, reduction->value->dtype);
+    if (parts[0]->has_load || expr_uses_any(parts[0], stage->reduced) || parts[2] != identity)
+        return;
+    reduction->value = parts[1];
+    stage->stores.items[0].value = expr_select(builder, parts[0], reduction->total, identity);
 }

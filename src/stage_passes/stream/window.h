@@ -13,5 +13,15 @@ typedef struct {
     const Expr *start, *width; /* A window is never empty, so a row that sees nothing still gives NaN. */
 } Window;
 
+/* The first and the last column that some rows need. Either is NULL if there is no bound, and may lie past the axis. */
+typedef struct {
+    const Expr *low, *high;
+} ColumnBounds;
+
+ColumnBounds bound_columns(const Block *block, const Chain *chain, const Axis *columns, const Expr *first_row,
+                           int64_t height);
+/* Within a window a mask seldom fails, so this makes a product be computed everywhere and masked afterwards. */
+void lift_mask(Builder *builder, Stage *stage);
+
 /* For the rows from `first_row`, `height` of them. Returns false if no mask leaves out enough. */
 bool find_window(const Block *block, const Chain *chain, const Expr *first_row, int64_t height, Window *window);
