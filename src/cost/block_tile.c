@@ -33,6 +33,7 @@ Exprs shared_operands(Arena *arena, const Stage *stage, const Factors *dimension
 /* What is the same for every tile. */
 
 typedef struct {
+    int operands;
     double bytes;   /* Staged in one step, for one row or one column. */
     double copying; /* The instructions that copy those bytes. */
     bool is_direct; /* The operand is copied unchanged, 16 bytes at a time. */
@@ -58,14 +59,14 @@ static Staged describe_side(Builder *builder, const Costs *costs, const Stage *s
                             Role role) {
     Exprs side = factors->dimensions[role == ROLE_INPUT ? DIMENSION_ROWS : DIMENSION_COLUMNS];
     Exprs depth = factors->dimensions[DIMENSION_DEPTH], loads = shared_operands(builder->arena, stage, factors, role);
-    Staged described = {.is_direct = true};
+    Staged described = {.operands = loads.count, .is_direct = true};
     FOR_EACH (load, loads) {
         const Expr *operand =
             factors->instruction ? factors->values[role] : operand_around(builder->arena, stage, *load);
         operand =
             operand->op == OP_SELECT && expr_is(operand->operands.items[2], 0) ? operand->operands.items[1] : operand;
-        bool is_direct = moves_in_pieces(builder, *load, operand, side) ||
-                         (factors->instruction && moves_in_pieces(builder, *load, operand, depth));
+        bool is_direct =
+            moves_in_pieces(builder, *load, operand, side) || moves_in_pieces(builder, *load, operand, depth);
         described.is_direct &= is_direct;
         described.bytes += dtype_bytes(operand->dtype);
         if (is_direct)
@@ -118,6 +119,21 @@ static double bytes_of_a_step(const Problem *problem, const BlockTile *tile) {
     return fmax(1, side_length(tile, 0) * problem->sides[0].bytes + side_length(tile, 1) * problem->sides[1].bytes);
 }
 
+/* With the gaps that keep threads out of one another's banks: one for each step, or for each thread of the side. */
+static double bytes_of_a_slice(const Problem *problem, const BlockTile *tile, double depth) {
+    enum { GAP_BYTES = 16 };
+    double bytes = depth * bytes_of_a_step(problem, tile);
+    for (int side = 0; side < 2 && !tile->factors.instruction; side++)
+        bytes += problem->sides[side].operands * GAP_BYTES * fmax(depth, (double)tile->units[side]);
+    return bytes;
+}
+
+/* Windows are aligned, which a block's own tiles may make cost this much. */
+static double free_bytes(const Problem *problem, double room) {
+    enum { ALIGNING_BYTES = 2048 };
+    return problem->taken_bytes > 0 ? room - problem->taken_bytes - ALIGNING_BYTES : room;
+}
+
 /* A slice is 128 bytes deep, which is a line of the caches, unless its copies would take too many registers or too much
  * code. Two blocks should fit in shared memory at once, unless the tile is so large that one takes all the registers.
  */
@@ -130,20 +146,19 @@ static void choose_slices(const Problem *problem, BlockTile *tile) {
         room -= area * problem->total_bytes; /* The totals pass through shared memory. */
     else if (area <= LARGE_TILE && problem->taken_bytes <= room / 3)
         room /= 2;
-    room -= problem->taken_bytes;
+    room = free_bytes(problem, room);
     double unit = (double)unit_size(tile, DIMENSION_DEPTH), gathered = 0;
     for (int side = 0; side < 2; side++)
         gathered += problem->sides[side].is_direct ? 0 : side_length(tile, side) / target->block_threads;
     double depth = LINE_BYTES / fmax(2, fmax(problem->sides[0].bytes, problem->sides[1].bytes));
     depth = fmax(unit, exp2(floor(log2(depth))));
-    double step_bytes = bytes_of_a_step(problem, tile) * (tile->factors.instruction ? 1 : 1.125); /* Rows are padded. */
-    while (depth > unit && (depth * gathered > MOST_GATHERED ||
-                            fmin(3 * depth, fmax(2 * depth, problem->extents[DIMENSION_DEPTH])) * step_bytes > room ||
-                            depth >= 2 * problem->extents[DIMENSION_DEPTH]))
+    double whole = problem->extents[DIMENSION_DEPTH];
+    while (depth > unit && (depth * gathered > MOST_GATHERED || depth >= 2 * whole ||
+                            (whole > 2 * depth ? 3 : 2) * bytes_of_a_slice(problem, tile, depth) > room))
         depth /= 2;
     tile->slice = (int64_t)(depth / unit);
-    double slices = ceil(problem->extents[DIMENSION_DEPTH] / depth);
-    tile->buffers = (int)fmax(2, fmin(fmin(USEFUL_BUFFERS, slices + 1), floor(room / (depth * step_bytes))));
+    double most = fmin(USEFUL_BUFFERS, ceil(whole / depth) + 1);
+    tile->buffers = (int)fmax(2, fmin(most, floor(room / bytes_of_a_slice(problem, tile, depth))));
 }
 
 /* The cycles for which one step keeps a unit's shared memory busy with reading. */
@@ -197,9 +212,9 @@ typedef struct {
 static void consider(Best *best, const Problem *problem, BlockTile tile) {
     choose_slices(problem, &tile);
     tile.cycles = price(problem, &tile);
-    double bytes =
-        (double)(tile.buffers * tile.slice * unit_size(&tile, DIMENSION_DEPTH)) * bytes_of_a_step(problem, &tile);
-    if (bytes + problem->taken_bytes > (double)problem->target->shared_memory->bytes)
+    double depth = (double)(tile.slice * unit_size(&tile, DIMENSION_DEPTH));
+    if (tile.buffers * bytes_of_a_slice(problem, &tile, depth) >
+        free_bytes(problem, (double)problem->target->shared_memory->bytes))
         tile.cycles = INFINITY;
     if (tile.cycles == INFINITY && best->count)
         return;

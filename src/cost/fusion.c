@@ -25,7 +25,13 @@ static double unrolled_divisor(const Expr *load, const Expr *variable) {
     return (double)divisor;
 }
 
-double inlined_repetition(Arena *arena, const Node *reader, const Expr *load) {
+/* A grid's thread takes all of a reduction's short axis, and computes what its results share once. */
+static bool is_in_one_thread(const Target *target, const Node *reader, const Expr *index) {
+    return is_grid(target) && reader->reduced.count && exprs_find(reader->axes, index) >= 0 &&
+           index->extent->max <= UNROLLED_EXTENT;
+}
+
+double inlined_repetition(Arena *arena, const Target *target, const Node *reader, const Expr *load) {
     Exprs indices = exprs_join(arena, reader->axes, reader->reduced);
     double used = 1, unused = 1, pending = 1;
     bool overlaps = false;
@@ -38,7 +44,7 @@ double inlined_repetition(Arena *arena, const Node *reader, const Expr *load) {
             used *= extent / unrolled_divisor(load, *index);
             unused *= pending;
             pending = 1;
-        } else {
+        } else if (!is_in_one_thread(target, reader, *index)) {
             pending *= extent;
         }
     }

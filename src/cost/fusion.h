@@ -5,7 +5,7 @@
 #include "target/target.h"
 
 /* How many times over `reader` would evaluate a producer that was inlined at `load`. */
-double inlined_repetition(Arena *arena, const Node *reader, const Expr *load);
+double inlined_repetition(Arena *arena, const Target *target, const Node *reader, const Expr *load);
 /* To evaluate an elementwise node once. */
 double elementwise_cycles(Arena *arena, const Target *target, const Node *node);
 

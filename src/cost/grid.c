@@ -42,6 +42,18 @@ static double area(const Factors *factors) {
     return typical_points(factors->dimensions[DIMENSION_ROWS]) * typical_points(factors->dimensions[DIMENSION_COLUMNS]);
 }
 
+/* An operand that differs in every term leaves nothing to gain from sharing the others. */
+static bool shares_every_operand(const Factors *factors, Exprs operands) {
+    FOR_EACH (operand, operands) {
+        int count = 0;
+        for (Dimension dimension = 0; dimension < DIMENSION_COUNT; dimension++)
+            count += expr_uses_any(*operand, factors->dimensions[dimension]);
+        if (count == DIMENSION_COUNT)
+            return false;
+    }
+    return true;
+}
+
 bool find_block_product(Arena *arena, const Stage *stage, Factors *factors) {
     *factors = (Factors){0};
     Product product = product_of(arena, stage);
@@ -53,7 +65,8 @@ bool find_block_product(Arena *arena, const Stage *stage, Factors *factors) {
                                            side_of(arena, stage, *input, *weight, DIMENSION_COLUMNS),
                                            mergeable(sort_by_stride(arena, stage->reduced, *weight))}};
             Exprs depth = pair.dimensions[DIMENSION_DEPTH];
-            if (shortest_side(&pair) < LEAST_SIDE || !expr_uses_any(*input, depth) || !expr_uses_any(*weight, depth))
+            if (shortest_side(&pair) < LEAST_SIDE || !expr_uses_any(*input, depth) || !expr_uses_any(*weight, depth) ||
+                !shares_every_operand(&pair, product.operands))
                 continue;
             /* Neighbouring threads take neighbouring columns, so those should be adjacent in the result. */
             bool is_upright = exprs_find(pair.dimensions[DIMENSION_COLUMNS], unit_axis(stage)) >= 0;

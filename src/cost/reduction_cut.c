@@ -4,6 +4,7 @@
 #include "cost/cycles.h"
 #include "cost/grid.h"
 #include "ir/index.h"
+#include "ir/product.h"
 #include "program/product.h"
 
 #include <math.h>
@@ -104,6 +105,20 @@ static double parts_for_blocks(Builder *builder, const Target *target, const Sta
                 parts_for_precision(stage, follows_memory ? depth / warp : depth, LONGEST_CHAIN));
 }
 
+/* A number near `parts` that cuts the extent evenly, into whole pieces of 16 bytes if they are long; or else `parts`.
+ */
+static int64_t nearby_divisor(int64_t extent, int64_t parts) {
+    enum { PIECE = 4 };
+    int64_t run = extent / parts >= 4 * (int64_t)LONGEST_RUN ? greatest_common_divisor(extent, LONGEST_RUN) : 1;
+    for (int64_t fewer = parts; 3 * fewer > 2 * parts; fewer--)
+        if (extent % (fewer * run) == 0)
+            return fewer;
+    for (int64_t more = parts; 2 * more <= 3 * parts; more++)
+        if (extent % (more * greatest_common_divisor(run, PIECE)) == 0)
+            return more;
+    return parts;
+}
+
 /* The reduced index with the most values, and a number of parts that divides it if one is near. */
 static const Expr *index_for_blocks(Builder *builder, const Target *target, const Stage *stage, int64_t *parts) {
     const Expr *longest = NULL;
@@ -114,18 +129,29 @@ static const Expr *index_for_blocks(Builder *builder, const Target *target, cons
     *parts = (int64_t)fmin(parts_for_blocks(builder, target, stage), typical_value(longest->extent));
     if (*parts < 2)
         return NULL;
-    int64_t extent = longest->extent->max, divisor = *parts;
-    int64_t run = extent / *parts >= 4 * (int64_t)LONGEST_RUN ? greatest_common_divisor(extent, LONGEST_RUN) : 1;
-    while (expr_is_constant(longest->extent) && extent % (divisor * run))
-        divisor--;
-    *parts = 3 * divisor > 2 * *parts ? divisor : *parts;
+    if (expr_is_constant(longest->extent))
+        *parts = nearby_divisor(longest->extent->max, *parts);
     return longest;
+}
+
+/* Over ragged rows, the threads that share a result share only one row at a time. So each row becomes a part. */
+static ReductionCut cut_into_rows(const Target *target, const Stage *stage) {
+    enum { LEAST_ROWS = 64 };
+    const Expr *row = stage->reduced.items[0];
+    bool is_worth = !stage->collides && bounds_another(stage, row) && index_is_size(row->extent) &&
+                    typical_value(row->extent) >= LEAST_ROWS &&
+                    typical_points(stage->axes) < target->threads * target->block_threads / LEAST_ROWS;
+    FOR_EACH (axis, stage->axes)
+        is_worth &= index_is_size((*axis)->extent);
+    return (ReductionCut){.index = is_worth ? row : NULL, .are_alike = true};
 }
 
 ReductionCut choose_reduction_cut(Builder *builder, const Target *target, Stage *stage, Advisor *advisor) {
     ReductionCut cut = {.are_alike = target->block_threads};
-    if (!stage->reductions.count || !is_rectangular(builder->arena, stage))
+    if (!stage->reductions.count)
         return cut;
+    if (!is_rectangular(builder->arena, stage))
+        return target->block_threads ? cut_into_rows(target, stage) : cut;
     if (target->block_threads)
         cut.index = index_for_blocks(builder, target, stage, &cut.parts);
     else

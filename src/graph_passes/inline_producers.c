@@ -211,7 +211,7 @@ static bool is_cheaper_inlined(Inliner *inliner, const Entry *producer, const Fa
         double times = 0;
         FOR_EACH (load, reader->loads)
             if ((*load)->tensor == tensor && !reader->gone)
-                times += inlined_repetition(inliner->builder->arena, reader->node, *load);
+                times += inlined_repetition(inliner->builder->arena, target, reader->node, *load);
         double runs = reader->repeats / producer->repeats;
         stored += runs * fmin(1, times) * bytes / bandwidth;
         inlined += runs * (times * arithmetic + fmin(1, times) * operand_bytes(producer, reader) / bandwidth);

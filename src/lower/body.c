@@ -77,7 +77,7 @@ const Expr *flattened(const Lowering *lowering, const Expr *x, Exprs facts) {
 }
 
 const Expr *is_real_point(const Lowering *lowering, const Point *point) {
-    return flattened(lowering, is_not_padding(lowering, point->values), (Exprs){0});
+    return at_point(lowering, flattened(lowering, is_not_padding(lowering, point->values), (Exprs){0}), point);
 }
 
 const Expr *at_point(const Lowering *lowering, const Expr *x, const Point *point) {
@@ -251,6 +251,18 @@ static bool reads_past_windows(const Lowering *lowering) {
     return false;
 }
 
+/* Moves a point of padding to the last real one. Its total is not stored, and it needs no branch, which would keep the
+ * tile's points from sharing their work. */
+static void clamp_to_extents(const Lowering *lowering, Point *point) {
+    Builder *builder = lowering->builder;
+    Exprs padded = padded_axes(lowering);
+    point->values = exprs_copy(builder->arena, point->values);
+    FOR_EACH (axis, padded) {
+        const Expr **value = &point->values.items[exprs_find(lowering->indices, *axis)];
+        *value = index_min(builder, *value, index_offset(builder, lower_scalar(lowering, (*axis)->extent), -1));
+    }
+}
+
 static void add_to_totals(const Lowering *lowering, Statements *statements) {
     Builder *builder = lowering->builder;
     Arena *arena = builder->arena;
@@ -258,9 +270,10 @@ static void add_to_totals(const Lowering *lowering, Statements *statements) {
     FOR_EACH (reduction, lowering->stage->reductions)
         PUSH(arena, &values, flattened(lowering, value_under(builder, reduction, lowering->guards), lowering->guards));
     const Expr *condition = remaining_guard(lowering, &branching);
-    bool skips_padding = reads_past_windows(lowering);
-
     Points points = tile_points(lowering, true);
+    if (reads_past_windows(lowering))
+        FOR_EACH (point, points)
+            clamp_to_extents(lowering, point);
     Map shared = {.arena = arena};
     if (branching.count)
         share_loads(lowering, values, branching, points, &shared, statements);
@@ -279,8 +292,7 @@ static void add_to_totals(const Lowering *lowering, Statements *statements) {
             PUSH(arena, &assignments, assignment);
         }
         const Expr *here = at_point(lowering, condition, point);
-        if (skips_padding || p + 1 == points.count || at_point(lowering, condition, point + 1) != here) {
-            here = skips_padding ? expr_and(builder, here, is_real_point(lowering, point)) : here;
+        if (p + 1 == points.count || at_point(lowering, condition, point + 1) != here) {
             add_block(lowering, add_branch(arena, statements, here), assignments);
             assignments = (Assignments){0};
         }

@@ -5,8 +5,6 @@
 #include "cost/grid.h"
 #include "ir/index.h"
 
-enum { SLICE_STEPS = 16 };
-
 Range *range_of(const Lowering *lowering, const Expr *index) {
     return &lowering->ranges[exprs_find(lowering->indices, index)];
 }
@@ -66,6 +64,18 @@ static void descend(Lowering lowering, int position, const Expr *offset, const E
     lower_from(narrowed(lowering, position, offset, count), position + 1, statements);
 }
 
+/* The reads of a slice's next steps overlap the arithmetic of this one. The device's compiler starts all the loads from
+ * global memory at once, so many steps with those would spill. */
+static int steps_to_unroll(const Lowering *lowering) {
+    enum { FROM_SLICES = 16, FROM_GLOBAL_MEMORY = 2 };
+    Exprs loads = lowering->schedule->factors.instruction ? (Exprs){0}
+                                                          : reduction_loads(lowering->builder->arena, lowering->stage);
+    FOR_EACH (load, loads)
+        if ((*load)->tensor->scope == SCOPE_GLOBAL && expr_uses_any(*load, lowering->stage->reduced))
+            return FROM_GLOBAL_MEMORY;
+    return FROM_SLICES;
+}
+
 /* Returns the trip, and moves `statements` inside the loop, or makes it NULL if no trip runs. A single trip needs no
  * loop, and a thread takes at most one. */
 static const Expr *open_loop(const Lowering *lowering, const Loop *loop, const Expr *trips, Statements **statements) {
@@ -78,9 +88,8 @@ static const Expr *open_loop(const Lowering *lowering, const Loop *loop, const E
     if (expr_is(trips, 1))
         return index_constant(builder, 0);
     const Expr *variable = index_variable(builder, loop->name, trips);
-    /* The reads of a slice's next steps then overlap the arithmetic of this one. */
-    int unrolls =
-        loop->staged.count && loop_is_reduced(lowering->schedule, loop) && expr_is_constant(trips) ? SLICE_STEPS : 0;
+    bool is_slice = loop->staged.count && loop_is_reduced(lowering->schedule, loop) && expr_is_constant(trips);
+    int unrolls = is_slice ? steps_to_unroll(lowering) : 0;
     PUSH(builder->arena, *statements, (Statement){.kind = STATEMENT_LOOP, .variable = variable, .unrolls = unrolls});
     *statements = &(*statements)->items[(*statements)->count - 1].body;
     return variable;
@@ -184,6 +193,14 @@ static void fill_ahead(const Lowering *lowering, int position, const Expr *trip,
     fill_windows(&ahead, position + 1, statements);
 }
 
+/* Whether threads share each trip of the reduced loop. Only its last trip then needs to test which of them have work.
+ */
+static bool holds_sharers(const Schedule *schedule, int position) {
+    const Loop *loop = &schedule->loops.items[position];
+    return position + 1 < schedule->loops.count && loop_is_reduced(schedule, loop) && !is_thread_loop(loop) &&
+           loop[1].index == loop->index && is_thread_loop(&loop[1]);
+}
+
 static void lower_serial(const Lowering *lowering, int position, Statements *statements) {
     Builder *builder = lowering->builder;
     const Loop *loop = &lowering->schedule->loops.items[position];
@@ -191,7 +208,7 @@ static void lower_serial(const Lowering *lowering, int position, Statements *sta
         lower_from(at_own_thread(lowering, position), position + 1, statements);
         return;
     }
-    if (holds_tiles(lowering->schedule, loop)) {
+    if (holds_tiles(lowering->schedule, loop) || holds_sharers(lowering->schedule, position)) {
         lower_tiles(lowering, position, inner_loop(lowering->schedule, position + 1, loop->index), statements);
         return;
     }

@@ -161,6 +161,32 @@ static void lay_out_rows(Layout *layout, Exprs indices, const Expr *closest) {
     layout->swizzled = layout->address;
 }
 
+/* A row for each value of the side, as the source has it, so that whole pieces are copied. A thread then reads several
+ * steps at once. A gap after each thread's rows puts the next thread's in other banks. */
+static void lay_out_along_depth(Layout *layout, Exprs indices) {
+    Builder *builder = layout->lowering->builder;
+    const Expr *depth = indices.items[indices.count - 1], *side = indices.items[indices.count - 2];
+    int64_t own = values_of_a_thread(layout->lowering->schedule, side);
+    add_axis(layout, local_value(layout, depth), size_along(layout, depth));
+    add_axis(layout, index_modulo(builder, local_value(layout, side), own), own);
+    layout->size += PIECE_BYTES / layout->element_bytes;
+    add_axis(layout, index_divide(builder, local_value(layout, side), own), divide_up(size_along(layout, side), own));
+    add_outer_axes(layout, indices, indices.count - 2);
+    layout->swizzled = layout->address;
+}
+
+/* The steps that are read at once take registers, which the largest tiles cannot spare. */
+static bool suits_rows_along_depth(const Layout *layout, Exprs indices, const Expr *closest) {
+    enum { MOST_TOTALS = 32 };
+    const Schedule *schedule = layout->lowering->schedule;
+    int64_t totals = schedule->stage->reductions.count;
+    FOR_EACH (axis, schedule->stage->axes)
+        totals *= values_of_a_thread(schedule, *axis);
+    return totals <= MOST_TOTALS && exprs_find(schedule->stage->reduced, closest) >= 0 &&
+           exprs_find(schedule->stage->axes, indices.items[indices.count - 1]) >= 0 &&
+           size_along(layout, closest) * layout->element_bytes % PIECE_BYTES == 0;
+}
+
 static const Expr *exclusive_or(Builder *builder, const Expr *a, const Expr *b, int64_t limit) {
     const Expr *bits = expr_binary(builder, OP_XOR, expr_cast(builder, a, DTYPE_I32), expr_cast(builder, b, DTYPE_I32));
     return index_modulo(builder, expr_cast(builder, bits, DTYPE_INDEX), limit);
@@ -212,7 +238,10 @@ Slice open_slice(const Lowering *lowering, int position, const Staging *staging)
     } else {
         const Expr *closest = closest_index(builder, slice.source, indices);
         slice.indices = with_last(arena, indices, closest);
-        lay_out_rows(&layout, indices, closest);
+        if (suits_rows_along_depth(&layout, indices, closest))
+            lay_out_along_depth(&layout, slice.indices);
+        else
+            lay_out_rows(&layout, indices, closest);
     }
     FOR_EACH (index, slice.indices)
         PUSH(arena, &slice.sizes, size_along(&layout, *index));

@@ -11,15 +11,23 @@ static int64_t size_within_limit(const Scheduler *scheduler, Dimension dimension
     return (int64_t)exp2(floor(log2(within_memory_limit(scheduler, dimension, (double)size))));
 }
 
+/* Neighbouring threads take two rows, and then the next column. Shared memory serves a wide read twice as fast if the
+ * threads ask for the same address in pairs, and this way they do so for both operands. */
 static Words bind_units(Scheduler *scheduler, const TileAdvice *advice, const ProductLoops *loops) {
     Words units = {0};
+    const char *pair = NULL;
     for (Dimension side = DIMENSION_ROWS; side <= DIMENSION_COLUMNS; side++) {
         int64_t count =
             scheduler->asked->tiles[TILE_THREADS] ? size_within_limit(scheduler, side, advice->units[side]) : 1;
         const char *unit = split_loop(scheduler, loops->sides[side], advice->instruction ? "warp" : "thread", count);
-        take_step(scheduler, STEP_BIND, unit, NULL, advice->instruction ? LEVEL_WARP : LEVEL_THREAD);
+        if (side == DIMENSION_ROWS && !advice->instruction && count > 2)
+            pair = split_loop(scheduler, unit, "pair", 2);
         PUSH(scheduler->arena, &units, unit);
     }
+    if (pair)
+        PUSH(scheduler->arena, &units, pair);
+    FOR_EACH (unit, units)
+        take_step(scheduler, STEP_BIND, *unit, NULL, advice->instruction ? LEVEL_WARP : LEVEL_THREAD);
     return units;
 }
 

@@ -4,6 +4,8 @@
 
 #include "cost/grid.h"
 #include "cost/knobs.h"
+#include "cost/thread_tile.h"
+#include "ir/estimate.h"
 #include "ir/index.h"
 #include "ir/rewrite.h"
 
@@ -60,13 +62,16 @@ static const char *split_threads(Scheduler *scheduler, const char *loop, int64_t
     return bound;
 }
 
-/* The axes whose values can run in any order, and the others. */
-static void list_axes(Scheduler *scheduler, Words *free, Words *ordered) {
+/* The axes whose values can run in any order, and the others. A ragged axis counts as one of the first only in a
+ * reduction, since otherwise a neighbouring axis is better for the threads. */
+static void list_axes(Scheduler *scheduler, const Expr *apart, Words *free, Words *ordered) {
     const Stage *stage = scheduler->schedule->stage;
     Exprs axes = axis_order(scheduler->arena, stage, NULL);
     FOR_EACH (axis, axes) {
-        bool is_free = separates_points(stage, *axis) && !expr_uses_any((*axis)->extent, axes);
-        PUSH(scheduler->arena, is_free ? free : ordered, loop_of(scheduler, *axis));
+        bool is_last_of_sum = stage->reductions.count && !ordered->count && axis == axes.items + axes.count - 1;
+        bool is_free = separates_points(stage, *axis) && (is_last_of_sum || !expr_uses_any((*axis)->extent, axes));
+        if (*axis != apart)
+            PUSH(scheduler->arena, is_free ? free : ordered, loop_of(scheduler, *axis));
     }
 }
 
@@ -85,35 +90,69 @@ static int64_t threads_for_a_result(const Scheduler *scheduler, bool follows_mem
     return power_of_two_from(knob_scale(schedule->stage->knobs, "sharers", depth / LEAST_STEPS / 2), most);
 }
 
+/* Rows that differ in length can be shared only one at a time, which does not pay for short ones. */
+static bool has_short_ragged_rows(const Scheduler *scheduler, const char *axis) {
+    return axis && bounds_another(scheduler->schedule->stage, loop_index(scheduler, axis)) &&
+           all_trips(scheduler, scheduler->inner) <= 16 * LEAST_STEPS;
+}
+
+/* If the last axis leaves threads idle, and could not merge with the one before, they take some of that one. */
+static void fill_block(Scheduler *scheduler, Words free, int64_t spare, Words *threads) {
+    const Stage *stage = scheduler->schedule->stage;
+    const char *outer = free.count > 1 ? free.items[free.count - 2] : NULL;
+    if (outer && spare > 1 && !stage->collides &&
+        !expr_uses_any(loop_index(scheduler, free.items[free.count - 1])->extent, stage->axes))
+        words_insert(scheduler->arena, threads, 0,
+                     split_threads(scheduler, outer, power_of_two_from(trips_of(scheduler, outer), spare), 1));
+}
+
+static void bind_blocks(Scheduler *scheduler, Words free) {
+    for (int n = 0; n < free.count && scheduler->threads > 1; n++) {
+        const Expr *extent = loop_index(scheduler, free.items[n])->extent;
+        if (extent->has_load || expr_uses_any(extent, scheduler->schedule->stage->axes))
+            break;
+        take_step(scheduler, STEP_BIND, free.items[n], NULL, LEVEL_BLOCK);
+    }
+}
+
 void schedule_block_streaming(Scheduler *scheduler) {
     Arena *arena = scheduler->arena;
     const Stage *stage = scheduler->schedule->stage;
     const Target *target = scheduler->schedule->target;
     double busy = target->block_threads * (scheduler->threads > 1 ? BLOCKS_PER_UNIT * scheduler->threads : 1);
     bool follows_memory = reduces_along_memory(arena, stage);
-    Words free = {0}, ordered = {0};
-    list_axes(scheduler, &free, &ordered);
+    ThreadTile tile = choose_thread_tile(arena, stage, busy);
+    Words free = {0}, ordered = {0}, threads = {0}, last = {0};
+    list_axes(scheduler, tile.is_innermost ? NULL : tile.axis, &free, &ordered);
+    const char *apart = tile.axis && !tile.is_innermost ? loop_of(scheduler, tile.axis) : NULL;
     Exprs reduced = is_rectangular(arena, stage) ? sort_by_stride(arena, stage->reduced, main_access(arena, stage))
                                                  : stage->reduced;
     scheduler->inner = loops_of(scheduler, reduced);
+    double results = typical_points(stage->axes) / (double)tile.copies;
 
     /* A short reduction stays in nested loops, which need no division. */
     bool is_deep = all_trips(scheduler, scheduler->inner) > 16 * LEAST_STEPS;
     int64_t innermost_step = is_deep ? merge_last(scheduler, &scheduler->inner) : 0;
-    int64_t innermost_axis = free.count ? merge_last(scheduler, &free) : 0;
+    int64_t innermost_axis = free.count && !tile.is_innermost ? merge_last(scheduler, &free) : 0;
     const char *axis = free.count ? free.items[free.count - 1] : NULL;
     const char *step = scheduler->inner.count ? scheduler->inner.items[scheduler->inner.count - 1] : NULL;
-    int64_t sharers = threads_for_a_result(scheduler, follows_memory, all_trips(scheduler, free), busy);
+    int64_t sharers =
+        has_short_ragged_rows(scheduler, axis) ? 1 : threads_for_a_result(scheduler, follows_memory, results, busy);
 
-    Words threads = {0}, last = {0};
     if (axis && (sharers == 1 || !bounds_another(stage, loop_index(scheduler, axis)))) {
-        int64_t count = power_of_two_from(trips_of(scheduler, axis), target->block_threads / sharers);
         int64_t run = step || ordered.count ? 1 : run_length(scheduler, axis, innermost_axis, target->block_threads);
-        const char *bound = split_threads(scheduler, axis, count, run);
-        if (sharers > 1 && !follows_memory) /* The innermost loop goes to neighbouring threads. */
-            PUSH(arena, &last, bound);
-        else
-            PUSH(arena, &threads, bound);
+        int64_t own = tile.is_innermost ? tile.copies : 1;
+        int64_t count = power_of_two_from(trips_of(scheduler, axis) / (double)own, target->block_threads / sharers);
+        const char *bound = split_threads(scheduler, axis, count, run * own);
+        /* The innermost loop goes to neighbouring threads. */
+        Words *place = sharers > 1 && !follows_memory ? &last : &threads;
+        PUSH(arena, place, bound);
+        if (sharers == 1)
+            fill_block(scheduler, free, target->block_threads / count, &threads);
+    }
+    if (apart) {
+        words_insert(arena, &threads, 0, split_threads(scheduler, apart, 1, tile.copies));
+        PUSH(arena, &free, apart);
     }
     if (sharers > 1)
         PUSH(arena, &scheduler->inner,
@@ -121,9 +160,5 @@ void schedule_block_streaming(Scheduler *scheduler) {
                            follows_memory ? run_length(scheduler, step, innermost_step, (double)sharers) : 1));
     scheduler->inner = words_join(arena, scheduler->inner, last);
     nest_loops(scheduler, words_join(arena, words_join(arena, free, threads), ordered));
-    for (int n = 0; n < free.count && scheduler->threads > 1; n++) {
-        if (loop_index(scheduler, free.items[n])->extent->has_load)
-            break;
-        take_step(scheduler, STEP_BIND, free.items[n], NULL, LEVEL_BLOCK);
-    }
+    bind_blocks(scheduler, free);
 }

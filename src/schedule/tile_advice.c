@@ -96,6 +96,16 @@ TileAdvice advise_instruction(const Schedule *schedule, const TensorSteps *asked
     return advice;
 }
 
+/* A tile that an earlier stage left in shared memory is read where it is, unless the copy would do some work on it. */
+static Exprs worth_staging(Arena *arena, const Stage *stage, Exprs loads) {
+    Exprs staged = {0};
+    FOR_EACH (load, loads)
+        if ((*load)->tensor->scope != SCOPE_THREAD || operand_around(arena, stage, *load) != *load ||
+            reduction_guards(arena, stage).count)
+            PUSH(arena, &staged, *load);
+    return staged;
+}
+
 static TileAdvice advise_block(const Schedule *schedule, const TensorSteps *asked) {
     Builder *builder = schedule->builder;
     const Stage *stage = schedule->stage;
@@ -117,7 +127,8 @@ static TileAdvice advise_block(const Schedule *schedule, const TensorSteps *aske
     memcpy(advice.dimensions, factors.dimensions, sizeof advice.dimensions);
     advice.steps = exprs_without(builder->arena, stage->reduced, advice.dimensions[DIMENSION_DEPTH]);
     for (Role role = ROLE_INPUT; role <= ROLE_WEIGHT && !tile.factors.instruction; role++)
-        advice.staged[role] = shared_operands(builder->arena, stage, &factors, role);
+        advice.staged[role] =
+            worth_staging(builder->arena, stage, shared_operands(builder->arena, stage, &factors, role));
     complete(schedule, &advice);
     return advice;
 }

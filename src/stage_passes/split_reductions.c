@@ -22,13 +22,14 @@ static Exprs room_for(Builder *builder, Exprs axes) {
     return shape;
 }
 
-/* Changes `first` to compute the partial results, and returns the stage that combines them. */
-static Stage *cut_stage(const Plan *plan, Stage *first, ReductionCut cut, int depth) {
+/* Limits the cut index to one part, and returns the index that numbers the parts. */
+static const Expr *narrow_to_part(Builder *builder, Stage *first, ReductionCut cut) {
     const Expr *index = cut.index;
     int64_t count = cut.parts;
-    Builder *builder = plan->builder;
-    Arena *arena = builder->arena;
-    Stage *second = stage_copy(arena, first);
+    if (!count) {
+        first->reduced = exprs_without(builder->arena, first->reduced, (Exprs){&index, 1, 1});
+        return index;
+    }
     const Expr *part = index_variable(builder, "part", index_constant(builder, count));
     const Expr *length = index_divide_up(builder, index->extent, count);
     if (cut.are_alike && length->max >= 4 * (int64_t)LONGEST_RUN && length->max * count != index->extent->max)
@@ -42,7 +43,6 @@ static Stage *cut_stage(const Plan *plan, Stage *first, ReductionCut cut, int de
     const Expr *inner = index_variable(
         builder, index->name,
         cut.are_alike ? length : index_min(builder, length, index_subtract(builder, index->extent, start)));
-    Exprs order = sort_by_stride(arena, first->axes, first->stores.items[0].target);
     stage_replace(builder, first, index, index_add(builder, start, inner));
     first->reduced.items[exprs_find(first->reduced, index)] = inner;
     if (cut.are_alike)
@@ -50,6 +50,16 @@ static Stage *cut_stage(const Plan *plan, Stage *first, ReductionCut cut, int de
             reduction->value =
                 expr_select(builder, index_less(builder, index_add(builder, start, inner), index->extent),
                             reduction->value, expr_identity(builder, reduction->reducer, reduction->total->dtype));
+    return part;
+}
+
+/* Changes `first` to compute the partial results, and returns the stage that combines them. */
+static Stage *cut_stage(const Plan *plan, Stage *first, ReductionCut cut, int depth) {
+    Builder *builder = plan->builder;
+    Arena *arena = builder->arena;
+    Stage *second = stage_copy(arena, first);
+    Exprs order = sort_by_stride(arena, first->axes, first->stores.items[0].target);
+    const Expr *part = narrow_to_part(builder, first, cut);
     first->axes = exprs_join(arena, part->variables, order);
     first->stores.count = 0;
     second->reduced = exprs_copy(arena, part->variables);
@@ -73,22 +83,30 @@ static void share_parts(Arena *arena, Kernel *kernel) {
     stage->axes = exprs_copy(arena, (Exprs){stage->axes.items + 1, stage->axes.count - 1, 0});
 }
 
-static void split_block(const Plan *plan, Commands *block, int depth) {
+/* Adds the command, and any that combines its parts. */
+static void add_split(const Plan *plan, Commands *block, Command command, int depth) {
     Arena *arena = plan->builder->arena;
+    Stage *stage = only_stage(&command);
+    PUSH(arena, block, command);
+    ReductionCut cut =
+        stage ? choose_reduction_cut(plan->builder, plan->target, stage, plan->program->advisor) : (ReductionCut){0};
+    if (!cut.index || room_for(plan->builder, stage->axes).count < stage->axes.count)
+        return;
+    Command combining = launch_for(arena, cut_stage(plan, stage, cut, depth), &command);
+    if (cut.parts)
+        PUSH(arena, block, combining);
+    else
+        add_split(plan, block, combining, depth);
+    if (!cut.are_alike)
+        share_parts(arena, command.kernel);
+}
+
+static void split_block(const Plan *plan, Commands *block, int depth) {
     Commands commands = *block;
     *block = (Commands){0};
     FOR_EACH (command, commands) {
         split_block(plan, &command->body, depth + 1);
-        PUSH(arena, block, *command);
-        Stage *stage = only_stage(command);
-        if (!stage)
-            continue;
-        ReductionCut cut = choose_reduction_cut(plan->builder, plan->target, stage, plan->program->advisor);
-        if (!cut.index || room_for(plan->builder, stage->axes).count < stage->axes.count)
-            continue;
-        PUSH(arena, block, launch_for(arena, cut_stage(plan, stage, cut, depth), command));
-        if (!cut.are_alike)
-            share_parts(arena, command->kernel);
+        add_split(plan, block, *command, depth);
     }
 }
 

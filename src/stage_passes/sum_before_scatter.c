@@ -19,10 +19,10 @@ static void sum_unused_axes(Builder *builder, Stage *stage) {
     store->value = stage->reductions.items[0].total;
 }
 
-/* A grid adds atomically instead. */
 void sum_before_scatter(Plan *plan) {
     Arena *arena = plan->builder->arena;
-    CommandList commands = plan->target->offload ? (CommandList){0} : all_commands(arena, plan->program);
+    CommandList commands =
+        plan->target->offload && !is_grid(plan->target) ? (CommandList){0} : all_commands(arena, plan->program);
     FOR_EACH (command, commands) {
         Stage *stage = only_stage(*command);
         if (stage && stage->collides && stage->stores.items[0].reducer == OP_ADD &&

@@ -43,10 +43,11 @@ def test_a_repeated_call_replays_a_graph(run, fault, replays):
 
 
 def test_many_trips_of_a_loop_are_one_graph(run):
-    code = """f = einloom.compile("def f(x):\\n for n in range(600): x = sin(x[::-1] + n)\\n return x").f
+    """The count is an argument, so the loop stays with the host."""
+    code = """f = einloom.compile("def f(x, trips):\\n for n in range(trips): x = sin(x[::-1] + n)\\n return x").f
     for _ in range(3):
         before = emulator.counts()
-        np.testing.assert_allclose(f.on("cuda")(floats(8) / 4), f(floats(8) / 4), atol=1e-3)
+        np.testing.assert_allclose(f.on("cuda")(floats(8) / 4, 600), f(floats(8) / 4, 600), atol=1e-3)
     print(json.dumps([emulator.counts()[name] - before[name] for name in ("launches", "graph_launches")]))"""
     launches, graphs = json.loads(run(code))
     assert launches < 4 and 1 <= graphs <= 6

@@ -122,9 +122,9 @@ def test_rows_at_run_time(gpu, name, rest):
 
 @pytest.mark.parametrize("mask", ["i + j >= 0", "j <= i"])
 def test_attention_runs_by_blocks_of_rows(gpu, mask, tmp_path):
-    """With so small a cache, this length needs blocks, and the last one is short."""
+    """The rows are too few for a sweep on so many units. With so small a cache they need blocks; the last is short."""
     target = tmp_path / "small.target"
-    target.write_text(f"version = 1\nname = small\nextends = {gpu}\n[memory L2]\nbytes = 1K\n")
+    target.write_text(f"version = 1\nname = small\nextends = {gpu}\n[parallel block]\ncount = 100\n[memory L2]\nbytes = 1K\n")
     text = f"""def f(q: [T, _], k, v):
     s: [T, T]
     s[i, j] = sum(q[i, d] * k[j, d]) if {mask} else -inf
@@ -135,7 +135,7 @@ def test_attention_runs_by_blocks_of_rows(gpu, mask, tmp_path):
     q, k, v = inputs = [torch.randn(length, 8, requires_grad=True) for _ in "qkv"]
     j, seed = torch.arange(length), torch.randn(length, 8)
     theirs = (q @ k.T).where(eval(mask, {"i": j[:, None], "j": j}), -torch.inf).softmax(1) @ v
-    assert {kernel.phase for kernel in ours.explain(*inputs).kernels if kernel.loop_depth} == {"forward", "backward"}
+    assert {kernel.phase for kernel in ours.explain(*inputs).kernels if kernel.launches > 1} == {"forward", "backward"}
     results = [(y, *torch.autograd.grad(y, inputs, seed)) for y in (ours(*inputs), theirs)]
     torch.testing.assert_close(*results, rtol=1e-4, atol=1e-4)
 

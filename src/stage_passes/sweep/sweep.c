@@ -8,6 +8,7 @@
 
 /* Along a side. With 64, each of 256 threads has 4 by 4 results, and two blocks fit a unit of a large GPU. */
 enum { LONGEST_TILE = 64, SHORTEST_TILE = 16 };
+enum { PIECE_BYTES = 16 };
 
 /* A value that shared memory holds for each point of the tile. */
 typedef struct {
@@ -110,6 +111,8 @@ static const Expr *new_scratch(Sweeper *sweeper, const char *name, DType dtype, 
              index_constant(builder, start ? tile_along(sweeper, *index) : (*index)->extent->max));
         PUSH(sweeper->arena, &subscripts, start ? index_subtract(builder, *index, start) : *index);
     }
+    if (indices.items[indices.count - 1] == sweeper->swept) /* So that the rows start in different banks. */
+        shape.items[shape.count - 1] = index_constant(builder, LONGEST_TILE + PIECE_BYTES / dtype_bytes(dtype));
     Tensor *tensor = tensor_new(builder, name, dtype, shape);
     tensor->scope = SCOPE_THREAD;
     tensor->strides = row_major_strides(builder, shape);

@@ -6,8 +6,17 @@
 
 enum { WIDEST_ACCESS = 16, NARROWEST_ACCESS = 4 };
 
+/* Only a run-time size is worth a test of each address. With constants, some or all of the threads would fail it. */
+static bool may_be_aligned(Builder *builder, const Expr *start, int length) {
+    const Expr *rest = index_modulo(builder, start, length);
+    FOR_EACH (variable, rest->variables)
+        if ((*variable)->slot >= 0)
+            return true;
+    return expr_is(rest, 0);
+}
+
 /* Returns the length of the access's run, or 0. Runs are counted from the lowest of the adjacent accesses. */
-static int find_run(const Access *access, Exprs others, int *place) {
+static int find_run(Builder *builder, const Access *access, Exprs others, int *place) {
     if (!access->is_proven || access->first->has_load)
         return 0;
     int before = 0, after = 0, bytes = dtype_bytes(access->element->dtype);
@@ -19,7 +28,8 @@ static int find_run(const Access *access, Exprs others, int *place) {
     while (length > before + 1 + after)
         length /= 2;
     *place = before % length;
-    return length > 1 && length * bytes >= NARROWEST_ACCESS && *place + after + 1 >= length ? length : 0;
+    bool is_run = length > 1 && length * bytes >= NARROWEST_ACCESS && *place + after + 1 >= length;
+    return is_run && may_be_aligned(builder, index_offset(builder, access->first, -*place), length) ? length : 0;
 }
 
 /* A test of the array alone is made only once. */
@@ -32,7 +42,8 @@ static Address start_of_run(Translator *translator, const Access *access, int pl
 }
 
 Value *read_in_run(Translator *translator, const Access *access) {
-    int place, length = translator->code->can.is_grid ? find_run(access, translator->loads, &place) : 0;
+    int place,
+        length = translator->code->can.is_grid ? find_run(translator->builder, access, translator->loads, &place) : 0;
     if (!length)
         return NULL;
     Value *run = build_load(translator->code, start_of_run(translator, access, place, length), length, NULL);
@@ -45,7 +56,7 @@ void write_in_runs(Translator *translator, Exprs targets, Value *const *values) 
         if (!all.items[n])
             continue;
         Access access = describe_access(translator, all.items[n], NULL);
-        int place, length = find_run(&access, all, &place);
+        int place, length = find_run(translator->builder, &access, all, &place);
         if (!length || place || find_at_distance(&access, all, 0) != n)
             continue;
         Value *parts[LONGEST_RUN];
