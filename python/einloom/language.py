@@ -493,6 +493,11 @@ def rsqrt(x: Any) -> Any:
     return _refuse("rsqrt")
 
 
+def safe_softmax(input: Any, axis: Any = -1) -> Any:
+    """Softmax, except that a row of nothing but -inf gives zeros."""
+    return _refuse("safe_softmax")
+
+
 def searchsorted(sorted_sequence: Any, values: Any, right: Any = False) -> Any:
     """Where each value would go to keep the last axis in order: before its equals, or with `right` after them."""
     return _refuse("searchsorted")

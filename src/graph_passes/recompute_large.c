@@ -43,7 +43,7 @@ static void keep(Chain *chain, const Tensor *tensor, const Node *reader) {
         chain->largest_read = fmax(chain->largest_read, own);
         read += own;
     }
-    chain->kept += elements;
+    chain->kept += tensor->dtype == DTYPE_BOOL ? elements / sizeof(float) : elements;
     chain->read += fmin(read, elements);
 }
 
@@ -115,19 +115,50 @@ static Map find_avoided(const Graph *graph) {
     return avoided;
 }
 
+typedef struct {
+    const Plan *plan;
+    Map avoided;
+    Tensors worthy; /* One of each shape that is worth computing again. */
+} Recomputer;
+
+static bool has_worthy_shape(const Recomputer *recomputer, const Tensor *tensor) {
+    FOR_EACH (other, recomputer->worthy)
+        if (exprs_equal((*other)->shape, tensor->shape))
+            return true;
+    return false;
+}
+
+/* A mask of dropout is made from next to nothing. Saved beside scores that are not, it would be the largest tensor. */
+static Nodes nodes_to_repeat(const Recomputer *recomputer, const Tensor *tensor, const Node *reader) {
+    Arena *arena = recomputer->plan->builder->arena;
+    Chain chain = {arena, &recomputer->avoided, tensor, typical_elements(tensor), .seen.arena = arena};
+    bool is_beside = tensor->dtype == DTYPE_BOOL && has_worthy_shape(recomputer, tensor);
+    bool is_large = typical_bytes(tensor) > (double)recomputer->plan->target->memories.items[1].bytes / 2;
+    if (!(is_large || is_beside) || !follow(&chain, tensor, reader))
+        return (Nodes){0};
+    return is_worth_it(&chain) || (is_beside && chain.deepest <= 1) ? chain.nodes : (Nodes){0};
+}
+
+static Tensors backward_operands(Arena *arena, const Node *node) {
+    return node->phase == PHASE_BACKWARD ? node_operands(arena, node) : (Tensors){0};
+}
+
 void recompute_large(Plan *plan) {
     Arena *arena = plan->builder->arena;
-    Map avoided = find_avoided(plan->graph);
+    Recomputer recomputer = {plan, .avoided = find_avoided(plan->graph)};
+    FOR_EACH (reader, plan->graph->nodes) {
+        Tensors operands = backward_operands(arena, *reader);
+        FOR_EACH (operand, operands)
+            if (!has_worthy_shape(&recomputer, *operand) && nodes_to_repeat(&recomputer, *operand, *reader).count)
+                PUSH(arena, &recomputer.worthy, *operand);
+    }
     Renaming renaming = renaming_new(plan->builder);
     Nodes nodes = {0};
     FOR_EACH (reader, plan->graph->nodes) {
-        Tensors operands = (*reader)->phase == PHASE_BACKWARD ? node_operands(arena, *reader) : (Tensors){0};
+        Tensors operands = recomputer.worthy.count ? backward_operands(arena, *reader) : (Tensors){0};
         FOR_EACH (operand, operands) {
-            Chain chain = {arena, &avoided, *operand, typical_elements(*operand), .seen.arena = arena};
-            bool is_large = typical_bytes(*operand) > (double)plan->target->memories.items[1].bytes / 2;
-            if (!is_large || !follow(&chain, *operand, *reader) || !is_worth_it(&chain))
-                continue;
-            FOR_EACH (node, chain.nodes)
+            Nodes repeated = nodes_to_repeat(&recomputer, *operand, *reader);
+            FOR_EACH (node, repeated)
                 if (!map_get(&renaming.tensors, (*node)->result)) {
                     PUSH(arena, &nodes, clone_node(&renaming, *node));
                     nodes.items[nodes.count - 1]->phase = PHASE_BACKWARD;

@@ -407,6 +407,24 @@ const Expr *flatten(Builder *builder, Exprs indices) {
     return flat;
 }
 
+static double place_value(Builder *builder, const Expr *position, const Expr *digit) {
+    const Expr *stride = index_stride(builder, position, digit);
+    return stride ? typical_value(stride) : 0;
+}
+
+bool as_digits(Builder *builder, const Expr *position, Exprs axes, Exprs *digits) {
+    *digits = exprs_copy(builder->arena, axes);
+    for (int n = 1; n < digits->count; n++)
+        for (int m = n; m > 0 && place_value(builder, position, digits->items[m]) >
+                                     place_value(builder, position, digits->items[m - 1]);
+             m--) {
+            const Expr *outer = digits->items[m];
+            digits->items[m] = digits->items[m - 1];
+            digits->items[m - 1] = outer;
+        }
+    return flatten(builder, *digits) == position;
+}
+
 const Expr *aligned_bytes(Builder *builder, const Tensor *tensor) {
     const Expr *elements = index_max(builder, tensor_size(builder, tensor), index_constant(builder, 0));
     const Expr *bytes = index_scale(builder, elements, dtype_bytes(tensor->dtype));

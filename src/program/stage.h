@@ -100,5 +100,7 @@ Exprs sort_by_stride(Arena *arena, Exprs indices, const Expr *load);
 /* The value of each of `indices` at position `flat` of their row-major order. */
 Exprs unflatten(Builder *builder, const Expr *flat, Exprs indices);
 const Expr *flatten(Builder *builder, Exprs indices);
+/* Whether `position` counts through the points of the axes from 0. Sets `digits` to the axes, outermost first. */
+bool as_digits(Builder *builder, const Expr *position, Exprs axes, Exprs *digits);
 /* The memory that a dense tensor takes, rounded up to BUFFER_ALIGNMENT. */
 const Expr *aligned_bytes(Builder *builder, const Tensor *tensor);

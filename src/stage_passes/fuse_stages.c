@@ -53,25 +53,6 @@ static const Expr *row_major_position(Builder *builder, const Expr *access) {
     return position;
 }
 
-static double place_value(Builder *builder, const Expr *position, const Expr *digit) {
-    const Expr *stride = index_stride(builder, position, digit);
-    return stride ? typical_value(stride) : 0;
-}
-
-/* The axes, outermost first, if `position` counts through their points from 0. */
-static bool as_digits(Builder *builder, const Expr *position, Exprs axes, Exprs *digits) {
-    *digits = exprs_copy(builder->arena, axes);
-    for (int n = 1; n < digits->count; n++)
-        for (int m = n; m > 0 && place_value(builder, position, digits->items[m]) >
-                                     place_value(builder, position, digits->items[m - 1]);
-             m--) {
-            const Expr *outer = digits->items[m];
-            digits->items[m] = digits->items[m - 1];
-            digits->items[m - 1] = outer;
-        }
-    return flatten(builder, *digits) == position;
-}
-
 /* Matches an access with a reshaped view of it: t[i, j] and t[p // 4, p % 4] give p = 4 * i + j. */
 static bool match_reshaped(Builder *builder, Exprs earlier, const Expr *first, Exprs later, const Expr *second,
                            const Expr **values) {

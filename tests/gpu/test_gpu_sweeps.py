@@ -42,6 +42,17 @@ def packed(x: [H, T, _]):
     q, k, v = split(x, 3, axis=-1)
     return attention(q, k, v)
 
+def reshaped(q: [H, T, D], k, v):
+    s = (q @ transpose(k, -2, -1)).reshape(H * T, -1)
+    y = softmax(s).reshape(H, T, -1) @ v
+    return permute(y, (1, 0, 2)).reshape(T, -1)
+
+def merged_heads(q: [H, T, D], k, v):
+    p = softmax(q @ transpose(k, -2, -1))
+    y: [T, H * D]
+    y[i, c] = sum(p[c // D, i, j] * v[c // D, j, c % D])
+    return y
+
 def late_values(q, k, v):
     p = softmax(q @ transpose(k, -2, -1))
     return p @ tanh(v - mean(v, axis=1, keepdims=True))
@@ -64,16 +75,23 @@ JUDGES = {
     "divided": lambda q, k, v: (q @ k.mT).softmax(-1) @ v,
     "with_totals": lambda q, k, v: ((q @ k.mT).softmax(-1) @ v, (q @ k.mT).logsumexp(-1)),
     "shared_keys": lambda q, k, v: (q @ k[0].T).softmax(-1) @ v[0],
+    "merged_heads": lambda q, k, v: ((q @ k.mT).softmax(-1) @ v).transpose(0, 1).flatten(1),
+    "reshaped": lambda q, k, v: ((q @ k.mT).softmax(-1) @ v).transpose(0, 1).flatten(1),
     "late_values": lambda q, k, v: (q @ k.mT).softmax(-1) @ (v - v.mean(1, keepdim=True)).tanh(),
 }
 
 
 @pytest.fixture
-def ops(gpu, tmp_path):
+def small_gpu(gpu, tmp_path):
     """On so small a GPU, short sequences are enough to fill the grid."""
     target = tmp_path / "small.target"
     target.write_text(f"version = 1\nname = small\nextends = {gpu}\n[parallel block]\ncount = 2\n[memory L2]\nbytes = 1K\n")
-    return einloom.compile(TEXT, target=target)
+    return target
+
+
+@pytest.fixture
+def ops(small_gpu):
+    return einloom.compile(TEXT, target=small_gpu)
 
 
 def leaves(rows, columns, dtype=torch.float32, width=16):
@@ -126,6 +144,33 @@ def test_one_plan_serves_every_length(ops, name):
 def test_parts_of_one_tensor(ops):
     (x,) = leaves(200, 1, width=48)[:1]
     assert_agrees(ops.packed, lambda x: F.scaled_dot_product_attention(*x.chunk(3, -1)), [x])
+
+
+class Grouped(torch.nn.Module):
+    """Four heads share two sets of keys, all from one projection, and some weights drop out."""
+
+    def __init__(self):
+        super().__init__()
+        self.projection = torch.nn.Linear(8, 64)
+
+    def forward(self, x, mask, dropout):
+        q, k, v = self.projection(x).unflatten(-1, (8, 8)).transpose(1, 2).split([4, 2, 2], 1)
+        return F.scaled_dot_product_attention(q, k, v, mask, dropout, enable_gqa=True).transpose(1, 2).flatten(2)
+
+
+@pytest.mark.parametrize("dropout", [0.0, 0.25])
+def test_through_torch_compile(small_gpu, dropout, tmp_path, monkeypatch):
+    torch.manual_seed(0)
+    model, x, outcomes = Grouped(), torch.randn(2, 130, 8), []
+    for target in ("reference", small_gpu):
+        monkeypatch.setenv("EINLOOM_DUMP", str(tmp_path))
+        torch.compiler.reset()
+        torch.manual_seed(0)
+        run = torch.compile(model, backend="einloom", options={"target": str(target), "strict": True})
+        outcomes.append(with_gradients(run(x, late_mask(130, 130), dropout), list(model.parameters())))
+    torch.testing.assert_close(*outcomes, rtol=1e-4, atol=1e-4)
+    (plan,) = tmp_path.glob("*.sweep_large.txt")
+    assert [phase.count(", sweep <") for phase in plan.read_text().split("# backward")] == [1, 3]
 
 
 def late_mask(rows, columns):

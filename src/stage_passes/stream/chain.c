@@ -10,7 +10,7 @@ int place_in(const Axis *axis, const Tensor *tensor) {
     return (int)(intptr_t)map_get(&axis->places, tensor) - 1;
 }
 
-void set_place(Axis *axis, const Tensor *tensor, int place) {
+static void set_place(Axis *axis, const Tensor *tensor, int place) {
     map_put(&axis->places, tensor, (void *)(intptr_t)(place + 1));
 }
 
@@ -39,8 +39,7 @@ bool is_intermediate(const Block *block, const Tensor *tensor) {
     return users == map_tally(&block->users, tensor);
 }
 
-/* Whether the stage sets each element that it writes once, without reading it. */
-static bool is_definition(const Block *block, int position) {
+bool is_definition(const Block *block, int position) {
     const Stage *stage = stage_at(block, position);
     if (!stage || stage->collides || stage->stores.count != 1 || !is_rectangular(block->builder->arena, stage))
         return false;
@@ -51,7 +50,8 @@ static bool is_definition(const Block *block, int position) {
     return expr_is(store->guard, true) && tensors_find(block->effects[position].reads, store->target->tensor) < 0;
 }
 
-const Expr *index_along(const Block *block, const Axis *axis, int position) {
+/* The index that subscripts the axis in every access to a tensor that has a place, or NULL if they do not agree. */
+static const Expr *index_along(const Block *block, const Axis *axis, int position) {
     if (!is_definition(block, position))
         return NULL;
     const Stage *stage = stage_at(block, position);

@@ -34,14 +34,12 @@ void list_effects(Block *block, Commands commands);
 bool uses_tensor(Effects effects, const Tensor *tensor);
 /* Whether the tensor lives only among the block's commands, so that it may shrink to a part of itself. */
 bool is_intermediate(const Block *block, const Tensor *tensor);
+/* Whether the command is a stage that sets each element that it writes once, without reading it. */
+bool is_definition(const Block *block, int position);
 /* Both return false if some stage mixes the axis's positions, or needs a result that has been reduced over them. */
 bool follow_axis(const Block *block, Tensor *tensor, int place, Axis *axis);
 bool find_chain(const Block *block, Tensor *tensor, int place, Chain *chain);
 
 /* The position of the axis in the tensor, or -1. */
 int place_in(const Axis *axis, const Tensor *tensor);
-void set_place(Axis *axis, const Tensor *tensor, int place);
-/* The index that subscripts the axis in every access of a command to a tensor that has a place. Returns NULL if they do
- * not agree, or if the command is no plain definition. */
-const Expr *index_along(const Block *block, const Axis *axis, int position);
 Stage *stage_at(const Block *block, int position);

@@ -12,6 +12,7 @@
 #include "ir/index.h"
 #include "ir/loop.h"
 #include "ir/rewrite.h"
+#include "stage_passes/stream/mask.h"
 #include "stage_passes/stream/window.h"
 
 #include <math.h>

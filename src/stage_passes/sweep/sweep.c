@@ -3,7 +3,7 @@
 #include "cost/cycles.h"
 #include "ir/index.h"
 #include "ir/rewrite.h"
-#include "stage_passes/stream/window.h"
+#include "stage_passes/stream/mask.h"
 #include "stage_passes/sweep/deferral.h"
 
 /* Along a side. With 64, each of 256 threads has 4 by 4 results, and two blocks fit a unit of a large GPU. */
@@ -33,6 +33,10 @@ typedef struct {
 
 /* Loops. */
 
+typedef struct {
+    const Expr *start, *count;
+} TileRange;
+
 static int64_t tile_along(const Sweeper *sweeper, const Expr *index) {
     if (index == sweeper->kept)
         return sweeper->height;
@@ -45,12 +49,17 @@ static const Expr *count_tiles(const Sweeper *sweeper, const Expr *point) {
 
 /* The tiles of the swept side that a mask leaves for that tile of the kept one. There is always one, so that a row that
  * sees nothing still gives NaN. */
-static Window tiles_to_visit(const Sweeper *sweeper, const Expr *kept_tile) {
+static TileRange tiles_to_visit(const Sweeper *sweeper, const Expr *kept_tile) {
     Builder *builder = sweeper->builder;
     const Web *web = sweeper->web;
-    Chain chain = {web->axes[exprs_find(web->points, sweeper->kept)], .first = web->first, .last = web->last};
-    ColumnBounds bounds = bound_columns(web->block, &chain, &web->axes[exprs_find(web->points, sweeper->swept)],
-                                        index_scale(builder, kept_tile, sweeper->height), sweeper->height);
+    MaskSearch search = {builder, sweeper->kept, .column = sweeper->swept};
+    FOR_EACH (product, web->products) {
+        const Store *store = (*product)->stores.items;
+        PUSH(sweeper->arena, &search.formulas, (Formula){store->value, OP_NONE, store->target->tensor});
+    }
+    FOR_EACH (outlet, web->outlets)
+        PUSH(sweeper->arena, &search.formulas, (Formula){outlet->term, outlet->reducer, NULL});
+    ColumnBounds bounds = bound_columns(&search, index_scale(builder, kept_tile, sweeper->height), sweeper->height);
     const Expr *last = index_offset(builder, count_tiles(sweeper, sweeper->swept), -1);
     const Expr *zero = index_constant(builder, 0), *low = zero, *high = last;
     if (bounds.low)
@@ -58,12 +67,12 @@ static Window tiles_to_visit(const Sweeper *sweeper, const Expr *kept_tile) {
     if (bounds.high)
         high = index_min(builder, index_divide(builder, bounds.high, LONGEST_TILE), last);
     const Expr *others = index_max(builder, index_subtract(builder, high, low), zero);
-    return (Window){.start = low, .width = index_offset(builder, others, 1)};
+    return (TileRange){low, index_offset(builder, others, 1)};
 }
 
-static void add_loop(Sweeper *sweeper, const Expr *point, Window tiles) {
+static void add_loop(Sweeper *sweeper, const Expr *point, TileRange tiles) {
     Builder *builder = sweeper->builder;
-    const Expr *trip = index_variable(builder, "sweep", tiles.width);
+    const Expr *trip = index_variable(builder, "sweep", tiles.count);
     PUSH(sweeper->arena, &sweeper->kernel->loops, (KernelLoop){.index = trip});
     /* The minimum changes nothing, but proves the tile's loads. */
     const Expr *last = index_offset(builder, count_tiles(sweeper, point), -1);
@@ -83,8 +92,8 @@ static void add_blocks_and_loops(Sweeper *sweeper, Exprs kept) {
     }
     const Expr *block = index_variable(builder, "tile", count_tiles(sweeper, sweeper->kept));
     const Expr *last = index_offset(builder, block->extent, -1);
-    double growth = typical_value(tiles_to_visit(sweeper, last).width) -
-                    typical_value(tiles_to_visit(sweeper, index_constant(builder, 0)).width);
+    double growth = typical_value(tiles_to_visit(sweeper, last).count) -
+                    typical_value(tiles_to_visit(sweeper, index_constant(builder, 0)).count);
     const Expr *tile = growth > 0 ? index_subtract(builder, last, block) : block;
     map_put(&sweeper->starts, sweeper->kept, index_scale(builder, tile, sweeper->height));
     if (growth != 0 && typical_points(*shared) * typical_value(block->extent) <= FEW_WAVES * sweeper->target->threads)
@@ -95,7 +104,7 @@ static void add_blocks_and_loops(Sweeper *sweeper, Exprs kept) {
     Exprs others =
         exprs_without(sweeper->arena, sweeper->web->points, exprs_join(sweeper->arena, kept, sweeper->web->sides));
     FOR_EACH (point, others)
-        add_loop(sweeper, *point, (Window){.start = index_constant(builder, 0), .width = (*point)->extent});
+        add_loop(sweeper, *point, (TileRange){index_constant(builder, 0), (*point)->extent});
     add_loop(sweeper, sweeper->swept, tiles_to_visit(sweeper, tile));
 }
 

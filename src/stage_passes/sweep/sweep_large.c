@@ -39,7 +39,7 @@ static void list_pending(Sequencer *sequencer) {
             pending.effects.reads = tensors_behind(web, outlet->term);
             pending.outlet = outlet++;
         }
-        if (pending.outlet || !is_in_web(web, n))
+        if (pending.outlet || !web->members[n])
             PUSH(sequencer->builder->arena, &sequencer->pending, pending);
     }
 }
@@ -136,7 +136,7 @@ static bool sequence(Sequencer *sequencer) {
         if (!kernel)
             return false;
         for (int n = web->first; n <= sweep.outlets.items[sweep.outlets.count - 1].outlet.position; n++)
-            if (is_in_web(web, n))
+            if (web->members[n])
                 kernel_add_spans(arena, kernel, web->block->commands.items[n].kernel);
         PUSH(arena, &sequencer->done, (Command){.kind = COMMAND_LAUNCH, .kernel = kernel});
     }

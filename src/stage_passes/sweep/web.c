@@ -3,7 +3,8 @@
 #include "cost/cycles.h"
 #include "cost/grid.h"
 #include "ir/rewrite.h"
-#include "stage_passes/stream/window.h"
+#include "stage_passes/stream/mask.h"
+#include "stage_passes/sweep/members.h"
 
 enum {
     /* The product's result has this many times the elements of each operand, and of each outlet. */
@@ -11,10 +12,6 @@ enum {
     /* Of a product's depth, since each sweep computes it again, and of an outlet's results for one row. */
     MOST_VALUES = 256,
 };
-
-bool is_in_web(const Web *web, int position) {
-    return web->axes[0].indices[position];
-}
 
 const Stage *product_behind(const Web *web, const Expr *x) {
     FOR_EACH (product, web->products)
@@ -48,90 +45,12 @@ Tensors tensors_behind(const Web *web, const Expr *x) {
     return tensors;
 }
 
-/* Finding the members. */
-
-static bool is_large(const Web *web, const Tensor *tensor) {
-    return place_in(web->axes, tensor) >= 0;
-}
-
-/* `own` has a stage's index for each point. Returns false unless the access is to an intermediate of just those. */
-static bool add_large(Web *web, const Expr *access, Exprs own) {
-    Tensor *tensor = access->tensor;
-    for (int n = 0; n < tensor->shape.count; n++) {
-        const Expr *subscript = access->operands.items[n], *extent = tensor->shape.items[n];
-        bool is_own = exprs_find(own, subscript) >= 0 && exprs_find(access->operands, subscript) == n;
-        if (is_own ? subscript->extent != extent : !expr_is(extent, 1))
-            return false;
-    }
-    for (int n = 0; n < own.count; n++)
-        set_place(&web->axes[n], tensor, exprs_find(access->operands, own.items[n]));
-    PUSH(web->block->builder->arena, &web->axes[0].large, tensor);
-    return is_intermediate(web->block, tensor);
-}
-
-static bool uses_each(const Expr *x, Exprs variables) {
-    FOR_EACH (variable, variables)
-        if (!expr_uses(x, *variable))
-            return false;
-    return true;
-}
-
-/* A large tensor that the caller gave is read where it is. */
-static bool add_member(Web *web, int position) {
-    Arena *arena = web->block->builder->arena;
-    Exprs own = {0};
-    for (int n = 0; n < web->points.count; n++) {
-        const Expr *index = web->axes[n].indices[position] = index_along(web->block, &web->axes[n], position);
-        if (!index || exprs_find(own, index) >= 0)
-            return false;
-        PUSH(arena, &own, index);
-    }
-    Exprs accesses = stage_accesses(arena, stage_at(web->block, position));
-    FOR_EACH (access, accesses)
-        if (!is_large(web, (*access)->tensor) && uses_each(*access, own) && (*access)->tensor->producer &&
-            !add_large(web, *access, own))
-            return false;
-    web->first = position < web->first ? position : web->first;
-    web->last = position > web->last ? position : web->last;
-    return true;
-}
-
-static bool find_members(Web *web, const Stage *product) {
-    const Block *block = web->block;
-    Builder *builder = block->builder;
-    web->axes = NEW_ARRAY(builder->arena, Axis, web->points.count);
-    for (int n = 0; n < web->points.count; n++)
-        web->axes[n] = (Axis){web->points.items[n]->extent, .places.arena = builder->arena,
-                              .indices = NEW_ARRAY(builder->arena, const Expr *, block->commands.count)};
-    if (!add_large(web, product->stores.items[0].target, product->axes))
-        return false;
-    for (int done = 0; done < web->axes[0].large.count; done++)
-        for (int n = 0; n < block->commands.count; n++)
-            if (uses_tensor(block->effects[n], web->axes[0].large.items[done]) && !add_member(web, n))
-                return false;
-    return true;
-}
-
-/* Writing the members in terms of the points. */
+/* Reducing the members to products and outlets. */
 
 static const Expr *defined_value(Builder *builder, const Expr *x, void *values) {
     (void)builder;
     const Expr *value = x->op == OP_LOAD ? map_get(values, x->tensor) : NULL;
     return value ? value : x;
-}
-
-static Stage *at_points(const Web *web, int position) {
-    Builder *builder = web->block->builder;
-    Stage *stage = stage_copy(builder->arena, stage_at(web->block, position));
-    Exprs own = {0};
-    for (int n = 0; n < web->points.count; n++)
-        PUSH(builder->arena, &own, web->axes[n].indices[position]);
-    stage_substitute(builder, stage, own, web->points.items);
-    for (int n = 0; n < own.count; n++) {
-        Exprs indices = exprs_find(stage->axes, own.items[n]) >= 0 ? stage->axes : stage->reduced;
-        indices.items[exprs_find(indices, own.items[n])] = web->points.items[n];
-    }
-    return stage;
 }
 
 static bool are_few(const Web *web, Exprs indices) {
@@ -171,16 +90,16 @@ static bool add_outlet(Web *web, int position, const Stage *stage) {
 /* `values` has what each large tensor so far stands for. */
 static bool take_stage(Web *web, int position, Map *values) {
     Builder *builder = web->block->builder;
-    Stage *stage = at_points(web, position);
+    Stage *stage = web->members[position];
     Store *store = stage->stores.items;
     const Expr **formula = stage->reductions.count ? &stage->reductions.items[0].value : &store->value;
     *formula = expr_rewrite(builder, *formula, defined_value, values);
     Exprs loads = {0};
     expr_collect_loads(builder->arena, *formula, &loads);
     FOR_EACH (load, loads)
-        if (is_large(web, (*load)->tensor) && !product_behind(web, *load))
+        if (map_get(&web->elements, (*load)->tensor) && !product_behind(web, *load))
             return false;
-    if (!is_large(web, store->target->tensor))
+    if (!map_get(&web->elements, store->target->tensor))
         return add_outlet(web, position, stage);
     if (map_get(values, store->target->tensor) || stage->axes.count != web->points.count)
         return false;
@@ -200,7 +119,7 @@ static bool are_operands_steady(const Web *web) {
         FOR_EACH (tensor, effects.writes)
             if (map_get(&used, *tensor))
                 return false;
-        Tensors tensors = is_in_web(web, n) ? effects_tensors(used.arena, effects) : (Tensors){0};
+        Tensors tensors = web->members[n] ? effects_tensors(used.arena, effects) : (Tensors){0};
         FOR_EACH (tensor, tensors)
             map_add(&used, *tensor);
     }
@@ -220,7 +139,8 @@ bool find_web(const Block *block, int position, Web *web) {
     Factors factors;
     if (!product || !find_block_product(builder->arena, product, &factors))
         return false;
-    *web = (Web){block, axes_for(builder, extents_of(builder->arena, product->axes)), .first = position};
+    *web = (Web){block, axes_for(builder, extents_of(builder->arena, product->axes)), .elements.arena = builder->arena,
+                 .first = position};
     for (Dimension side = DIMENSION_ROWS; side <= DIMENSION_COLUMNS; side++)
         PUSH(builder->arena, &web->sides,
              web->points.items[exprs_find(product->axes, longest(factors.dimensions[side]))]);
@@ -231,7 +151,7 @@ bool find_web(const Block *block, int position, Web *web) {
         return false;
     Map values = {.arena = builder->arena};
     for (int n = web->first; n <= web->last; n++)
-        if (is_in_web(web, n) && !take_stage(web, n, &values))
+        if (web->members[n] && !take_stage(web, n, &values))
             return false;
     return web->outlets.count;
 }

@@ -16,8 +16,9 @@ typedef struct {
 typedef struct {
     const Block *block;
     Exprs points;
-    Exprs sides; /* The two points that are the product's rows and columns. */
-    Axis *axes;  /* For each point. */
+    Map elements;    /* From a large tensor to the access of its element at the points. */
+    Exprs sides;     /* The two points that are the product's rows and columns. */
+    Stage **members; /* For each command: its stage in terms of the points, or NULL if it is no member. */
     int first, last;
     LIST(Stage *) products;
     LIST(Outlet) outlets;
@@ -25,7 +26,6 @@ typedef struct {
 
 /* Returns false unless the command is such a product, and every large tensor can be computed one tile at a time. */
 bool find_web(const Block *block, int position, Web *web);
-bool is_in_web(const Web *web, int position);
 /* The product whose result `x` loads, or NULL. */
 const Stage *product_behind(const Web *web, const Expr *x);
 bool reads_a_product(const Web *web, const Expr *x);
