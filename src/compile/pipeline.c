@@ -51,6 +51,7 @@ static const Pass passes[] = {
     {"simplify_graph", .plan = simplify_graph, .needs = HAS_GRAPH},
     {"delay_writes", .plan = delay_writes, .needs = HAS_GRAPH},
     {"assign_phases", .plan = assign_phases, .needs = HAS_GRAPH, .gives = HAS_PHASES},
+    {"reuse_results", .plan = reuse_results, .needs = HAS_GRAPH | HAS_PHASES},
     {"recompute_large", .plan = recompute_large, .needs = HAS_GRAPH | HAS_PHASES},
     {"insert_copies", .plan = insert_copies, .needs = HAS_GRAPH | HAS_WRITE_BACKS | HAS_PHASES,
      .gives = HAS_SAFE_WRITES},

@@ -13,5 +13,6 @@ void writes_to_definitions(Plan *plan);
 void write_back_results(Plan *plan);
 void delay_writes(Plan *plan);
 void assign_phases(Plan *plan);
+void reuse_results(Plan *plan);
 void recompute_large(Plan *plan);
 void insert_copies(Plan *plan);

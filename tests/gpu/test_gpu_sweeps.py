@@ -170,7 +170,7 @@ def test_through_torch_compile(small_gpu, dropout, tmp_path, monkeypatch):
         outcomes.append(with_gradients(run(x, late_mask(130, 130), dropout), list(model.parameters())))
     torch.testing.assert_close(*outcomes, rtol=1e-4, atol=1e-4)
     (plan,) = tmp_path.glob("*.sweep_large.txt")
-    assert [phase.count(", sweep <") for phase in plan.read_text().split("# backward")] == [1, 3]
+    assert [phase.count(", sweep <") for phase in plan.read_text().split("# backward")] == [1, 2]
 
 
 def late_mask(rows, columns):

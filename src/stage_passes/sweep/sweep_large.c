@@ -11,7 +11,7 @@
 #include "stage_passes/sweep/deferral.h"
 #include "stage_passes/sweep/sweep.h"
 
-/* Each sweep computes the products again. Attention takes one forwards and three backwards. */
+/* Each sweep computes the products again. Attention takes one forwards and two or three backwards. */
 enum { MOST_SWEEPS = 6 };
 
 /* A command among the web's that is not placed yet. */
