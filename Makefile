@@ -46,11 +46,11 @@ bench: build $(call needs,bench)
 # torchvision, pytest, pytest-xdist and hypothesis. On a Hopper GPU, add GPU_TARGET=cuda_sm90.
 GPU_TARGET = cuda
 GPU_PYTHON = "$(if $(call needs,test),python3,$(PYTHON))"
+GPU_TESTS = $(GPU_PYTHON) -m pytest -q -n $(JOBS) --on $(GPU_TARGET)
 gpu:
-	$(GPU_PYTHON) -m pytest -q -n 8 --on $(GPU_TARGET) tests/gpu/test_gpu_*.py tests/language tests/library/test_operators.py
-	compute-sanitizer --error-exitcode 1 $(GPU_PYTHON) -m pytest -q --on $(GPU_TARGET) tests/gpu/test_gpu_products.py
-	$(GPU_PYTHON) bench/half_product.py $(GPU_TARGET)
-	$(GPU_PYTHON) bench/compare.py operators views --gpu --rounds 1 --with eager inductor ein
+	$(GPU_TESTS) tests/gpu/test_gpu_*.py tests/language tests/library/test_operators.py
+	compute-sanitizer --error-exitcode 1 $(GPU_TESTS) $(foreach kind,products sweeps loops,tests/gpu/test_gpu_$(kind).py)
+	$(GPU_PYTHON) bench/gpu.py products operators modern --targets $(GPU_TARGET)
 	$(GPU_PYTHON) bench/cores.py
 
 # The C library, its headers and the command. For the Python package, use `pip install .`

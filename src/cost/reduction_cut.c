@@ -140,7 +140,7 @@ static ReductionCut cut_into_rows(const Target *target, const Stage *stage) {
     const Expr *row = stage->reduced.items[0];
     bool is_worth = !stage->collides && bounds_another(stage, row) && index_is_size(row->extent) &&
                     typical_value(row->extent) >= LEAST_ROWS &&
-                    typical_points(stage->axes) < target->threads * target->block_threads / LEAST_ROWS;
+                    typical_points(stage->axes) * LEAST_ROWS < target->threads * target->block_threads;
     FOR_EACH (axis, stage->axes)
         is_worth &= index_is_size((*axis)->extent);
     return (ReductionCut){.index = is_worth ? row : NULL, .are_alike = true};

@@ -57,11 +57,16 @@ def with_gradients(function, arguments, dtype):
     ]
     y = function(*arguments)
     leaves = [x for x in arguments if getattr(x, "requires_grad", False)]
-    return [x.double() for x in (y, *torch.autograd.grad(y, leaves, torch.linspace(-1, 2, y.numel()).view(y.shape).to(y)))]
+    return [
+        x.double() for x in (y, *torch.autograd.grad(y, leaves, torch.linspace(-1, 2, y.numel()).view(y.shape).to(y)))
+    ]
 
 
 def assert_agrees(function, judge, arguments):
-    found, expected = with_gradients(function, arguments, torch.float32), with_gradients(judge, arguments, torch.float64)
+    found, expected = (
+        with_gradients(function, arguments, torch.float32),
+        with_gradients(judge, arguments, torch.float64),
+    )
     for ours, exact in zip(found, expected, strict=True):
         torch.testing.assert_close(ours, exact, rtol=0, atol=2e-4 * exact.abs().max().item())
 

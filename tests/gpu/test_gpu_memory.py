@@ -24,7 +24,7 @@ def huge(x):
 
 
 def moved_bytes(gpu):
-    counters = einloom.stats()["devices"][gpu]
+    counters = einloom.stats()["devices"][gpu.partition("_")[0]]
     return counters["bytes_to_device"] + counters["bytes_to_host"]
 
 

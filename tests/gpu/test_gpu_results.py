@@ -80,7 +80,9 @@ def test_schedules_that_name_no_machine(gpu, steps):
 
 
 @pytest.mark.parametrize("name", SHAPES)
-def test_warps_use_a_matrix_instruction(name, tmp_path):
+def test_warps_use_a_matrix_instruction(gpu, name, tmp_path):
+    if gpu != "opencl":
+        pytest.skip("the instruction is spelt in OpenCL")
     text = EMULATED
     for word, meaning in WORDS.items():
         text = text.replace(word, meaning)
@@ -124,7 +126,9 @@ def test_rows_at_run_time(gpu, name, rest):
 def test_attention_runs_by_blocks_of_rows(gpu, mask, tmp_path):
     """The rows are too few for a sweep on so many units. With so small a cache they need blocks; the last is short."""
     target = tmp_path / "small.target"
-    target.write_text(f"version = 1\nname = small\nextends = {gpu}\n[parallel block]\ncount = 100\n[memory L2]\nbytes = 1K\n")
+    target.write_text(
+        f"version = 1\nname = small\nextends = {gpu}\n[parallel block]\ncount = 100\n[memory L2]\nbytes = 1K\n"
+    )
     text = f"""def f(q: [T, _], k, v):
     s: [T, T]
     s[i, j] = sum(q[i, d] * k[j, d]) if {mask} else -inf

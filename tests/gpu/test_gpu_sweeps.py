@@ -85,7 +85,9 @@ JUDGES = {
 def small_gpu(gpu, tmp_path):
     """On so small a GPU, short sequences are enough to fill the grid."""
     target = tmp_path / "small.target"
-    target.write_text(f"version = 1\nname = small\nextends = {gpu}\n[parallel block]\ncount = 2\n[memory L2]\nbytes = 1K\n")
+    target.write_text(
+        f"version = 1\nname = small\nextends = {gpu}\n[parallel block]\ncount = 2\n[memory L2]\nbytes = 1K\n"
+    )
     return target
 
 
@@ -207,5 +209,7 @@ def test_the_forward_pass_computes_each_product_once():
 @pytest.mark.parametrize("name, share", [("causal", 0.55), ("banded", 0.1)])
 def test_masked_tiles_are_skipped(name, share):
     ops, inputs = einloom.compile(TEXT, target="cuda"), leaves(4096, 4096, width=64)
-    ours, whole = (sum(kernel.operations for kernel in f.explain(*inputs).kernels) for f in (getattr(ops, name), ops.plain))
+    ours, whole = (
+        sum(kernel.operations for kernel in f.explain(*inputs).kernels) for f in (getattr(ops, name), ops.plain)
+    )
     assert ours < share * whole

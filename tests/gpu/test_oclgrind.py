@@ -39,6 +39,20 @@ def test_the_languages_test_programs(run_python, request):
     assert re.fullmatch(r"[.\s]{300,}", said), said
 
 
+def test_sweeps_and_loops(run_python, request):
+    files = [str(request.config.rootpath / f"tests/gpu/test_gpu_{kind}.py") for kind in ("sweeps", "loops")]
+    arguments = [
+        *files,
+        "-k",
+        "131-150-banded or mixing or delta_rule or shared_memory",
+        "-qq",
+        "-s",
+        "--disable-warnings",
+    ]
+    said = run_python(f"import pytest; raise SystemExit(pytest.main({arguments}))", **OCLGRIND)
+    assert re.fullmatch(r"[.\s]{4,}", said), said
+
+
 def test_a_race_would_be_noticed(run_python, tmp_path):
     head = "version = 1\nname = racy\nextends = opencl\n"
     swap = "exchange = shared[0] = get_local_id(0);"

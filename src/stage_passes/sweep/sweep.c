@@ -116,12 +116,12 @@ static const Expr *new_scratch(Sweeper *sweeper, const char *name, DType dtype, 
     Exprs shape = {0}, subscripts = {0};
     FOR_EACH (index, indices) {
         const Expr *start = map_get(&sweeper->starts, *index);
-        PUSH(sweeper->arena, &shape,
-             index_constant(builder, start ? tile_along(sweeper, *index) : (*index)->extent->max));
+        int64_t length = start ? tile_along(sweeper, *index) : (*index)->extent->max;
+        /* A gap makes the rows of a tile start in different banks. */
+        length += *index == sweeper->swept ? PIECE_BYTES / dtype_bytes(dtype) : 0;
+        PUSH(sweeper->arena, &shape, index_constant(builder, length));
         PUSH(sweeper->arena, &subscripts, start ? index_subtract(builder, *index, start) : *index);
     }
-    if (indices.items[indices.count - 1] == sweeper->swept) /* So that the rows start in different banks. */
-        shape.items[shape.count - 1] = index_constant(builder, LONGEST_TILE + PIECE_BYTES / dtype_bytes(dtype));
     Tensor *tensor = tensor_new(builder, name, dtype, shape);
     tensor->scope = SCOPE_THREAD;
     tensor->strides = row_major_strides(builder, shape);
