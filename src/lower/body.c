@@ -220,7 +220,7 @@ static void start_totals(Lowering *lowering, Statements *statements) {
     int64_t bytes = 0;
     FOR_EACH (assignment, assignments)
         bytes += dtype_bytes(assignment->target->dtype);
-    lowering->nest->total_bytes = bytes > lowering->nest->total_bytes ? bytes : lowering->nest->total_bytes;
+    note_total_bytes(lowering->nest, bytes);
 }
 
 /* Loads that every branch of the tile would repeat are made once, before them. */

@@ -98,7 +98,7 @@ static void start_totals(Lowering *lowering, Statements *statements) {
         PUSH(builder->arena, &lowering->accumulators, declare_register(lowering, ROLE_ACCUMULATOR, statements));
     if (instruction->totals.source) {
         int64_t bytes = dtype_bytes(instruction->operands[ROLE_ACCUMULATOR].dtype) * own_totals(lowering);
-        lowering->nest->total_bytes = bytes * lowering->accumulators.count;
+        note_total_bytes(lowering->nest, bytes * lowering->accumulators.count);
         spell_for_totals(lowering, instruction->clear, statements);
         return;
     }

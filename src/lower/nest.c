@@ -53,6 +53,10 @@ NestArray *nest_array(Builder *builder, Nest *nest, const Tensor *tensor) {
     return array;
 }
 
+void note_total_bytes(Nest *nest, int64_t bytes) {
+    nest->total_bytes = bytes > nest->total_bytes ? bytes : nest->total_bytes;
+}
+
 bool is_aligned_array(const NestArray *array) {
     return array->has_slack;
 }

@@ -90,6 +90,7 @@ typedef struct Nest {
 } Nest;
 
 Nest *nest_new(Builder *builder, const Target *target);
+void note_total_bytes(Nest *nest, int64_t bytes);
 NestArray *nest_array(Builder *builder, Nest *nest, const Tensor *tensor);
 void print_nest(Text *text, const Nest *nest);
 /* Whether its first element is known to be at a multiple of BUFFER_ALIGNMENT, as is all memory but the caller's. */

@@ -57,6 +57,16 @@ def test_benchmark_kernels_do_not_spill(nvrtc, benchmarks, workloads, name, arch
     assert set(re.findall(r"(\d+) bytes spill", report)) == {"0"}
 
 
+@pytest.mark.parametrize(
+    "target, architecture, dtype", [("cuda", 80, torch.float32), ("cuda_sm90", "90a", torch.bfloat16)]
+)
+def test_attentions_sweeps_do_not_spill(nvrtc, target, architecture, dtype):
+    function = einloom.compile("def f(q, k, v): return attention(q, k, v, is_causal=True)", target=target).f
+    source = function.source(*[torch.empty(8, 2000, 128, dtype=dtype, requires_grad=True) for _ in "qkv"])
+    assert "sweep" in source
+    assert set(re.findall(r"(\d+) bytes spill", nvrtc(source, architecture)[1])) == {"0"}
+
+
 @pytest.mark.parametrize("name", CASES)
 def test_each_kind_of_kernel_compiles(nvrtc, name):
     assert "Compiling entry function" in nvrtc(getattr(KERNELS, name).on("cuda").source(*CASES[name]()), 80)[1]
