@@ -263,6 +263,13 @@ static void clamp_to_extents(const Lowering *lowering, Point *point) {
     }
 }
 
+const Expr *lower_guard(const Lowering *lowering, const Expr *guard) {
+    Point point = first_point(lowering);
+    if (reads_past_windows(lowering))
+        clamp_to_extents(lowering, &point);
+    return at_point(lowering, flattened(lowering, guard, (Exprs){0}), &point);
+}
+
 static void add_to_totals(const Lowering *lowering, Statements *statements) {
     Builder *builder = lowering->builder;
     Arena *arena = builder->arena;

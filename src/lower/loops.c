@@ -294,7 +294,7 @@ static void lower_loop(Lowering lowering, int position, Statements *statements) 
             if (exprs_find(lowering.tested, *guard) >= 0 || !is_decided(&lowering, *guard))
                 continue;
             lowering.tested = exprs_join(lowering.builder->arena, lowering.tested, (Exprs){guard, 1, 1});
-            if (!(statements = add_branch(lowering.builder->arena, statements, lower_scalar(&lowering, *guard))))
+            if (!(statements = add_branch(lowering.builder->arena, statements, lower_guard(&lowering, *guard))))
                 return;
         }
     if (position < schedule->loops.count && schedule->loops.items[position].kind <= LOOP_SERIAL) {

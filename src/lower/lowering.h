@@ -155,6 +155,8 @@ const Expr *at_point(const Lowering *lowering, const Expr *x, const Point *point
 const Expr *flattened(const Lowering *lowering, const Expr *x, Exprs facts);
 /* The value of an expression of the stage's indices, all of which are fixed and have a single value, in the nest. */
 const Expr *lower_scalar(const Lowering *lowering, const Expr *x);
+/* The same for a guard of the reduction. At a point of padding it is tested where the loads that it proves are made. */
+const Expr *lower_guard(const Lowering *lowering, const Expr *guard);
 /* Whether a guard can be tested here, once for the whole tile. */
 bool is_decided(const Lowering *lowering, const Expr *guard);
 /* The guards that are still untested, as one condition, and the indices by which that differs within the tile. */

@@ -143,3 +143,10 @@ def test_a_thread_takes_several_results_that_share_work(gpu, rows):
     x, y, b = floats(rows, 3) / 4, floats(2003, 3) / 4, floats(2003)
     assert "i_copy" in function.on("opencl").schedule(x, y, b)
     np.testing.assert_allclose(function(x, y, b), np.exp(-8 * ((x[:, None] - y) ** 2).sum(2)) @ b, atol=1e-3)
+
+
+def test_idle_threads_read_nothing_past_a_guarded_end(gpu):
+    """The sum is cut into parts that overhang, and threads outnumber the results. The emulator checks each load."""
+    x = floats(1009, 19).astype(float)
+    found = einloom.compile("def f(x): return sum(x, axis=0)", target=gpu).f(einloom.DeviceArray(x, gpu))
+    np.testing.assert_allclose(found.numpy(), x.sum(0))
