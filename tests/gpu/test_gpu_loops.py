@@ -148,5 +148,6 @@ def test_a_thread_takes_several_results_that_share_work(gpu, rows):
 def test_idle_threads_read_nothing_past_a_guarded_end(gpu):
     """The sum is cut into parts that overhang, and threads outnumber the results. The emulator checks each load."""
     x = floats(1009, 19).astype(float)
-    found = einloom.compile("def f(x): return sum(x, axis=0)", target=gpu).f(einloom.DeviceArray(x, gpu))
-    np.testing.assert_allclose(found.numpy(), x.sum(0))
+    text = "def f(x):\n    y: [7, 19]\n    y[i, k] = sum(sin(x[n, k] + i))\n    return y"
+    found = einloom.compile(text, target=gpu).f(einloom.DeviceArray(x, gpu))
+    np.testing.assert_allclose(found.numpy(), np.sin(x[:, None] + np.arange(7)[:, None]).sum(0))
