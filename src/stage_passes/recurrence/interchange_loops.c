@@ -1,8 +1,10 @@
 /* Moves the axes that a loop's body never mixes outside the loop, which becomes one kernel. Each thread, or each block
  * of a grid, then runs whole recurrences with their state in its own memory, and waits for no other. A tensor that
  * lasts for one trip shrinks to scratch memory. A running sum over such an axis gets a part for each task, and the
- * parts are added afterwards. before: for t:  h[b, j] = f(h[b, j], x[t, b, j]);  g[t] += sum(h[b, j]) after:  p = 0;
- * for each task b:  for t:  h[b, j] = f(h[b, j], x[t, b, j]);  p[b, t] += sum(h[b, j]) g[t] += sum(p[b, t]) */
+ * parts are added afterwards.
+ *   before: for t:  h[b, j] = f(h[b, j], x[t, b, j]);  g[t] += sum(h[b, j])
+ *   after:  p = 0;  for each task b:  for t:  h[b, j] = f(h[b, j], x[t, b, j]);  p[b, t] += sum(h[b, j])
+ *           g[t] += sum(p[b, t]) */
 #include "stage_passes/passes.h"
 
 #include "cost/knobs.h"

@@ -1,6 +1,7 @@
 #include "stage_passes/sweep/sweep.h"
 
 #include "cost/cycles.h"
+#include "cost/factors.h"
 #include "ir/index.h"
 #include "ir/rewrite.h"
 #include "stage_passes/stream/mask.h"
@@ -197,8 +198,7 @@ static void list_tile_values(const Sweeper *sweeper, const Expr *x, Exprs indice
     if (!reads_a_product(sweeper->web, x))
         return;
     bool is_widened = x->op == OP_CAST && dtype_bytes(x->operands.items[0]->dtype) < dtype_bytes(x->dtype);
-    if (!is_widened && x->dtype != DTYPE_INDEX && !expr_uses_any(x, indices) &&
-        exprs_find(expr_parts(sweeper->arena, x), load) < 0) {
+    if (!is_widened && x->dtype != DTYPE_INDEX && !expr_uses_any(x, indices) && !has_operand(sweeper->arena, x, load)) {
         add_once(sweeper->arena, values, x);
         return;
     }
@@ -206,10 +206,13 @@ static void list_tile_values(const Sweeper *sweeper, const Expr *x, Exprs indice
         list_tile_values(sweeper, *operand, indices, load, values);
 }
 
-/* Makes the stage store the values, and adds it. Each goes over a tile that is held but not `needed`, or to a new one.
- */
-static void hold(Sweeper *sweeper, Stage *stage, Exprs values, Exprs needed, HeldList readable) {
-    HeldList held = {0};
+/* Makes the stage store the values, and adds it. They are made from the tiles that are held, and from `given`. Each
+ * goes over a tile that is not `needed`, or to a new one. */
+static void hold(Sweeper *sweeper, Stage *stage, Exprs values, Exprs needed, Held given) {
+    HeldList readable = {0}, held = {0};
+    FOR_EACH (tile, sweeper->held)
+        PUSH(sweeper->arena, &readable, *tile);
+    PUSH(sweeper->arena, &readable, given);
     Exprs spare = {0};
     FOR_EACH (tile, sweeper->held)
         if (exprs_find(needed, tile->value) >= 0 || exprs_find(values, tile->value) >= 0) {
@@ -252,14 +255,11 @@ static void add_products(Sweeper *sweeper, Exprs values) {
         Stage *stage = stage_over_tile(sweeper);
         stage->reduced = exprs_copy(sweeper->arena, product->reduced);
         PUSH(sweeper->arena, &stage->reductions, product->reductions.items[0]);
-        HeldList readable = {0};
-        FOR_EACH (tile, sweeper->held)
-            PUSH(sweeper->arena, &readable, *tile);
-        PUSH(sweeper->arena, &readable, (Held){results.items[n], product->stores.items[0].value});
+        Held result = {results.items[n], product->stores.items[0].value};
         if (n + 1 < results.count)
-            hold(sweeper, stage, (Exprs){&results.items[n], 1, 1}, results, readable);
+            hold(sweeper, stage, (Exprs){&results.items[n], 1, 1}, results, result);
         else
-            hold(sweeper, stage, values, (Exprs){0}, readable);
+            hold(sweeper, stage, values, (Exprs){0}, result);
     }
 }
 
@@ -307,12 +307,9 @@ static void add_trip(Sweeper *sweeper, Exprs totals) {
     }
     if (!maximum)
         return;
-    HeldList readable = {0};
-    FOR_EACH (tile, sweeper->held)
-        PUSH(sweeper->arena, &readable, *tile);
-    PUSH(sweeper->arena, &readable, (Held){sweep->maximum, maximum});
-    hold(sweeper, stage_over_tile(sweeper), late, (Exprs){0}, readable);
-    PUSH(sweeper->arena, &sweeper->held, (Held){sweep->maximum, maximum});
+    Held so_far = {sweep->maximum, maximum};
+    hold(sweeper, stage_over_tile(sweeper), late, (Exprs){0}, so_far);
+    PUSH(sweeper->arena, &sweeper->held, so_far);
     for (int n = 0; n < totals.count; n++)
         if (outlets[n].is_rescaled)
             add_to_total(sweeper, &outlets[n], totals.items[n], scale);
